@@ -1,0 +1,41 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+
+setup(
+    name="tts-ds",
+    version="0.1.0",
+    description="Text-to-speech pretraining on DeepSpeed",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["tts_ds", "tts_ds.*"]), "tts_ds.ds_configs"],
+    package_dir={"tts_ds.ds_configs": "ds_configs"},
+    package_data={"tts_ds": ["py.typed"], "tts_ds.recipes": ["*.yaml"], "tts_ds.ds_configs": ["*.json"]},
+    install_requires=[
+        "av>=12",
+        # tts_ds/train/zero_layout.py reads private parts of DeepSpeed: test it before raising the bound.
+        "deepspeed>=0.20.3,<0.21",
+        "espeakng-loader>=0.2",
+        "fsspec>=2024.6",
+        "numba>=0.60",
+        "numpy>=1.26",
+        "pyyaml>=6",
+        "safetensors>=0.4",
+        "sentencepiece>=0.2",
+        "soundfile>=0.12",
+        "soxr>=0.4",
+        "torch>=2.11",
+        "torchaudio>=2.11",
+        "tqdm>=4.66",
+        "wandb>=0.32",
+        "webdataset>=1.0",
+    ],
+    extras_require={
+        "eval": ["jiwer>=3", "transformers>=4.45"],
+        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML", "types-tqdm"],
+    },
+    entry_points={"console_scripts": ["tts-ds = tts_ds.cli:main"]},
+)

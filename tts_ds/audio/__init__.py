@@ -1,0 +1,1 @@
+"""Decoding, mel spectrograms and vocoders."""

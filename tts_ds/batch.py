@@ -1,0 +1,119 @@
+"""What a family sees: a batch of clips, and the random numbers that belong to each."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tts_ds import rng
+from tts_ds.audio.mel import MelSpectrogram
+
+
+@dataclass(frozen=True)
+class Clip:
+    """One decoded recording, on the host."""
+
+    waveform: NDArray[np.float32]
+    text: str
+    tokens: tuple[int, ...]
+    # The audio's path in its corpus.
+    source: str = ""
+    speaker: int = 0
+    language: str = ""
+    # Identifies the clip in its run, and seeds its random numbers.
+    key: int = 0
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Clips padded with zeros to the longest. Lengths stay on the host, so reading them never stalls a GPU."""
+
+    clips: tuple[Clip, ...]
+    waveform: Tensor  # (clips, samples), float32
+    mel: Tensor  # (clips, frames, n_mels), float32 log magnitudes
+    tokens: Tensor  # (clips, tokens), int64
+    speakers: Tensor  # (clips,), int64
+    sample_lengths: Tensor  # (clips,), int64, on the host
+    frame_lengths: Tensor  # (clips,), int64, on the host
+    token_lengths: Tensor  # (clips,), int64, on the host
+
+    @classmethod
+    def of(cls, clips: Sequence[Clip], mel: MelSpectrogram, device: torch.device) -> Self:
+        """Move clips to `device` and compute their mels there."""
+        sample_lengths = torch.tensor([len(clip.waveform) for clip in clips])
+        waveform = _padded([torch.from_numpy(clip.waveform) for clip in clips], device)
+        return cls(
+            clips=tuple(clips),
+            waveform=waveform,
+            mel=mel(waveform, sample_lengths),
+            tokens=_padded([torch.tensor(clip.tokens, dtype=torch.int64) for clip in clips], device),
+            speakers=torch.tensor([clip.speaker for clip in clips]).to(device, non_blocking=True),
+            sample_lengths=sample_lengths,
+            frame_lengths=torch.tensor([mel.settings.frames(len(clip.waveform)) for clip in clips]),
+            token_lengths=torch.tensor([len(clip.tokens) for clip in clips]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    @property
+    def device(self) -> torch.device:
+        return self.mel.device
+
+    def with_tokens(self, tokens: Sequence[Sequence[int]]) -> Self:
+        """The same audio with other texts."""
+        rows = [torch.tensor(row, dtype=torch.int64) for row in tokens]
+        lengths = torch.tensor([len(row) for row in rows])
+        return dataclasses.replace(self, tokens=_padded(rows, self.device), token_lengths=lengths)
+
+    def draws(self, *coordinates: int | str) -> "Draws":
+        """The clips' random numbers at coordinates such as (seed, update)."""
+        return Draws([clip.key for clip in self.clips], rng.key_of(*coordinates), self.device)
+
+
+class Draws:
+    """Random numbers that follow from (seed, update, clip, purpose) alone.
+
+    A clip gets the same numbers in any batch, beside any padding and on any device. Asking twice for one
+    purpose gives the same numbers twice.
+    """
+
+    def __init__(self, clip_keys: Sequence[int], key: int, device: torch.device) -> None:
+        self._clip_keys = np.array(clip_keys, dtype=np.uint64)
+        self._key = key
+        self._device = device
+
+    def uniform(self, purpose: str) -> Tensor:
+        """(clips,) float32 in [0, 1), on the host."""
+        return torch.from_numpy((self._bits(purpose) >> np.uint64(40)).astype(np.float32) * np.float32(2.0**-24))
+
+    def normal(self, purpose: str, *shape: int) -> Tensor:
+        """(clips, *shape) float32 standard normals, on the device. Only `shape[0]` may depend on padding."""
+        keys = torch.from_numpy(self._bits(purpose).view(np.int64)).to(self._device, non_blocking=True)
+        bits = keys[:, None] + torch.arange(math.prod(shape), device=self._device) * _signed(rng.GOLDEN)
+        for shift, factor in rng.MIX_STEPS[:2]:
+            # torch has no unsigned shift, so the copies of the sign bit are masked off.
+            bits = (bits ^ ((bits >> shift) & ((1 << (64 - shift)) - 1))) * _signed(factor)
+        inside_unit_interval = ((bits >> 40).float() + 0.5) * 2.0**-23  # in (-1, 1)
+        return (torch.erfinv(inside_unit_interval) * math.sqrt(2)).view(len(keys), *shape)
+
+    def _bits(self, purpose: str) -> NDArray[np.uint64]:
+        return rng.hashed(rng.key_of(self._key, purpose), self._clip_keys)
+
+
+def _signed(bits: int) -> int:
+    return bits - (1 << 64) if bits >> 63 else bits
+
+
+def _padded(rows: Sequence[Tensor], device: torch.device) -> Tensor:
+    longest = max(len(row) for row in rows)
+    padded = torch.zeros(len(rows), longest, dtype=rows[0].dtype, pin_memory=device.type == "cuda")
+    for place, row in enumerate(rows):
+        padded[place, : len(row)] = row
+    return padded.to(device, non_blocking=True)

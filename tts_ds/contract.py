@@ -1,0 +1,160 @@
+"""The model contract: all that the trainer, the monitor and synthesis know about a family.
+
+A family keeps four rules, which tests/models/test_conformance.py checks:
+
+- A clip's loss is the same alone or in any batch.
+- All randomness comes from the `Draws` passed in.
+- Within a phase, every batch runs the same modules in the same order. Conditions are dropped by masks,
+  never by branches, because a rank that skips a module hangs ZeRO.
+- A parameter is used only inside the `forward` of the module that owns it, where ZeRO-3 has gathered it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from tts_ds.audio.mel import MelSettings
+from tts_ds.batch import Batch, Draws
+
+GENERATOR = "generator"
+
+
+@dataclass(frozen=True)
+class ModelSetup:
+    """What a model takes from its run instead of its own keys."""
+
+    vocabulary_size: int
+    mel: MelSettings
+    speakers: int = 1
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A stretch of the run. Its optimizers and their schedule start afresh."""
+
+    name: str
+    first_update: int = 1
+    # The parts that train, in the order in which their losses are computed. The others are frozen.
+    parts: tuple[str, ...] = (GENERATOR,)
+    # Submodules of those parts that stay frozen, by dotted name.
+    frozen: tuple[str, ...] = ()
+    uses_text: bool = True
+
+
+@dataclass(frozen=True)
+class Step:
+    """Where in the run a batch is."""
+
+    update: int
+    phase: Phase
+    draws: Draws
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A term of the loss. The trainer divides it by its unit's total in the whole update."""
+
+    per_clip: Tensor  # (clips,) float32 sums, not means
+    unit: str  # a key of `Family.units`
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Output:
+    """The result of one part's pass over one batch."""
+
+    losses: Mapping[str, Loss]
+    # For the parts that follow in the phase, such as a waveform for a discriminator. It arrives detached.
+    handover: Mapping[str, Tensor] = field(default_factory=dict)
+    # Summed over the whole update and given to `Family.advance`.
+    sums: Mapping[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Where a model finds each token in the audio, and how long it would have made it."""
+
+    durations: Tensor  # (clips, tokens) frames that the search gave to each token; zero in the padding
+    predicted: Tensor  # (clips, tokens) frames predicted from the text alone; zero in the padding
+    log_likelihood: Tensor  # (clips, tokens, frames) how well each token explains each frame
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A recording whose voice is to be continued."""
+
+    mel: Tensor  # (frames, n_mels)
+    waveform: Tensor  # (samples,)
+    tokens: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class SpeakOptions:
+    """Unset values take the family's defaults."""
+
+    speed: float = 1.0
+    steps: int | None = None
+    guidance: float | None = None
+
+
+@dataclass(frozen=True)
+class Speech:
+    """A mel for a vocoder, or a waveform from a family that has its own decoder."""
+
+    mel: Tensor | None = None  # (frames, n_mels)
+    waveform: Tensor | None = None  # (samples,)
+
+
+class Family(nn.Module, ABC):
+    """A text-to-speech model. In half precision its parameters are cast, and its buffers and batches are not."""
+
+    # The frozen dataclass of the keys under `model.`.
+    Config: ClassVar[type]
+
+    def __init__(self, config: Any, setup: ModelSetup) -> None:
+        super().__init__()
+        self.config = config
+        self.setup = setup
+
+    def parts(self) -> Mapping[str, Sequence[str]]:
+        """The names of the child modules that each optimizer trains."""
+        return {GENERATOR: [name for name, _ in self.named_children()]}
+
+    def phases(self, updates: int) -> Sequence[Phase]:
+        """The phases of a run of this many updates, in order."""
+        return [Phase("main")]
+
+    def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
+        """How many of each unit the batch holds. It is asked before any pass, and must not run the model."""
+        return {"clips": len(batch), "frames": int(batch.frame_lengths.sum()), "tokens": int(batch.token_lengths.sum())}
+
+    @abstractmethod
+    def losses(self, part: str, batch: Batch, step: Step, handover: Mapping[str, Tensor]) -> Output:
+        """The losses that train `part`. It may call the other parts' modules, which get no gradient from it."""
+
+    def advance(self, sums: Mapping[str, Tensor]) -> None:
+        """Update buffers that depend on the whole batch, once an update, from the totals of `Output.sums`."""
+
+    @abstractmethod
+    def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
+        """(clips,) the decoder's mean loss on each clip given its text, with no audio prompt.
+
+        `noise` runs from 0 (the target is in plain view) to 1 (only the text can help).
+        """
+
+    @abstractmethod
+    def text_embedding(self) -> nn.Embedding:
+        """The table through which tokens enter the model."""
+
+    def align(self, batch: Batch) -> Alignment | None:
+        """The model's own alignment, if it has an aligner."""
+        return None
+
+    @abstractmethod
+    def speak(
+        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
+    ) -> list[Speech]:
+        """Speech for each tokenized text, without the prompt's own audio."""

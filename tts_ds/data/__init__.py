@@ -1,0 +1,1 @@
+"""Corpus readers, shards, their index, the plan of updates and the loader."""

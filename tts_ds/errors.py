@@ -1,0 +1,23 @@
+"""Failures that end in a message and an exit status instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ExplainedError(Exception):
+    """A failure whose message names the cause and the fix."""
+
+    exit_status = 1
+
+
+class UserError(ExplainedError):
+    """A mistake in the user's input: a file, a key or a flag."""
+
+    exit_status = 2
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a mistyped `word` to the nearest choice, or else lists them all."""
+    known = sorted(choices)
+    nearest = difflib.get_close_matches(word, known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."

@@ -1,0 +1,1 @@
+"""Speech from a trained model, without DeepSpeed."""

@@ -1,0 +1,113 @@
+"""The keys of a recipe. Each is explained beside its field; docs/recipes.md shows how to set them."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tts_ds.config import bounded
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    # The folder that `tts-ds prepare` wrote.
+    path: str = ""
+    # Audio in one update, over all ranks and micro-batches.
+    batch_seconds: float = bounded(600.0, above=0)
+    # Clips outside these lengths are left out and counted.
+    min_seconds: float = bounded(0.0, at_least=0)
+    max_seconds: float = bounded(30.0, above=0)
+    # An update is made of groups of clips of similar length, each about this long.
+    group_seconds: float = bounded(200.0, above=0)
+    # Clips that lie side by side in a shard and travel together, so that one request reads them all.
+    neighbours: int = bounded(4, at_least=1, at_most=64)
+    # Threads that read and decode ahead on each rank. With 0, the training thread does it.
+    workers: int = bounded(2, at_least=0)
+
+
+@dataclass(frozen=True)
+class AudioConfig:
+    # Unset: the rate of the shards.
+    sample_rate: int | None = bounded(None, at_least=1000)
+    n_mels: int = bounded(100, at_least=1)
+    # In samples. Unset: a hop of 20 ms, and the first power of two that holds three hops.
+    hop_length: int | None = bounded(None, at_least=1)
+    n_fft: int | None = bounded(None, at_least=16)
+    # The highest mel frequency in hertz, if it is below half the sample rate.
+    f_max: float | None = bounded(None, above=0)
+
+
+@dataclass(frozen=True)
+class TextConfig:
+    # A SentencePiece model file. Unset: one is trained on the corpus when the run starts.
+    tokenizer: str | None = None
+    kind: Literal["char", "bpe", "unigram"] = "char"
+    # For bpe and unigram. It grows if the corpus has more symbols than this.
+    vocabulary_size: int = bounded(256, at_least=4)
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    """AdamW and its schedule. Each phase of a family runs the schedule from its start."""
+
+    learning_rate: float = bounded(1e-4, above=0)
+    beta1: float = bounded(0.9, at_least=0, below=1)
+    beta2: float = bounded(0.999, at_least=0, below=1)
+    epsilon: float = bounded(1e-8, above=0)
+    # Applied to matrices and kernels, not to biases and norms.
+    weight_decay: float = bounded(0.01, at_least=0)
+    # The gradient's norm is clipped to this. 0 turns clipping off.
+    clip_norm: float = bounded(1.0, at_least=0)
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    warmup_updates: int = bounded(1000, at_least=0)
+    # Where linear and cosine end, as a share of the learning rate.
+    final_share: float = bounded(0.0, at_least=0, at_most=1)
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    # The length of the run and of its schedule.
+    updates: int = bounded(100_000, at_least=1)
+    # Save and exit after this update.
+    stop_at: int | None = bounded(None, at_least=1)
+    seed: int = bounded(0, at_least=0, below=2**63)
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    # A shipped name, such as zero2, or a JSON file.
+    deepspeed: str = "zero2"
+    # The most audio, padding included, in one pass on one rank. The accumulation follows from it.
+    micro_batch_seconds: float = bounded(200.0, above=0)
+    # The average of the weights that synthesis uses. It forgets faster early in the run.
+    ema_decay: float = bounded(0.9999, at_least=0, below=1)
+    # Updates between measurements of the held-out loss. 0 turns them off.
+    held_out_every: int = bounded(1000, at_least=0)
+    # This many skipped updates in a row stop the run.
+    max_skipped_in_a_row: int = bounded(10, at_least=1)
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    # Updates between checkpoints. A run also saves when it ends.
+    every: int = bounded(1000, at_least=1)
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    # Where metrics and checkpoints go. A folder that holds a run is resumed.
+    dir: str = ""
+    # `required` fails unless there is a checkpoint to go on from.
+    resume: Literal["auto", "required"] = "auto"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    # `family` is a shipped name or package.module:Class. The other keys are the family's own.
+    model: dict[str, Any] = field(default_factory=dict)
+    data: DataConfig = DataConfig()
+    audio: AudioConfig = AudioConfig()
+    text: TextConfig = TextConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    train: TrainConfig = TrainConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    run: RunConfig = RunConfig()
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)

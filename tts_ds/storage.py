@@ -1,0 +1,29 @@
+"""Writing files so that a crash leaves the old content or the new, never a part."""
+
+import os
+from pathlib import Path
+
+
+def sync(path: Path) -> None:
+    """Push a file, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(temporary: Path, final: Path) -> None:
+    """Give a finished file or folder its real name."""
+    sync(temporary)
+    temporary.replace(final)
+    sync(final.parent)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+        publish(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
