@@ -1,0 +1,86 @@
+"""Log-mel spectrograms in Vocos's convention: centred frames, magnitudes, HTK filters, natural log."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torchaudio.functional import melscale_fbanks
+
+from tts_ds.errors import UserError
+from tts_ds.recipe import AudioConfig
+
+MAGNITUDE_FLOOR = 1e-5
+_DEFAULT_FRAMES_PER_SECOND = 50
+
+
+@dataclass(frozen=True)
+class MelSettings:
+    sample_rate: int
+    n_mels: int
+    hop_length: int
+    n_fft: int
+    # In hertz. None: half the sample rate.
+    f_max: float | None = None
+
+    @classmethod
+    def of(cls, audio: AudioConfig, shard_rate: int) -> Self:
+        """A recipe's settings, with its unset keys filled in."""
+        rate = audio.sample_rate or shard_rate
+        hop = audio.hop_length or round(rate / _DEFAULT_FRAMES_PER_SECOND)
+        n_fft = audio.n_fft or 1 << (3 * hop - 1).bit_length()
+        if n_fft % 2 or n_fft < 2 * hop:
+            raise UserError(
+                f"audio.n_fft is {n_fft}. Set it to an even number of at least {2 * hop} (twice audio.hop_length), "
+                "so that the frames overlap enough to be turned back into sound."
+            )
+        if audio.n_mels > n_fft // 2:
+            raise UserError(f"audio.n_mels is {audio.n_mels}. Set it to {n_fft // 2} or less, or raise audio.n_fft.")
+        f_max = audio.f_max if audio.f_max is not None and audio.f_max < rate / 2 else None
+        return cls(rate, audio.n_mels, hop, n_fft, f_max)
+
+    def frames(self, samples: int) -> int:
+        return samples // self.hop_length + 1
+
+    def filters(self) -> Tensor:
+        """(n_fft / 2 + 1, n_mels) the weight of each frequency in each mel bin."""
+        f_max = self.f_max or self.sample_rate / 2
+        return melscale_fbanks(self.n_fft // 2 + 1, 0.0, f_max, self.n_mels, self.sample_rate)
+
+
+class MelSpectrogram:
+    """A clip's mel is the same alone or beside longer clips."""
+
+    def __init__(self, settings: MelSettings) -> None:
+        self.settings = settings
+        self._constants: dict[torch.device, tuple[Tensor, Tensor]] = {}
+
+    def __call__(self, waveform: Tensor, sample_lengths: Tensor) -> Tensor:
+        """(clips, samples) and host (clips,) to (clips, frames, n_mels) float32, with zeros in the padding."""
+        device, settings = waveform.device, self.settings
+        if device not in self._constants:
+            self._constants[device] = torch.hann_window(settings.n_fft).to(device), settings.filters().to(device)
+        window, filters = self._constants[device]
+        lengths = sample_lengths.to(device, non_blocking=True)[:, None]
+        extended = _reflect_ends(waveform.float(), lengths, settings.n_fft // 2)
+        spectrum = torch.fft.rfft(extended.unfold(1, settings.n_fft, settings.hop_length) * window)
+        # Several times faster on a CPU than the complex `abs`.
+        magnitude = (spectrum.real.square() + spectrum.imag.square()).clamp_min(1e-30).sqrt()
+        mel = (magnitude @ filters).clamp_min(MAGNITUDE_FLOOR).log()
+        is_padding = torch.arange(mel.shape[1], device=device) > lengths // settings.hop_length
+        return mel.masked_fill(is_padding[..., None], 0.0)
+
+
+def _reflect_ends(waveform: Tensor, lengths: Tensor, margin: int) -> Tensor:
+    """Mirror `margin` samples at each clip's own ends, back and forth where the clip is shorter than that."""
+    if waveform.shape[1] == 0:
+        return waveform.new_zeros(len(waveform), 2 * margin)
+
+    def mirrored(positions: Tensor) -> Tensor:
+        period = (2 * (lengths - 1)).clamp_min(1)
+        folded = positions % period
+        return waveform.gather(1, torch.minimum(folded, period - folded))
+
+    steps = torch.arange(margin, device=waveform.device)
+    extended = torch.cat([mirrored(steps - margin), waveform, waveform.new_zeros(len(waveform), margin)], dim=1)
+    return extended.scatter(1, margin + lengths + steps, mirrored(lengths + steps))
