@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import re
 import types
 import typing
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,15 @@ T = TypeVar("T")
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NULLS = ("null", "none", "~", "")
+_OTHER_TRAINERS_WORDS = {
+    "lr": "learning_rate",
+    "steps": "updates",
+    "max_steps": "updates",
+    "epochs": "updates",
+    "accumulation": "micro_batch_seconds",
+    "gradient_accumulation_steps": "micro_batch_seconds",
+    "zero_stage": "deepspeed",
+}
 
 
 def bounded(default: Any, *, at_least: float | None = None, above: float | None = None,
@@ -85,8 +95,11 @@ def _first_leaf(key: str, value: Any) -> str:
 
 def _nearest_key(key: str, known: list[str]) -> str:
     # The last word counts most, so that a right name in a wrong section is found.
+    last_word = key.rpartition(".")[2]
+    last_word = _OTHER_TRAINERS_WORDS.get(last_word, last_word)
+
     def likeness(candidate: str) -> float:
-        last_words = difflib.SequenceMatcher(None, key.rpartition(".")[2], candidate.rpartition(".")[2])
+        last_words = difflib.SequenceMatcher(None, last_word, candidate.rpartition(".")[2])
         return 2 * last_words.ratio() + difflib.SequenceMatcher(None, key, candidate).ratio()
 
     return max(known, key=likeness)
@@ -107,7 +120,7 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
             raise UserError(f"{key} is {value!r}, which is not a choice. {suggest(str(value), arguments)}")
         return value
     if origin is tuple:
-        items = value if isinstance(value, list | tuple) else [] if value == "" else [value]
+        items = value if isinstance(value, list | tuple) else re.findall(r"[^\[\],\s][^\[\],]*", str(value))
         return tuple(_convert(arguments[0], item, f"{key}[{place}]") for place, item in enumerate(items))
     if origin is dict:
         if not isinstance(value, Mapping):

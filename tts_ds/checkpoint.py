@@ -1,0 +1,131 @@
+"""The checkpoint format, which is the same for every ZeRO stage and number of ranks, and how it is read.
+
+    update-00001000/
+      state.json               format version, update, recipe, data position, parameter shapes and the rest
+      tokenizer.model          SentencePiece
+      buffers.safetensors      the model's buffers, by name
+      rank-00000.safetensors   KIND/NAME: a flat float32 slice of a parameter, for each of KINDS
+
+Each rank's file holds the slices that it owned, and its metadata says where in the flattened parameter each
+starts. A reader asks for any range, and gets it from whichever files hold it. Frozen parameters have no moments.
+"""
+
+import json
+import math
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from tts_ds import config
+from tts_ds.errors import UserError
+from tts_ds.recipe import Recipe
+from tts_ds.run_folder import RunFolder
+
+FORMAT_VERSION = 1
+KINDS = ("weights", "ema", "exp_avg", "exp_avg_sq")
+STATE_FILE = "state.json"
+TOKENIZER_FILE = "tokenizer.model"
+BUFFERS_FILE = "buffers.safetensors"
+
+
+def rank_file(rank: int) -> str:
+    return f"rank-{rank:05d}.safetensors"
+
+
+def persistent_buffers(model: nn.Module) -> dict[str, Tensor]:
+    saved_names = model.state_dict().keys()
+    return {name: buffer for name, buffer in model.named_buffers() if name in saved_names}
+
+
+class DamagedCheckpointError(UserError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"The checkpoint {path} is damaged ({cause}). Restore it, or use an earlier one.")
+
+
+class Checkpoint:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.state: dict[str, Any] = json.loads((path / STATE_FILE).read_bytes())
+            if self.state["version"] > FORMAT_VERSION:
+                raise UserError(f"{path} has format {self.state['version']}, from a newer tts_ds. Upgrade tts_ds.")
+            self.update: int = self.state["update"]
+            self.setup: dict[str, Any] = self.state["setup"]
+            self.recipe = config.parse(Recipe, self.state["recipe"])
+            self.tokenizer = (path / TOKENIZER_FILE).read_bytes()
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise DamagedCheckpointError(path, repr(error)) from error
+
+    @classmethod
+    def find(cls, path: str | Path) -> Self:
+        """The checkpoint in this folder, or the newest one of this run."""
+        run = RunFolder(path)
+        if (run.path / STATE_FILE).is_file():
+            return cls(run.path)
+        if not run.saved():
+            problem = "holds no checkpoint" if run.path.exists() else "does not exist"
+            raise UserError(f"{run.path} {problem}. Give the run.dir of a run that has saved at least once.")
+        return cls(run.saved()[-1])
+
+    def read(self, kind: str, name: str, start: int = 0, stop: int | None = None) -> Tensor:
+        """A range of the flattened parameter `name`, or all of it."""
+        stop = math.prod(self.state["parameters"][name]) if stop is None else stop
+        values = torch.empty(stop - start)
+        found = 0
+        for first, stored in self._slices[f"{kind}/{name}"]:
+            low, high = max(start, first), min(stop, first + stored.get_shape()[0])
+            if low < high:
+                values[low - start : high - start] = stored[low - first : high - first]
+                found += high - low
+        if found != len(values):
+            raise DamagedCheckpointError(self.path, f"{kind}/{name} is incomplete")
+        return values
+
+    def load_into(self, model: nn.Module, ema: bool = True) -> None:
+        """Set every parameter and buffer of a plain model, or list what does not fit."""
+        try:
+            saved_buffers = load_file(self.path / BUFFERS_FILE)
+        except (OSError, SafetensorError) as error:
+            raise DamagedCheckpointError(self.path, f"{BUFFERS_FILE}: {error}") from error
+        parameters, buffers = dict(model.named_parameters()), persistent_buffers(model)
+        self._check_shapes(
+            saved=self.state["parameters"] | {name: list(tensor.shape) for name, tensor in saved_buffers.items()},
+            wanted={name: list(tensor.shape) for name, tensor in (parameters | buffers).items()},
+        )
+        with torch.no_grad():
+            for name, parameter in parameters.items():
+                parameter.copy_(self.read("ema" if ema else "weights", name).view(parameter.shape))
+            for name, buffer in buffers.items():
+                buffer.copy_(saved_buffers[name])
+
+    def _check_shapes(self, saved: dict[str, list[int]], wanted: dict[str, list[int]]) -> None:
+        differences = [
+            f"  {name}: {saved.get(name, 'absent')} in the checkpoint, {wanted.get(name, 'absent')} in the model"
+            for name in saved | wanted
+            if saved.get(name) != wanted.get(name)
+        ]
+        if differences:
+            raise UserError(
+                f"{len(differences)} weights of {self.path} do not fit the model. "
+                "Use the recipe that it was trained with, or a new run.dir.\n" + "\n".join(differences)
+            )
+
+    @cached_property
+    def _slices(self) -> dict[str, list[tuple[int, Any]]]:
+        """For each KIND/NAME, its stored slices and where they start."""
+        slices = defaultdict(list)
+        for rank in range(self.state["ranks"]):
+            try:
+                file = safe_open(self.path / rank_file(rank), framework="pt")
+                starts = json.loads(file.metadata()["starts"])
+                for key in file.keys():  # noqa: SIM118 (not a mapping)
+                    slices[key].append((starts[key.partition("/")[2]], file.get_slice(key)))
+            except (OSError, SafetensorError, KeyError, ValueError) as error:
+                raise DamagedCheckpointError(self.path, f"{rank_file(rank)}: {error}") from error
+        return slices

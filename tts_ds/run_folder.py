@@ -1,0 +1,28 @@
+"""Where a run keeps its files.
+
+RUN/
+  recipe.yaml                   the recipe of the latest start, with every key
+  metrics.jsonl                 a line for each update
+  checkpoints/update-00001000/  see checkpoint.py
+"""
+
+import re
+from pathlib import Path
+
+_CHECKPOINT_NAME = re.compile(r"update-\d{8,}")
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.recipe = self.path / "recipe.yaml"
+        self.metrics = self.path / "metrics.jsonl"
+        self.checkpoints = self.path / "checkpoints"
+
+    def checkpoint(self, update: int) -> Path:
+        return self.checkpoints / f"update-{update:08d}"
+
+    def saved(self) -> list[Path]:
+        """The finished checkpoints, oldest first."""
+        found = [path for path in self.checkpoints.glob("update-*") if _CHECKPOINT_NAME.fullmatch(path.name)]
+        return sorted(found, key=lambda path: (len(path.name), path.name))
