@@ -1,0 +1,214 @@
+"""Audio files to mono samples and back. soundfile reads what it can, and PyAV the rest (M4A, WebM)."""
+
+import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import soundfile
+import soxr
+from numpy.typing import NDArray
+
+from tts_ds.audio.containers import is_cut_short, mp3_states_length
+from tts_ds.errors import UserError
+from tts_ds.storage import write_atomically
+
+# FFmpeg also knows playlists, which would have it open other files and hosts. These hold audio alone.
+_AV_EXTENSIONS = {
+    "mov": "m4a", "matroska": "webm", "aac": "aac", "mp3": "mp3", "ogg": "ogg", "flac": "flac",
+    "wav": "wav", "aiff": "aiff", "asf": "wma", "amr": "amr", "wv": "wv", "nistsphere": "sph",
+}  # fmt: skip
+_LOSSY_CODECS = frozenset({"mpeg_layer_iii", "mp3", "mp3float", "vorbis", "opus", "aac", "wmav2", "amrnb", "amrwb"})
+# libsndfile reports a huge count for a stream of unknown length.
+_MOST_FRAMES = 2**31
+# An encoder's delay and padding can make a whole file decode this much shorter than it says.
+_SLACK_SECONDS = 0.2
+
+
+class AudioError(UserError):
+    """Audio that cannot be used. `reason` is a short name to count by, such as `truncated_audio`."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+        self.name = "The audio"
+
+    def __str__(self) -> str:
+        return f"{self.name} cannot be used: {self.detail}. Give a whole WAV, FLAC, MP3, Ogg or M4A file."
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Mono samples at the file's own rate, and how the file stored them."""
+
+    samples: NDArray[np.float32]
+    sample_rate: int
+    channels: int
+    extension: str
+    codec: str
+
+    @property
+    def lossy(self) -> bool:
+        return self.codec in _LOSSY_CODECS
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / self.sample_rate
+
+
+def decode(source: bytes | Path, sample_rate: int) -> NDArray[np.float32]:
+    """The samples of an audio file, as (samples,) at `sample_rate`. Safe to call from several threads."""
+    recording = read_recording(source)
+    return resample(recording.samples, recording.sample_rate, sample_rate)
+
+
+def read_recording(source: bytes | Path, max_seconds: float = math.inf) -> Recording:
+    """Decode a file. One whose header says that it is longer than `max_seconds` is refused undecoded."""
+    with _opened(source) as file:
+        if is_cut_short(file):
+            raise AudioError("truncated_audio", "the file ends before its audio does")
+        recording = _read_with_soundfile(file, max_seconds) or _read_with_av(file, max_seconds)
+        if not len(recording.samples):
+            raise AudioError("empty_audio", "it has no samples")
+        if not np.isfinite(recording.samples).all():
+            raise AudioError("nan_samples", "some samples are NaN or infinite")
+        return recording
+
+
+def stated_sample_rate(source: bytes | Path) -> int:
+    """The sample rate in a file's header."""
+    with _opened(source) as file:
+        try:
+            return soundfile.info(file).samplerate
+        except soundfile.SoundFileError:
+            with _av_stream(file) as stream:
+                return stream.rate
+
+
+def resample(samples: NDArray[np.float32], from_rate: int, to_rate: int) -> NDArray[np.float32]:
+    return samples if from_rate == to_rate else soxr.resample(samples, from_rate, to_rate)
+
+
+def encode(samples: NDArray[np.floating], sample_rate: int, container: str) -> bytes:
+    """Mono samples as a 16-bit FLAC or WAV file. Samples that came from 16 bits are kept exactly."""
+    levels = np.clip(np.rint(np.nan_to_num(samples) * 32768.0), -32768, 32767).astype(np.int16)
+    file = io.BytesIO()
+    soundfile.write(file, levels, sample_rate, format=container, subtype="PCM_16")
+    return file.getvalue()
+
+
+def write_wav(path: Path | str, samples: NDArray[np.floating], sample_rate: int) -> None:
+    """Write (samples,) as a 16-bit WAV file, making its folder if need be. Values past ±1 are clipped."""
+    path = Path(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, encode(np.asarray(samples, np.float32), sample_rate, "WAV"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path} cannot be written ({error}). Name a file in a folder you can write to.") from error
+
+
+@contextmanager
+def _opened(source: bytes | Path) -> Iterator[BinaryIO]:
+    try:
+        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+            if not file.read(1):
+                raise AudioError("empty_audio", "the file is empty")
+            file.seek(0)
+            yield file
+    except AudioError as error:
+        if isinstance(source, Path):
+            error.name = str(source)
+        raise
+    except OSError as error:
+        reason = "missing_audio" if isinstance(error, FileNotFoundError) else "unreadable_audio"
+        failure = AudioError(reason, (error.strerror or str(error)).lower())
+        failure.name = str(source) if isinstance(source, Path) else failure.name
+        raise failure from error
+
+
+def _read_with_soundfile(file: BinaryIO, max_seconds: float) -> Recording | None:
+    """None leaves the file to PyAV."""
+    counted = mp3_states_length(file)
+    file.seek(0)
+    try:
+        sound = soundfile.SoundFile(file)
+    except (soundfile.SoundFileError, TypeError):  # TypeError: a file named .raw
+        return None
+    with sound:
+        # libsndfile stops at the length that it guessed, which would cut the end off such an MP3.
+        if not 0 < sound.frames < _MOST_FRAMES or (sound.format == "MP3" and not counted):
+            return None
+        stated_seconds = sound.frames / sound.samplerate
+        _check_not_too_long(stated_seconds, max_seconds)
+        try:
+            samples = sound.read(dtype="float32")
+        except soundfile.SoundFileError as error:
+            raise AudioError("truncated_audio", "it is cut off or damaged partway through") from error
+        mono = samples if samples.ndim == 1 else _mixed(samples.T)
+        recording = Recording(mono, sound.samplerate, sound.channels, sound.format.lower(), sound.subtype.lower())
+    _check_complete(recording, stated_seconds)
+    return recording
+
+
+@contextmanager
+def _av_stream(file: BinaryIO) -> Iterator[Any]:
+    import av  # slow to load, and most corpora never need it
+
+    file.seek(0)
+    options = {"format_whitelist": ",".join(_AV_EXTENSIONS)}
+    try:
+        with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
+            if not container.streams.audio or not getattr(container.streams.audio[0].codec_context, "rate", 0):
+                raise AudioError("unreadable_audio", "it holds no audio in a known format")
+            yield container.streams.audio[0]
+    except (av.FFmpegError, ValueError) as error:
+        raise AudioError("unreadable_audio", "it is damaged, or not in a known audio format") from error
+
+
+def _read_with_av(file: BinaryIO, max_seconds: float) -> Recording:
+    import av
+
+    with _av_stream(file) as stream:
+        container = stream.container
+        extension = _AV_EXTENSIONS[container.format.name.split(",")[0]]
+        # Bare streams have no header, and FFmpeg only estimates their length.
+        stated_seconds = (container.duration or 0) / av.time_base if extension in ("m4a", "webm") else 0.0
+        if len(container.streams) > 1:
+            stated_seconds = float((stream.duration or 0) * stream.time_base) if stated_seconds else 0.0
+        _check_not_too_long(stated_seconds - _SLACK_SECONDS, max_seconds)
+        rate, pieces, count = stream.rate, [np.zeros(0, np.float32)], 0
+        to_float = av.AudioResampler(format="fltp", rate=rate)
+        for frame in _frames(container, stream, to_float):
+            pieces.append(_mixed(frame.to_ndarray()))
+            count += frame.samples
+            _check_not_too_long(count / rate, max_seconds)
+        recording = Recording(np.concatenate(pieces), rate, stream.channels, extension, stream.codec_context.name)
+    _check_complete(recording, stated_seconds)
+    return recording
+
+
+def _frames(container: Any, stream: Any, resampler: Any) -> Iterator[Any]:
+    for frame in container.decode(stream):
+        yield from resampler.resample(frame)
+    yield from resampler.resample(None)
+
+
+def _mixed(channels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """(channels, samples) to (samples,). Adding rows is several times faster than a mean over a short axis."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return sum(channels[1:], channels[0]) / np.float32(len(channels))
+
+
+def _check_not_too_long(seconds: float, max_seconds: float) -> None:
+    if seconds > max_seconds:
+        raise AudioError("too_long", f"it lasts at least {seconds:.2f} s, and the limit is {max_seconds:g} s")
+
+
+def _check_complete(recording: Recording, stated_seconds: float) -> None:
+    if recording.seconds < stated_seconds - (_SLACK_SECONDS if recording.lossy else 0.01):
+        raise AudioError("truncated_audio", f"it holds {recording.seconds:.2f} s of a stated {stated_seconds:.2f} s")

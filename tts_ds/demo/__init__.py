@@ -1,0 +1,1 @@
+"""The corpus and the run behind `tts-ds demo`."""

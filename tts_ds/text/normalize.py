@@ -1,0 +1,8 @@
+"""The one normalisation that texts get, in `prepare` and at synthesis alike."""
+
+import unicodedata
+
+
+def normalize(text: str) -> str:
+    """Compose accents (NFC) and trim. Case, digits and compatibility forms stay as written: they may be spoken."""
+    return unicodedata.normalize("NFC", text).strip()
