@@ -1,0 +1,144 @@
+"""The transformers that predict the flow's velocity: F5-TTS's DiT and E2 TTS's U-Net transformer."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tts_ds.models.flow.config import FlowConfig
+from tts_ds.nn.attention import LONGEST_WAVELENGTH, SelfAttention, rotations
+from tts_ds.nn.convolution import PackedConv
+from tts_ds.nn.packing import Packing, placed
+
+_TIME_FREQUENCIES = 128
+_TIME_SCALE = 1000
+
+
+class Backbone(nn.Module):
+    """The inputs and the output that both transformers share."""
+
+    def __init__(self, config: FlowConfig, n_mels: int) -> None:
+        super().__init__()
+        self.config = config
+        width = config.width
+        self.time = nn.Sequential(nn.Linear(2 * _TIME_FREQUENCIES, width), nn.SiLU(), nn.Linear(width, width))
+        self.input = nn.Linear(2 * n_mels + config.text_width, width)
+        self.position = nn.ModuleList(
+            PackedConv(width, config.position_kernel, config.position_groups) for _ in range(2)
+        )
+        self.output = _zeroed(nn.Linear(width, n_mels))
+
+    def forward(self, noisy: Tensor, prompt: Tensor, text: Tensor, time: Tensor, frames: Packing) -> Tensor:
+        """(frames, n_mels) float32 velocity.
+
+        `noisy` and `prompt` are (frames, n_mels), and `text` is (frames, text_width) in the weights' precision.
+        `time` is (clips,) float32, from 0 at pure noise to 1 at speech.
+        """
+        x = local = self.input(torch.cat([noisy.to(text.dtype), prompt.to(text.dtype), text], dim=1))
+        for conv in self.position:
+            local = functional.mish(conv(local, frames))
+        return self.output(self.transform(x + local, self.time(_time_waves(time).to(text.dtype)), frames)).float()
+
+    def transform(self, x: Tensor, time: Tensor, frames: Packing) -> Tensor:
+        """(frames, width) and (clips, width) to (frames, width), normalised."""
+        raise NotImplementedError
+
+    def rotation(self, packing: Packing) -> Tensor:
+        config = self.config
+        return rotations(packing, config.heads, config.width // config.heads, config.rotary_heads)
+
+
+class DiTBlock(nn.Module):
+    def __init__(self, config: FlowConfig) -> None:
+        super().__init__()
+        self.modulation = _zeroed(nn.Linear(config.width, 6 * config.width))
+        self.attention = SelfAttention(config.width, config.heads)
+        self.dropout = nn.Dropout(config.dropout)
+        self.feed_forward = _feed_forward(config)
+
+    def forward(self, x: Tensor, time: Tensor, frames: Packing, rotation: Tensor) -> Tensor:
+        shift, scale, gate, next_shift, next_scale, next_gate = self.modulation(time).chunk(6, dim=1)
+        attended = self.dropout(self.attention(_modulated(x, shift, scale, frames), frames, rotation))
+        x = torch.addcmul(x, frames.spread(gate), attended)
+        fed = self.feed_forward(_modulated(x, next_shift, next_scale, frames))
+        return torch.addcmul(x, frames.spread(next_gate), fed)
+
+
+class DiT(Backbone):
+    """Time shifts, scales and gates every layer."""
+
+    def __init__(self, config: FlowConfig, n_mels: int) -> None:
+        super().__init__(config, n_mels)
+        self.blocks = nn.ModuleList(DiTBlock(config) for _ in range(config.layers))
+        self.modulation = _zeroed(nn.Linear(config.width, 2 * config.width))
+
+    def transform(self, x: Tensor, time: Tensor, frames: Packing) -> Tensor:
+        time, rotation = functional.silu(time), self.rotation(frames)
+        for block in self.blocks:
+            x = block(x, time, frames, rotation)
+        scale, shift = self.modulation(time).chunk(2, dim=1)
+        return _modulated(x, shift, scale, frames)
+
+
+class UNetBlock(nn.Module):
+    def __init__(self, config: FlowConfig) -> None:
+        super().__init__()
+        self.attention_norm = _rms_norm(config)
+        self.attention = SelfAttention(config.width, config.heads)
+        self.dropout = nn.Dropout(config.dropout)
+        self.feed_forward_norm = _rms_norm(config)
+        self.feed_forward = _feed_forward(config)
+
+    def forward(self, x: Tensor, rows: Packing, rotation: Tensor) -> Tensor:
+        x = x + self.dropout(self.attention(self.attention_norm(x), rows, rotation))
+        return x + self.feed_forward(self.feed_forward_norm(x))
+
+
+class UNetT(Backbone):
+    """Time is an extra row before each clip, and the later layers also see the inputs of the earlier ones."""
+
+    def __init__(self, config: FlowConfig, n_mels: int) -> None:
+        super().__init__(config, n_mels)
+        pairs = range(config.layers // 2)
+        self.down = nn.ModuleList(UNetBlock(config) for _ in pairs)
+        self.joins = nn.ModuleList(nn.Linear(2 * config.width, config.width, bias=False) for _ in pairs)
+        self.up = nn.ModuleList(UNetBlock(config) for _ in pairs)
+        self.norm = _rms_norm(config)
+
+    def transform(self, x: Tensor, time: Tensor, frames: Packing) -> Tensor:
+        rows, slots = frames.widened(1, 0)
+        x = placed(x, slots, rows.rows).index_copy(0, rows.offsets[:-1].long(), time)
+        rotation, skips = self.rotation(rows), []
+        for block in self.down:
+            skips.append(x)
+            x = block(x, rows, rotation)
+        for join, block in zip(self.joins, self.up, strict=True):
+            x = block(join(torch.cat([x, skips.pop()], dim=1)), rows, rotation)
+        return self.norm(x.index_select(0, slots))
+
+
+def _time_waves(time: Tensor) -> Tensor:
+    exponents = torch.linspace(0, -1, _TIME_FREQUENCIES, device=time.device)
+    angles = _TIME_SCALE * time[:, None] * LONGEST_WAVELENGTH**exponents
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
+def _modulated(x: Tensor, shift: Tensor, scale: Tensor, frames: Packing) -> Tensor:
+    normalised = functional.layer_norm(x, x.shape[1:], eps=1e-6)
+    return torch.addcmul(frames.spread(shift), normalised, frames.spread(1 + scale))
+
+
+def _feed_forward(config: FlowConfig) -> nn.Module:
+    inner = config.width * config.feed_forward_factor
+    return nn.Sequential(
+        nn.Linear(config.width, inner), nn.GELU("tanh"), nn.Dropout(config.dropout), nn.Linear(inner, config.width)
+    )
+
+
+def _rms_norm(config: FlowConfig) -> nn.Module:
+    return nn.RMSNorm(config.width, eps=1e-7)
+
+
+def _zeroed(layer: nn.Linear) -> nn.Linear:
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

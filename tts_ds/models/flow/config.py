@@ -1,0 +1,66 @@
+"""The keys under `model.` for the flow family."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tts_ds.config import bounded
+from tts_ds.errors import UserError
+
+
+@dataclass(frozen=True)
+class FlowConfig:
+    # How text reaches the frames: by a learned alignment, padded with filler tokens, or stretched evenly.
+    alignment: Literal["monotonic", "filler", "stretch"] = "monotonic"
+    # F5-TTS's diffusion transformer, or E2 TTS's transformer with U-Net skips.
+    backbone: Literal["dit", "unett"] = "dit"
+
+    width: int = bounded(512, at_least=2)
+    layers: int = bounded(12, at_least=1)
+    heads: int = bounded(8, at_least=1)
+    # The inner width of the feed-forward layers, as a multiple of `width`.
+    feed_forward_factor: int = bounded(2, at_least=1)
+    # How many heads get rotary positions. Unset: all.
+    rotary_heads: int | None = bounded(None, at_least=0)
+    # The two convolutions that give each frame its neighbourhood before the first layer.
+    position_kernel: int = bounded(31, at_least=1)
+    position_groups: int = bounded(16, at_least=1)
+    # Its random numbers do not follow from the clip, so with dropout a run depends on its ranks.
+    dropout: float = bounded(0.0, at_least=0, below=1)
+
+    text_width: int = bounded(256, at_least=2)
+    # ConvNeXt V2 blocks over the text.
+    text_layers: int = bounded(4, at_least=0)
+    # For `monotonic`: the aligner and its duration predictor.
+    aligner_width: int = bounded(192, at_least=1)
+    aligner_layers: int = bounded(2, at_least=1)
+    # The aligner's pull towards an even pace fades out over this many updates.
+    prior_updates: int = bounded(300, at_least=0)
+
+    # The model works on (log mel - mel_mean) / mel_scale.
+    mel_mean: float = -2.0
+    mel_scale: float = bounded(2.0, above=0)
+    # A span of at least this share of each clip is hidden and learned. The rest is its prompt.
+    min_hidden_share: float = bounded(0.7, above=0, at_most=1)
+    # The chance that a clip loses its prompt, and the chance that it loses both prompt and text.
+    drop_prompt: float = bounded(0.3, at_least=0, at_most=1)
+    drop_text: float = bounded(0.2, at_least=0, at_most=1)
+
+    # Defaults for synthesis. A negative `sway` spends more of the steps at high noise.
+    steps: int = bounded(32, at_least=1)
+    guidance: float = bounded(2.0, at_least=0)
+    sway: float = bounded(-1.0, at_least=-1, at_most=1)
+    # The scale of the noise that synthesis starts from. Below 1, speech is plainer and less varied.
+    temperature: float = bounded(1.0, at_least=0)
+
+    def __post_init__(self) -> None:
+        self._require_multiple("width", 2 * self.heads, "twice model.heads")
+        self._require_multiple("width", self.position_groups, "model.position_groups")
+        self._require_multiple("text_width", 2, "positions take a sine and a cosine")
+        if self.backbone == "unett":
+            self._require_multiple("layers", 2, "unett joins its layers in pairs")
+        if self.position_kernel % 2 == 0:
+            raise UserError(f"model.position_kernel is {self.position_kernel}. Set it to an odd number.")
+
+    def _require_multiple(self, key: str, factor: int, reason: str) -> None:
+        if getattr(self, key) % factor:
+            raise UserError(f"model.{key} is {getattr(self, key)}. Set it to a multiple of {factor} ({reason}).")

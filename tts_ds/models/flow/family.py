@@ -1,0 +1,143 @@
+"""The flow family: its losses, and how it speaks. The comments in config.py explain its keys."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from tts_ds.batch import Batch, Draws
+from tts_ds.contract import Alignment, Family, Loss, ModelSetup, Output, Prompt, SpeakOptions, Speech, Step
+from tts_ds.models.flow.backbones import DiT, UNetT
+from tts_ds.models.flow.config import FlowConfig
+from tts_ds.models.flow.infilling import Infilling
+from tts_ds.models.flow.text import FillerText, Script, TimedText
+from tts_ds.models.flow.timing import Pace, even_script, plan_by_aligner, plan_by_pace
+from tts_ds.nn.aligner import Aligner
+from tts_ds.nn.packing import Packing
+from tts_ds.nn.tokens import Tokens
+
+
+class Flow(Family):
+    """Learns the velocity on the straight path from noise to a mel, given the text and the frames around it."""
+
+    Config = FlowConfig
+    config: FlowConfig
+
+    def __init__(self, config: FlowConfig, setup: ModelSetup) -> None:
+        super().__init__(config, setup)
+        mel = setup.mel
+        self.timing: Aligner | Pace = (
+            Aligner(setup.vocabulary_size, mel.n_mels, config.aligner_width, config.aligner_layers)
+            if config.alignment == "monotonic"
+            else Pace(mel.sample_rate / mel.hop_length)
+        )
+        self.text = (FillerText if config.alignment == "filler" else TimedText)(config, setup.vocabulary_size)
+        self.backbone = (DiT if config.backbone == "dit" else UNetT)(config, mel.n_mels)
+
+    def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
+        task = Infilling.drawn(self.config, batch.frame_lengths, step.draws)
+        return {**super().units(batch, step), "hidden_frames": int(task.hidden_frames.sum())}
+
+    def losses(self, part: str, batch: Batch, step: Step, handover: Mapping[str, Tensor]) -> Output:
+        prior = max(0.0, 1 - step.update / self.config.prior_updates) if self.config.prior_updates else 0.0
+        mel, script, aligner_losses = self.read(batch, prior)
+        task = Infilling.drawn(self.config, batch.frame_lengths, step.draws)
+        losses = {"flow": Loss(self.flow_error(mel, script, task, step.draws), "hidden_frames"), **aligner_losses}
+        if isinstance(self.timing, Aligner):
+            return Output(losses)
+        totals = torch.tensor([script.frames.rows, script.tokens.packing.rows], dtype=torch.float32)
+        return Output(losses, sums={"frames_and_tokens": totals.to(batch.device, non_blocking=True)})
+
+    def advance(self, sums: Mapping[str, Tensor]) -> None:
+        if isinstance(self.timing, Pace):
+            self.timing.add(sums["frames_and_tokens"])
+
+    def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
+        mel, script, _ = self.read(batch)
+        task = Infilling.from_text_alone(batch.frame_lengths, time=1 - noise)
+        return self.flow_error(mel, script, task, draws) / script.frames.device_lengths
+
+    def text_embedding(self) -> nn.Embedding:
+        return self.text.embedding
+
+    def align(self, batch: Batch) -> Alignment | None:
+        if not isinstance(self.timing, Aligner):
+            return None
+        frames = Packing(batch.frame_lengths, batch.device)
+        return self.timing.fit(Tokens.of_batch(batch), frames.pack(batch.mel), frames).report()
+
+    def read(self, batch: Batch, prior: float = 0.0) -> tuple[Tensor, Script, dict[str, Loss]]:
+        """The batch's packed mel, its script, and the losses of the aligner if there is one."""
+        frames, tokens = Packing(batch.frame_lengths, batch.device), Tokens.of_batch(batch)
+        mel = frames.pack(batch.mel)
+        if not isinstance(self.timing, Aligner):
+            return mel, even_script(tokens, frames), {}
+        aligned = self.timing.fit(tokens, mel, frames, prior)
+        return mel, Script(aligned.tokens, frames, aligned.durations), aligned.losses
+
+    def flow_error(self, mel: Tensor, script: Script, task: Infilling, draws: Draws) -> Tensor:
+        """(clips,) the squared error of the velocity, averaged over mel bins and summed over hidden frames."""
+        frames = script.frames
+        target, noise, is_hidden = self._scaled(mel), self._noise(frames, draws), task.is_hidden(frames)
+        time = task.time.to(frames.device, non_blocking=True)
+        noisy = torch.lerp(noise, target, time[frames.clip, None])
+        text = self.text_condition(script, task.text_dropped.to(frames.device, non_blocking=True))
+        velocity = self.backbone(noisy, self.audio_condition(target, is_hidden), text, time, frames)
+        return frames.sum((velocity - (target - noise)).square().mean(1) * is_hidden)
+
+    def text_condition(self, script: Script, dropped: Tensor) -> Tensor:
+        """(frames, text_width) all that the backbone learns of the text. `dropped` is (clips,) bool."""
+        return self.text(script, dropped)
+
+    def audio_condition(self, target: Tensor, is_hidden: Tensor) -> Tensor:
+        """(frames, n_mels) all that the backbone sees of the clean audio. `is_hidden` is (frames,) bool."""
+        return target.masked_fill(is_hidden[:, None], 0.0)
+
+    @torch.no_grad()
+    def speak(
+        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
+    ) -> list[Speech]:
+        if isinstance(self.timing, Aligner):
+            script = plan_by_aligner(self.timing, texts, prompt, options.speed)
+        else:
+            script = plan_by_pace(self.timing, texts, prompt, options.speed)
+        frames, given = script.frames, len(prompt.mel) if prompt else 0
+        known = torch.zeros(frames.longest, self.setup.mel.n_mels, device=frames.device)
+        if prompt:
+            known[:given] = self._scaled(prompt.mel)
+        scaled = self._integrate(script, known[frames.position], frames.position >= given, draws, options)
+        mel = scaled * self.config.mel_scale + self.config.mel_mean
+        return [Speech(mel=clip[given:]) for clip in frames.split(mel)]
+
+    def _integrate(
+        self, script: Script, known: Tensor, is_hidden: Tensor, draws: Draws, options: SpeakOptions
+    ) -> Tensor:
+        """Euler steps from noise to the scaled mel, with classifier-free guidance."""
+        config, frames = self.config, script.frames
+        guidance = config.guidance if options.guidance is None else options.guidance
+        kept = torch.zeros(frames.clips, dtype=torch.bool, device=frames.device)
+        prompt, text = self.audio_condition(known, is_hidden), self.text_condition(script, kept)
+        no_prompt, no_text = torch.zeros_like(prompt), self.text_condition(script, ~kept)
+        x = noise = self._noise(frames, draws) * config.temperature
+        for start, end in itertools.pairwise(_times(options.steps or config.steps, config.sway)):
+            time = torch.full((frames.clips,), start, device=frames.device)
+            velocity = self.backbone(x, prompt, text, time, frames)
+            if guidance:
+                velocity = velocity + guidance * (velocity - self.backbone(x, no_prompt, no_text, time, frames))
+            # The prompt's frames stay on their true path, as they are in training.
+            x = x + (end - start) * torch.where(is_hidden[:, None], velocity, known - noise)
+        return x
+
+    def _scaled(self, mel: Tensor) -> Tensor:
+        return (mel - self.config.mel_mean) / self.config.mel_scale
+
+    def _noise(self, frames: Packing, draws: Draws) -> Tensor:
+        return frames.pack(draws.normal("noise", frames.longest, self.setup.mel.n_mels))
+
+
+def _times(steps: int, sway: float) -> list[float]:
+    """F5-TTS's sway sampling: the ends of the steps, from 0 to 1."""
+    even = [step / steps for step in range(steps + 1)]
+    return [time + sway * (math.cos(math.pi / 2 * time) - 1 + time) for time in even]

@@ -1,0 +1,42 @@
+"""The task drawn for each clip: which frames are hidden, and whether its text is dropped."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from tts_ds.batch import Draws
+from tts_ds.models.flow.config import FlowConfig
+from tts_ds.nn.packing import Packing
+
+
+@dataclass(frozen=True)
+class Infilling:
+    """Every field is (clips,), on the host. The hidden frames are those that the loss covers."""
+
+    first_hidden: Tensor
+    hidden_frames: Tensor
+    text_dropped: Tensor
+    time: Tensor
+
+    @classmethod
+    def drawn(cls, config: FlowConfig, frame_lengths: Tensor, draws: Draws) -> Self:
+        text_dropped = draws.uniform("drop text") < config.drop_text
+        prompt_dropped = text_dropped | (draws.uniform("drop prompt") < config.drop_prompt)
+        share = 1 - (1 - config.min_hidden_share) * draws.uniform("hidden share")
+        hidden_frames = torch.where(prompt_dropped, frame_lengths, (share * frame_lengths).ceil().long())
+        places = frame_lengths - hidden_frames + 1
+        first_hidden = (draws.uniform("hidden start").double() * places).long()
+        return cls(first_hidden, hidden_frames, text_dropped, draws.uniform("time"))
+
+    @classmethod
+    def from_text_alone(cls, frame_lengths: Tensor, time: float) -> Self:
+        zeros = torch.zeros_like(frame_lengths)
+        return cls(zeros, frame_lengths, zeros.bool(), torch.full(zeros.shape, time, dtype=torch.float32))
+
+    def is_hidden(self, frames: Packing) -> Tensor:
+        """(frames,) bool, on the device."""
+        span = torch.stack([self.first_hidden, self.hidden_frames]).to(frames.device, non_blocking=True)
+        first, count = span[:, frames.clip]
+        return (frames.position >= first) & (frames.position < first + count)

@@ -1,0 +1,73 @@
+"""From tokens to one vector for each frame."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from tts_ds.models.flow.config import FlowConfig
+from tts_ds.nn.attention import position_angles
+from tts_ds.nn.convolution import ConvNeXtBlock
+from tts_ds.nn.packing import Packing, repeated
+from tts_ds.nn.tokens import BLANK, Tokens
+
+_PROGRESS_WAVES = 4
+
+
+@dataclass(frozen=True)
+class Script:
+    """What is said in each clip, and when."""
+
+    tokens: Tokens
+    frames: Packing
+    # (tokens,) int64 frames, adding up to each clip's length. Filler text ignores them.
+    durations: Tensor
+
+
+class TextEncoder(nn.Module):
+    """Its forward takes a script and (clips,) bool, true where the text is dropped, to (frames, text_width)."""
+
+    def __init__(self, config: FlowConfig, vocabulary_size: int) -> None:
+        super().__init__()
+        width = config.text_width
+        self.embedding = nn.Embedding(vocabulary_size + 1, width)
+        self.blocks = nn.ModuleList(ConvNeXtBlock(width, 2 * width) for _ in range(config.text_layers))
+
+
+class FillerText(TextEncoder):
+    """The tokens lie on the first frames, and attention has to find them (E2 TTS, F5-TTS)."""
+
+    def forward(self, script: Script, dropped: Tensor) -> Tensor:
+        frames = script.frames
+        ids = script.tokens.filled_to(frames)
+        x = self.embedding(ids.masked_fill(dropped[frames.clip], BLANK))
+        if not self.blocks:
+            return x
+        # As in F5-TTS, a dropped text still shows how long it was.
+        is_filler = (ids == BLANK)[:, None]
+        angles = position_angles(frames.position, x.shape[1] // 2)
+        x = (x + torch.cat([angles.cos(), angles.sin()], dim=1).to(x.dtype)).masked_fill(is_filler, 0.0)
+        for block in self.blocks:
+            x = block(x, frames).masked_fill(is_filler, 0.0)
+        return x
+
+
+class TimedText(TextEncoder):
+    """Each frame gets its own token, and how far into that token it lies."""
+
+    def __init__(self, config: FlowConfig, vocabulary_size: int) -> None:
+        super().__init__(config, vocabulary_size)
+        self.progress = nn.Linear(_PROGRESS_WAVES, config.text_width)
+
+    def forward(self, script: Script, dropped: Tensor) -> Tensor:
+        frames, durations = script.frames, script.durations
+        x = self.embedding(script.tokens.ids)
+        for block in self.blocks:
+            x = block(x, script.tokens.packing)
+        token = torch.repeat_interleave(durations, output_size=frames.rows)
+        frames_left = durations.cumsum(0)[token] - torch.arange(frames.rows, device=frames.device)
+        angle = math.pi * (frames_left - 0.5) / durations[token]
+        waves = torch.cos(angle[:, None] * torch.arange(1, _PROGRESS_WAVES + 1, device=frames.device))
+        x = repeated(x, token) + self.progress(waves.to(x.dtype))
+        return x.masked_fill(dropped[frames.clip, None], 0.0)

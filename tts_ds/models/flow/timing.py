@@ -1,0 +1,84 @@
+"""When each token is said: found in recordings for training, and planned for new texts."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from tts_ds.contract import Prompt
+from tts_ds.models.flow.text import Script
+from tts_ds.nn.aligner import Aligner
+from tts_ds.nn.durations import even_durations, whole_frames
+from tts_ds.nn.packing import Packing
+from tts_ds.nn.tokens import Tokens
+
+# Until the first update: about the pace of read English, in characters.
+_INITIAL_TOKENS_PER_SECOND = 15
+_PACE_DECAY = 0.99
+# A prompt changes predicted durations by at most this factor, in case its text is wrong.
+_MAX_PROMPT_STRETCH = 2.0
+
+
+class Pace(nn.Module):
+    """The corpus's frames per token, for models that have no duration predictor."""
+
+    totals: Tensor
+
+    def __init__(self, frames_per_second: float) -> None:
+        super().__init__()
+        self.register_buffer("totals", torch.tensor([frames_per_second / _INITIAL_TOKENS_PER_SECOND, 1.0]))
+
+    def add(self, frames_and_tokens: Tensor) -> None:
+        self.totals.mul_(_PACE_DECAY).add_(frames_and_tokens.to(self.totals))
+
+    def frames_per_token(self) -> float:
+        return float(self.totals[0] / self.totals[1])
+
+
+def even_script(tokens: Tokens, frames: Packing) -> Script:
+    return Script(tokens, frames, even_durations(tokens.packing, frames.lengths))
+
+
+def plan_by_pace(pace: Pace, texts: Sequence[Sequence[int]], prompt: Prompt | None, speed: float) -> Script:
+    """Each clip is the prompt and then a text, at the prompt's pace or else the corpus's."""
+    device = pace.totals.device
+    said, said_frames = (prompt.tokens, len(prompt.mel)) if prompt else ((), 0)
+    frames_per_token = said_frames / len(said) if said else pace.frames_per_token()
+    lengths = torch.tensor([max(1, round(len(text) * frames_per_token / speed)) for text in texts])
+    durations = _even(texts, lengths, device)
+    if said:
+        (lead,) = _even([said], torch.tensor([said_frames]), device)
+        durations = [torch.cat([lead, own]) for own in durations]
+    return _script([(*said, *text) for text in texts], durations, device, edges=False)
+
+
+def plan_by_aligner(aligner: Aligner, texts: Sequence[Sequence[int]], prompt: Prompt | None, speed: float) -> Script:
+    """Each clip is the prompt as the aligner hears it, and then a text with predicted durations."""
+    device = aligner.embedding.weight.device
+    predicted = [own.clamp_min(1) for own in aligner.predict(Tokens.of_texts(texts, device))]
+    if prompt is None:
+        return _script(texts, [whole_frames(own / speed) for own in predicted], device, edges=True)
+
+    frames = Packing(torch.tensor([len(prompt.mel)]), device)
+    heard = aligner.fit(Tokens.of_texts([prompt.tokens], device), prompt.mel.to(device), frames)
+    stretch = heard.durations[1:-1].sum() / heard.predicted[1:-1].sum()
+    stretch = stretch.clamp(1 / _MAX_PROMPT_STRETCH, _MAX_PROMPT_STRETCH)
+    # Training has no blanks in mid-clip, so the prompt's closing silence goes to the text's first token,
+    # which is the space before its first word.
+    durations = []
+    for own in predicted:
+        spoken = whole_frames(own[1:] * stretch / speed)
+        spoken[0] += heard.durations[-1]
+        durations.append(torch.cat([heard.durations[:-1], spoken]))
+    return _script([(*prompt.tokens, *text) for text in texts], durations, device, edges=True)
+
+
+def _even(texts: Sequence[Sequence[int]], frame_lengths: Tensor, device: torch.device) -> list[Tensor]:
+    tokens = Packing(torch.tensor([len(text) for text in texts]), device)
+    return list(tokens.split(even_durations(tokens, frame_lengths)))
+
+
+def _script(texts: Sequence[Sequence[int]], durations: list[Tensor], device: torch.device, edges: bool) -> Script:
+    tokens = Tokens.of_texts(texts, device)
+    frames = Packing(torch.stack([own.sum() for own in durations]).cpu(), device)
+    return Script(tokens.with_edges() if edges else tokens, frames, torch.cat(durations))

@@ -1,0 +1,65 @@
+"""Frames for each token: by monotonic alignment search (Kim et al., 2020), evenly, or by rounding."""
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tts_ds.nn.packing import Packing
+
+
+def search(scores: Tensor, token_lengths: Tensor, frame_lengths: Tensor) -> Tensor:
+    """(clips, tokens) int64 durations of the monotonic path with the highest total score; zero in the padding.
+
+    `scores` is (clips, tokens, frames), and the lengths are on the host. Each token gets a frame or more. A clip
+    with too few frames for that is divided evenly. The search runs on the host, so a GPU waits for it.
+    """
+    on_host = scores.detach().float().contiguous().cpu().numpy()
+    durations = np.zeros(scores.shape[:2], dtype=np.int64)
+    for clip, (tokens, frames) in enumerate(zip(token_lengths.tolist(), frame_lengths.tolist(), strict=True)):
+        if 0 < tokens <= frames:
+            _trace_best_path(on_host[clip], tokens, frames, durations[clip])
+        elif tokens:
+            durations[clip, :tokens] = np.diff(np.arange(tokens + 1) * frames // tokens)
+    return torch.from_numpy(durations).to(scores.device, non_blocking=True)
+
+
+def even_durations(tokens: Packing, frame_lengths: Tensor) -> Tensor:
+    """(tokens,) int64: each clip's frames shared out evenly among its tokens."""
+    frames = frame_lengths.to(tokens.device, non_blocking=True)[tokens.clip]
+    count = tokens.device_lengths[tokens.clip]
+    return (tokens.position + 1) * frames // count - tokens.position * frames // count
+
+
+def whole_frames(durations: Tensor) -> Tensor:
+    """Round one text's durations at their boundaries, so that the errors do not add up. One frame at least."""
+    ends = (durations.float().cumsum(0) + 0.5).long()
+    ends[-1].clamp_(min=1)
+    return ends.diff(prepend=ends.new_zeros(1))
+
+
+# Not cached on disk: ranks would race for the file, and an installed package may be read-only.
+@numba.njit(nogil=True)
+def _trace_best_path(scores: NDArray[np.float32], tokens: int, frames: int, durations: NDArray[np.int64]) -> None:
+    # A token can start no earlier than its own number, and at most `slack` frames later.
+    slack = frames - tokens
+    best = np.empty(slack + 1, np.float64)
+    starts_here = np.empty((tokens, slack + 1), np.bool_)
+    total = 0.0
+    for delay in range(slack + 1):
+        total += scores[0, delay]
+        best[delay] = total
+    for token in range(1, tokens):
+        for delay in range(slack + 1):
+            starts = delay == 0 or best[delay] > total
+            starts_here[token, delay] = starts
+            total = (best[delay] if starts else total) + scores[token, token + delay]
+            best[delay] = total
+    token, delay = tokens - 1, slack
+    for _ in range(frames):
+        durations[token] += 1
+        if token > 0 and starts_here[token, delay]:
+            token -= 1
+        else:
+            delay -= 1

@@ -1,0 +1,90 @@
+"""Clips laid end to end in one tensor, so that no work is spent on padding."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+class Packing:
+    """Where each clip lies among the rows (frames or tokens) of a packed tensor.
+
+    Every shape follows from the lengths on the host, so nothing here waits for a GPU.
+    """
+
+    def __init__(self, lengths: Tensor, device: torch.device) -> None:
+        self.lengths = lengths  # (clips,) int64, on the host
+        self.device = device
+        self.clips = len(lengths)
+        self.rows = int(lengths.sum())
+        self.longest = int(lengths.max())
+        self._widened: dict[tuple[int, int], tuple[Packing, Tensor]] = {}
+
+    @cached_property
+    def device_lengths(self) -> Tensor:
+        return self.lengths.to(self.device, non_blocking=True)
+
+    @cached_property
+    def offsets(self) -> Tensor:
+        """(clips + 1,) int32: each clip's first row, and then the number of rows."""
+        return functional.pad(self.device_lengths.cumsum(0), (1, 0)).int()
+
+    @cached_property
+    def clip(self) -> Tensor:
+        """(rows,) the clip that each row belongs to."""
+        return torch.repeat_interleave(self.device_lengths, output_size=self.rows)
+
+    @cached_property
+    def position(self) -> Tensor:
+        """(rows,) each row's place in its clip."""
+        return torch.arange(self.rows, device=self.device) - self.offsets[self.clip]
+
+    @cached_property
+    def is_real(self) -> Tensor:
+        """(clips, longest) false in the padding."""
+        return torch.arange(self.longest, device=self.device) < self.device_lengths[:, None]
+
+    def pack(self, padded: Tensor) -> Tensor:
+        """(clips, longest or more, ...) to (rows, ...)."""
+        return padded.flatten(0, 1).index_select(0, self.clip * padded.shape[1] + self.position)
+
+    def pad(self, packed: Tensor) -> Tensor:
+        """(rows, ...) to (clips, longest, ...), with zeros in the padding."""
+        padded = placed(packed, self.clip * self.longest + self.position, self.clips * self.longest)
+        return padded.unflatten(0, (self.clips, self.longest))
+
+    def split(self, packed: Tensor) -> tuple[Tensor, ...]:
+        return packed.split(self.lengths.tolist())
+
+    def sum(self, packed: Tensor) -> Tensor:
+        """(rows, ...) to (clips, ...) float32."""
+        # Atomic additions would change the rounding from one run to the next on a GPU.
+        return self.pad(packed.float()).sum(1)
+
+    def mean(self, packed: Tensor) -> Tensor:
+        """(rows, ...) to (clips, ...) float32."""
+        return self.sum(packed) / self.device_lengths.view(-1, *[1] * (packed.dim() - 1))
+
+    def spread(self, per_clip: Tensor) -> Tensor:
+        """(clips, width) to (rows, width): each clip's vector at all of its rows."""
+        return repeated(per_clip, self.clip)
+
+    def widened(self, before: int, after: int) -> tuple["Packing", Tensor]:
+        """The packing with extra rows around each clip, and (rows,) where the present rows lie in it."""
+        if (before, after) not in self._widened:
+            slots = torch.arange(self.rows, device=self.device) + self.clip * (before + after) + before
+            self._widened[before, after] = Packing(self.lengths + before + after, self.device), slots
+        return self._widened[before, after]
+
+
+def placed(rows: Tensor, slots: Tensor, size: int) -> Tensor:
+    """(size, ...) zeros, with `rows` at the distinct `slots`."""
+    return rows.new_zeros(size, *rows.shape[1:]).index_copy_(0, slots, rows)
+
+
+def repeated(rows: Tensor, index: Tensor) -> Tensor:
+    """`rows[index]` for a matrix, with the gradients of a row's many copies added up in float32."""
+    if rows.is_cuda:
+        return functional.embedding(index, rows)
+    return rows.float().index_select(0, index).to(rows.dtype)

@@ -1,0 +1,42 @@
+"""Texts packed end to end."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from tts_ds.batch import Batch
+from tts_ds.nn.packing import Packing, placed
+
+# The tokenizer reserves no id, so its ids move up by one, and 0 stands where there is no text.
+BLANK = 0
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: Tensor  # (tokens,) int64, for a table of `vocabulary_size + 1` rows
+    packing: Packing
+
+    @classmethod
+    def of_batch(cls, batch: Batch) -> Self:
+        packing = Packing(batch.token_lengths, batch.device)
+        return cls(packing.pack(batch.tokens) + 1, packing)
+
+    @classmethod
+    def of_texts(cls, texts: Sequence[Sequence[int]], device: torch.device) -> Self:
+        ids = torch.tensor(list(itertools.chain.from_iterable(texts)), dtype=torch.int64, device=device)
+        return cls(ids + 1, Packing(torch.tensor([len(text) for text in texts]), device))
+
+    def with_edges(self) -> "Tokens":
+        """A blank before and after each text, to take the silence at the ends of its clip."""
+        packing, slots = self.packing.widened(1, 1)
+        return Tokens(placed(self.ids, slots, packing.rows), packing)
+
+    def filled_to(self, frames: Packing) -> Tensor:
+        """(frames,) each text followed by blanks, or cut short, to the length of its clip."""
+        own_row = (self.packing.offsets[frames.clip] + frames.position).clamp_max(self.packing.rows)
+        is_past_text = frames.position >= self.packing.device_lengths[frames.clip]
+        return torch.cat([self.ids, self.ids.new_zeros(1)])[own_row].masked_fill(is_past_text, BLANK)

@@ -1,0 +1,6 @@
+# F5-TTS v1 Base (Chen et al., 2024). It is intelligible only after some 200,000 updates.
+extends: flow-base
+model:
+  alignment: filler
+  mel_mean: 0
+  mel_scale: 1

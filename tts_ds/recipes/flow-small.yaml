@@ -1,0 +1,21 @@
+# For one GPU and tens to hundreds of hours of speech.
+extends: flow-base
+model:
+  width: 512
+  layers: 12
+  heads: 8
+  text_width: 256
+  aligner_width: 192
+  prior_updates: 2000
+data:
+  batch_seconds: 400
+  group_seconds: 100
+optimizer:
+  learning_rate: 3.0e-4
+  warmup_updates: 2000
+train:
+  updates: 200000
+  ema_decay: 0.999
+  held_out_every: 2000
+checkpoint:
+  every: 2000
