@@ -14,7 +14,7 @@ from dataclasses import dataclass
 _BLOCK = tarfile.BLOCKSIZE
 END_OF_SHARD = bytes(2 * _BLOCK)
 _REGULAR_FILE = (ord(tarfile.REGTYPE), ord(tarfile.AREGTYPE))
-_AUDIO_EXTENSIONS = frozenset(b"flac wav mp3 ogg opus m4a aac webm wma amr".split())
+AUDIO_EXTENSIONS = frozenset({"flac", "wav", "mp3", "ogg", "opus", "m4a", "aac", "webm", "wma", "amr"})
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,10 @@ def parse_sample(span: bytes | memoryview) -> Sample:
         position = start + size + -size % _BLOCK
         if size < 0 or position > len(span):
             raise ValueError("the clip is cut short")
-        extension = header[:100].rstrip(b"\0").rpartition(b".")[2].lower()
-        if header[156] in _REGULAR_FILE and extension == b"json":
+        extension = header[:100].rstrip(b"\0").rpartition(b".")[2].decode("latin-1").lower()
+        if header[156] in _REGULAR_FILE and extension == "json":
             description = bytes(span[start : start + size])
-        elif header[156] in _REGULAR_FILE and extension in _AUDIO_EXTENSIONS:
+        elif header[156] in _REGULAR_FILE and extension in AUDIO_EXTENSIONS:
             audio = bytes(span[start : start + size])
     if not audio or not description:
         raise ValueError(f"the clip has no {'JSON' if audio else 'audio'} member")

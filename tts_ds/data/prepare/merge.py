@@ -1,0 +1,109 @@
+"""The last step: finished shards become one index, a shard at a time."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tts_ds.data.index import COLUMNS, SUMMARY_FILE, TEXTS_FILE, Shard, Summary, column_file
+from tts_ds.data.prepare.duplicates import drop_duplicates
+from tts_ds.data.prepare.held_out import Draw, draw, held_out_count
+from tts_ds.data.prepare.part import ROW, Part
+from tts_ds.data.prepare.skipped import SKIPPED_FILE, SkipList
+from tts_ds.errors import UserError
+from tts_ds.storage import sync, write_atomically
+
+SPEAKERS_FILE = "index/speakers.json"
+
+
+def merge(parts: Sequence[Part], folder: Path, sample_rate: int, held_out: int | None) -> Summary:
+    drop_duplicates(parts)
+    skipped = SkipList(folder / SKIPPED_FILE)
+    for part in parts:
+        skipped.add(part.labels_and_skips()[1])
+    shards = {part: Shard(part.tar.name, len(part.rows()), part.tar.stat().st_size) for part in parts}
+    shards = {part: shard for part, shard in shards.items() if shard.clips}
+    clips = sum(shard.clips for shard in shards.values())
+    skipped.check_most_are_kept(clips)
+
+    winners = draw(parts, held_out_count(clips, held_out))
+    totals = _write_index(list(shards), folder, clips, winners)
+    for part, shard in shards.items():
+        part.tar.replace(folder / shard.name)
+    sync(folder)
+    summary = Summary(
+        sample_rate=sample_rate,
+        clips=clips,
+        seconds=totals.milliseconds / 1000,
+        held_out=len(winners.held_out_tickets),
+        speakers=len(totals.speakers),
+        languages=list(totals.languages),
+        shards=list(shards.values()),
+        symbols=dict(sorted(totals.symbols.items())),
+        fingerprint=totals.digest.hexdigest(),
+        skipped=dict(skipped.counts.most_common()),
+    )
+    write_atomically(folder / SUMMARY_FILE, summary.to_json())
+    return summary
+
+
+class _Totals:
+    """What is gathered over all shards. Speakers and languages are numbered as they first appear."""
+
+    def __init__(self) -> None:
+        self.speakers: dict[str, int] = {}
+        self.languages: dict[str, int] = {}
+        self.symbols: Counter[str] = Counter()
+        self.texts: list[str] = []
+        self.milliseconds = 0
+        self.digest = hashlib.blake2b(digest_size=16)
+
+    def add(self, part: Part, winners: Draw) -> dict[str, NDArray[Any]]:
+        """Count a shard in, and return its stretch of each column."""
+        rows, (labels, _) = part.rows(), part.labels_and_skips()
+        columns = {name: rows[name] for name in ROW.names or ()}
+        columns["speaker"] = _numbered([label.speaker for label in labels], self.speakers, "speaker")
+        columns["language"] = _numbered([label.language for label in labels], self.languages, "language")
+        columns["held_out"] = winners.is_held_out(rows)
+        self.symbols.update("".join(label.text for label in labels))
+        self.texts += [labels[row].text for row in np.flatnonzero(winners.gives_text(rows))]
+        self.milliseconds += int(rows["milliseconds"].sum(dtype=np.uint64))
+        for name in ("audio_hash", "checksum", "held_out"):
+            self.digest.update(columns[name].tobytes())
+        return columns
+
+
+def _write_index(parts: Sequence[Part], folder: Path, clips: int, winners: Draw) -> _Totals:
+    totals = _Totals()
+    (folder / TEXTS_FILE).parent.mkdir()
+    with ExitStack() as stack:
+        files = {name: stack.enter_context((folder / column_file(name)).open("wb")) for name in COLUMNS}
+        for name, file in files.items():
+            _start_array(file, COLUMNS[name], clips)
+        for part in parts:
+            for name, values in totals.add(part, winners).items():
+                files[name].write(values.tobytes())
+    for name in COLUMNS:
+        sync(folder / column_file(name))
+    write_atomically(folder / TEXTS_FILE, json.dumps(totals.texts, ensure_ascii=False))
+    write_atomically(folder / SPEAKERS_FILE, json.dumps(list(totals.speakers), ensure_ascii=False))
+    return totals
+
+
+def _start_array(file: BinaryIO, kind: type[np.generic], length: int) -> None:
+    header = {"descr": np.dtype(kind).str, "fortran_order": False, "shape": (length,)}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
+def _numbered(names: list[str], numbers: dict[str, int], column: str) -> NDArray[Any]:
+    values = [numbers.setdefault(name, len(numbers)) for name in names]
+    try:
+        return np.array(values, COLUMNS[column])
+    except OverflowError:
+        raise UserError(f"The list has {len(numbers)} different values of {column}. Check that column.") from None

@@ -1,0 +1,39 @@
+"""What `prepare` can be told. Each option is checked as it is set, under the name of its flag."""
+
+from dataclasses import dataclass
+
+from tts_ds.errors import UserError
+
+LOWEST_RATE, HIGHEST_RATE = 1000, 384_000
+_LONGEST_CLIP_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class PrepareOptions:
+    # Unset: the commonest rate in the corpus.
+    sample_rate: int | None = None
+    # Clips kept out of training. Unset: one in 16, and at most 256.
+    held_out: int | None = None
+    # Processes. Unset: one for each core. With 1, none is started.
+    workers: int | None = None
+    # The most clips in a shard. The corpus is cut into equal parts no larger than this.
+    shard_clips: int = 2000
+    min_seconds: float = 0.3
+    max_seconds: float = 30.0
+    # A name in corpus.LAYOUTS. Unset: recognised from the list.
+    format: str | None = None
+    # Of the list. Unset: UTF-8 or UTF-16.
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        self._check("sample_rate", LOWEST_RATE, HIGHEST_RATE)
+        self._check("held_out", 0, 1_000_000)
+        self._check("workers", 1, 1024)
+        self._check("shard_clips", 1, 1_000_000)
+        self._check("max_seconds", 0.01, _LONGEST_CLIP_SECONDS)
+        self._check("min_seconds", 0, self.max_seconds)
+
+    def _check(self, name: str, lowest: float, highest: float) -> None:
+        value = getattr(self, name)
+        if value is not None and not lowest <= value <= highest:
+            raise UserError(f"--{name.replace('_', '-')} is {value}. Give a value from {lowest} to {highest}.")
