@@ -4,8 +4,8 @@ model:
   width: 128
   layers: 4
   heads: 2
+  activation: silu
   position_kernel: 9
-  position_groups: 8
   text_width: 64
   text_layers: 2
   aligner_width: 64

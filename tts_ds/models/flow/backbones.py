@@ -25,6 +25,7 @@ class Backbone(nn.Module):
         self.position = nn.ModuleList(
             PackedConv(width, config.position_kernel, config.position_groups) for _ in range(2)
         )
+        self.position_activation = nn.SiLU() if config.activation == "silu" else nn.Mish()
         self.output = _zeroed(nn.Linear(width, n_mels))
 
     def forward(self, noisy: Tensor, prompt: Tensor, text: Tensor, time: Tensor, frames: Packing) -> Tensor:
@@ -35,7 +36,7 @@ class Backbone(nn.Module):
         """
         x = local = self.input(torch.cat([noisy.to(text.dtype), prompt.to(text.dtype), text], dim=1))
         for conv in self.position:
-            local = functional.mish(conv(local, frames))
+            local = self.position_activation(conv(local, frames))
         return self.output(self.transform(x + local, self.time(_time_waves(time).to(text.dtype)), frames)).float()
 
     def transform(self, x: Tensor, time: Tensor, frames: Packing) -> Tensor:
@@ -129,8 +130,9 @@ def _modulated(x: Tensor, shift: Tensor, scale: Tensor, frames: Packing) -> Tens
 
 def _feed_forward(config: FlowConfig) -> nn.Module:
     inner = config.width * config.feed_forward_factor
+    activation = nn.SiLU() if config.activation == "silu" else nn.GELU("tanh")
     return nn.Sequential(
-        nn.Linear(config.width, inner), nn.GELU("tanh"), nn.Dropout(config.dropout), nn.Linear(inner, config.width)
+        nn.Linear(config.width, inner), activation, nn.Dropout(config.dropout), nn.Linear(inner, config.width)
     )
 
 

@@ -19,6 +19,8 @@ class FlowConfig:
     heads: int = bounded(8, at_least=1)
     # The inner width of the feed-forward layers, as a multiple of `width`.
     feed_forward_factor: int = bounded(2, at_least=1)
+    # `published` is GELU, and Mish after the convolutions. SiLU for both is faster on a CPU.
+    activation: Literal["published", "silu"] = "published"
     # How many heads get rotary positions. Unset: all.
     rotary_heads: int | None = bounded(None, at_least=0)
     # The two convolutions that give each frame its neighbourhood before the first layer.

@@ -1,0 +1,163 @@
+"""The digit test: from real recordings to speech that a recogniser understands.
+
+    TTS_DS_CORPORA=DIR python benchmarks/digit_test.py [RECIPE] [KEY=VALUE ...] [--work DIR]
+
+Trains on strings of spoken digits, on two ranks under ZeRO-2, and speaks 120 unseen strings with no length or
+prompt given. whisper-base transcribes them. The floor is its word error rate on the real test recordings, after
+a mel and Griffin-Lim. The last line is JSON, and the status is 1 if a target was missed.
+
+DIR holds digit_strings.py and fsdd.tar.xz: the Free Spoken Digit Dataset, by Zohar Jackson and contributors,
+CC BY-SA 4.0. Needs the extra [eval].
+"""
+
+import argparse
+import csv
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jiwer
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from tts_ds.audio.decode import decode, resample
+from tts_ds.audio.griffin_lim import GriffinLim
+from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.storage import write_atomically
+
+MAX_TRAINING_SECONDS = 600
+MAX_WER_ABOVE_FLOOR = 0.03
+FLOOR_MEL = MelSettings(sample_rate=8000, n_mels=48, hop_length=160, n_fft=512)
+JUDGE = "openai/whisper-base"
+JUDGE_RATE = 16_000
+JUDGE_BATCH = 8
+DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+
+
+class Judge:
+    def __init__(self) -> None:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        self.processor = transformers.WhisperProcessor.from_pretrained(JUDGE)
+        self.model = transformers.WhisperForConditionalGeneration.from_pretrained(JUDGE).eval()
+
+    def transcribe(self, waveforms: Sequence[NDArray[np.float32]]) -> list[str]:
+        heard = []
+        for first in tqdm(range(0, len(waveforms), JUDGE_BATCH), desc="listening", unit="batch", disable=None):
+            batch = list(waveforms[first : first + JUDGE_BATCH])
+            features = self.processor(batch, sampling_rate=JUDGE_RATE, return_tensors="pt").input_features
+            with torch.inference_mode():
+                ids = self.model.generate(
+                    features, language="en", task="transcribe", do_sample=False, num_beams=1, max_new_tokens=16
+                )
+            heard += self.processor.batch_decode(ids, skip_special_tokens=True)
+        return [spelled_out(text) for text in heard]
+
+
+def spelled_out(text: str) -> str:
+    """Lower-case words, with numerals spelled digit by digit."""
+    return " ".join(re.findall(r"[a-z']+", re.sub(r"[0-9]", lambda digit: f" {DIGITS[int(digit[0])]} ", text.lower())))
+
+
+def through_vocoder(path: Path) -> NDArray[np.float32]:
+    waveform = torch.from_numpy(decode(path, FLOOR_MEL.sample_rate))
+    mel = MelSpectrogram(FLOOR_MEL)(waveform[None], torch.tensor([len(waveform)]))[0]
+    return resample(GriffinLim(FLOOR_MEL, iterations=32)(mel).numpy(), FLOOR_MEL.sample_rate, JUDGE_RATE)
+
+
+def python(*arguments: object) -> float:
+    """Run a command with its output on stderr, and return the seconds it took."""
+    start = time.monotonic()
+    command = [sys.executable, *map(str, arguments)]
+    if subprocess.run(command, stdout=sys.stderr).returncode:
+        sys.exit(f"This command failed: {' '.join(command)}")
+    return time.monotonic() - start
+
+
+def once(record: Path, step: Callable[[], Any]) -> Any:
+    """The result of `step`, kept in the work folder so that a second run skips it."""
+    if not record.exists():
+        write_atomically(record, json.dumps(step()))
+    return json.loads(record.read_text())
+
+
+def train(recipe: str, overrides: list[str], shards: Path, run: Path) -> float | None:
+    """The seconds that training took, start-up included. None if it only finished an interrupted run."""
+    resumed = run.exists()
+    keys = [f"data.path={shards}", f"run.dir={run}", "train.deepspeed=zero2", *overrides]
+    seconds = python("-m", "tts_ds", "train", recipe, *keys, "--nproc", 2)
+    return None if resumed else round(seconds, 1)
+
+
+def measure(arguments: argparse.Namespace, work: Path) -> dict[str, Any]:
+    data = work / f"strings-{arguments.seed}-{arguments.test}"
+    corpus, shards = data / "corpus", data / "shards"
+    trial = data / hashlib.sha256(repr([arguments.recipe, arguments.overrides]).encode()).hexdigest()[:8]
+    trial.mkdir(parents=True, exist_ok=True)
+    script = arguments.corpora / "digit_strings.py"
+    once(data / "corpus.json", lambda: python(script, corpus, "--seed", arguments.seed, "--test", arguments.test))
+    once(data / "shards.json", lambda: python("-m", "tts_ds", "prepare", corpus / "train", shards))
+    seconds = once(trial / "seconds.json", lambda: train(arguments.recipe, arguments.overrides, shards, trial / "run"))
+
+    with (corpus / "test" / "metadata.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file, delimiter="|"))
+    texts = [row["text"] for row in rows]
+    write_atomically(data / "texts.txt", "\n".join(texts) + "\n")
+    python("-m", "tts_ds", "synth", trial / "run", "--texts", data / "texts.txt", "--out", trial / "speech")
+
+    judge = Judge()
+    heard = judge.transcribe([decode(trial / "speech" / f"{place:05d}.wav", JUDGE_RATE) for place in range(len(rows))])
+    write_atomically(trial / "heard.json", json.dumps(dict(zip(texts, heard, strict=True)), indent=1))
+    recordings = [corpus / "test" / row["audio_file"] for row in rows]
+    heard_real = once(data / "floor.json", lambda: judge.transcribe([through_vocoder(path) for path in recordings]))
+    wer, floor = jiwer.wer(texts, heard), jiwer.wer(texts, heard_real)
+    return {
+        "recipe": arguments.recipe,
+        "overrides": arguments.overrides,
+        "seed": arguments.seed,
+        "texts": len(texts),
+        "training_seconds": seconds,
+        "wer": round(wer, 4),
+        "floor": round(floor, 4),
+        "passed": seconds is not None and seconds <= MAX_TRAINING_SECONDS and wer <= floor + MAX_WER_ABOVE_FLOOR,
+        "run": str(trial / "run"),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("recipe", nargs="?", default="flow-tiny")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--work", type=Path, help="reuse this folder's shards, floor and runs with the same arguments")
+    parser.add_argument("--seed", type=int, default=0, help="other strings, for trying settings; 0 is the test")
+    parser.add_argument("--test", type=int, default=120, help="how many test strings")
+    parser.set_defaults(corpora=Path(os.environ.get("TTS_DS_CORPORA", "")))
+    arguments = parser.parse_intermixed_args()
+    if "=" in arguments.recipe:
+        arguments.recipe, arguments.overrides = "flow-tiny", [arguments.recipe, *arguments.overrides]
+    if not (arguments.corpora / "digit_strings.py").is_file():
+        parser.error("Set TTS_DS_CORPORA to the folder that holds digit_strings.py and fsdd.tar.xz.")
+
+    result = measure(arguments, (arguments.work or Path(tempfile.mkdtemp(prefix="digit-test-"))).resolve())
+    seconds = result["training_seconds"]
+    took = "not timed, because it was resumed" if seconds is None else f"{seconds:.0f} s"
+    print(f"training  {took} (at most {MAX_TRAINING_SECONDS} s)")
+    print(f"WER       {result['wer']:.3f} (at most {result['floor'] + MAX_WER_ABOVE_FLOOR:.3f})")
+    print(f"floor     {result['floor']:.3f}")
+    print(json.dumps(result))
+    return 0 if result["passed"] else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,67 @@
+"""Speak texts with a trained model."""
+
+import argparse
+from pathlib import Path
+
+from tqdm import tqdm
+
+from tts_ds.console import say
+from tts_ds.errors import UserError
+from tts_ds.inference.texts import check_text, read_texts
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run's folder, or one of its checkpoints")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--text", help="one text to say")
+    what.add_argument("--texts", metavar="FILE", type=Path, help="a file with one text a line")
+    parser.add_argument(
+        "--out", required=True, type=Path, help="a WAV file; with --texts, a folder for 00000.wav, 00001.wav, ..."
+    )
+    parser.add_argument("--prompt", metavar="WAV", type=Path, help="a recording of the voice to use")
+    parser.add_argument("--prompt-text", metavar="TEXT", help="the words said in that recording")
+    parser.add_argument("--seed", type=int, default=0, help="another seed gives another take (default: 0)")
+    parser.add_argument("--speed", type=float, default=1.0, help="above 1 is faster (default: 1)")
+    parser.add_argument("--steps", type=int, help="steps from noise to speech (default: the recipe's)")
+    parser.add_argument("--guidance", type=float, help="how hard the text pulls; 0 is off (default: the recipe's)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if (arguments.prompt is None) != (arguments.prompt_text is None):
+        raise UserError("--prompt and --prompt-text go together. Give both a recording and its words, or neither.")
+    texts, paths = _texts_and_paths(arguments)
+    _check_inputs_survive(paths, [path for path in (arguments.prompt, arguments.texts) if path])
+
+    from tts_ds.audio.decode import write_wav
+    from tts_ds.inference.synthesizer import Synthesizer
+
+    synthesizer = Synthesizer.load(arguments.run)
+    prompt = synthesizer.prompt(arguments.prompt, arguments.prompt_text) if arguments.prompt else None
+    waveforms = synthesizer.speak(
+        texts, prompt, seed=arguments.seed, speed=arguments.speed, steps=arguments.steps, guidance=arguments.guidance
+    )
+    seconds = 0.0
+    for path in tqdm(paths, unit="text", leave=False, disable=None):
+        samples = next(waveforms)
+        write_wav(path, samples, synthesizer.sample_rate)
+        seconds += len(samples) / synthesizer.sample_rate
+    say(f"Wrote {seconds:.1f} s of speech to {arguments.out}")
+
+
+def _texts_and_paths(arguments: argparse.Namespace) -> tuple[list[str], list[Path]]:
+    out: Path = arguments.out
+    if arguments.texts is None:
+        check_text(arguments.text, "--text")
+        if out.suffix.lower() != ".wav":
+            raise UserError(f"--out is {out}, but --text writes one WAV file. Give a name that ends in .wav.")
+        return [arguments.text], [out]
+    if out.suffix.lower() == ".wav":
+        raise UserError(f"--out is {out}, but --texts writes a file for each line. Give a folder.")
+    texts = read_texts(arguments.texts)
+    return texts, [out / f"{place:05d}.wav" for place in range(len(texts))]
+
+
+def _check_inputs_survive(outputs: list[Path], inputs: list[Path]) -> None:
+    overwritten = {path.resolve() for path in inputs} & {path.resolve() for path in outputs}
+    if overwritten:
+        raise UserError(f"--out would overwrite the input {overwritten.pop()}. Give another --out.")

@@ -1,0 +1,128 @@
+"""Texts to waveforms, with a trained model of any family."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tts_ds import rng
+from tts_ds.audio.decode import read_recording, resample
+from tts_ds.audio.griffin_lim import GriffinLim
+from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.batch import Draws
+from tts_ds.checkpoint import Checkpoint
+from tts_ds.console import warn
+from tts_ds.contract import Family, ModelSetup, Prompt, SpeakOptions, Speech
+from tts_ds.errors import ExplainedError, UserError
+from tts_ds.inference.texts import check_text
+from tts_ds.models import build_model
+from tts_ds.text.normalize import normalize
+from tts_ds.text.tokenizer import Tokenizer
+
+MAX_PROMPT_SECONDS = 30
+_OPTION_RANGES = {"speed": (0.25, 4), "steps": (1, 1000), "guidance": (0, 100)}
+_TOKENS_PER_BATCH = 1000
+_SYMBOLS_SHOWN = 20
+
+
+class Synthesizer:
+    def __init__(self, model: Family, tokenizer: Tokenizer) -> None:
+        self.model = model.eval()
+        self.tokenizer = tokenizer
+        self.sample_rate = model.setup.mel.sample_rate
+        self._device = next(model.parameters()).device
+        self._vocoder = GriffinLim(model.setup.mel)
+
+    @classmethod
+    def load(cls, run_dir: str | Path, device: str | torch.device | None = None) -> Self:
+        """The averaged weights of a run's newest checkpoint, or of one checkpoint. On a GPU if there is one."""
+        checkpoint = Checkpoint.find(run_dir)
+        setup = ModelSetup(**{**checkpoint.setup, "mel": MelSettings(**checkpoint.setup["mel"])})
+        model = build_model(checkpoint.recipe.model, setup)
+        checkpoint.load_into(model, ema=True)
+        return cls(
+            model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")), Tokenizer(checkpoint.tokenizer)
+        )
+
+    def prompt(self, audio: str | Path, text: str) -> Prompt:
+        """A voice to continue, from an audio file and the words said in it."""
+        check_text(text, "The prompt's text")
+        recording = read_recording(Path(audio), MAX_PROMPT_SECONDS)
+        samples = resample(recording.samples, recording.sample_rate, self.sample_rate)
+        waveform = torch.from_numpy(samples).to(self._device)
+        mel = MelSpectrogram(self.model.setup.mel)(waveform[None], torch.tensor([len(waveform)]))[0]
+        self._warn_of_missing_symbols([text])
+        return Prompt(mel, waveform, self.tokenizer.encode(text))
+
+    def speak(
+        self,
+        texts: Sequence[str],
+        prompt: Prompt | None = None,
+        *,
+        seed: int = 0,
+        speed: float = 1.0,
+        steps: int | None = None,
+        guidance: float | None = None,
+    ) -> Iterator[NDArray[np.float32]]:
+        """The samples of each text at `sample_rate`, in order, as they are made.
+
+        Everything is checked before the first is made. A text's noise follows from `seed` and its place in `texts`.
+        """
+        if isinstance(texts, str):
+            raise UserError("texts is one string. Give a list of texts, such as [text].")
+        options = SpeakOptions(speed, steps, guidance)
+        _check_options(options)
+        for number, text in enumerate(texts, 1):
+            check_text(text, f"Text {number}" if len(texts) > 1 else "The text")
+        self._warn_of_missing_symbols(texts)
+        return self._waveforms([self.tokenizer.encode(text) for text in texts], prompt, seed, options)
+
+    def _waveforms(
+        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, seed: int, options: SpeakOptions
+    ) -> Iterator[NDArray[np.float32]]:
+        prompt_tokens = len(prompt.tokens) if prompt else 0
+        for places in _batches([prompt_tokens + len(text) for text in texts]):
+            draws = Draws(places, rng.key_of(seed, "speak"), self._device)
+            with torch.no_grad():
+                speeches = self.model.speak([texts[place] for place in places], prompt, draws, options)
+            for place, speech in zip(places, speeches, strict=True):
+                yield self._samples(speech, rng.key_of(seed, "vocoder", place))
+
+    def _samples(self, speech: Speech, seed: int) -> NDArray[np.float32]:
+        waveform = speech.waveform if speech.mel is None else self._vocoder(speech.mel, seed)
+        assert waveform is not None
+        if not waveform.isfinite().all():
+            raise ExplainedError("The model's output is not finite. Lower the guidance, or use an earlier checkpoint.")
+        return waveform.float().cpu().numpy()
+
+    def _warn_of_missing_symbols(self, texts: Sequence[str]) -> None:
+        missing = self.tokenizer.missing(Counter("".join(map(normalize, texts))))
+        if missing:
+            listed = [f"{symbol!r} ({count})" for symbol, count in missing.items()]
+            shown = ", ".join(listed[:_SYMBOLS_SHOWN]) + (", ..." if len(listed) > _SYMBOLS_SHOWN else "")
+            warn(f"The model never saw these symbols and cannot say them: {shown}. Write them as its corpus would.")
+
+
+def _check_options(options: SpeakOptions) -> None:
+    for name, (low, high) in _OPTION_RANGES.items():
+        value = getattr(options, name)
+        if value is not None and not low <= value <= high:
+            raise UserError(f"The {name} is {value}. Set it to a value from {low} to {high}.")
+
+
+def _batches(sizes: Sequence[int]) -> Iterator[list[int]]:
+    """Runs of neighbouring places whose sizes fit in one batch."""
+    batch: list[int] = []
+    total = 0
+    for place, size in enumerate(sizes):
+        if batch and total + size > _TOKENS_PER_BATCH:
+            yield batch
+            batch, total = [], 0
+        batch.append(place)
+        total += size
+    if batch:
+        yield batch

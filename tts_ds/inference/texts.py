@@ -1,0 +1,54 @@
+"""The texts to speak. A file of them has one text a line, in UTF-8 or UTF-16; blank lines do not count."""
+
+import codecs
+import re
+from pathlib import Path
+
+from tts_ds.errors import UserError
+
+# About a minute of speech: twice the longest clip that the recipes train on.
+MAX_CHARACTERS = 1000
+MAX_FILE_BYTES = 16 << 20
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKED_ENCODINGS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+
+
+def check_text(text: str, name: str) -> None:
+    if not text.strip():
+        raise UserError(f"{name} is empty. Give some words to say.")
+    if len(text) > MAX_CHARACTERS:
+        raise UserError(f"{name} has {len(text)} characters, and the limit is {MAX_CHARACTERS}. Split it at sentences.")
+
+
+def read_texts(path: Path) -> list[str]:
+    texts = []
+    # Files that were joined keep a byte order mark in mid-file, and DOS tools end with Ctrl-Z.
+    content = _decoded(path).replace("\ufeff", "").rstrip("\x1a")
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", content), 1):
+        if text := line.strip():
+            check_text(text, f"Line {number} of {path}")
+            texts.append(text)
+    if not texts:
+        raise UserError(f"{path} holds no text. Write one text on each line.")
+    return texts
+
+
+def _decoded(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{path} cannot be read ({error.strerror}). Give a file with one text a line.") from error
+    if len(raw) > MAX_FILE_BYTES:
+        raise UserError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB. Split it into several files.")
+    encoding = next((name for name, marks in _MARKED_ENCODINGS.items() if raw.startswith(marks)), "utf-8")
+    try:
+        content = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not {encoding.upper()} text (at byte {error.start}). Save it as UTF-8.") from error
+    if "\0" in content:
+        raise UserError(f"{path} holds NUL bytes, so it is not plain text. Save it as UTF-8.")
+    return content
