@@ -1,0 +1,85 @@
+"""espeak-ng through ctypes: the system's library if there is one, else the one in the espeakng-loader wheel."""
+
+import ctypes
+import ctypes.util
+import os
+import tempfile
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tts_ds.errors import ExplainedError, UserError
+
+# From espeak-ng's speak_lib.h.
+_SYNCHRONOUS_OUTPUT = 2
+_DO_NOT_EXIT = 0x8000
+_BY_CHARACTER = 1
+_UTF8 = 1
+_Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p)
+
+# espeak-ng keeps the path of its data in a buffer of 160 bytes, and cuts off what does not fit.
+_LONGEST_DATA_PATH = 120
+# The library has one global state.
+_LOCK = threading.Lock()
+
+
+def speak(text: str, voice: str = "en-us") -> tuple[NDArray[np.float32], int]:
+    """The samples of `text`, as (samples,), and their rate."""
+    with _LOCK:
+        engine = _engine()
+        return engine.speak(text, voice), engine.sample_rate
+
+
+class _Engine:
+    def __init__(self, library: str, data: Path | None) -> None:
+        self._library = ctypes.CDLL(library)
+        if data and len(os.fsencode(data)) > _LONGEST_DATA_PATH:
+            self._link_folder = tempfile.TemporaryDirectory()
+            link = Path(self._link_folder.name, data.name)
+            link.symlink_to(data)
+            data = link
+        folder = os.fsencode(data) if data else None
+        self.sample_rate: int = self._library.espeak_Initialize(_SYNCHRONOUS_OUTPUT, 0, folder, _DO_NOT_EXIT)
+        if self.sample_rate <= 0:
+            raise OSError(f"{library} cannot find its data")
+        self._voice: str | None = None
+        self._pieces: list[bytes] = []
+        self._callback = _Callback(self._receive)  # kept, or it would be freed while the library still calls it
+        self._library.espeak_SetSynthCallback(self._callback)
+
+    def speak(self, text: str, voice: str) -> NDArray[np.float32]:
+        if voice != self._voice:
+            if self._library.espeak_SetVoiceByName(voice.encode()):
+                raise UserError(f"espeak-ng has no voice {voice!r}. Give a language code such as en-us or ru.")
+            self._voice = voice
+        self._pieces.clear()
+        encoded = text.replace("\0", " ").encode()
+        size = ctypes.c_size_t(len(encoded) + 1)
+        if status := self._library.espeak_Synth(encoded, size, 0, _BY_CHARACTER, 0, _UTF8, None, None):
+            raise ExplainedError(f"espeak-ng failed on {text!r} with status {status}. Reinstall it.")
+        return np.frombuffer(b"".join(self._pieces), np.int16) / np.float32(32768)
+
+    def _receive(self, samples: Any, count: int, _events: int) -> int:
+        if samples and count > 0:
+            self._pieces.append(ctypes.string_at(samples, count * ctypes.sizeof(ctypes.c_short)))
+        return 0
+
+
+@cache
+def _engine() -> _Engine:
+    if system := ctypes.util.find_library("espeak-ng"):
+        with suppress(OSError):
+            return _Engine(system, None)
+    try:
+        import espeakng_loader
+
+        return _Engine(espeakng_loader.get_library_path(), Path(espeakng_loader.get_data_path()))
+    except (ImportError, OSError, RuntimeError) as error:
+        raise UserError(
+            f"espeak-ng cannot be loaded ({error}). Run `pip install espeakng-loader`, or install the system's package."
+        ) from error
