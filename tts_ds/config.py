@@ -76,6 +76,16 @@ def flatten(values: Mapping[str, Any], key: str = "") -> dict[str, Any]:
     return flat
 
 
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The same values, with dotted keys turned into sections."""
+    sections: dict[str, Any] = {}
+    for key, value in flatten(values).items():
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        sections = merge(sections, value)
+    return sections
+
+
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """`base` with `changes` laid over it, section by section."""
     merged = dict(base)

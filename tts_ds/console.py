@@ -34,7 +34,8 @@ def exit_status(command: Callable[[], int | None]) -> int:
     try:
         return command() or 0
     except ExplainedError as error:
-        say(f"error: {error}")
+        if not error.announced:
+            say(f"error: {error}")
         return error.exit_status
     except KeyboardInterrupt:
         say("interrupted")

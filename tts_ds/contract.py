@@ -113,6 +113,8 @@ class Family(nn.Module, ABC):
 
     # The frozen dataclass of the keys under `model.`.
     Config: ClassVar[type]
+    # Whether the model strips a batch's padding, so that clips of unlike lengths cost it nothing.
+    packs_clips: ClassVar[bool] = False
 
     def __init__(self, config: Any, setup: ModelSetup) -> None:
         super().__init__()

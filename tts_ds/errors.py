@@ -8,6 +8,8 @@ class ExplainedError(Exception):
     """A failure whose message names the cause and the fix."""
 
     exit_status = 1
+    # Whether the message has been printed already.
+    announced = False
 
 
 class UserError(ExplainedError):

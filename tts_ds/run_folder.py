@@ -1,7 +1,7 @@
 """Where a run keeps its files.
 
 RUN/
-  recipe.yaml                   the recipe of the latest start, with every key
+  run.json                      format version, and the recipe of the latest start with every key
   metrics.jsonl                 a line for each update
   checkpoints/update-00001000/  see checkpoint.py
 """
@@ -9,13 +9,14 @@ RUN/
 import re
 from pathlib import Path
 
+FORMAT_VERSION = 1
 _CHECKPOINT_NAME = re.compile(r"update-\d{8,}")
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.recipe = self.path / "recipe.yaml"
+        self.description = self.path / "run.json"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
 

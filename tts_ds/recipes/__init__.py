@@ -28,7 +28,7 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         key, equals, value = override.partition("=")
         if not (equals and key.strip()):
             raise UserError(f"{override!r} is not KEY=VALUE. Write it without spaces, as in train.updates=1000.")
-        values = config.merge(values, _nested({key.strip().lstrip("-"): value}))
+        values = config.merge(values, config.nested({key.strip().lstrip("-"): value}))
     try:
         return config.parse(Recipe, values)
     except config.UnknownKeyError as error:
@@ -58,17 +58,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     parent = values.pop("extends", None)
     base = _read(_locate(str(parent), path.parent), (*extended_by, path.resolve())) if parent else {}
     # A section whose keys are all commented out changes nothing.
-    return config.merge(base, _nested({key: value for key, value in values.items() if value != ""}))
-
-
-def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The same values, with dotted keys turned into sections."""
-    nested: dict[str, Any] = {}
-    for key, value in config.flatten(values).items():
-        for name in reversed(key.split(".")):
-            value = {name: value}
-        nested = config.merge(nested, value)
-    return nested
+    return config.merge(base, config.nested({key: value for key, value in values.items() if value != ""}))
 
 
 class _TextLoader(yaml.BaseLoader):

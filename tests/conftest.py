@@ -1,0 +1,28 @@
+import os
+
+import pytest
+
+from tests.tones import write_tone_corpus
+
+# Tests run side by side, and start ranks of their own.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def tone_shards(tmp_path_factory):
+    """48 short clips in three shards, two of them held out: fewer than the ranks of some tests."""
+    from tts_ds.data.prepare import PrepareOptions, prepare
+
+    folder = tmp_path_factory.mktemp("tones")
+    prepare(
+        write_tone_corpus(folder / "corpus"), folder / "shards", PrepareOptions(held_out=2, workers=1, shard_clips=16)
+    )
+    return folder / "shards"

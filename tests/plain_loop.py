@@ -1,0 +1,115 @@
+"""The yardstick: one process, plain PyTorch, each update as one batch. And how a run is compared with it."""
+
+from dataclasses import dataclass, field
+
+import pytest
+import torch
+
+from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.batch import Batch
+from tts_ds.checkpoint import Checkpoint
+from tts_ds.contract import ModelSetup, Step
+from tts_ds.data.index import Index
+from tts_ds.data.plan import Plan
+from tts_ds.data.reader import ClipReader
+from tts_ds.models import build_model
+from tts_ds.text.tokenizer import Tokenizer
+from tts_ds.train import schedule
+
+TOLERANCE = 1e-4
+
+
+@dataclass
+class PlainRun:
+    losses: list = field(default_factory=list)
+    # For each update: for each part, the unclipped gradients by name.
+    gradients: list = field(default_factory=list)
+    weights: dict = field(default_factory=dict)
+    ema: dict = field(default_factory=dict)
+
+
+def plain_run(recipe):
+    index = Index(recipe.data.path)
+    plan = Plan(index, recipe.data, recipe.train.seed)
+    tokenizer = Tokenizer.train(recipe.text, index.summary.symbols, index.sample_texts())
+    mel = MelSettings.of(recipe.audio, index.summary.sample_rate)
+    model = build_model(recipe.model, ModelSetup(tokenizer.size, mel, index.summary.speakers), recipe.train.seed)
+    run = PlainRun(weights=dict(model.named_parameters()))
+    run.ema = {name: value.detach().clone() for name, value in run.weights.items()}
+    phases = model.phases(recipe.train.updates)
+    ends = [phase.first_update for phase in phases[1:]] + [recipe.train.updates + 1]
+    for phase, end in zip(phases, ends, strict=True):
+        parts = {part: _trained(model, part, phase) for part in phase.parts}
+        optimizers = {part: _adamw(parameters, recipe.optimizer) for part, parameters in parts.items()}
+        for done, update in enumerate(range(phase.first_update, end), start=1):
+            clips = ClipReader(index, tokenizer, mel.sample_rate).read(plan.update(update))
+            batch = Batch.of(clips, MelSpectrogram(mel), torch.device("cpu"))
+            sums = _backward(model, parts, batch, Step(update, phase, batch.draws(recipe.train.seed, update)), run)
+            for part, optimizer in optimizers.items():
+                torch.nn.utils.clip_grad_norm_(parts[part].values(), recipe.optimizer.clip_norm)
+                for group in optimizer.param_groups:
+                    group["lr"] = schedule.learning_rate(recipe.optimizer, done, end - phase.first_update)
+                optimizer.step()
+            with torch.no_grad():
+                model.advance(sums)
+                for name, value in run.weights.items():
+                    trained = any(name in parameters for parameters in parts.values())
+                    run.ema[name].lerp_(value, 1 - schedule.ema_decay(recipe.train.ema_decay, done) * trained)
+    return run
+
+
+def _trained(model, part, phase):
+    children = [child for child in model.parts()[part] if child not in phase.frozen]
+    return {name: value for name, value in model.named_parameters() if name.split(".")[0] in children}
+
+
+def _adamw(parameters, settings):
+    groups = [{"params": [p], "weight_decay": settings.weight_decay * (p.ndim > 1)} for p in parameters.values()]
+    return torch.optim.AdamW(groups, betas=(settings.beta1, settings.beta2), eps=settings.epsilon)
+
+
+def _backward(model, parts, batch, step, run):
+    units, handover, sums, losses = model.units(batch, step), {}, {}, []
+    run.gradients.append({})
+    for part, parameters in parts.items():
+        output = model.losses(part, batch, step, handover)
+        handover = {name: tensor.detach() for name, tensor in output.handover.items()}
+        sums |= output.sums
+        losses.append(sum(loss.weight * loss.per_clip.sum() / units[loss.unit] for loss in output.losses.values()))
+        gradients = torch.autograd.grad(losses[-1], list(parameters.values()), allow_unused=True)
+        for value, gradient in zip(parameters.values(), gradients, strict=True):
+            value.grad = None if gradient is None else gradient.clone()
+        run.gradients[-1][part] = {name: g for name, g in zip(parameters, gradients, strict=True) if g is not None}
+    run.losses.append(losses[0].item())
+    return sums
+
+
+def relative_error(found, wanted):
+    found, wanted = (torch.cat([each[name].detach().flatten() for name in wanted]) for each in (found, wanted))
+    return float((found - wanted).norm() / wanted.norm())
+
+
+def assert_same_as_plain(outcome, plain):
+    """The run must have saved at every update: its gradients are read back from Adam's first moments."""
+    assert [line["update"] for line in outcome.metrics] == list(range(1, len(plain.losses) + 1))
+    assert [line["loss"] for line in outcome.metrics] == pytest.approx(plain.losses, rel=TOLERANCE)
+    before = None
+    for line, wanted in zip(outcome.metrics, plain.gradients, strict=True):
+        after = Checkpoint(outcome.folder.checkpoint(line["update"]))
+        before = before if before and before.state["phase"] == after.state["phase"] else None
+        for place, (part, gradients) in enumerate(wanted.items()):
+            norm = line[f"{part}_grad_norm" if place else "grad_norm"]
+            assert norm == pytest.approx(float(torch.nn.utils.get_total_norm(gradients.values())), rel=TOLERANCE)
+            assert relative_error(_unclipped_gradients(before, after, gradients, norm), gradients) < TOLERANCE
+        before = after
+    for kind, wanted in (("weights", plain.weights), ("ema", plain.ema)):
+        assert relative_error({name: after.read(kind, name) for name in wanted}, wanted) < TOLERANCE
+
+
+def _unclipped_gradients(before, after, names, norm):
+    settings = after.recipe.optimizer
+    scale = max(1, norm / settings.clip_norm) / (1 - settings.beta1)
+    return {
+        name: (after.read("exp_avg", name) - (settings.beta1 * before.read("exp_avg", name) if before else 0)) * scale
+        for name in names
+    }

@@ -1,0 +1,36 @@
+"""The other end of `ranks.train_all`."""
+
+import contextlib
+import io
+import json
+import sys
+from pathlib import Path
+
+from tts_ds.distributed import join_world
+from tts_ds.errors import ExplainedError
+from tts_ds.recipes import load_recipe
+from tts_ds.train.loop import train
+from tts_ds.train.zero_layout import import_deepspeed
+
+
+def main(listing):
+    results = []
+    with join_world() as world:
+        # DeepSpeed refuses fp16 on most CPUs for being slow. Its loss scaling works there all the same.
+        import_deepspeed(world).get_accelerator().is_fp16_supported = lambda: True
+        for name, *overrides in json.loads(listing.read_text()):
+            recipe = load_recipe(name, overrides)
+            print("running", *overrides, file=sys.stderr)
+            error, status = None, 0
+            with contextlib.redirect_stderr(io.StringIO()) as log:
+                try:
+                    train(recipe, world)
+                except ExplainedError as failure:
+                    error, status = str(failure), failure.exit_status
+            results.append((recipe.run.dir, error, status, log.getvalue()))
+        if world.is_first:
+            listing.with_suffix(".out").write_text(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,58 @@
+"""Many short runs on real ranks. They share their processes, as importing DeepSpeed takes longer than a run."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tts_ds.journal import read_lines
+from tts_ds.run_folder import RunFolder
+
+ROOT = Path(__file__).parents[1]
+TINY_FLOW = str(ROOT / "tests" / "tiny-flow.yaml")
+TOY = str(ROOT / "tests" / "toy.yaml")
+
+
+@dataclass
+class Outcome:
+    folder: RunFolder
+    error: str | None
+    status: int
+    log: str
+
+    @property
+    def metrics(self):
+        assert self.error is None, self.error
+        return self.logged
+
+    @property
+    def logged(self):
+        return list(read_lines(self.folder.metrics))
+
+
+def environment(gpu=False, **extra):
+    hidden = {} if gpu else {"CUDA_VISIBLE_DEVICES": ""}
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return {**os.environ, "PYTHONPATH": str(ROOT), "PATH": path, **hidden, **extra}
+
+
+def command(*words, timeout=240, cwd=None, **extra):
+    words = [str(word) for word in words]
+    return subprocess.run(words, env=environment(**extra), cwd=cwd, capture_output=True, text=True, timeout=timeout)
+
+
+def train_all(ranks, runs, folder, gpu=False):
+    """Train `runs`, a mapping from a name to [recipe, *overrides], in order. Each defaults to a folder of its name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    jobs = [[recipe, f"run.dir={folder / name}", *map(str, keys)] for name, (recipe, *keys) in runs.items()]
+    listing = folder / "runs.json"
+    listing.write_text(json.dumps(jobs))
+    script = (
+        f"from tts_ds.launch import run_ranks; exit(run_ranks(['-m', 'tests.rank_worker', {str(listing)!r}], {ranks}))"
+    )
+    done = command(sys.executable, "-c", script, timeout=900, gpu=gpu)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-8000:]
+    results = json.loads(listing.with_suffix(".out").read_text())
+    return {name: Outcome(RunFolder(path), *rest) for name, (path, *rest) in zip(runs, results, strict=True)}

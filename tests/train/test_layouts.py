@@ -1,0 +1,119 @@
+"""One run, any cluster: every stage, number of ranks, accumulation and worker count against plain PyTorch."""
+
+import itertools
+
+import pytest
+import torch
+
+from tests.plain_loop import TOLERANCE, assert_same_as_plain, plain_run
+from tests.ranks import TINY_FLOW, train_all
+from tts_ds.checkpoint import KINDS, Checkpoint
+from tts_ds.recipes import load_recipe
+
+STAGES = (0, 1, 2, 3)
+# (accumulation, loader workers). `make test` runs the two opposite corners, and CI the others too.
+CORNERS = {"quick": [(False, 0), (True, 2)], "rest": [(False, 2), (True, 0)]}
+# (ranks, stage) before and after the stop. Each is left once and arrived at once.
+MOVES = [((1, 0), (2, 3)), ((1, 3), (3, 1)), ((2, 1), (3, 0)), ((2, 2), (3, 3)), ((3, 3), (1, 2)), ((3, 0), (1, 1))]
+MOVES += [((3, 2), (1, 0))]
+
+
+def layout(stage, accumulation=False, workers=0):
+    seconds = 1.1 if accumulation else 100
+    return [f"train.deepspeed=zero{stage}", f"train.micro_batch_seconds={seconds}", f"data.workers={workers}"]
+
+
+@pytest.fixture(scope="module")
+def common(tone_shards):
+    return [TINY_FLOW, f"data.path={tone_shards}", "checkpoint.every=1"]
+
+
+@pytest.fixture(scope="module")
+def plain(common):
+    return plain_run(load_recipe(common[0], common[1:]))
+
+
+def train_corners(corners, common, folder, extra_runs=lambda ranks: {}):
+    outcomes = {}
+    for ranks in (1, 2, 3):
+        runs = {f"{ranks}-{s}-{a}-{w}": common + layout(s, a, w) for s in STAGES for a, w in CORNERS[corners]}
+        outcomes |= train_all(ranks, runs | extra_runs(ranks), folder)
+    return outcomes
+
+
+@pytest.fixture(scope="module")
+def quick(common, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("layouts")
+
+    def half(side, ranks):
+        runs = {}
+        for number, move in enumerate(MOVES):
+            if move[side][0] == ranks:
+                keys = [*common, *layout(move[side][1], side == 1), f"run.dir={folder}/move-{number}"]
+                runs[f"move-{number}-{side}"] = keys + ([] if side else ["train.stop_at=5"])
+                # A learning rate of almost nothing and moments that forget nothing leave the restored state as it is.
+                still = [
+                    "optimizer.learning_rate=1e-30",
+                    "train.stop_at=6",
+                    *(f"optimizer.beta{n}=0.999999999999" for n in (1, 2)),
+                ]
+                runs[f"still-{number}-{side}"] = [
+                    *keys,
+                    f"run.dir={folder}/still-{number}",
+                    *(still if side else ["train.stop_at=5"]),
+                ]
+        return runs
+
+    outcomes = train_corners(
+        "quick", common, folder, lambda ranks: half(0, ranks) | (half(1, ranks) if ranks > 1 else {})
+    )
+    return outcomes | train_all(1, half(1, 1), folder)
+
+
+@pytest.fixture(scope="module")
+def rest(common, tmp_path_factory):
+    return train_corners("rest", common, tmp_path_factory.mktemp("layouts"))
+
+
+CASES = [
+    pytest.param(corners, ranks, stage, *corner, marks=[pytest.mark.slow] * (corners == "rest"))
+    for corners, ranks, stage in itertools.product(CORNERS, (1, 2, 3), STAGES)
+    for corner in CORNERS[corners]
+]
+
+
+@pytest.mark.parametrize(("corners", "ranks", "stage", "accumulation", "workers"), CASES)
+def test_ten_updates_equal_plain_pytorch(request, plain, corners, ranks, stage, accumulation, workers):
+    outcomes = request.getfixturevalue(corners)
+    outcome = outcomes[f"{ranks}-{stage}-{accumulation}-{workers}"]
+    assert_same_as_plain(outcome, plain)
+    assert {(line["ranks"], line["zero_stage"]) for line in outcome.metrics} == {(ranks, stage)}
+    assert all((line["micro_batches"] > 1) == accumulation for line in outcome.metrics)
+    # There are two held-out clips, so one of three ranks has none.
+    alone = next(iter(outcomes.values())).metrics[-1]["held_out_loss"]
+    assert outcome.metrics[-1]["held_out_loss"] == pytest.approx(alone, rel=TOLERANCE)
+
+
+def test_the_yardstick_clips_some_gradients(plain):
+    assert max(torch.nn.utils.get_total_norm(update["generator"].values()) for update in plain.gradients) > 1
+
+
+@pytest.mark.parametrize("number", range(len(MOVES)))
+def test_a_resume_on_another_layout_goes_on_the_same(quick, plain, number):
+    outcome = quick[f"move-{number}-1"]
+    assert_same_as_plain(outcome, plain)
+    assert [(line["ranks"], line["zero_stage"]) for line in outcome.metrics] == [MOVES[number][0]] * 5 + [
+        MOVES[number][1]
+    ] * 5
+
+
+@pytest.mark.parametrize("number", range(len(MOVES)))
+def test_a_resume_on_another_layout_restores_the_state_exactly(quick, number):
+    before, after = (Checkpoint(quick[f"still-{number}-1"].folder.checkpoint(update)) for update in (5, 6))
+    assert after.state["optimizers"]["generator"]["steps"] == 6
+    for name in before.state["parameters"]:
+        saved = {kind: before.read(kind, name) for kind in KINDS}
+        saved["ema"].lerp_(saved["weights"], 1 - 6 / 15)
+        for kind in KINDS:
+            # Zeros, and only they, can show what is left of a step.
+            torch.testing.assert_close(after.read(kind, name), saved[kind], rtol=2e-7 * (kind == "ema"), atol=1e-11)

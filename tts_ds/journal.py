@@ -1,0 +1,48 @@
+"""Files of JSON lines, each with an `update`, that a run appends to and a resume cuts back."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+
+def read_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """The whole lines of a file that may be missing, or still being written."""
+    return (line for line, _ in _lines_with_ends(path))
+
+
+def append_line(path: Path, line: Mapping[str, Any]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(_strict(line), ensure_ascii=False) + "\n")
+
+
+def cut_after(path: Path, update: int) -> None:
+    """Drop the lines of later updates, which are about to be trained again."""
+    if path.exists():
+        os.truncate(path, max((end for line, end in _lines_with_ends(path) if line["update"] <= update), default=0))
+
+
+def _lines_with_ends(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
+    if not path.exists():
+        return
+    end = 0
+    with path.open("rb") as file:
+        for raw in file:
+            end += len(raw)
+            try:
+                line = json.loads(raw)
+            except ValueError:
+                continue
+            if raw.endswith(b"\n") and isinstance(line, dict) and "update" in line:
+                yield line, end
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity; they become null."""
+    if isinstance(value, Mapping):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

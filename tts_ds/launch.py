@@ -1,0 +1,63 @@
+"""Several ranks on this machine, without an outside launcher."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+
+from tts_ds import console
+
+# When one rank has failed, the others get this long to end by themselves.
+_GRACE_SECONDS = 5.0
+
+
+def run_ranks(python_arguments: Sequence[str], ranks: int) -> int:
+    """Run `python ARGUMENTS` once for each rank. Returns 0, or the status of the first that failed."""
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
+    environment = {**os.environ, **shared, "LOCAL_WORLD_SIZE": str(ranks)}
+    processes = [
+        subprocess.Popen([sys.executable, *python_arguments], env=environment | {"RANK": rank, "LOCAL_RANK": rank})
+        for rank in map(str, range(ranks))
+    ]
+
+    def forward(number: int, _: object) -> None:
+        for process in processes:
+            process.send_signal(number)
+
+    earlier_handler = signal.signal(signal.SIGTERM, forward)
+    try:
+        return _first_failure(processes)
+    finally:
+        _end(processes)
+        signal.signal(signal.SIGTERM, earlier_handler)
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def _first_failure(processes: list[subprocess.Popen[bytes]]) -> int:
+    while True:
+        statuses = [process.poll() for process in processes]
+        for rank, status in enumerate(statuses):
+            if status and status < 0:
+                console.say(f"error: rank {rank} was ended by {signal.Signals(-status).name}.")
+                return 128 - status
+        if any(statuses) or None not in statuses:
+            return next((status for status in statuses if status), 0)
+        time.sleep(0.05)
+
+
+def _end(processes: list[subprocess.Popen[bytes]]) -> None:
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for process in processes:
+        try:
+            process.wait(max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()

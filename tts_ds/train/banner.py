@@ -1,0 +1,79 @@
+"""What a run says about itself before its first update: what it really has, not what was asked for."""
+
+import socket
+from collections import Counter
+
+import torch
+
+from tts_ds.data.deal import cost, deal
+from tts_ds.train import resume
+from tts_ds.train.job import Job
+
+_SAMPLED_UPDATES = 8
+
+
+def introduce(job: Job, first_update: int) -> None:
+    places = job.world.gather((socket.gethostname(), _device_name(job.world.device)))
+    if job.world.is_first:
+        nodes = len({host for host, _ in places})
+        devices = ", ".join(f"{count} x {name}" for name, count in Counter(name for _, name in places).items())
+        job.world.say(f"ranks:      {job.world.size} on {_count(nodes, 'node')}: {devices}, over {job.world.backend}")
+        job.world.say(f"training:   ZeRO-{job.deepspeed.stage}, {job.precision}, into {job.run.path}")
+        _describe_data(job)
+        _describe_batch(job, first_update)
+        _describe_changes(job)
+
+
+def _device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"CPU ({_count(torch.get_num_threads(), 'thread')})"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def _describe_data(job: Job) -> None:
+    plan = job.loader.plan
+    left_out = "".join(f"; {count:,} {reason}" for reason, count in plan.totals.left_out.items())
+    job.world.say(
+        f"data:       {_count(plan.totals.clips, 'clip')}, {plan.totals.milliseconds / 3.6e6:,.2f} hours{left_out}"
+    )
+    job.world.say(f"text:       {_count(job.tokenizer.size, 'token')} in the vocabulary")
+    if missing := job.tokenizer.missing(plan.index.summary.symbols):
+        listed = ", ".join(f"{symbol!r} x {count}" for symbol, count in Counter(missing).most_common())
+        job.world.warn(f"the tokenizer lacks these symbols, so unset text.tokenizer to keep them: {listed}")
+
+
+def _describe_batch(job: Job, first_update: int) -> None:
+    plan, packer, ranks = job.loader.plan, job.loader.packer, job.world.size
+    updates = [plan.update(first_update + ahead).milliseconds for ahead in range(_SAMPLED_UPDATES)]
+    shares = [[lengths[places] for places in deal(lengths, ranks)] for lengths in updates]
+    passes = round(sum(max(map(packer.passes, update)) for update in shares) / len(shares))
+    clips = round(sum(map(len, updates)) / len(updates))
+    seconds = plan.totals.milliseconds / plan.updates_per_pass / 1000
+    job.world.say(
+        f"batch:      about {seconds:,.0f} s in {_count(clips, 'clip')} an update, "
+        f"as {_count(passes, 'micro-batch')} a rank; {plan.updates_per_pass:,.1f} updates a pass over the data"
+    )
+    busiest = sum(max(int(cost(lengths).sum()) for lengths in update) for update in shares)
+    idle = 1 - sum(int(cost(lengths).sum()) for lengths in updates) / (busiest * ranks)
+    if idle > 0.15:
+        job.world.warn(
+            f"{clips} clips an update are too few for {ranks} ranks, which will be idle {idle:.0%} of the time. "
+            "Raise data.batch_seconds or use fewer ranks."
+        )
+    if plan.totals.longest_milliseconds > packer.budget_milliseconds:
+        job.world.warn(
+            f"the longest clip ({plan.totals.longest_milliseconds / 1000:g} s) is over train.micro_batch_seconds, "
+            "and gets a pass of its own. If memory runs out, lower data.max_seconds."
+        )
+
+
+def _describe_changes(job: Job) -> None:
+    for key, ours in job.deepspeed.ignored.items():
+        job.world.warn(f"{key} in {job.deepspeed.name} is ignored; the recipe's {ours} decides it.")
+    if job.resumed:
+        changes = "".join(f"; {change}" for change in resume.changed_keys(job.resumed.recipe, job.recipe).values())
+        job.world.say(f"resuming:   after update {job.resumed.update}{changes}")

@@ -1,0 +1,113 @@
+"""A DeepSpeed engine for one part of a model."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tts_ds.errors import UserError
+from tts_ds.train import zero_layout
+from tts_ds.train.job import Job
+
+_SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter")
+
+
+class _Part(nn.Module):
+    """Some of a model's children under their own names, with a forward pass that the caller supplies."""
+
+    def __init__(self, model: nn.Module, children: Sequence[str]) -> None:
+        super().__init__()
+        for name in children:
+            self.add_module(name, model.get_submodule(name))
+
+    def forward(self, compute: Callable[[], Tensor]) -> Tensor:
+        return compute()
+
+
+def parameter_groups(parameters: Sequence[nn.Parameter], weight_decay: float) -> list[dict[str, Any]]:
+    """Matrices and kernels decay; biases and norms do not."""
+    groups = [
+        {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": weight_decay},
+        {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return [group for group in groups if group["params"]]
+
+
+class PartEngine:
+    def __init__(self, job: Job, model: nn.Module, children: Sequence[str], saved: Mapping[str, Any]) -> None:
+        """`saved` is an earlier `state()`, or empty."""
+        part = _Part(model, children)
+        self._parameters = {name: parameter for name, parameter in part.named_parameters() if parameter.requires_grad}
+        self._engine = _initialize(job, part, list(self._parameters.values()))
+        self._steps: int = saved.get("steps", 0)
+        self._scaler = zero_layout.loss_scaler(self._engine) if job.precision == "fp16" else None
+        if self._scaler:
+            for field, value in saved.get("loss_scale", {}).items():
+                setattr(self._scaler, field, value)
+        self.pieces = zero_layout.local_pieces(self._engine, self._parameters, job.world, self._steps)
+
+    def accumulate(self, compute_loss: Callable[[], Tensor]) -> None:
+        """One forward and backward pass. DeepSpeed averages the gradients over ranks."""
+        self._engine.backward(self._engine(compute_loss), scale_wrt_gas=False)
+
+    def step(self, learning_rate: float) -> float | None:
+        """Apply the accumulated gradient and return its norm. One that is not finite is dropped, for None."""
+        for group in self._engine.basic_optimizer.param_groups:
+            group["lr"] = learning_rate
+        self._engine.step()
+        if not self._engine.was_step_applied():
+            return None
+        self._steps += 1
+        return zero_layout.gradient_norm(self._engine)
+
+    @property
+    def loss_scale(self) -> float | None:
+        return float(self._scaler.cur_scale) if self._scaler else None
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """While another part's loss runs through this one. Otherwise stages 0 and 1 would keep its gradient."""
+        for parameter in self._parameters.values():
+            parameter.requires_grad_(False)
+        try:
+            yield
+        finally:
+            for parameter in self._parameters.values():
+                parameter.requires_grad_(True)
+
+    def state(self) -> dict[str, Any]:
+        scaler = {field: getattr(self._scaler, field) for field in _SCALER_FIELDS if hasattr(self._scaler, field)}
+        return {"steps": self._steps, "loss_scale": scaler}
+
+    def close(self) -> None:
+        self._engine.destroy()
+
+
+def _initialize(job: Job, part: nn.Module, parameters: list[nn.Parameter]) -> Any:
+    deepspeed = zero_layout.import_deepspeed(job.world)
+    if job.precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
+        raise job.world.announced(UserError("train.precision is fp16, which this hardware lacks. Set it to auto."))
+    settings = job.recipe.optimizer
+    guarded = job.deepspeed.stage == 0 and job.precision == "fp32"
+    optimizer = (zero_layout.GuardedAdamW if guarded else torch.optim.AdamW)(
+        parameter_groups(parameters, settings.weight_decay),
+        lr=0.0,
+        betas=(settings.beta1, settings.beta2),
+        eps=settings.epsilon,
+        fused=True,
+    )
+    if isinstance(optimizer, zero_layout.GuardedAdamW):
+        optimizer.clip_norm = settings.clip_norm
+    completed = job.deepspeed.complete(
+        precision=job.precision,
+        clip_norm=0.0 if guarded else settings.clip_norm,
+        parameters=sum(parameter.numel() for parameter in parameters),
+        on_gpu=job.world.device.type == "cuda",
+    )
+    try:
+        return deepspeed.initialize(model=part, optimizer=optimizer, config=completed)[0]
+    except (ValueError, AssertionError, NotImplementedError, deepspeed.DeepSpeedConfigError) as error:
+        message = f"DeepSpeed refuses train.deepspeed={job.deepspeed.name}. Mend it, or start from zero2.\n{error}"
+        raise job.world.announced(UserError(message)) from error

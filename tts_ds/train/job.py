@@ -1,0 +1,94 @@
+"""Everything that is settled before the first update."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from tts_ds import rng
+from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.batch import Batch, Clip
+from tts_ds.checkpoint import Checkpoint
+from tts_ds.contract import Family, ModelSetup
+from tts_ds.data.deal import Packer
+from tts_ds.data.index import Index
+from tts_ds.data.loader import Loader
+from tts_ds.data.plan import Plan
+from tts_ds.data.reader import ClipReader
+from tts_ds.distributed import World
+from tts_ds.errors import UserError
+from tts_ds.models import build_model, parse_model
+from tts_ds.recipe import Recipe
+from tts_ds.run_folder import RunFolder
+from tts_ds.text.tokenizer import Tokenizer
+from tts_ds.train import resume
+from tts_ds.train.deepspeed_config import DeepSpeedConfig
+from tts_ds.train.precision import choose_precision
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    world: World
+    run: RunFolder
+    deepspeed: DeepSpeedConfig
+    precision: str
+    tokenizer: Tokenizer
+    setup: ModelSetup
+    mel: MelSpectrogram
+    loader: Loader
+    resumed: Checkpoint | None
+
+    def new_model(self) -> Family:
+        return build_model(self.recipe.model, self.setup, self.recipe.train.seed)
+
+    def batch(self, clips: list[Clip]) -> Batch:
+        return Batch.of(clips, self.mel, self.world.device)
+
+    def stand_in_clip(self) -> Clip:
+        """Half a second of faint noise, for passes that must happen but count for nothing."""
+        noise = rng.uniform(0, np.arange(self.setup.mel.sample_rate // 2)) - 0.5
+        return Clip((0.02 * noise).astype(np.float32), text="", tokens=(self.tokenizer.unknown_id,) * 2)
+
+
+def open_job(recipe: Recipe, world: World) -> Job:
+    """Check the recipe against the shards and the run folder. Nothing is written."""
+    recipe = world.together(lambda: _with_every_model_key(recipe))
+    deepspeed = world.together(lambda: DeepSpeedConfig(recipe.train.deepspeed))
+    plan = world.together(lambda: Plan(Index(recipe.data.path), recipe.data, recipe.train.seed))
+    summary = plan.index.summary
+    mel = world.together(lambda: MelSettings.of(recipe.audio, summary.sample_rate))
+    run = RunFolder(recipe.run.dir)
+    resumed_path = world.from_first(lambda: resume.find(run, recipe, plan.index))
+    resumed = world.together(lambda: Checkpoint(resumed_path) if resumed_path else None)
+    tokenizer = Tokenizer(resumed.tokenizer if resumed else world.from_first(lambda: _tokenizer(recipe, plan).model))
+    packer = Packer(recipe.train.micro_batch_seconds * 1000, parse_model(recipe.model)[0].packs_clips)
+    reader = ClipReader(plan.index, tokenizer, mel.sample_rate)
+    return Job(
+        recipe=recipe,
+        world=world,
+        run=run,
+        deepspeed=deepspeed,
+        precision=choose_precision(recipe.train.precision, world),
+        tokenizer=tokenizer,
+        setup=ModelSetup(tokenizer.size, mel, max(1, summary.speakers)),
+        mel=MelSpectrogram(mel),
+        loader=Loader(plan, reader, packer, world.rank, world.size, recipe.data.workers),
+        resumed=resumed,
+    )
+
+
+def _with_every_model_key(recipe: Recipe) -> Recipe:
+    """Defaults are written out, so that a stored run does not depend on them."""
+    settings = parse_model(recipe.model)[1]
+    if not recipe.data.path:
+        raise UserError("data.path is not set. Add data.path=SHARDS, the folder that `tts-ds prepare` wrote.")
+    if not recipe.run.dir:
+        raise UserError("run.dir is not set. Add run.dir=FOLDER, where checkpoints and metrics will go.")
+    return dataclasses.replace(recipe, model={"family": recipe.model["family"], **dataclasses.asdict(settings)})
+
+
+def _tokenizer(recipe: Recipe, plan: Plan) -> Tokenizer:
+    if recipe.text.tokenizer:
+        return Tokenizer.load(recipe.text.tokenizer)
+    return Tokenizer.train(recipe.text, plan.index.summary.symbols, plan.index.sample_texts())

@@ -1,0 +1,46 @@
+"""Progress and time left: a bar on a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from tqdm import tqdm
+
+from tts_ds import console
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+class Progress:
+    def __init__(self, done: int, last: int, enabled: bool) -> None:
+        self._last = last
+        self._enabled = enabled
+        on_terminal = enabled and sys.stderr.isatty()
+        self._bar = tqdm(total=last, initial=done, bar_format="{bar:20} {desc}") if on_terminal else None
+        self._recent: deque[Mapping[str, Any]] = deque(maxlen=200)
+        self._last_line_at = -float("inf")
+
+    def show(self, line: Mapping[str, Any]) -> None:
+        if not self._enabled:
+            return
+        self._recent.append(line)
+        if self._bar is not None:
+            self._bar.set_description_str(self._describe(line), refresh=False)
+            self._bar.update()
+        elif time.monotonic() - self._last_line_at >= _SECONDS_BETWEEN_LINES or line["update"] == self._last:
+            console.say(self._describe(line))
+            self._last_line_at = time.monotonic()
+        if "held_out_loss" in line:
+            console.say(f"update {line['update']}: held-out loss {line['held_out_loss']:.4f}")
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _describe(self, line: Mapping[str, Any]) -> str:
+        seconds = sum(recent["seconds"] for recent in self._recent)
+        speed = sum(recent["audio_seconds"] for recent in self._recent) / seconds
+        left = console.clock(seconds / len(self._recent) * (self._last - line["update"]))
+        return f"update {line['update']}/{self._last}  loss {line['loss']:.4f}  {speed:.0f}x real time  {left} left"

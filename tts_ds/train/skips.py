@@ -1,0 +1,41 @@
+"""Updates that were dropped because a loss or a gradient was not finite."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tts_ds.distributed import World
+from tts_ds.errors import ExplainedError
+
+_NAMED_CLIPS = 8
+
+
+@dataclass
+class Skips:
+    total: int = 0
+    in_a_row: int = 0
+
+    def note(self, line: dict[str, Any], world: World) -> None:
+        if not line.get("skipped"):
+            self.in_a_row = 0
+            return
+        self.total += 1
+        line["skipped_total"] = self.total
+        clips = line["non_finite_clips"]
+        # fp16 finds its loss scale by overflowing on purpose.
+        if not clips and line.get("loss_scale", 0) > 1:
+            return
+        self.in_a_row += 1
+        more = f" and {len(clips) - _NAMED_CLIPS} more" if len(clips) > _NAMED_CLIPS else ""
+        cause = (
+            f"the loss is not finite on {', '.join(clips[:_NAMED_CLIPS])}{more}"
+            if clips
+            else "its gradient is not finite"
+        )
+        world.warn(f"update {line['update']} was skipped on all ranks: {cause}")
+
+    def error(self, update: int) -> ExplainedError:
+        return ExplainedError(
+            f"{self.in_a_row} updates in a row, up to update {update}, had a loss or gradient that is not finite. "
+            "None was applied, so the checkpoints are sound. Check the clips named above, lower "
+            "optimizer.learning_rate, or try another train.precision."
+        )
