@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
+from tts_ds.data.corpus.entry import names_audio
+
 # For each role, the names that people give its column, best first, without case or punctuation.
 _NAMES = {
     "audio": (
@@ -37,6 +39,8 @@ def roles_by_name(names: Sequence[str]) -> dict[str, int]:
 
 def roles_by_content(rows: Sequence[Sequence[str]], names_files: bool) -> dict[str, int] | None:
     """The roles in rows of equal width that start with the audio, or None where that would be a guess."""
+    if not names_files and any(map(names_audio, rows[0])):
+        return None
     if len(rows[0]) == 2:
         return {"audio": 0, "text": 1}
     if len(rows[0]) > 3:

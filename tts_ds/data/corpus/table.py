@@ -37,7 +37,13 @@ def find_shape(head: list[Line]) -> Shape | None:
     """None if the lines are not a list of clips."""
     if not head or head[0][1].lstrip().startswith("{"):
         return None
-    return _shape_from_header(head) or _shape_from_rows(head)
+    # A header without a text is still a header: read as rows, its speakers would pass for transcripts.
+    return (
+        _shape_from_header(head[:_MOST_TITLE_LINES], {"audio", "text"})
+        or _shape_from_header(head[:1], {"audio"})
+        or _shape_from_header(head[:_MOST_TITLE_LINES], {"audio", "speaker"})
+        or _shape_from_rows(head)
+    )
 
 
 def read_table(path: Path, encoding: str | None, *, csv_quoting: bool) -> Iterator[Entry]:
@@ -57,6 +63,8 @@ def read_table(path: Path, encoding: str | None, *, csv_quoting: bool) -> Iterat
 
 def not_a_list(path: Path, head: list[Line]) -> UserError:
     found = f"line {head[0][0]} is {head[0][1][:80]!r}" if head else "it is empty"
+    if head and head[0][1].strip() in ("[", "{"):
+        return UserError(f"{path} is JSON spread over many lines. Save it as JSON Lines, with one object a line.")
     return UserError(
         f"{path} is not a list of clips: {found}. It needs a column of audio files and one of texts, "
         "under a header such as audio_file|text or file_name,transcription."
@@ -69,9 +77,14 @@ class _Columns:
     def __init__(self, path: Path, shape: Shape, sample: list[list[str]]) -> None:
         self._separator = shape.separator
         # Some exports end every row with a separator.
-        self._padded = all(not cells[-1].strip() for cells in sample)
+        self._padded = sum(not cells[-1].strip() for cells in sample) * 2 > len(sample)
         if shape.header:
             self._width, self._roles = len(shape.header), roles_by_name(shape.header)
+            if "text" not in self._roles:
+                raise UserError(
+                    f"{path}, line {shape.first_line - 1}, has no column named text among "
+                    f"{shape.separator.join(shape.header)[:200]!r}. Give that name to the column of transcripts."
+                )
         else:
             self._width, self._roles = self._infer(path, shape, sample)
         self._after_text = self._roles["text"] + 1
@@ -102,9 +115,8 @@ class _Columns:
         cut = max(cuts, key=lambda cut: likeness(join(cells[start:cut]), join(cells[cut:])))
         return [*cells[:start], join(cells[start:cut]), join(cells[cut:])]
 
-    @staticmethod
-    def _infer(path: Path, shape: Shape, sample: list[list[str]]) -> tuple[int, dict[str, int]]:
-        rows = [_without_empty_end(cells, 2) for cells in sample if len(cells) > 1]
+    def _infer(self, path: Path, shape: Shape, sample: list[list[str]]) -> tuple[int, dict[str, int]]:
+        rows = [_without_empty_end(cells, 2) if self._padded else cells for cells in sample if len(cells) > 1]
         widths = Counter(map(len, rows))
         width = max(sorted(widths), key=widths.__getitem__, default=0)
         roles = width and roles_by_content([row for row in rows if len(row) == width], shape.names_files)
@@ -127,12 +139,12 @@ def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("#") and (len(cells) == 1 or cells[0][1:2] == " ") and not any(map(names_audio, cells))
 
 
-def _shape_from_header(head: list[Line]) -> Shape | None:
-    for number, line in head[:_MOST_TITLE_LINES]:
+def _shape_from_header(head: list[Line], needed: set[str]) -> Shape | None:
+    for number, line in head:
         for separator in _SEPARATORS:
             names = Splitter(separator, csv_quoting=True).split(line)
             roles = roles_by_name(names)
-            if "audio" in roles and "text" in roles and not any(map(names_audio, names)):
+            if len(names) > 1 and needed <= roles.keys() and not any(map(names_audio, names)):
                 names_files = plain_name(names[roles["audio"]]) != "id"
                 return Shape(separator, names, number + 1, names_files, line.lstrip().startswith('"'))
     return None

@@ -1,0 +1,29 @@
+import io
+import tarfile
+
+import pytest
+
+from tts_ds.data.shards import END_OF_SHARD, Sample, pack_sample, parse_sample
+
+SAMPLE = Sample(b"x" * 512, 'Привет, "мир"\n', "wavs/a.b.wav", "anna", "ru")
+SPAN = pack_sample("0001", SAMPLE, "flac", 1.5)
+
+
+def test_a_span_is_a_tar_and_parses_back():
+    assert parse_sample(SPAN) == parse_sample(memoryview(SPAN)) == SAMPLE
+    with tarfile.open(fileobj=io.BytesIO(SPAN + END_OF_SHARD)) as tar:
+        assert tar.getnames() == ["0001.flac", "0001.json"]
+        assert tar.extractfile("0001.flac").read() == SAMPLE.audio
+
+
+def test_damage_raises_value_error():
+    cut = [SPAN[:length] for length in range(0, len(SPAN), 64)]
+    sizes = [SPAN[:124] + size + SPAN[135:] for size in (b"-0000001000", b"77777777777", b"not a size!")]
+    for span in [*cut, *sizes, SPAN[1:], SPAN[1024:], bytes(len(SPAN)), SPAN.replace(b'"text"', b'"tex_"')]:
+        with pytest.raises(ValueError):
+            parse_sample(span)
+
+
+def test_a_key_with_a_dot_is_refused():
+    with pytest.raises(ValueError, match="dot"):
+        pack_sample("take.1", SAMPLE, "flac", 1.0)
