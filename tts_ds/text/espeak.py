@@ -62,7 +62,7 @@ class _Engine:
         size = ctypes.c_size_t(len(encoded) + 1)
         if status := self._library.espeak_Synth(encoded, size, 0, _BY_CHARACTER, 0, _UTF8, None, None):
             raise ExplainedError(f"espeak-ng failed on {text!r} with status {status}. Reinstall it.")
-        return np.frombuffer(b"".join(self._pieces), np.int16).astype(np.float32) / 32768
+        return np.divide(np.frombuffer(b"".join(self._pieces), np.int16), 32768, dtype=np.float32)
 
     def _receive(self, samples: Any, count: int, _events: int) -> int:
         if samples and count > 0:
