@@ -1,0 +1,191 @@
+"""The model contract, checked in one process on every registered family."""
+
+import contextlib
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.models.tiny import CLIPS, VOCABULARY_SIZE, batch_of, clip_losses, outputs, tiny_model
+from tts_ds.batch import Draws
+from tts_ds.contract import Prompt, SpeakOptions, Step
+from tts_ds.models import FAMILIES
+
+# Options that change which modules run, beside each family's tiny recipe as shipped.
+VARIANTS = {
+    "flow": [
+        ("model.backbone=unett",),
+        ("model.alignment=filler",),
+        ("model.alignment=stretch",),
+        ("model.alignment=filler", "model.backbone=unett", "model.text_layers=0", "model.rotary_heads=1"),
+    ]
+}
+CASES = [(family, overrides) for family in FAMILIES for overrides in [(), *VARIANTS.get(family, [])]]
+TEXTS = [(1, 2, 3, 4, 5), (0,)]
+
+
+@pytest.fixture(params=CASES, ids=lambda case: " ".join([case[0], *case[1]]))
+def model(request):
+    family, overrides = request.param
+    return tiny_model(f"{family}-tiny", overrides)
+
+
+def speak(model, texts, keys, prompt=None, seed=0, device="cpu"):
+    draws = Draws(keys, seed, torch.device(device))
+    speeches = model.eval().speak(texts, prompt, draws, SpeakOptions(steps=2))
+    return [speech.waveform if speech.mel is None else speech.mel for speech in speeches]
+
+
+def cast_parameters(model, dtype):
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(dtype)
+
+
+def test_a_clips_loss_is_the_same_alone_or_in_a_batch(model):
+    for phase in model.phases(100):
+        together = clip_losses(model, batch_of(model), phase)
+        alone = [clip_losses(model, batch_of(model, [clip]), phase) for clip in CLIPS]
+        for name, values in together.items():
+            assert values.isfinite().all()
+            assert_close(values, torch.cat([losses[name] for losses in alone]), rtol=1e-4, atol=1e-4)
+
+
+def test_units_cover_the_losses_and_add_up_over_clips(model):
+    def units(clips, phase):
+        batch = batch_of(model, clips)
+        return model.units(batch, Step(phase.first_update, phase, batch.draws(0)))
+
+    for phase in model.phases(100):
+        together, alone = units(CLIPS, phase), [units([clip], phase) for clip in CLIPS]
+        assert together == pytest.approx({unit: sum(counts[unit] for counts in alone) for unit in together})
+        for output in outputs(model, batch_of(model), phase).values():
+            assert all(together[loss.unit] > 0 for loss in output.losses.values())
+
+
+def test_all_randomness_comes_from_the_draws(model):
+    batch, state = batch_of(model), torch.get_rng_state()
+    for phase in model.phases(100):
+        assert_close(clip_losses(model, batch, phase), clip_losses(model, batch, phase), rtol=0, atol=0)
+    assert_close(speak(model, TEXTS, [0, 1]), speak(model, TEXTS, [0, 1]), rtol=0, atol=0)
+    assert not torch.equal(speak(model, TEXTS, [0, 1])[0], speak(model, TEXTS, [0, 1], seed=1)[0])
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_every_batch_runs_the_same_modules_in_the_same_order(model):
+    calls = []
+    for name, module in model.named_modules():
+        module.register_forward_pre_hook(lambda *_, name=name: calls.append(name))
+    for phase in model.phases(100):
+        orders = set()
+        for seed in range(20):
+            calls.clear()
+            outputs(model, batch_of(model, [CLIPS[seed % len(CLIPS)]]), phase, seed=seed)
+            orders.add(tuple(calls))
+        assert len(orders) == 1
+        assert calls
+
+
+@contextlib.contextmanager
+def parameters_only_in_their_own_forward(model):
+    """Outside its module's forward a parameter holds NaN, where under ZeRO-3 it would hold nothing."""
+    values = {parameter: parameter.data for parameter in model.parameters()}
+
+    def gather(module, *_):
+        for parameter in module.parameters(recurse=False):
+            parameter.data = values[parameter]
+
+    def release(module, *_):
+        for parameter in module.parameters(recurse=False):
+            parameter.data = torch.full_like(values[parameter], torch.nan)
+
+    for module in model.modules():
+        release(module)
+        module.register_forward_pre_hook(gather)
+        module.register_forward_hook(release)
+    with torch.no_grad():
+        yield
+
+
+def test_a_parameter_is_used_only_in_its_own_modules_forward(model):
+    batch = batch_of(model)
+    expected = [clip_losses(model, batch, phase) for phase in model.phases(100)]
+    with parameters_only_in_their_own_forward(model):
+        assert_close([clip_losses(model, batch, phase) for phase in model.phases(100)], expected)
+
+
+def test_every_parameter_is_in_one_part_and_gets_a_gradient(model):
+    children = [child for part in model.parts().values() for child in part]
+    assert len(children) == len(set(children))
+    assert {name.partition(".")[0] for name, _ in model.named_parameters()} <= set(children)
+    for phase in model.phases(100):
+        sum(values.sum() for values in clip_losses(model, batch_of(model), phase).values()).backward()
+    assert [name for name, weight in model.named_parameters() if weight.grad is None or not weight.grad.any()] == []
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+
+
+def test_buffers_change_only_in_advance_from_sums_that_add_up(model):
+    def sums(clips):
+        return {
+            name: value
+            for output in outputs(model, batch_of(model, clips)).values()
+            for name, value in output.sums.items()
+        }
+
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    together, first, rest = sums(CLIPS), sums(CLIPS[:2]), sums(CLIPS[2:])
+    assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
+    assert_close(together, {name: first[name] + rest[name] for name in together})
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype"),
+    [
+        ("cpu", torch.bfloat16),
+        *(pytest.param("cuda", dtype, marks=pytest.mark.gpu) for dtype in (torch.float32, torch.bfloat16, torch.half)),
+    ],
+)
+def test_other_precisions_and_devices_give_nearly_the_same_float32_losses(model, device, dtype):
+    expected = clip_losses(model, batch_of(model))
+    cast_parameters(model.to(device), dtype)
+    losses = clip_losses(model, batch_of(model, device=device))
+    for name, values in losses.items():
+        assert values.dtype == torch.float32
+        assert_close(values.sum().cpu(), expected[name].sum(), rtol=0.1, atol=0.01)
+    sum(values.mean() for values in losses.values()).backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.grad is not None)
+    assert all(speech.isfinite().all() for speech in speak(model, TEXTS, [0, 1], device=device))
+
+
+def test_text_fit_is_per_clip_and_follows_the_text_through_its_embedding(model):
+    def fit(batch):
+        return model.text_fit(batch, batch.draws(0), noise=0.9)
+
+    batch = batch_of(model)
+    true = fit(batch)
+    assert_close(true, torch.cat([fit(batch_of(model, [clip])) for clip in CLIPS]), rtol=1e-4, atol=1e-5)
+    other = fit(batch.with_tokens([[(token + 1) % VOCABULARY_SIZE for token in clip.tokens] for clip in CLIPS]))
+    assert (true != other)[:3].all()
+    true.sum().backward()
+    assert model.text_embedding().weight.grad.any()
+
+
+def test_an_alignment_accounts_for_every_frame(model):
+    batch = batch_of(model)
+    alignment = model.align(batch)
+    if alignment is None:
+        pytest.skip("it has no aligner")
+    assert alignment.log_likelihood.shape == (*batch.tokens.shape, batch.mel.shape[1])
+    assert torch.equal(alignment.durations.sum(1), batch.frame_lengths)
+    is_token = torch.arange(batch.tokens.shape[1]) < batch.token_lengths[:, None]
+    assert torch.equal(alignment.predicted > 0, is_token)
+    assert not alignment.durations[~is_token].any()
+
+
+@pytest.mark.parametrize("prompted", [False, True])
+def test_a_text_is_spoken_the_same_alone_or_in_a_batch(model, prompted):
+    heard = batch_of(model, CLIPS[:1])
+    prompt = Prompt(heard.mel[0], heard.waveform[0], CLIPS[0].tokens) if prompted else None
+    together = speak(model, TEXTS, [0, 1], prompt)
+    assert all(len(speech) and speech.isfinite().all() for speech in together)
+    alone = [speak(model, [text], [key], prompt)[0] for key, text in enumerate(TEXTS)]
+    assert_close(together, alone, rtol=1e-3, atol=1e-3)

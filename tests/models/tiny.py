@@ -1,0 +1,58 @@
+"""Tiny models and batches of noise, for tests of the families."""
+
+import numpy as np
+import torch
+
+from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.batch import Batch, Clip
+from tts_ds.contract import ModelSetup, Step
+from tts_ds.models import build_model
+from tts_ds.recipes import load_recipe
+
+RATE = 8000
+VOCABULARY_SIZE = 12
+
+
+def tiny_model(recipe_name, overrides=(), vocabulary_size=VOCABULARY_SIZE):
+    """No weight is left at zero, where it would hide the paths behind it."""
+    recipe = load_recipe(recipe_name, overrides)
+    model = build_model(recipe.model, ModelSetup(vocabulary_size, MelSettings.of(recipe.audio, RATE), speakers=2))
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.03 * torch.randn(parameter.shape, generator=generator)
+    return model
+
+
+def noise_clip(key, samples, tokens):
+    random = np.random.default_rng(key)
+    loudness = np.exp(2 * np.sin(np.arange(samples) / 300 + key) - 4)
+    waveform = (loudness * random.standard_normal(samples)).astype(np.float32)
+    ids = tuple(random.integers(VOCABULARY_SIZE, size=tokens).tolist())
+    return Clip(waveform, text="", tokens=ids, speaker=key % 2, key=key)
+
+
+# The last two have more tokens than frames, and a single frame.
+CLIPS = [noise_clip(key, *size) for key, size in enumerate([(4000, 7), (2500, 4), (3333, 1), (700, 9), (50, 2)])]
+
+
+def batch_of(model, clips=CLIPS, device="cpu"):
+    return Batch.of(clips, MelSpectrogram(model.setup.mel), torch.device(device))
+
+
+def outputs(model, batch, phase=None, update=None, seed=0):
+    """Each part's output for one batch, as the trainer asks for them."""
+    phase = phase or model.phases(100)[0]
+    update = update or phase.first_update
+    step = Step(update, phase, batch.draws(seed, update))
+    results, handover = {}, {}
+    for part in phase.parts:
+        results[part] = model.losses(part, batch, step, handover)
+        handover = handover | {name: value.detach() for name, value in results[part].handover.items()}
+    return results
+
+
+def clip_losses(model, batch, phase=None, **when):
+    """(clips,) for each term of each part."""
+    results = outputs(model, batch, phase, **when)
+    return {(part, name): loss.per_clip for part, output in results.items() for name, loss in output.losses.items()}
