@@ -23,6 +23,7 @@ class Flow(Family):
     """Learns the velocity on the straight path from noise to a mel, given the text and the frames around it."""
 
     Config = FlowConfig
+    packs_clips = True
     config: FlowConfig
 
     def __init__(self, config: FlowConfig, setup: ModelSetup) -> None:
