@@ -1,6 +1,7 @@
 """The other end of `ranks.train_all`."""
 
 import contextlib
+import gc
 import io
 import json
 import sys
@@ -19,6 +20,8 @@ def main(listing):
         # DeepSpeed refuses fp16 on most CPUs for being slow. Its loss scaling works there all the same.
         import_deepspeed(world).get_accelerator().is_fp16_supported = lambda: True
         for name, *overrides in json.loads(listing.read_text()):
+            # DeepSpeed collects garbage several times as it starts, and the imports are most of what it would scan.
+            gc.freeze()
             recipe = load_recipe(name, overrides)
             print("running", *overrides, file=sys.stderr)
             error, status = None, 0

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tts_ds import console
 
@@ -14,10 +14,10 @@ from tts_ds import console
 _GRACE_SECONDS = 5.0
 
 
-def run_ranks(python_arguments: Sequence[str], ranks: int) -> int:
+def run_ranks(python_arguments: Sequence[str], ranks: int, variables: Mapping[str, str] | None = None) -> int:
     """Run `python ARGUMENTS` once for each rank. Returns 0, or the status of the first that failed."""
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
-    environment = {**os.environ, **shared, "LOCAL_WORLD_SIZE": str(ranks)}
+    environment = {**os.environ, **(variables or {}), **shared, "LOCAL_WORLD_SIZE": str(ranks)}
     processes = [
         subprocess.Popen([sys.executable, *python_arguments], env=environment | {"RANK": rank, "LOCAL_RANK": rank})
         for rank in map(str, range(ranks))

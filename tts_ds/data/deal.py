@@ -1,16 +1,22 @@
 """How an update's clips are shared among ranks and cut into micro-batches. None of it changes the gradient."""
 
+import heapq
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+Places = NDArray[np.intp]
+
 # At this length a clip's attention costs as much as the rest of a transformer of width 1024.
 _ATTENTION_MILLISECONDS = 45_000
 # Evening out stops here, because every further exchange parts neighbours and costs a request.
 _IMBALANCE = 1.03
+# With fewer clips a rank than this, only a mix of long and short ones can be even.
+_FEW_CLIPS = 4
 _EXCHANGE_PARTNERS = 16
+_EXCHANGES_PER_RANK = 8
 # A family that pads gets another pass once padding would waste this share of a micro-batch.
 _WASTE = 0.02
 
@@ -20,37 +26,57 @@ def cost(milliseconds: NDArray[np.int64]) -> NDArray[np.int64]:
     return milliseconds + milliseconds**2 // _ATTENTION_MILLISECONDS
 
 
-def deal(milliseconds: NDArray[np.int64], ranks: int) -> list[NDArray[np.intp]]:
+def deal(milliseconds: NDArray[np.int64], ranks: int) -> list[Places]:
     """Each rank's places in the update: a stretch of equal cost, evened out by a few exchanges."""
     costs = cost(milliseconds)
-    middles = np.cumsum(costs) - (costs + 1) // 2
-    cuts = np.searchsorted(middles, np.arange(1, ranks) * int(costs.sum()) // ranks)
-    shares = np.split(np.arange(len(costs)), cuts)
+    shares = (_costliest_first if len(costs) < _FEW_CLIPS * ranks else _stretches)(costs, ranks)
     loads = np.array([costs[share].sum() for share in shares])
-    while loads.max() > _IMBALANCE * loads.mean() and _relieve_busiest(shares, loads, costs):
-        pass
+    # Exchanges among the other ranks can free a clip that the busiest can use, so they are tried when it is stuck.
+    for _ in range(_EXCHANGES_PER_RANK * ranks):
+        by_load = np.argsort(loads, kind="stable")
+        if loads.max() <= _IMBALANCE * loads.mean() or not any(
+            _exchange(giver, partners, shares, loads, costs)
+            for giver in by_load[::-1][:_EXCHANGE_PARTNERS]
+            for partners in (by_load[:_EXCHANGE_PARTNERS], by_load)
+        ):
+            break
     return [share[np.argsort(-milliseconds[share], kind="stable")] for share in shares]
 
 
-def _relieve_busiest(shares: list[NDArray[np.intp]], loads: NDArray[np.int64], costs: NDArray[np.int64]) -> bool:
-    """Make the best move or swap of one clip between the busiest rank and a light one, if any helps."""
-    busiest = int(loads.argmax())
-    lightest_first = np.argsort(loads, kind="stable")
-    for partners in (lightest_first[:_EXCHANGE_PARTNERS], lightest_first):
-        # Place -1 stands for taking nothing in return.
-        offers = np.concatenate([np.full(len(partners), -1), *(shares[partner] for partner in partners)])
-        owners = np.concatenate([partners, np.repeat(partners, [len(shares[partner]) for partner in partners])])
-        relief = costs[shares[busiest], None] - np.where(offers < 0, 0, costs[offers])
-        peaks = np.maximum(loads[busiest] - relief, loads[owners] + relief)
-        given, taken = np.unravel_index(peaks.argmin(), peaks.shape)
-        if peaks[given, taken] < loads[busiest]:
-            partner, leaving, coming = owners[taken], shares[busiest][given], offers[taken]
-            shares[busiest] = np.append(np.delete(shares[busiest], given), [coming] * int(coming >= 0)).astype(np.intp)
-            shares[partner] = np.append(shares[partner][shares[partner] != coming], leaving)
-            loads[busiest] -= relief[given, taken]
-            loads[partner] += relief[given, taken]
-            return True
-    return False
+def _stretches(costs: NDArray[np.int64], ranks: int) -> list[Places]:
+    middles = np.cumsum(costs) - (costs + 1) // 2
+    return np.split(np.arange(len(costs)), np.searchsorted(middles, np.arange(1, ranks) * int(costs.sum()) // ranks))
+
+
+def _costliest_first(costs: NDArray[np.int64], ranks: int) -> list[Places]:
+    """Each clip goes to the rank with the least work so far."""
+    shares: list[list[int]] = [[] for _ in range(ranks)]
+    lightest = [(0, rank) for rank in range(ranks)]
+    for place in np.argsort(-costs, kind="stable"):
+        load, rank = lightest[0]
+        shares[rank].append(place)
+        heapq.heapreplace(lightest, (load + int(costs[place]), rank))
+    return [np.array(share, dtype=np.intp) for share in shares]
+
+
+def _exchange(
+    giver: int, partners: Places, shares: list[Places], loads: NDArray[np.int64], costs: NDArray[np.int64]
+) -> bool:
+    """Make the move or swap of one clip that best evens out `giver` and one of `partners`, if any does."""
+    # Place -1 stands for taking nothing in return.
+    offers = np.concatenate([np.full(len(partners), -1), *(shares[partner] for partner in partners)])
+    owners = np.concatenate([partners, np.repeat(partners, [len(shares[partner]) for partner in partners])])
+    relief = costs[shares[giver], None] - np.where(offers < 0, 0, costs[offers])
+    gains = np.where(relief > 0, relief * (loads[giver] - loads[owners] - relief), 0)
+    if not gains.size or gains.max() <= 0:
+        return False
+    given, taken = np.unravel_index(gains.argmax(), gains.shape)
+    partner, leaving, coming = owners[taken], shares[giver][given], offers[taken]
+    shares[giver] = np.append(np.delete(shares[giver], given), [coming] * int(coming >= 0)).astype(np.intp)
+    shares[partner] = np.append(shares[partner][shares[partner] != coming], leaving)
+    loads[giver] -= relief[given, taken]
+    loads[partner] += relief[given, taken]
+    return True
 
 
 @dataclass(frozen=True)

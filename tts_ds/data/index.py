@@ -4,6 +4,8 @@
       shard-000000.tar ...   plain WebDataset tars of KEY.flac (or the source's compressed audio) and KEY.json
       index/COLUMN.npy       one memory-mapped array for each of COLUMNS, with a row for each clip
       index/texts.json       a sample of the training transcripts, for BPE and unigram tokenizers
+      index/speakers.json    the speakers' names, by number
+      skipped.tsv            the clips that `prepare` left out, and why
       index.json             the Summary; written last, so a folder without it is unfinished
 
 Rows follow the order of the shards, and the order of the clips in each.

@@ -50,7 +50,8 @@ class PartEngine:
 
     def accumulate(self, compute_loss: Callable[[], Tensor]) -> None:
         """One forward and backward pass. DeepSpeed averages the gradients over ranks."""
-        self._engine.backward(self._engine(compute_loss), scale_wrt_gas=False)
+        loss = self._engine(compute_loss) * zero_layout.missing_loss_scale(self._engine)
+        self._engine.backward(loss, scale_wrt_gas=False)
 
     def step(self, learning_rate: float) -> float | None:
         """Apply the accumulated gradient and return its norm. One that is not finite is dropped, for None."""

@@ -1,13 +1,13 @@
 """The held-out clips, split over ranks, and their loss."""
 
-from collections import Counter
+from collections import defaultdict
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from tts_ds.batch import Batch, Clip
+from tts_ds.batch import Clip
 from tts_ds.contract import Family, Phase, Step
 from tts_ds.data.plan import PlannedClips
 from tts_ds.train.job import Job
@@ -32,20 +32,19 @@ class HeldOut:
         clips = loader.reader.read(own)
         return [clips[cut] for cut in loader.packer.pack(own.milliseconds, loader.packer.passes(own.milliseconds))]
 
+    @torch.no_grad()
     def loss(self, model: Family, phase: Phase, update: int) -> float:
         """The first part's loss on a plain model, with the same noise and masks every time."""
-        sums: Counter[str] = Counter()
-        units: Counter[str] = Counter()
-        for clips in self._job.world.together(lambda: self.own_micro_batches):
-            self._add(model, self._job.batch(clips), phase, update, sums, units)
-        gathered = self._job.world.gather((sums, units))
-        totals = {unit: sum(counts[unit] for _, counts in gathered) for _, found in gathered for unit in found}
-        return sum(value / (totals[unit] or 1) for found, _ in gathered for unit, value in found.items())
-
-    @torch.no_grad()
-    def _add(self, model: Family, batch: Batch, phase: Phase, update: int, sums: Counter, units: Counter) -> None:
-        step = Step(update, phase, batch.draws(self._job.recipe.train.seed, "held out"))
-        units.update(model.units(batch, step))
-        no_handover: dict[str, Tensor] = {}
-        for loss in model.losses(phase.parts[0], batch, step, no_handover).losses.values():
-            sums[loss.unit] += loss.weight * float(loss.per_clip.sum())
+        world, seed = self._job.world, self._job.recipe.train.seed
+        sums: list[tuple[str, float]] = []
+        counts: list[tuple[str, float]] = []
+        for clips in world.together(lambda: self.own_micro_batches):
+            batch = self._job.batch(clips)
+            step = Step(update, phase, batch.draws(seed, "held out"))
+            losses = model.losses(phase.parts[0], batch, step, {}).losses.values()
+            sums += [(loss.unit, loss.weight * float(loss.per_clip.sum())) for loss in losses]
+            counts += model.units(batch, step).items()
+        totals: defaultdict[str, float] = defaultdict(float)
+        for unit, count in chain.from_iterable(world.gather(counts)):
+            totals[unit] += count
+        return sum(value / (totals[unit] or 1) for unit, value in chain.from_iterable(world.gather(sums)))

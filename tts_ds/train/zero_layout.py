@@ -88,13 +88,14 @@ def loss_scaler(engine: Any) -> Any:
     return optimizer.loss_scaler if engine.zero_optimization_stage() else optimizer.loss_scale_config
 
 
+def missing_loss_scale(engine: Any) -> float:
+    """At stage 0 in fp16, DeepSpeed divides the gradient by a loss scale that it never applies to the loss."""
+    return loss_scaler(engine).cur_scale if engine.fp16_enabled() and engine.zero_optimization_stage() == 0 else 1.0
+
+
 def gradient_norm(engine: Any) -> float:
     """Of the last applied step, before clipping."""
-    norm = float(engine.get_global_grad_norm())
-    if engine.fp16_enabled() and engine.zero_optimization_stage() == 0:
-        # This one optimizer reports the norm of the scaled gradient, and clips it with the scale of the next step.
-        return norm / loss_scaler(engine).cur_scale
-    return norm
+    return float(engine.get_global_grad_norm()) / missing_loss_scale(engine)
 
 
 class GuardedAdamW(torch.optim.AdamW):

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-slow test-gpu lint digit-test
+
+demo: $(VENV)/.base
+	$(BIN)/tts-ds demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow
+
+test-gpu: $(VENV)/.dev
+	$(BIN)/pytest -m gpu
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+digit-test: $(VENV)/.eval
+	$(BIN)/python benchmarks/digit_test.py
+
+$(VENV)/.base: setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -e .
+	touch $@
+
+$(VENV)/.dev $(VENV)/.eval: $(VENV)/.%: $(VENV)/.base
+	$(BIN)/pip install -e ".[$*]"
+	touch $@

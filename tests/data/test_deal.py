@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from tests.indexes import write_index
+from tts_ds.data.deal import Packer, cost, deal
+from tts_ds.data.plan import Plan
+from tts_ds.recipe import DataConfig
+
+F5_SECONDS = 307_200 * 256 / 24_000
+
+
+@pytest.fixture(scope="module")
+def plan(tmp_path_factory):
+    return Plan(write_index(tmp_path_factory.mktemp("index"), [2000] * 50), DataConfig(batch_seconds=F5_SECONDS), 0)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_every_clip_lands_in_one_micro_batch_within_the_budget(seed):
+    rng = np.random.default_rng(seed)
+    lengths = rng.integers(300, 30_000, rng.integers(1, 80))
+    packer = Packer(rng.choice([1000, 40_000, 500_000]), padding_is_free=bool(seed % 2))
+    shares = deal(lengths, int(rng.integers(1, 12)))
+    passes = max(packer.passes(lengths[share]) for share in shares)
+    micro_batches = []
+    for share in shares:
+        cuts = packer.pack(lengths[share], passes)
+        assert len(cuts) == min(passes, len(share))
+        micro_batches += [share[cut] for cut in cuts]
+    assert sorted(np.concatenate(micro_batches)) == list(range(len(lengths)))
+    for places in micro_batches:
+        assert len(places) == 1 or lengths[places].max() * len(places) <= packer.budget_milliseconds
+
+
+@pytest.mark.parametrize("ranks", [8, 48, 64])
+def test_the_busiest_rank_is_within_five_percent_of_the_mean(plan, ranks):
+    for update in range(1, 20):
+        lengths = plan.update(update).milliseconds
+        loads = [cost(lengths[share]).sum() for share in deal(lengths, ranks)]
+        assert max(loads) <= 1.05 * np.mean(loads)
+
+
+def test_micro_batches_hold_clips_of_similar_length(plan):
+    packer, real, padded = Packer(200_000), 0, 0
+    for update in range(1, 20):
+        lengths = plan.update(update).milliseconds
+        lengths = lengths[deal(lengths, 1)[0]]
+        real += lengths.sum()
+        padded += sum(lengths[cut].max() * len(lengths[cut]) for cut in packer.pack(lengths, packer.passes(lengths)))
+    assert 1 - real / padded <= 0.02

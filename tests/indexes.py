@@ -1,0 +1,28 @@
+"""Indexes with no audio behind them, for testing the plan at any size."""
+
+import numpy as np
+
+from tts_ds.data.index import COLUMNS, SUMMARY_FILE, Index, Shard, Summary, column_file
+
+
+def write_index(folder, shard_sizes, seed=0, seconds=(2, 30), held_out=0):
+    """Each shard is sorted by length, as `prepare` leaves it, and has a speaker of its own."""
+    rng = np.random.default_rng(seed)
+    clips = sum(shard_sizes)
+    (folder / "index").mkdir(parents=True)
+    columns = {
+        name: np.lib.format.open_memmap(folder / column_file(name), "w+", kind, (clips,))
+        for name, kind in COLUMNS.items()
+    }
+    first = 0
+    for number, size in enumerate(shard_sizes):
+        rows = slice(first, first + size)
+        columns["milliseconds"][rows] = np.sort(rng.uniform(*seconds, size) * 1000)
+        columns["speaker"][rows] = number
+        first += size
+    columns["held_out"][rng.choice(clips, held_out, replace=False)] = True
+    shards = [Shard(f"shard-{number:06d}.tar", size, 0) for number, size in enumerate(shard_sizes)]
+    total = float(columns["milliseconds"].sum(dtype=np.int64)) / 1000
+    summary = Summary(24_000, clips, total, held_out, len(shards), [""], shards, {"a": 1}, f"synthetic {seed}")
+    (folder / SUMMARY_FILE).write_text(summary.to_json())
+    return Index(folder)

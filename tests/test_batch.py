@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+import torch
+
+from tts_ds import rng
+from tts_ds.batch import Draws
+
+CPU = torch.device("cpu")
+
+
+def test_a_clip_draws_the_same_in_any_batch_and_beside_any_padding():
+    alone, among = Draws([7], 1, CPU), Draws([2**64 - 1, 7, 9], 1, CPU)
+    assert torch.equal(alone.normal("noise", 5, 3)[0], among.normal("noise", 11, 3)[1, :5])
+    assert alone.uniform("time")[0] == among.uniform("time")[1]
+
+
+def test_clips_purposes_and_updates_draw_independent_standard_normals():
+    first = Draws([0, 1], 1, CPU).normal("noise", 50_000)
+    rows = torch.cat([first, Draws([0], 1, CPU).normal("other", 50_000), Draws([0], 2, CPU).normal("noise", 50_000)])
+    rows = torch.cat([rows, first[:1].roll(1)])
+    assert torch.allclose(rows.cov(), torch.eye(5), atol=0.025)
+    assert rows.mean().abs() < 0.01
+    assert (rows**4).mean() == pytest.approx(3, abs=0.1)
+
+
+def test_uniforms_are_even():
+    counts = torch.histc(Draws(range(20_000), 1, CPU).uniform("time"), 10, 0, 1)
+    assert counts.min() > 1850
+
+
+def test_the_hash_is_splitmix64():
+    assert rng.hashed(0, np.arange(1, 3)).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+
+
+@pytest.mark.gpu
+def test_a_gpu_draws_what_a_cpu_does():
+    on_cpu, on_gpu = (Draws([3, 4], 1, torch.device(name)).normal("noise", 999, 7) for name in ("cpu", "cuda"))
+    torch.testing.assert_close(on_gpu.cpu(), on_cpu)
