@@ -14,7 +14,7 @@ from tts_ds.errors import UserError
 from tts_ds.launch import run_ranks
 
 _SENTENCES = 900
-_SAMPLE_RATE = 8000
+_SAMPLE_RATE = 16_000
 _RANKS = 2
 _MARK = ".tts-ds-demo"
 

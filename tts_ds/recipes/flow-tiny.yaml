@@ -24,7 +24,7 @@ optimizer:
   beta2: 0.98
   warmup_updates: 50
 train:
-  updates: 3000
+  updates: 2000
   ema_decay: 0.995
   held_out_every: 500
 checkpoint:

@@ -1,6 +1,7 @@
 """Where DeepSpeed keeps a parameter's fp32 weights and moments. All use of its private parts is in this file."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import ModuleType
@@ -29,6 +30,8 @@ class Piece:
 
 def import_deepspeed(world: World) -> ModuleType:
     os.environ.setdefault("DS_ACCELERATOR", world.device.type)
+    # DeepSpeed's own use of torch's collectives, about which a user can do nothing.
+    warnings.filterwarnings("ignore", r".*(all_gather_into_tensor|reduce_scatter_tensor)", FutureWarning)
     import deepspeed
 
     # On a CPU this op takes 40 s and a compiler to build, and leaves files in /dev/shm.
