@@ -1,8 +1,13 @@
 """Indexes with no audio behind them, for testing the plan at any size."""
 
+import dataclasses
+
 import numpy as np
 
 from tts_ds.data.index import COLUMNS, SUMMARY_FILE, Index, Shard, Summary, column_file
+from tts_ds.data.plan import Plan
+from tts_ds.data.sources import open_sources
+from tts_ds.recipe import DataConfig
 
 
 def write_index(folder, shard_sizes, seed=0, seconds=(2, 30), held_out=0):
@@ -26,3 +31,8 @@ def write_index(folder, shard_sizes, seed=0, seconds=(2, 30), held_out=0):
     summary = Summary(24_000, clips, total, held_out, len(shards), [""], shards, {"a": 1}, f"synthetic {seed}")
     (folder / SUMMARY_FILE).write_text(summary.to_json())
     return Index(folder)
+
+
+def plan_of(index, data=DataConfig(), seed=0):  # noqa: B008
+    data = dataclasses.replace(data, path=index.location)
+    return Plan(open_sources(data), data, seed)

@@ -9,9 +9,9 @@ from tts_ds.audio.mel import MelSettings, MelSpectrogram
 from tts_ds.batch import Batch
 from tts_ds.checkpoint import Checkpoint
 from tts_ds.contract import ModelSetup, Step
-from tts_ds.data.index import Index
 from tts_ds.data.plan import Plan
 from tts_ds.data.reader import ClipReader
+from tts_ds.data.sources import open_sources
 from tts_ds.models import build_model
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train import schedule
@@ -29,8 +29,9 @@ class PlainRun:
 
 
 def plain_run(recipe):
-    index = Index(recipe.data.path)
-    plan = Plan(index, recipe.data, recipe.train.seed)
+    sources = open_sources(recipe.data)
+    index = sources[0].index
+    plan = Plan(sources, recipe.data, recipe.train.seed)
     tokenizer = Tokenizer.train(recipe.text, index.summary.symbols, index.sample_texts())
     mel = MelSettings.of(recipe.audio, index.summary.sample_rate)
     model = build_model(recipe.model, ModelSetup(tokenizer.size, mel, index.summary.speakers), recipe.train.seed)
@@ -42,7 +43,7 @@ def plain_run(recipe):
         parts = {part: _trained(model, part, phase) for part in phase.parts}
         optimizers = {part: _adamw(parameters, recipe.optimizer) for part, parameters in parts.items()}
         for done, update in enumerate(range(phase.first_update, end), start=1):
-            clips = ClipReader(index, tokenizer, mel.sample_rate).read(plan.update(update))
+            clips = ClipReader(sources, tokenizer, mel.sample_rate).read(plan.update(update))
             batch = Batch.of(clips, MelSpectrogram(mel), torch.device("cpu"))
             sums = _backward(model, parts, batch, Step(update, phase, batch.draws(recipe.train.seed, update)), run)
             for part, optimizer in optimizers.items():

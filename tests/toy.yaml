@@ -10,6 +10,8 @@ optimizer:
   warmup_updates: 0
   weight_decay: 0.1
   epsilon: 1e-6
+monitor:
+  enabled: false
 train:
   updates: 6
   precision: fp32

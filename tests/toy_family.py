@@ -14,6 +14,7 @@ class ToyConfig:
     spoiled_updates: tuple[int, ...] = ()
     spoiled_by: str = "nan"
     spare_layer: bool = False
+    silent_at_first: bool = False
 
 
 class Toy(Family):
@@ -34,7 +35,10 @@ class Toy(Family):
         return {GENERATOR: [name for name, _ in self.named_children() if name != "critic"], "critic": ["critic"]}
 
     def phases(self, updates):
-        return [Phase("alone"), Phase("adversarial", updates // 2 + 1, (GENERATOR, "critic"), frozen=("encoder",))]
+        return [
+            Phase("alone", uses_text=not self.config.silent_at_first),
+            Phase("adversarial", updates // 2 + 1, (GENERATOR, "critic"), frozen=("encoder",)),
+        ]
 
     def losses(self, part, batch, step, handover):
         real = (batch.mel / 5 - self.level).to(self.embedding.weight.dtype)

@@ -24,6 +24,8 @@ class Clip:
     tokens: tuple[int, ...]
     # The audio's path in its corpus.
     source: str = ""
+    # The name of the data source that it comes from.
+    corpus: str = ""
     speaker: int = 0
     language: str = ""
     # Identifies the clip in its run, and seeds its random numbers.

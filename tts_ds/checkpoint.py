@@ -4,6 +4,7 @@
       state.json               format version, update, recipe, data position, parameter shapes and the rest
       tokenizer.model          SentencePiece
       buffers.safetensors      the model's buffers, by name
+      monitor.safetensors      the monitor's own aligner, if it has trained one
       rank-00000.safetensors   KIND/NAME: a flat float32 slice of a parameter, for each of KINDS
 
 Each rank's file holds the slices that it owned, and its metadata says where in the flattened parameter each
@@ -32,6 +33,7 @@ KINDS = ("weights", "ema", "exp_avg", "exp_avg_sq")
 STATE_FILE = "state.json"
 TOKENIZER_FILE = "tokenizer.model"
 BUFFERS_FILE = "buffers.safetensors"
+MONITOR_FILE = "monitor.safetensors"
 
 
 def rank_file(rank: int) -> str:
@@ -87,12 +89,15 @@ class Checkpoint:
             raise DamagedCheckpointError(self.path, f"{kind}/{name} is incomplete")
         return values
 
+    def tensors(self, file: str) -> dict[str, Tensor]:
+        try:
+            return load_file(self.path / file)
+        except (OSError, SafetensorError) as error:
+            raise DamagedCheckpointError(self.path, f"{file}: {error}") from error
+
     def load_into(self, model: nn.Module, ema: bool = True) -> None:
         """Set every parameter and buffer of a plain model, or list what does not fit."""
-        try:
-            saved_buffers = load_file(self.path / BUFFERS_FILE)
-        except (OSError, SafetensorError) as error:
-            raise DamagedCheckpointError(self.path, f"{BUFFERS_FILE}: {error}") from error
+        saved_buffers = self.tensors(BUFFERS_FILE)
         parameters, buffers = dict(model.named_parameters()), persistent_buffers(model)
         self._check_shapes(
             saved=self.state["parameters"] | {name: list(tensor.shape) for name, tensor in saved_buffers.items()},

@@ -56,7 +56,7 @@ def parse(schema: type[T], values: Any, key: str = "") -> T:
 
 class UnknownKeyError(UserError):
     def __init__(self, key: str, known: list[str]) -> None:
-        self.key = key
+        self.key, self.known = key, known
         super().__init__(f"{key} is not a recipe key. Did you mean {_nearest_key(key, known)}?")
 
 

@@ -80,6 +80,15 @@ class Alignment:
     durations: Tensor  # (clips, tokens) frames that the search gave to each token; zero in the padding
     predicted: Tensor  # (clips, tokens) frames predicted from the text alone; zero in the padding
     log_likelihood: Tensor  # (clips, tokens, frames) how well each token explains each frame
+    error: Tensor  # (clips,) the mean mismatch between the frames and their tokens, above zero
+
+
+@dataclass(frozen=True)
+class Infill:
+    """What a model that learns by filling in audio predicts for a clip."""
+
+    prediction: Tensor  # (clips, frames, channels)
+    is_hidden: Tensor  # (clips, frames) bool, true where the model is not meant to see the audio
 
 
 @dataclass(frozen=True)
@@ -153,6 +162,14 @@ class Family(nn.Module, ABC):
 
     def align(self, batch: Batch) -> Alignment | None:
         """The model's own alignment, if it has an aligner."""
+        return None
+
+    def infill(self, batch: Batch, draws: Draws, mel: Tensor) -> Infill | None:
+        """For a family that is prompted with part of its target: the training-time prediction from pure noise.
+
+        The audio comes from `mel`, which is shaped like `batch.mel`, and all else from `batch`. The monitor alters
+        the hidden frames of `mel` to see whether they leak.
+        """
         return None
 
     @abstractmethod

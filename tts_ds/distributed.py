@@ -68,6 +68,20 @@ class World:
                 raise self.announced(shared) from failure
         return result
 
+    def attempt(self, what: str, work: Callable[[], T]) -> list[T] | None:
+        """Every rank's result of local work that training can do without. None, with a warning, if any failed."""
+        outcome: tuple[Any, str | None]
+        try:
+            outcome = work(), None
+        except Exception as error:
+            outcome = None, f"{type(error).__name__}: {error}"
+        outcomes = self.gather(outcome)
+        for rank, (_, failure) in enumerate(outcomes):
+            if failure:
+                self.warn(f"{what} failed on rank {rank}, and training goes on without it. {failure}")
+                return None
+        return [result for result, _ in outcomes]
+
     def from_first(self, work: Callable[[], T]) -> T:
         """Run work on the first rank alone, and give every rank its result."""
         result: Any = self.together(lambda: work() if self.is_first else None)

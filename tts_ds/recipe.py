@@ -8,9 +8,22 @@ from tts_ds.config import bounded
 
 
 @dataclass(frozen=True)
+class SourceConfig:
+    path: str = ""
+    # Its share of the audio, relative to the other sources' weights.
+    weight: float | None = bounded(None, above=0)
+
+
+@dataclass(frozen=True)
 class DataConfig:
     # The folder that `tts-ds prepare` wrote.
     path: str = ""
+    # Or several, by name.
+    sources: dict[str, SourceConfig] = field(default_factory=dict)
+    # Sources without weights are mixed by their hours to the power of 1 / temperature.
+    temperature: float = bounded(1.0, at_least=0.1)
+    # A list of clips to leave out, such as `tts-ds audit` writes.
+    exclude: str | None = None
     # Audio in one update, over all ranks and micro-batches.
     batch_seconds: float = bounded(600.0, above=0)
     # Clips outside these lengths are left out and counted.
@@ -90,6 +103,32 @@ class CheckpointConfig:
 
 
 @dataclass(frozen=True)
+class MonitorConfig:
+    enabled: bool = True
+    # On `not_learning`: go on with a warning, or save and exit with status 3.
+    on_failure: Literal["warn", "stop"] = "warn"
+    # Held-out clips that each probe uses. Every source gives at least 16, if it has them.
+    clips: int = bounded(64, at_least=1)
+    # Updates before a failure can be called. Unset: one and a half warm-ups, and at least 300.
+    patience: int | None = bounded(None, at_least=1)
+    # Texts that each probe speaks, for the report and W&B.
+    samples: int = bounded(2, at_least=0)
+
+
+@dataclass(frozen=True)
+class WandbConfig:
+    # Naming a project turns Weights & Biases on.
+    project: str | None = None
+    entity: str | None = None
+    # Unset: the name of the run's folder.
+    name: str | None = None
+    # Unset: as WANDB_MODE says, or online.
+    mode: Literal["online", "offline"] | None = None
+    # The longest that training waits for W&B to finish.
+    timeout_seconds: float = bounded(60.0, above=0)
+
+
+@dataclass(frozen=True)
 class RunConfig:
     # Where metrics and checkpoints go. A folder that holds a run is resumed.
     dir: str = ""
@@ -107,6 +146,8 @@ class Recipe:
     optimizer: OptimizerConfig = OptimizerConfig()
     train: TrainConfig = TrainConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    monitor: MonitorConfig = MonitorConfig()
+    wandb: WandbConfig = WandbConfig()
     run: RunConfig = RunConfig()
 
     def to_dict(self) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 RUN/
   run.json                      format version, and the recipe of the latest start with every key
   metrics.jsonl                 a line for each update
+  monitor.jsonl                 a line for each probe; see monitor/reading.py
+  samples/update-00001000/      speech and pictures from that probe
   checkpoints/update-00001000/  see checkpoint.py
 """
 
@@ -18,6 +20,8 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.description = self.path / "run.json"
         self.metrics = self.path / "metrics.jsonl"
+        self.monitor = self.path / "monitor.jsonl"
+        self.samples = self.path / "samples"
         self.checkpoints = self.path / "checkpoints"
 
     def checkpoint(self, update: int) -> Path:

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.indexes import write_index
+from tests.indexes import plan_of, write_index
 from tts_ds.data.deal import Packer, cost, deal
-from tts_ds.data.plan import Plan
 from tts_ds.recipe import DataConfig
 
 F5_SECONDS = 307_200 * 256 / 24_000
@@ -11,7 +10,7 @@ F5_SECONDS = 307_200 * 256 / 24_000
 
 @pytest.fixture(scope="module")
 def plan(tmp_path_factory):
-    return Plan(write_index(tmp_path_factory.mktemp("index"), [2000] * 50), DataConfig(batch_seconds=F5_SECONDS), 0)
+    return plan_of(write_index(tmp_path_factory.mktemp("index"), [2000] * 50), DataConfig(batch_seconds=F5_SECONDS), 0)
 
 
 @pytest.mark.parametrize("seed", range(30))

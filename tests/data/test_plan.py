@@ -3,9 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from tests.indexes import write_index
+from tests.indexes import plan_of, write_index
 from tts_ds.data import stream
-from tts_ds.data.plan import Plan, PlannedClips
+from tts_ds.data.plan import PlannedClips
 from tts_ds.errors import UserError
 from tts_ds.recipe import DataConfig
 
@@ -23,9 +23,9 @@ def test_each_pass_has_every_training_clip_once(tmp_path, monkeypatch, seed):
     data = DataConfig(
         batch_seconds=rng.choice([30, 100, 2000]), group_seconds=rng.choice([1, 200]), neighbours=rng.choice([1, 4, 9])
     )
-    plan = Plan(index, data, seed)
+    plan = plan_of(index, data, seed)
     keys, rows = [], []
-    for update in range(1, int(2 * plan.updates_per_pass) + 2):
+    for update in range(1, int(2 * plan.updates_per_pass(0)) + 2):
         planned = plan.update(update)
         assert len(planned)
         keys += planned.keys.tolist()
@@ -33,12 +33,12 @@ def test_each_pass_has_every_training_clip_once(tmp_path, monkeypatch, seed):
     wanted = np.flatnonzero(~index["held_out"])
     assert len(set(keys)) == len(keys)
     for pass_number in (0, 1):
-        assert set(plan_keys(index, wanted, pass_number)) <= set(keys)
+        assert set(plan_keys(plan, wanted, pass_number)) <= set(keys)
     assert set(rows) == set(wanted.tolist())
 
 
-def plan_keys(index, rows, pass_number):
-    return PlannedClips.of(index, rows, pass_number).keys.tolist()
+def plan_keys(plan, rows, pass_number):
+    return PlannedClips.of(plan.sources, 0, rows, pass_number).keys.tolist()
 
 
 @pytest.fixture(scope="module")
@@ -47,46 +47,29 @@ def index(tmp_path_factory):
 
 
 def test_an_update_is_found_without_those_before_it(index):
-    walked = Plan(index, DataConfig(), seed=1)
+    walked = plan_of(index, DataConfig(), seed=1)
     rows_of(walked, range(1, 40))
     for update in (40, 3, 500_000):
-        assert np.array_equal(Plan(index, DataConfig(), seed=1).update(update).keys, walked.update(update).keys)
+        assert np.array_equal(plan_of(index, DataConfig(), seed=1).update(update).keys, walked.update(update).keys)
 
 
 def test_the_order_is_the_same_in_every_version(tmp_path):
     index = write_index(tmp_path, [300, 200])
     np.save(tmp_path / "index/milliseconds.npy", (2000 + np.arange(500) * 37 % 9000).astype(np.uint32))
-    assert Plan(index, DataConfig(batch_seconds=40), seed=7).update(100).rows.tolist() == [
-        498,
-        497,
-        256,
-        255,
-        254,
-        253,
-        12,
-        11,
-        10,
-        9,
-        496,
-        495,
-        494,
-        493,
-        252,
-        251,
-    ]
+    assert plan_of(index, DataConfig(batch_seconds=40), seed=7).update(100).rows.tolist() == [405, 404, 403, 402, 161]
 
 
 def test_seeds_and_passes_differ(tmp_path):
     index = write_index(tmp_path, [300, 200], seconds=(2, 4))
-    plan, other = (Plan(index, DataConfig(batch_seconds=60), seed) for seed in (0, 1))
-    length = int(plan.updates_per_pass)
+    plan, other = (plan_of(index, DataConfig(batch_seconds=60), seed) for seed in (0, 1))
+    length = int(plan.updates_per_pass(0))
     first, second = ([frozenset(plan.update(start + n).rows) for n in range(length)] for start in (1, 1 + length))
     assert len(set(first) & set(second)) < length / 4
     assert not np.array_equal(rows_of(plan, range(1, 4)), rows_of(other, range(1, 4)))
 
 
 def test_updates_hold_the_seconds_asked_for_and_mix_speakers(index):
-    plan = Plan(index, DataConfig(batch_seconds=3000), seed=0)
+    plan = plan_of(index, DataConfig(batch_seconds=3000), seed=0)
     for update in range(1, 30):
         planned = plan.update(update)
         assert planned.milliseconds.sum() / 1000 == pytest.approx(3000, rel=0.04)
@@ -95,11 +78,13 @@ def test_updates_hold_the_seconds_asked_for_and_mix_speakers(index):
 
 def test_long_clips_are_left_out_and_counted(tmp_path):
     index = write_index(tmp_path, [200], seconds=(2, 49))
-    plan = Plan(index, DataConfig(batch_seconds=100), seed=0)
-    assert plan.totals.left_out == {"longer than data.max_seconds (30)": int((index["milliseconds"] > 30_000).sum())}
+    plan = plan_of(index, DataConfig(batch_seconds=100), seed=0)
+    assert plan.sources[0].selection.totals.left_out == {
+        "longer than data.max_seconds (30)": int((index["milliseconds"] > 30_000).sum())
+    }
     assert index["milliseconds"][rows_of(plan, range(1, 50))].max() <= 30_000
 
 
 def test_nothing_left_is_explained(tmp_path):
     with pytest.raises(UserError, match=r"10 longer than data.batch_seconds \(1\)"):
-        Plan(write_index(tmp_path, [10]), DataConfig(batch_seconds=1), seed=0)
+        plan_of(write_index(tmp_path, [10]), DataConfig(batch_seconds=1), seed=0)

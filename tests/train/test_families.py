@@ -12,8 +12,8 @@ from tests.ranks import TINY_FLOW, TOY, train_all
 from tts_ds.batch import Draws
 from tts_ds.checkpoint import Checkpoint
 from tts_ds.data.deal import deal
-from tts_ds.data.index import Index
 from tts_ds.data.plan import Plan
+from tts_ds.data.sources import open_sources
 from tts_ds.recipes import load_recipe
 from tts_ds.rng import key_of
 
@@ -91,7 +91,7 @@ def test_text_dropped_on_one_rank_only(runs, stage):
 
 
 def ranks_without_text(recipe, update):
-    planned = Plan(Index(recipe.data.path), recipe.data, recipe.train.seed).update(update)
+    planned = Plan(open_sources(recipe.data), recipe.data, recipe.train.seed).update(update)
     dropped = Draws(planned.keys, key_of(recipe.train.seed, update), torch.device("cpu")).uniform("drop text") < 0.5
     return {bool(dropped[places].all()) for places in deal(planned.milliseconds, 2) if len(places)}
 

@@ -1,6 +1,7 @@
-"""The clips of each update, for the whole job. They follow from the seed, the index and the recipe alone."""
+"""The clips of each update, for the whole job. They follow from the seed, the indexes and the recipe alone."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,28 +9,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tts_ds import rng
-from tts_ds.data.index import Index
-from tts_ds.data.selection import Selection
+from tts_ds.data.sources import Source
 from tts_ds.data.stream import Stream
-from tts_ds.errors import UserError
 from tts_ds.recipe import DataConfig
+
+# Shares become whole numbers, so that every machine divides an update alike.
+_SHARE_UNITS = 10**9
 
 
 @dataclass(frozen=True)
 class PlannedClips:
     """Parallel arrays, with an entry for each clip."""
 
+    sources: NDArray[np.intp]  # places in the run's list of sources
     rows: NDArray[np.intp]
     milliseconds: NDArray[np.int64]
     # Seeds of the clips' random numbers. They differ by pass, as a small corpus can fit twice in an update.
     keys: NDArray[np.uint64]
 
     @classmethod
-    def of(cls, index: Index, rows: NDArray[np.intp], pass_number: int = 0) -> Self:
-        return cls(rows, index["milliseconds"][rows].astype(np.int64), rng.hashed(rng.key_of(pass_number), rows))
+    def of(cls, sources: Sequence[Source], number: int, rows: NDArray[np.intp], pass_number: int = 0) -> Self:
+        source = sources[number]
+        keys = rng.hashed(rng.key_of(source.name, pass_number), rows)
+        return cls(np.full(len(rows), number), rows, source.index["milliseconds"][rows].astype(np.int64), keys)
 
     @classmethod
-    def joined(cls, parts: list[Self]) -> Self:
+    def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))
 
     def __len__(self) -> int:
@@ -40,26 +45,41 @@ class PlannedClips:
 
 
 class Plan:
-    def __init__(self, index: Index, data: DataConfig, seed: int) -> None:
-        self.index = index
-        selection = Selection(index, data)
-        self.totals = selection.totals
-        if not self.totals.clips:
-            reasons = ", ".join(f"{count} {reason}" for reason, count in self.totals.left_out.items())
-            raise UserError(f"No clip of {index.location} is left to train on: {reasons}. Widen those limits.")
+    def __init__(self, sources: Sequence[Source], data: DataConfig, seed: int) -> None:
+        self.sources = sources
+        self.longest_milliseconds = max(source.selection.totals.longest_milliseconds for source in sources)
         batch = data.batch_seconds * 1000
         wanted_groups = round(data.batch_seconds / data.group_seconds)
-        self._groups = max(1, min(wanted_groups, int(batch // self.totals.longest_milliseconds)))
-        self._stream = Stream(selection, batch / self._groups, self._groups, data.neighbours, rng.key_of(seed))
+        self._groups = max(1, min(wanted_groups, int(batch // self.longest_milliseconds)))
+        self._shares = [max(1, round(source.share * _SHARE_UNITS)) for source in sources]
+        self._streams = [
+            Stream(
+                source.selection,
+                group_milliseconds=batch / self._groups,
+                strata=max(1, round(self._groups * source.share)),
+                neighbours=data.neighbours,
+                key=rng.key_of(seed, source.name),
+            )
+            for source in sources
+        ]
         self._lock = threading.Lock()
 
-    @property
-    def updates_per_pass(self) -> float:
-        return self._stream.groups_per_pass / self._groups
+    def updates_per_pass(self, number: int) -> float:
+        return self._streams[number].groups_per_pass / (self._groups * self.sources[number].share)
 
     def update(self, update: int) -> PlannedClips:
         """The clips of an update (from 1): its groups from the longest to the shortest, neighbours together."""
+        groups = []
         with self._lock:
-            drawn = [self._stream.group(number) for number in range((update - 1) * self._groups, update * self._groups)]
-        groups = [PlannedClips.of(self.index, rows[::-1], pass_number) for pass_number, rows in drawn]
+            for number, span in enumerate(zip(self._drawn(update - 1), self._drawn(update), strict=True)):
+                for pass_number, rows in map(self._streams[number].group, range(*span)):
+                    groups.append(PlannedClips.of(self.sources, number, rows[::-1], pass_number))
         return PlannedClips.joined(sorted(groups, key=lambda group: -group.milliseconds.mean()))
+
+    def _drawn(self, updates: int) -> list[int]:
+        """How many groups each source has given after this many updates. Each takes its share of what is left."""
+        counts, groups, shares = [], updates * self._groups, sum(self._shares)
+        for share in self._shares:
+            counts.append((2 * groups * share + shares) // (2 * shares))
+            groups, shares = groups - counts[-1], shares - share
+        return counts

@@ -28,14 +28,23 @@ class Totals:
 
 
 class Selection:
-    def __init__(self, index: Index, data: DataConfig) -> None:
+    def __init__(self, index: Index, data: DataConfig, excluded: NDArray[np.uint64]) -> None:
+        """`excluded` holds sorted values of the index's `source_hash`."""
         self.index = index
+        self.excluded = excluded
         self._data = data
         self.totals = self._scan()
 
     def milliseconds(self, rows: Rows) -> NDArray[np.int64]:
         """The length of each selected clip, and zero for the others."""
         return self._select(rows, Counter())
+
+    def held_out_rows(self) -> NDArray[np.intp]:
+        """The held-out clips that are like the training clips: those that no filter rejects."""
+        rows = self.index.held_out_rows
+        rejections = self._rejections(rows, self.index["milliseconds"][rows].astype(np.int64))
+        del rejections["held out"]
+        return rows[~np.any(list(rejections.values()), axis=0)]
 
     def _select(self, rows: Rows, left_out: Counter[str]) -> NDArray[np.int64]:
         lengths = self.index["milliseconds"][rows].astype(np.int64)
@@ -46,12 +55,15 @@ class Selection:
 
     def _rejections(self, rows: Rows, lengths: NDArray[np.int64]) -> dict[str, NDArray[np.bool_]]:
         data = self._data
-        return {
+        rejections = {
             "held out": self.index["held_out"][rows],
             f"shorter than data.min_seconds ({data.min_seconds:g})": lengths < data.min_seconds * 1000,
             f"longer than data.max_seconds ({data.max_seconds:g})": lengths > data.max_seconds * 1000,
             f"longer than data.batch_seconds ({data.batch_seconds:g})": lengths > data.batch_seconds * 1000,
         }
+        if len(self.excluded):
+            rejections["in data.exclude"] = _among(self.index["source_hash"][rows], self.excluded)
+        return rejections
 
     def _scan(self) -> Totals:
         blocks, clips, longest = [], 0, 0
@@ -63,3 +75,7 @@ class Selection:
             longest = max(longest, int(lengths.max()))
         block_milliseconds = np.concatenate(blocks)
         return Totals(block_milliseconds, clips, int(block_milliseconds.sum()), longest, dict(+left_out))
+
+
+def _among(values: NDArray[np.uint64], ordered: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    return ordered[np.searchsorted(ordered, values) % len(ordered)] == values

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from tts_ds.batch import Batch
 from tts_ds.contract import Alignment, Loss
 from tts_ds.nn.convolution import ConvStack
 from tts_ds.nn.durations import search
@@ -38,7 +39,8 @@ class Aligned:
             padded = packing.pad(values)
             return torch.zeros_like(padded).scatter_add(1, owner, padded)[:, :-2]
 
-        return Alignment(folded(self.durations), folded(self.predicted), self.log_likelihood[:, 1:-1])
+        error = self.losses["alignment"].per_clip / packing.sum(self.durations)
+        return Alignment(folded(self.durations), folded(self.predicted), self.log_likelihood[:, 1:-1], error)
 
 
 class Aligner(nn.Module):
@@ -77,6 +79,10 @@ class Aligner(nn.Module):
             "duration": Loss(tokens.packing.sum(ratio - ratio.log() - 1), "tokens"),
         }
         return Aligned(tokens, durations, predicted.detach(), log_likelihood, losses)
+
+    def align(self, batch: Batch) -> Alignment:
+        frames = Packing(batch.frame_lengths, batch.device)
+        return self.fit(Tokens.of_batch(batch), frames.pack(batch.mel), frames).report()
 
     def predict(self, text: Tokens) -> tuple[Tensor, ...]:
         """For each text, (tokens + 2,) float32 frames: a blank, its tokens, and a blank."""

@@ -33,7 +33,7 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         return config.parse(Recipe, values)
     except config.UnknownKeyError as error:
         model_keys = config.flatten(values["model"], "model") if isinstance(values.get("model"), Mapping) else {}
-        raise config.UnknownKeyError(error.key, [*config.dotted_keys(Recipe), *model_keys]) from None
+        raise config.UnknownKeyError(error.key, [*error.known, *config.dotted_keys(Recipe), *model_keys]) from None
 
 
 def _locate(name: str, beside: Path) -> Path:

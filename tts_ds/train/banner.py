@@ -6,6 +6,7 @@ from collections import Counter
 import torch
 
 from tts_ds.data.deal import cost, deal
+from tts_ds.data.sources import symbols_of
 from tts_ds.train import resume
 from tts_ds.train.job import Job
 
@@ -36,12 +37,18 @@ def _count(number: int, noun: str) -> str:
 
 def _describe_data(job: Job) -> None:
     plan = job.loader.plan
-    left_out = "".join(f"; {count:,} {reason}" for reason, count in plan.totals.left_out.items())
-    job.world.say(
-        f"data:       {_count(plan.totals.clips, 'clip')}, {plan.totals.milliseconds / 3.6e6:,.2f} hours{left_out}"
-    )
+    for number, source in enumerate(plan.sources):
+        totals = source.selection.totals
+        name = f"{source.name}, {source.share:.1%} of the mix: " if job.recipe.data.sources else ""
+        left_out = "".join(f"; {count:,} {reason}" for reason, count in totals.left_out.items())
+        job.world.say(
+            f"data:       {name}{_count(totals.clips, 'clip')}, {totals.milliseconds / 3.6e6:,.2f} hours, "
+            f"{plan.updates_per_pass(number):,.1f} updates a pass{left_out}"
+        )
+    if job.recipe.data.exclude and not any("in data.exclude" in s.selection.totals.left_out for s in plan.sources):
+        job.world.warn(f"{job.recipe.data.exclude} names no training clip. List audio paths as the corpus has them.")
     job.world.say(f"text:       {_count(job.tokenizer.size, 'token')} in the vocabulary")
-    if missing := job.tokenizer.missing(plan.index.summary.symbols):
+    if missing := job.tokenizer.missing(symbols_of(plan.sources)):
         listed = ", ".join(f"{symbol!r} x {count}" for symbol, count in Counter(missing).most_common())
         job.world.warn(f"the tokenizer lacks these symbols, so unset text.tokenizer to keep them: {listed}")
 
@@ -52,10 +59,10 @@ def _describe_batch(job: Job, first_update: int) -> None:
     shares = [[lengths[places] for places in deal(lengths, ranks)] for lengths in updates]
     passes = round(sum(max(map(packer.passes, update)) for update in shares) / len(shares))
     clips = round(sum(map(len, updates)) / len(updates))
-    seconds = plan.totals.milliseconds / plan.updates_per_pass / 1000
+    seconds = sum(int(lengths.sum()) for lengths in updates) / len(updates) / 1000
     job.world.say(
         f"batch:      about {seconds:,.0f} s in {_count(clips, 'clip')} an update, "
-        f"as {_count(passes, 'micro-batch')} a rank; {plan.updates_per_pass:,.1f} updates a pass over the data"
+        f"as {_count(passes, 'micro-batch')} a rank"
     )
     busiest = sum(max(int(cost(lengths).sum()) for lengths in update) for update in shares)
     idle = 1 - sum(int(cost(lengths).sum()) for lengths in updates) / (busiest * ranks)
@@ -64,9 +71,9 @@ def _describe_batch(job: Job, first_update: int) -> None:
             f"{clips} clips an update are too few for {ranks} ranks, which will be idle {idle:.0%} of the time. "
             "Raise data.batch_seconds or use fewer ranks."
         )
-    if plan.totals.longest_milliseconds > packer.budget_milliseconds:
+    if plan.longest_milliseconds > packer.budget_milliseconds:
         job.world.warn(
-            f"the longest clip ({plan.totals.longest_milliseconds / 1000:g} s) is over train.micro_batch_seconds, "
+            f"the longest clip ({plan.longest_milliseconds / 1000:g} s) is over train.micro_batch_seconds, "
             "and gets a pass of its own. If memory runs out, lower data.max_seconds."
         )
 

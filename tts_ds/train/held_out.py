@@ -12,13 +12,17 @@ from tts_ds.contract import Family, Phase, Step
 from tts_ds.data.plan import PlannedClips
 from tts_ds.train.job import Job
 
+_ByUnit = list[tuple[str, float]]
+
 
 class HeldOut:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, clips_per_source: int | None = None) -> None:
         self._job = job
-        index = job.loader.plan.index
-        planned = PlannedClips.of(index, index.held_out_rows)
-        planned = planned[np.flatnonzero(planned.milliseconds <= job.recipe.data.max_seconds * 1000)]
+        sources, parts = job.loader.plan.sources, []
+        for number, source in enumerate(sources):
+            part = PlannedClips.of(sources, number, source.selection.held_out_rows())
+            parts.append(part[np.argsort(part.keys)[:clips_per_source]])
+        planned = PlannedClips.joined(parts)
         self._planned = planned[np.argsort(-planned.milliseconds, kind="stable")]
 
     def __len__(self) -> int:
@@ -32,19 +36,28 @@ class HeldOut:
         clips = loader.reader.read(own)
         return [clips[cut] for cut in loader.packer.pack(own.milliseconds, loader.packer.passes(own.milliseconds))]
 
-    @torch.no_grad()
-    def loss(self, model: Family, phase: Phase, update: int) -> float:
+    def middling(self, count: int) -> list[Clip]:
+        """A few clips of medium length, the same on any layout."""
+        first = max(0, (len(self) - count) // 2)
+        return self._job.loader.reader.read(self._planned[first : first + count])
+
+    def loss(self, model: Family, phase: Phase, update: int) -> float | None:
         """The first part's loss on a plain model, with the same noise and masks every time."""
-        world, seed = self._job.world, self._job.recipe.train.seed
-        sums: list[tuple[str, float]] = []
-        counts: list[tuple[str, float]] = []
-        for clips in world.together(lambda: self.own_micro_batches):
-            batch = self._job.batch(clips)
-            step = Step(update, phase, batch.draws(seed, "held out"))
+        results = self._job.world.attempt("The held-out loss", lambda: self._own_sums(model, phase, update))
+        if results is None:
+            return None
+        totals: defaultdict[str, float] = defaultdict(float)
+        for unit, count in chain.from_iterable(counts for _, counts in results):
+            totals[unit] += count
+        return sum(value / (totals[unit] or 1) for sums, _ in results for unit, value in sums)
+
+    @torch.no_grad()
+    def _own_sums(self, model: Family, phase: Phase, update: int) -> tuple[_ByUnit, _ByUnit]:
+        sums: _ByUnit = []
+        counts: _ByUnit = []
+        for batch in map(self._job.batch, self.own_micro_batches):
+            step = Step(update, phase, batch.draws(self._job.recipe.train.seed, "held out"))
             losses = model.losses(phase.parts[0], batch, step, {}).losses.values()
             sums += [(loss.unit, loss.weight * float(loss.per_clip.sum())) for loss in losses]
             counts += model.units(batch, step).items()
-        totals: defaultdict[str, float] = defaultdict(float)
-        for unit, count in chain.from_iterable(world.gather(counts)):
-            totals[unit] += count
-        return sum(value / (totals[unit] or 1) for unit, value in chain.from_iterable(world.gather(sums)))
+        return sums, counts

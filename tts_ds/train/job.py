@@ -11,10 +11,10 @@ from tts_ds.batch import Batch, Clip
 from tts_ds.checkpoint import Checkpoint
 from tts_ds.contract import Family, ModelSetup
 from tts_ds.data.deal import Packer
-from tts_ds.data.index import Index
 from tts_ds.data.loader import Loader
 from tts_ds.data.plan import Plan
 from tts_ds.data.reader import ClipReader
+from tts_ds.data.sources import open_sources, speakers_of, symbols_of
 from tts_ds.distributed import World
 from tts_ds.errors import UserError
 from tts_ds.models import build_model, parse_model
@@ -55,15 +55,15 @@ def open_job(recipe: Recipe, world: World) -> Job:
     """Check the recipe against the shards and the run folder. Nothing is written."""
     recipe = world.together(lambda: _with_every_model_key(recipe))
     deepspeed = world.together(lambda: DeepSpeedConfig(recipe.train.deepspeed))
-    plan = world.together(lambda: Plan(Index(recipe.data.path), recipe.data, recipe.train.seed))
-    summary = plan.index.summary
-    mel = world.together(lambda: MelSettings.of(recipe.audio, summary.sample_rate))
+    plan = world.together(lambda: Plan(open_sources(recipe.data), recipe.data, recipe.train.seed))
+    shard_rate = min(source.index.summary.sample_rate for source in plan.sources)
+    mel = world.together(lambda: MelSettings.of(recipe.audio, shard_rate))
     run = RunFolder(recipe.run.dir)
-    resumed_path = world.from_first(lambda: resume.find(run, recipe, plan.index))
+    resumed_path = world.from_first(lambda: resume.find(run, recipe, plan.sources))
     resumed = world.together(lambda: Checkpoint(resumed_path) if resumed_path else None)
     tokenizer = Tokenizer(resumed.tokenizer if resumed else world.from_first(lambda: _tokenizer(recipe, plan).model))
     packer = Packer(recipe.train.micro_batch_seconds * 1000, parse_model(recipe.model)[0].packs_clips)
-    reader = ClipReader(plan.index, tokenizer, mel.sample_rate)
+    reader = ClipReader(plan.sources, tokenizer, mel.sample_rate)
     return Job(
         recipe=recipe,
         world=world,
@@ -71,7 +71,7 @@ def open_job(recipe: Recipe, world: World) -> Job:
         deepspeed=deepspeed,
         precision=choose_precision(recipe.train.precision, world),
         tokenizer=tokenizer,
-        setup=ModelSetup(tokenizer.size, mel, max(1, summary.speakers)),
+        setup=ModelSetup(tokenizer.size, mel, speakers_of(plan.sources)),
         mel=MelSpectrogram(mel),
         loader=Loader(plan, reader, packer, world.rank, world.size, recipe.data.workers),
         resumed=resumed,
@@ -81,8 +81,6 @@ def open_job(recipe: Recipe, world: World) -> Job:
 def _with_every_model_key(recipe: Recipe) -> Recipe:
     """Defaults are written out, so that a stored run does not depend on them."""
     settings = parse_model(recipe.model)[1]
-    if not recipe.data.path:
-        raise UserError("data.path is not set. Add data.path=SHARDS, the folder that `tts-ds prepare` wrote.")
     if not recipe.run.dir:
         raise UserError("run.dir is not set. Add run.dir=FOLDER, where checkpoints and metrics will go.")
     return dataclasses.replace(recipe, model={"family": recipe.model["family"], **dataclasses.asdict(settings)})
@@ -91,4 +89,5 @@ def _with_every_model_key(recipe: Recipe) -> Recipe:
 def _tokenizer(recipe: Recipe, plan: Plan) -> Tokenizer:
     if recipe.text.tokenizer:
         return Tokenizer.load(recipe.text.tokenizer)
-    return Tokenizer.train(recipe.text, plan.index.summary.symbols, plan.index.sample_texts())
+    texts = [text for source in plan.sources for text in source.index.sample_texts()]
+    return Tokenizer.train(recipe.text, symbols_of(plan.sources), texts)

@@ -1,6 +1,6 @@
 """A model under DeepSpeed for the length of one phase."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,7 +23,9 @@ class Learner:
     def __init__(self, job: Job, checkpoint: Checkpoint | None) -> None:
         self.job = job
         self.model = job.world.together(lambda: _restored_model(job, checkpoint))
-        self.phase, self.updates = _phase_at(self.model, checkpoint.update + 1 if checkpoint else 1, job)
+        last = job.recipe.train.updates
+        self.phases = self.model.phases(last)
+        self.phase, self.updates = _phase_at(self.phases, checkpoint.update + 1 if checkpoint else 1, last)
         self.shapes = {name: list(parameter.shape) for name, parameter in self.model.named_parameters()}
         job.world.together(self._freeze_what_does_not_train)
         # Engines give the parameters new storage, and these references keep the fp32 values.
@@ -109,10 +111,8 @@ def _restored_model(job: Job, checkpoint: Checkpoint | None) -> Family:
     return model
 
 
-def _phase_at(model: Family, update: int, job: Job) -> tuple[Phase, range]:
+def _phase_at(phases: Sequence[Phase], update: int, last: int) -> tuple[Phase, range]:
     """The phase that holds `update`, and all its updates."""
-    last = job.recipe.train.updates
-    phases = model.phases(last)
     later = [phase.first_update for phase in phases if phase.first_update > update]
     phase = [phase for phase in phases if phase.first_update <= update][-1]
     return phase, range(phase.first_update, min([*later, last + 1]))

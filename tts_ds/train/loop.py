@@ -1,21 +1,20 @@
 """The training loop."""
 
-import math
 import time
 from contextlib import closing
 from typing import Any
 
-from tts_ds import journal
 from tts_ds.checkpoint import Checkpoint
 from tts_ds.distributed import World
 from tts_ds.recipe import Recipe
-from tts_ds.train import banner, resume, saving
+from tts_ds.train import banner, saving
 from tts_ds.train.held_out import HeldOut
 from tts_ds.train.job import Job, open_job
 from tts_ds.train.learner import Learner
-from tts_ds.train.progress import Progress
+from tts_ds.train.recorder import Recorder
 from tts_ds.train.skips import Skips
 from tts_ds.train.update import run_update
+from tts_ds.train.watch import Watch
 
 
 def train(recipe: Recipe, world: World) -> None:
@@ -31,6 +30,7 @@ class Trainer:
         self._last = min(job.recipe.train.updates, job.recipe.train.stop_at or job.recipe.train.updates)
         self._skips = Skips(total=job.resumed.state["skipped_updates"] if job.resumed else 0)
         self._held_out = HeldOut(job)
+        self._watch = Watch(job)
 
     def run(self) -> None:
         job, world = self._job, self._job.world
@@ -40,38 +40,32 @@ class Trainer:
             )
             return
         banner.introduce(job, self._update + 1)
-        while self._update < self._last:
-            with closing(Learner(job, self._checkpoint)) as learner:
-                world.from_first(self._open_folder)
-                self._train_phase(learner)
+        with closing(Recorder(job, self._last)) as recorder:
+            while self._update < self._last:
+                with closing(Learner(job, self._checkpoint)) as learner:
+                    recorder.begin_phase(learner, self._update)
+                    self._train_phase(learner, recorder)
         assert self._checkpoint
         world.say(f"saved {self._checkpoint.path}")
 
-    def _train_phase(self, learner: Learner) -> None:
-        job, settings = self._job, self._job.recipe.train
+    def _train_phase(self, learner: Learner, recorder: Recorder) -> None:
+        job = self._job
         updates = range(self._update + 1, min(learner.updates[-1], self._last) + 1)
-        parameters = sum(math.prod(shape) for shape in learner.shapes.values())
-        job.world.say(
-            f"model:      {job.recipe.model['family']}, {parameters:,} parameters, phase {learner.phase.name}"
-        )
-        progress = Progress(self._update, self._last, enabled=job.world.is_first)
-        with closing(job.loader.shares(updates)) as shares, closing(progress):
-            started = time.monotonic()
-            for share in shares:
-                line = run_update(learner, share)
-                self._update = share.update
-                self._skips.note(line, job.world)
-                line["seconds"] = time.monotonic() - started
-                line |= self._evaluate(learner)
-                if job.world.is_first:
-                    journal.append_line(job.run.metrics, line)
-                progress.show(line)
-                gives_up = self._skips.in_a_row >= settings.max_skipped_in_a_row
-                if gives_up or self._update % job.recipe.checkpoint.every == 0 or self._update == updates[-1]:
-                    self._save(learner)
-                if gives_up:
-                    raise job.world.announced(self._skips.error(self._update))
+        with closing(job.loader.shares(updates)) as shares:
+            for update in updates:
                 started = time.monotonic()
+                line = run_update(learner, next(shares))
+                line["seconds"] = time.monotonic() - started
+                self._update = update
+                self._skips.note(line, job.world)
+                line |= self._evaluate(learner)
+                probe = self._watch.after_update(learner, update, is_last=update == self._last)
+                recorder.record(line, probe)
+                failure = self._skips.error(update, job.recipe.train) or self._watch.stop_error(probe)
+                if failure or update % job.recipe.checkpoint.every == 0 or update == updates[-1]:
+                    self._save(learner)
+                if failure:
+                    raise job.world.announced(failure)
 
     def _evaluate(self, learner: Learner) -> dict[str, Any]:
         settings = self._job.recipe.train
@@ -79,11 +73,9 @@ class Trainer:
         if not (every and len(self._held_out) and (self._update % every == 0 or self._update == settings.updates)):
             return {}
         with learner.plain_model("ema") as model:
-            return {"held_out_loss": self._held_out.loss(model, learner.phase, self._update)}
-
-    def _open_folder(self) -> None:
-        resume.claim(self._job.run, self._job.recipe)
-        journal.cut_after(self._job.run.metrics, self._update)
+            loss = self._held_out.loss(model, learner.phase, self._update)
+        return {} if loss is None else {"held_out_loss": loss}
 
     def _save(self, learner: Learner) -> None:
-        self._checkpoint = Checkpoint(saving.save(learner, self._update, {"skipped_updates": self._skips.total}))
+        state = {"skipped_updates": self._skips.total, "monitor": self._watch.state()}
+        self._checkpoint = Checkpoint(saving.save(learner, self._update, state, self._watch.tensors()))

@@ -14,17 +14,14 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 class Progress:
-    def __init__(self, done: int, last: int, enabled: bool) -> None:
+    def __init__(self, done: int, last: int) -> None:
         self._last = last
-        self._enabled = enabled
-        on_terminal = enabled and sys.stderr.isatty()
+        on_terminal = sys.stderr.isatty()
         self._bar = tqdm(total=last, initial=done, bar_format="{bar:20} {desc}") if on_terminal else None
         self._recent: deque[Mapping[str, Any]] = deque(maxlen=200)
         self._last_line_at = -float("inf")
 
     def show(self, line: Mapping[str, Any]) -> None:
-        if not self._enabled:
-            return
         self._recent.append(line)
         if self._bar is not None:
             self._bar.set_description_str(self._describe(line), refresh=False)

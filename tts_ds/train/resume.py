@@ -1,12 +1,12 @@
 """Whether a run folder can be started or continued with this recipe and these shards."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tts_ds import config
 from tts_ds.checkpoint import Checkpoint
-from tts_ds.data.index import Index
+from tts_ds.data.sources import Source
 from tts_ds.errors import UserError
 from tts_ds.recipe import Recipe
 from tts_ds.run_folder import FORMAT_VERSION, RunFolder
@@ -15,10 +15,10 @@ from tts_ds.text.tokenizer import Tokenizer
 
 # These decide what the weights mean and which clips come when. All other keys may change between starts.
 _FIXED = ("model.", "audio.", "text.", "data.", "train.seed")
-_FREE = ("data.path", "data.workers", "text.tokenizer")
+_FREE = (".path", "data.exclude", "data.workers", "text.tokenizer")
 
 
-def find(run: RunFolder, recipe: Recipe, index: Index) -> Path | None:
+def find(run: RunFolder, recipe: Recipe, sources: Sequence[Source]) -> Path | None:
     """The checkpoint to go on from, or None for a new run."""
     if not run.saved():
         if recipe.run.resume == "required":
@@ -26,7 +26,7 @@ def find(run: RunFolder, recipe: Recipe, index: Index) -> Path | None:
         _refuse_foreign_files(run)
         return None
     checkpoint = Checkpoint(run.saved()[-1])
-    if differences := _differences(checkpoint, recipe, index):
+    if differences := _differences(checkpoint, recipe, sources):
         raise UserError(
             f"{run.path} holds a run that cannot go on with these changes. Undo them, or choose a new run.dir.\n"
             + "\n".join(f"  {difference}" for difference in differences)
@@ -40,10 +40,6 @@ def changed_keys(before: Recipe, after: Recipe) -> dict[str, str]:
     return {key: f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed}
 
 
-def describe_data(index: Index) -> dict[str, Any]:
-    return {"fingerprint": index.summary.fingerprint, "clips": len(index), "seconds": index.summary.seconds}
-
-
 def claim(run: RunFolder, recipe: Recipe) -> None:
     """Make the folder, and record how it was last started."""
     try:
@@ -53,13 +49,17 @@ def claim(run: RunFolder, recipe: Recipe) -> None:
         raise UserError(f"run.dir is {run.path}, which cannot be written ({error}). Choose another.") from error
 
 
-def _differences(checkpoint: Checkpoint, recipe: Recipe, index: Index) -> list[str]:
+def _differences(checkpoint: Checkpoint, recipe: Recipe, sources: Sequence[Source]) -> list[str]:
     changes = changed_keys(checkpoint.recipe, recipe)
-    found = [change for key, change in changes.items() if key.startswith(_FIXED) and key not in _FREE]
-    before, now = checkpoint.state["data"], describe_data(index)
-    if before["fingerprint"] != now["fingerprint"]:
-        sizes = [f"{data['clips']} clips, {data['seconds'] / 3600:.2f} hours" for data in (before, now)]
-        found.append(f"{index.location} ({sizes[1]}) is not the corpus that it was trained on ({sizes[0]})")
+    found = [change for key, change in changes.items() if key.startswith(_FIXED) and not key.endswith(_FREE)]
+    for source in sources:
+        now = source.describe()
+        before = checkpoint.state["data"].get(source.name, now)
+        if before["fingerprint"] != now["fingerprint"]:
+            sizes = [f"{data['clips']} clips, {data['seconds'] / 3600:.2f} hours" for data in (before, now)]
+            found.append(f"{source.index.location} ({sizes[1]}) is not the corpus that it was trained on ({sizes[0]})")
+        if before["exclusions"] != now["exclusions"]:
+            found.append(f"data.exclude leaves other clips out of {source.index.location}")
     if recipe.text.tokenizer and Tokenizer.load(recipe.text.tokenizer).model != checkpoint.tokenizer:
         found.append(f"{recipe.text.tokenizer} is not the tokenizer that it was trained with")
     return found
@@ -70,7 +70,7 @@ def _refuse_foreign_files(run: RunFolder) -> None:
         ours = {"version", "recipe"} <= json.loads(run.description.read_bytes()).keys()
     except (OSError, ValueError, AttributeError):
         ours = False
-    for path in (run.description, run.metrics, run.checkpoints):
+    for path in (run.description, run.metrics, run.monitor, run.samples, run.checkpoints):
         if path.exists() and not ours:
             raise UserError(
                 f"{path} was not written by a tts_ds run, and would be overwritten. Choose another run.dir."

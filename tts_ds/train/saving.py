@@ -14,11 +14,10 @@ from torch import Tensor
 
 from tts_ds import checkpoint, storage
 from tts_ds.errors import ExplainedError
-from tts_ds.train import resume
 from tts_ds.train.learner import Learner
 
 
-def save(learner: Learner, update: int, loop_state: dict[str, Any]) -> Path:
+def save(learner: Learner, update: int, loop_state: dict[str, Any], monitor_tensors: dict[str, Tensor]) -> Path:
     world = learner.job.world
     final = learner.job.run.checkpoint(update)
     temporary = final.with_name(f".{final.name}.tmp")
@@ -36,6 +35,8 @@ def save(learner: Learner, update: int, loop_state: dict[str, Any]) -> Path:
     def finish() -> None:
         with _explained(final):
             _write_shared_files(learner, temporary, {"update": update, **loop_state})
+            if monitor_tensors:
+                _write_tensors(monitor_tensors, temporary / checkpoint.MONITOR_FILE)
             storage.publish(temporary, final)
 
     world.from_first(begin)
@@ -72,7 +73,7 @@ def _write_shared_files(learner: Learner, folder: Path, progress: dict[str, Any]
         "ranks": job.world.size,
         "recipe": job.recipe.to_dict(),
         "setup": dataclasses.asdict(job.setup),
-        "data": resume.describe_data(job.loader.plan.index),
+        "data": {source.name: source.describe() for source in job.loader.plan.sources},
         **learner.describe(),
     }
     storage.write_atomically(folder / checkpoint.STATE_FILE, json.dumps(state, indent=1))

@@ -14,6 +14,12 @@ def learning_rate(optimizer: OptimizerConfig, done: int, length: int) -> float:
     return optimizer.learning_rate * (optimizer.final_share + (1 - optimizer.final_share) * left[optimizer.schedule])
 
 
+def reach(optimizer: OptimizerConfig, done: int, length: int) -> float:
+    """About the sum of the learning rates of the first `done` updates."""
+    sampled = range(1, done + 1, max(1, done // 1000))
+    return sum(learning_rate(optimizer, update, length) for update in sampled) * done / len(sampled)
+
+
 def ema_decay(limit: float, done: int) -> float:
     """Young averages forget quickly. Otherwise the random start would linger for 1 / (1 - limit) updates."""
     return min(limit, done / (done + 9))

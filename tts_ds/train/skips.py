@@ -5,6 +5,7 @@ from typing import Any
 
 from tts_ds.distributed import World
 from tts_ds.errors import ExplainedError
+from tts_ds.recipe import TrainConfig
 
 _NAMED_CLIPS = 8
 
@@ -33,7 +34,9 @@ class Skips:
         )
         world.warn(f"update {line['update']} was skipped on all ranks: {cause}")
 
-    def error(self, update: int) -> ExplainedError:
+    def error(self, update: int, settings: TrainConfig) -> ExplainedError | None:
+        if self.in_a_row < settings.max_skipped_in_a_row:
+            return None
         return ExplainedError(
             f"{self.in_a_row} updates in a row, up to update {update}, had a loss or gradient that is not finite. "
             "None was applied, so the checkpoints are sound. Check the clips named above, lower "

@@ -1,5 +1,6 @@
 """The flow family: its losses, and how it speaks. The comments in config.py explain its keys."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tts_ds.batch import Batch, Draws
-from tts_ds.contract import Alignment, Family, Loss, ModelSetup, Output, Prompt, SpeakOptions, Speech, Step
+from tts_ds.contract import Alignment, Family, Infill, Loss, ModelSetup, Output, Prompt, SpeakOptions, Speech, Step
 from tts_ds.models.flow.backbones import DiT, UNetT
 from tts_ds.models.flow.config import FlowConfig
 from tts_ds.models.flow.infilling import Infilling
@@ -64,10 +65,14 @@ class Flow(Family):
         return self.text.embedding
 
     def align(self, batch: Batch) -> Alignment | None:
-        if not isinstance(self.timing, Aligner):
-            return None
-        frames = Packing(batch.frame_lengths, batch.device)
-        return self.timing.fit(Tokens.of_batch(batch), frames.pack(batch.mel), frames).report()
+        return self.timing.align(batch) if isinstance(self.timing, Aligner) else None
+
+    def infill(self, batch: Batch, draws: Draws, mel: Tensor) -> Infill:
+        _, script, _ = self.read(batch)
+        frames, task = script.frames, Infilling.drawn(self.config, batch.frame_lengths, draws)
+        task = dataclasses.replace(task, time=torch.zeros_like(task.time))
+        velocity = self._velocity(self._scaled(frames.pack(mel)), self._noise(frames, draws), script, task)
+        return Infill(frames.pad(velocity), frames.pad(task.is_hidden(frames)))
 
     def read(self, batch: Batch, prior: float = 0.0) -> tuple[Tensor, Script, dict[str, Loss]]:
         """The batch's packed mel, its script, and the losses of the aligner if there is one."""
@@ -81,12 +86,16 @@ class Flow(Family):
     def flow_error(self, mel: Tensor, script: Script, task: Infilling, draws: Draws) -> Tensor:
         """(clips,) the squared error of the velocity, averaged over mel bins and summed over hidden frames."""
         frames = script.frames
-        target, noise, is_hidden = self._scaled(mel), self._noise(frames, draws), task.is_hidden(frames)
+        target, noise = self._scaled(mel), self._noise(frames, draws)
+        velocity = self._velocity(target, noise, script, task)
+        return frames.sum((velocity - (target - noise)).square().mean(1) * task.is_hidden(frames))
+
+    def _velocity(self, target: Tensor, noise: Tensor, script: Script, task: Infilling) -> Tensor:
+        frames = script.frames
         time = task.time.to(frames.device, non_blocking=True)
         noisy = torch.lerp(noise, target, time[frames.clip, None])
         text = self.text_condition(script, task.text_dropped.to(frames.device, non_blocking=True))
-        velocity = self.backbone(noisy, self.audio_condition(target, is_hidden), text, time, frames)
-        return frames.sum((velocity - (target - noise)).square().mean(1) * is_hidden)
+        return self.backbone(noisy, self.audio_condition(target, task.is_hidden(frames)), text, time, frames)
 
     def text_condition(self, script: Script, dropped: Tensor) -> Tensor:
         """(frames, text_width) all that the backbone learns of the text. `dropped` is (clips,) bool."""

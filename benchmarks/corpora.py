@@ -1,0 +1,61 @@
+"""The real speech that the benchmarks train on, as (audio, text) rows and as shards.
+
+- digits: strings from the Free Spoken Digit Dataset (Zohar Jackson and contributors, CC BY-SA 4.0), made by
+  $TTS_DS_CORPORA/digit_strings.py
+- russian: Debian's festvox-ru
+- spanish, english: Debian's asterisk-core-sounds-LANGUAGE and its -wav package
+"""
+
+import gzip
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tts_ds.data.index import SUMMARY_FILE
+from tts_ds.data.prepare import PrepareOptions, prepare
+
+Rows = list[tuple[str, str]]
+
+
+def rows_of(name: str, work: Path) -> Rows:
+    if name == "digits":
+        return _digits(work / "digit-strings")
+    return _russian() if name == "russian" else _asterisk({"spanish": "es", "english": "en"}[name])
+
+
+def shards_of(rows: Rows, folder: Path, options: PrepareOptions | None = None) -> Path:
+    if not (folder / "shards" / SUMMARY_FILE).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        lines = ["audio_file|text", *("|".join(row) for row in rows)]
+        (folder / "metadata.csv").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        prepare(folder / "metadata.csv", folder / "shards", options or PrepareOptions(workers=1))
+    return folder / "shards"
+
+
+def _digits(folder: Path) -> Rows:
+    script = _present(Path(os.environ.get("TTS_DS_CORPORA", ""), "digit_strings.py"), "Set TTS_DS_CORPORA.")
+    if not (folder / "test/metadata.csv").exists():
+        subprocess.run([sys.executable, script, folder], check=True)
+    cells = [line.split("|") for line in (folder / "train/metadata.csv").read_text().splitlines()[1:]]
+    return [(str(folder / "train" / audio), text) for audio, text, _ in cells]
+
+
+def _russian() -> Rows:
+    voice = _present(Path("/usr/share/festival/voices/russian/msu_ru_nsh_clunits"), "Install festvox-ru.")
+    found = re.findall(r'\( (\S+) "(.*)" \)', (voice / "etc/txt.done.data").read_text(encoding="utf-8"))
+    return [(str(voice / "wav" / f"{name}.wav"), text) for name, text in found]
+
+
+def _asterisk(language: str) -> Rows:
+    package = f"asterisk-core-sounds-{language}"
+    texts = _present(Path(f"/usr/share/doc/{package}/core-sounds-{language}.txt.gz"), f"Install {package}-wav.")
+    found = re.findall(r"^([\w/-]+): *(.+)$", gzip.decompress(texts.read_bytes()).decode(errors="replace"), re.M)
+    return [(f"/usr/share/asterisk/sounds/{language}/{name}.wav", text) for name, text in found]
+
+
+def _present(path: Path, fix: str) -> Path:
+    if not path.exists():
+        sys.exit(f"{path} is missing. {fix}")
+    return path

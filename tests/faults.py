@@ -1,0 +1,35 @@
+"""The flow family, broken in ways that real projects have broken theirs."""
+
+import torch
+
+from tts_ds.models.flow import Flow
+
+
+class NotConnected(Flow):
+    """The text is encoded and then never added."""
+
+    def text_condition(self, script, dropped):
+        return 0 * super().text_condition(script, dropped)
+
+
+class Collapsed(Flow):
+    """All rows of the embedding start equal and get the same gradient."""
+
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        table = self.text_embedding().weight
+        with torch.no_grad():
+            table.copy_(table[0].clone())
+        table.register_hook(lambda gradient: gradient.mean(dim=0).expand_as(gradient).clone())
+
+
+class Leaky(Flow):
+    """The mask applies to the loss alone."""
+
+    def audio_condition(self, target, is_hidden):
+        return target
+
+
+class BrokenProbe(Flow):
+    def text_fit(self, batch, draws, noise):
+        raise RuntimeError("out of memory")

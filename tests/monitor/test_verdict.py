@@ -1,0 +1,105 @@
+"""The rules, on made-up readings. benchmarks/monitor_trials.py tries them on real speech."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tts_ds.monitor import timing
+from tts_ds.monitor.causes import CAUSES
+from tts_ds.monitor.reading import AlignerReading, EmbeddingReading, Gap, Group, Reading, Verdict
+from tts_ds.monitor.verdict import judge
+
+NONE, LARGE = Gap(0.002, 0.004, 32), Gap(0.2, 0.01, 32)
+ALIGNER = AlignerReading("monitor", 600, LARGE, 1, 2, 0.1, 0.1)
+EMBEDDING = EmbeddingReading(gradient=0.01, drift=0.1, effective_rank=20, spread=0.9, unknown_share=0)
+SLOW = Reading(NONE, NONE, {}, {}, True, 0.0, False, ALIGNER, EMBEDDING)
+HEALTHY = replace(SLOW, gap=LARGE, ema_gap=LARGE)
+BAD_DATA = replace(SLOW, aligner=replace(ALIGNER, gap=NONE))
+
+
+def standing(done, warmup=50, planned=2000, rate=3e-3):
+    patience = timing.default_patience(warmup)
+    return timing.Standing(done, done, planned, warmup, patience, rate, rate * done / 2, rate * planned / 2, 300)
+
+
+def after(*readings, done=400, **schedule):
+    verdict = Verdict()
+    for back, reading in zip(range(len(readings), 0, -1), readings, strict=True):
+        verdict = judge(reading, standing(done + 1 - back, **schedule), verdict)
+    return verdict
+
+
+def groups(share, gap):
+    return {"source good": Group(1 - share, LARGE, LARGE), "source other": Group(share, gap, gap)}
+
+
+FAULTS = {
+    "transcripts_mismatch": BAD_DATA,
+    "source_mismatch": replace(HEALTHY, groups=groups(0.5, NONE)),
+    "unknown_tokens": replace(HEALTHY, embedding=replace(EMBEDDING, unknown_share=0.95)),
+    "target_leak": replace(HEALTHY, leak=0.4),
+    "embedding_collapsed": replace(SLOW, embedding=replace(EMBEDDING, spread=0.0)),
+    "text_not_connected": replace(SLOW, text_has_effect=False, embedding=replace(EMBEDDING, gradient=0)),
+    "text_always_dropped": replace(SLOW, embedding=replace(EMBEDDING, gradient=0)),
+}
+
+
+@pytest.mark.parametrize(("cause", "reading"), FAULTS.items())
+def test_a_fault_is_called_at_the_second_probe_and_never_during_the_warm_up(cause, reading):
+    assert after(reading).state != "not_learning"
+    verdict = after(reading, reading)
+    assert (verdict.state, verdict.cause, verdict.since) == ("not_learning", cause, 400)
+    assert after(reading, reading, done=20_000, warmup=20_000, planned=10**6).state != "not_learning"
+
+
+def test_a_large_gap_is_learning_and_a_significant_small_one_is_not():
+    assert after(HEALTHY).state == "learning"
+    small = Gap(0.03, 0.002, 64)
+    assert after(replace(SLOW, gap=small, ema_gap=small)).state == "too_early"
+
+
+def test_figures_of_the_embedding_do_not_overrule_a_large_gap():
+    odd = replace(HEALTHY, embedding=replace(EMBEDDING, gradient=0, drift=0, spread=0.01))
+    assert after(odd, odd).state == "learning"
+
+
+def test_a_verdict_is_withdrawn_either_way():
+    assert after(BAD_DATA, BAD_DATA, HEALTHY).state == "learning"
+    assert after(HEALTHY, BAD_DATA, BAD_DATA).state == "not_learning"
+
+
+def test_a_slow_decoder_gets_time_and_its_data_is_never_blamed():
+    assert after(SLOW, SLOW, done=2000).state == "too_early"
+    assert after(SLOW, SLOW, done=200_000, warmup=20_000, planned=1_200_000, rate=7.5e-5).state == "too_early"
+    assert after(SLOW, SLOW, done=5000, planned=10_000).cause == "decoder_ignores_text"
+
+
+def test_a_low_rate_is_a_fault_only_if_the_schedule_will_never_make_up_for_it():
+    assert after(SLOW, SLOW, rate=1e-5).cause == "learning_rate_too_low"
+    assert after(SLOW, SLOW, rate=1e-6, planned=10**7).cause == "learning_rate_too_low"
+    assert after(SLOW, SLOW, rate=1e-4, planned=10**5).state == "too_early"
+
+
+def test_a_failing_source_is_named_once_it_has_had_its_share_of_training():
+    assert "source other" in after(FAULTS["source_mismatch"], FAULTS["source_mismatch"]).summary
+    rare = replace(HEALTHY, groups=groups(0.02, NONE))
+    assert after(rare, rare).state == "learning"
+
+
+def test_a_few_clips_cannot_condemn_a_run():
+    few = Gap(0, 0.001, 3)
+    reading = replace(BAD_DATA, gap=few, ema_gap=few)
+    assert "too few" in after(reading, reading).summary
+
+
+def test_probes_thin_out_but_never_stop():
+    due = [done for done in range(1, 60_001) if timing.is_due(done)]
+    assert due[:6] == [50, 100, 150, 200, 300, 400]
+    assert sum(done <= 10_000 for done in due) == 20
+    assert due[-3:] == [40_000, 50_000, 60_000]
+
+
+def test_the_manual_covers_every_cause():
+    manual = (Path(__file__).parents[2] / "docs/gibberish.md").read_text()
+    assert [cause for cause in CAUSES if f"`{cause}`" not in manual] == []

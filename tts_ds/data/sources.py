@@ -1,0 +1,88 @@
+"""The folders of shards that a run draws from, and how much of each."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tts_ds.data.exclusion import read_exclusions
+from tts_ds.data.index import Index
+from tts_ds.data.selection import Selection
+from tts_ds.errors import UserError
+from tts_ds.recipe import DataConfig, SourceConfig
+
+# The name of the one source that `data.path` gives.
+ONLY_SOURCE = "data"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    index: Index
+    selection: Selection
+    share: float  # of the audio that is trained on
+    first_speaker: int  # a run numbers the speakers of its sources one after another
+
+    def describe(self) -> dict[str, Any]:
+        summary, excluded = self.index.summary, self.selection.excluded
+        exclusions = hashlib.sha256(excluded.tobytes()).hexdigest() if len(excluded) else None
+        return {
+            "fingerprint": summary.fingerprint,
+            "clips": summary.clips,
+            "seconds": summary.seconds,
+            "exclusions": exclusions,
+        }
+
+
+def source_configs(data: DataConfig) -> dict[str, SourceConfig]:
+    """By name, in an order that does not depend on how the recipe lists them."""
+    if data.path and data.sources:
+        raise UserError("data.path and data.sources are both set. Keep one, and give each source its own path.")
+    if not (data.path or data.sources):
+        raise UserError("data.path is not set. Add data.path=SHARDS, the folder that `tts-ds prepare` wrote.")
+    for name, source in data.sources.items():
+        if not source.path:
+            raise UserError(f"data.sources.{name}.path is not set. Give it the folder that `tts-ds prepare` wrote.")
+    return dict(sorted(data.sources.items())) or {ONLY_SOURCE: SourceConfig(data.path)}
+
+
+def open_sources(data: DataConfig) -> list[Source]:
+    configs = source_configs(data)
+    selections = {name: _selection(name, config, data) for name, config in configs.items()}
+    weights = _weights(configs, selections, data.temperature)
+    sources, first_speaker = [], 0
+    for name, selection in selections.items():
+        sources.append(Source(name, selection.index, selection, weights[name] / sum(weights.values()), first_speaker))
+        first_speaker += max(1, selection.index.summary.speakers)
+    return sources
+
+
+def speakers_of(sources: Sequence[Source]) -> int:
+    return sum(max(1, source.index.summary.speakers) for source in sources)
+
+
+def symbols_of(sources: Sequence[Source]) -> Counter[str]:
+    return sum((Counter(source.index.summary.symbols) for source in sources), Counter())
+
+
+def _selection(name: str, config: SourceConfig, data: DataConfig) -> Selection:
+    selection = Selection(Index(config.path), data, read_exclusions(data.exclude, name))
+    if not selection.totals.clips:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in selection.totals.left_out.items())
+        raise UserError(f"No clip of {config.path} is left to train on: {reasons}. Widen those limits.")
+    return selection
+
+
+def _weights(
+    configs: dict[str, SourceConfig], selections: dict[str, Selection], temperature: float
+) -> dict[str, float]:
+    given = {name: config.weight for name, config in configs.items() if config.weight is not None}
+    if not given:
+        most = max(selection.totals.milliseconds for selection in selections.values())
+        return {name: (each.totals.milliseconds / most) ** (1 / temperature) for name, each in selections.items()}
+    if unweighted := sorted(configs.keys() - given.keys()):
+        raise UserError(f"data.sources.{unweighted[0]}.weight is not set. Give every source a weight, or none.")
+    if temperature != 1:
+        raise UserError("data.temperature and the sources' weights are both set. Mix by one or the other.")
+    return given

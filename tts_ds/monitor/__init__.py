@@ -1,0 +1,1 @@
+"""Whether a run is learning its text, and why not."""

@@ -1,0 +1,61 @@
+"""The speech and pictures of one probe, as files. Reading them needs no torch.
+
+RUN/samples/update-00001000/
+  samples.json     {"version": 1, "clips": [{"text": ..., "source": ...}]}
+  N.wav            the text of clip N, from 0, spoken with no prompt and the same noise at every probe
+  N-mel.png        its spectrogram
+  N-alignment.png  how well each token explains each frame of the recording, and the path found
+  N-real.wav       the recording
+  N-real-mel.png   its spectrogram, in the same colours
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from tts_ds.run_folder import RunFolder
+
+FORMAT_VERSION = 1
+LISTING = "samples.json"
+
+
+@dataclass(frozen=True)
+class Sample:
+    text: str
+    source: str
+    folder: Path
+    number: int
+
+    @property
+    def speech(self) -> Path:
+        return self.folder / f"{self.number}.wav"
+
+    @property
+    def mel(self) -> Path:
+        return self.folder / f"{self.number}-mel.png"
+
+    @property
+    def alignment(self) -> Path:
+        return self.folder / f"{self.number}-alignment.png"
+
+    @property
+    def real_speech(self) -> Path:
+        return self.folder / f"{self.number}-real.wav"
+
+    @property
+    def real_mel(self) -> Path:
+        return self.folder / f"{self.number}-real-mel.png"
+
+
+def folder_of(run: RunFolder, update: int) -> Path:
+    return run.samples / f"update-{update:08d}"
+
+
+def read(run: RunFolder, update: int) -> list[Sample]:
+    """Empty if that probe left none that can be read."""
+    folder = folder_of(run, update)
+    try:
+        clips = json.loads((folder / LISTING).read_bytes())["clips"]
+        return [Sample(str(clip["text"]), str(clip["source"]), folder, number) for number, clip in enumerate(clips)]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []

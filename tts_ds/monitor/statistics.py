@@ -1,0 +1,89 @@
+"""From the measurements of single clips to the figures of a reading."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tts_ds.monitor.decoys import Transcript
+from tts_ds.monitor.probes import AlignedClip, Pair
+from tts_ds.monitor.reading import AlignerReading, EmbeddingReading, Gap, Group
+
+# More top folders than this are speakers or chapters, not sources.
+_MOST_FOLDERS = 4
+
+
+def gap_of(pairs: Iterable[Pair]) -> Gap:
+    own, other = np.array(list(pairs)).T
+    scale = max(abs(own.mean()), 1e-12)
+    value = (other - own).mean() / scale
+    # A single clip says nothing about the spread.
+    error = (other - own - value * own).std(ddof=1) / len(own) ** 0.5 / scale if len(own) > 1 else 1.0
+    return Gap(float(value), float(error), len(own))
+
+
+def aligner_reading(owner: Literal["model", "monitor"], updates: int, clips: Sequence[AlignedClip]) -> AlignerReading:
+    durations = np.concatenate([clip.durations for clip in clips])
+    predicted = np.concatenate([clip.predicted for clip in clips])
+    return AlignerReading(
+        owner=owner,
+        updates=updates,
+        gap=gap_of(clip.errors for clip in clips),
+        duration_error=float(np.abs(predicted - durations).mean()),
+        duration_baseline=float(np.abs(durations.mean() - durations).mean()),
+        squeezed_tokens=float((durations <= 1).mean()),
+        longest_token_share=float(sum(max(clip.durations) for clip in clips) / durations.sum()),
+    )
+
+
+def embedding_reading(table: Tensor, initial: Tensor, gradient: float, unknown_share: float) -> EmbeddingReading:
+    table = table.detach().cpu().double()
+    singular = torch.linalg.svdvals(table)
+    return EmbeddingReading(
+        gradient=gradient,
+        drift=float((table - initial).norm() / initial.norm().clamp_min(1e-12)),
+        effective_rank=float(torch.special.entr(singular / singular.sum()).sum().exp()) if singular.any() else 0.0,
+        spread=float((table - table.mean(dim=0)).norm() / table.norm().clamp_min(1e-12)),
+        unknown_share=unknown_share,
+    )
+
+
+def groups_of(
+    transcripts: Sequence[Transcript],
+    source_shares: Mapping[str, float],
+    fits: Mapping[int, Pair],
+    aligned: Mapping[int, AlignedClip],
+) -> dict[str, Group]:
+    probed = Counter(transcript.corpus for transcript in transcripts)
+    return {
+        name: Group(
+            share=sum(source_shares[member.corpus] / probed[member.corpus] for member in members),
+            gap=gap_of(fits[member.key] for member in members),
+            aligner_gap=gap_of(aligned[member.key].errors for member in members),
+        )
+        for name, members in sorted(_members(transcripts).items())
+    }
+
+
+def _members(transcripts: Sequence[Transcript]) -> dict[str, list[Transcript]]:
+    labels = {"source": [each.corpus for each in transcripts], "language": [each.language for each in transcripts]}
+    # Corpora that were joined before `prepare` still show in the paths of their audio.
+    if len(set(labels["source"])) == 1 and len(set(folders := _top_folders(transcripts))) <= _MOST_FOLDERS:
+        labels["folder"] = folders
+    members = defaultdict(list)
+    for kind, names in labels.items():
+        for transcript, name in zip(transcripts, names, strict=True):
+            if name and len(set(names)) > 1:
+                members[f"{kind} {name}"].append(transcript)
+    return members
+
+
+def _top_folders(transcripts: Sequence[Transcript]) -> list[str]:
+    """The first folder in which the clips' paths differ."""
+    folders = [transcript.source.replace("\\", "/").split("/")[:-1] for transcript in transcripts]
+    shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False)))
+    return ["".join(parts[shared : shared + 1]) for parts in folders]

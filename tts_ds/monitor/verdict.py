@@ -1,0 +1,143 @@
+"""From a reading to a verdict. The text gap and the leak decide it; the other figures explain it."""
+
+from tts_ds.monitor.causes import CAUSES
+from tts_ds.monitor.reading import Gap, Reading, Verdict
+from tts_ds.monitor.timing import Standing
+
+# Being significant is not enough: a model that copies its target can show a gap of a few percent.
+GAP_OF_LEARNING = 0.05
+ALIGNER_GAP_OF_SOUND_DATA = 0.03
+_FEWEST_CLIPS_TO_PASS = 4
+_FEWEST_CLIPS_TO_FAIL = 8
+_LEAK = 1e-3
+_COLLAPSED_SPREAD = 0.1
+# Weights start at around 0.05, so a schedule whose rates add up to less than this leaves them much as they were.
+_LEAST_REACH = 0.3
+_LEAST_LEARNING_RATE = 1e-5
+
+
+def judge(reading: Reading, standing: Standing, before: Verdict) -> Verdict:
+    cause = _fault(reading, standing, before)
+    evidence = _evidence(reading)
+    strikes = before.strikes + 1 if cause else 0
+    groups = " and ".join(_failing_groups(reading, standing))
+    if cause and strikes >= 2 and standing.done >= standing.patience:
+        state, words = "not_learning", CAUSES[cause]
+        summary, advice = words.summary.format(groups=groups), words.advice.format(groups=groups)
+    elif _shows_learning(reading, before) and cause != "target_leak":
+        state, cause, advice = "learning", None, "Listen to the samples too: a large gap comes before clear speech."
+        summary = "The model is using its text."
+    else:
+        state, summary, advice = "too_early", _reason_to_wait(reading, standing), "Let it train."
+        if cause:
+            evidence.append(f"A first sign, not yet a verdict: {CAUSES[cause].summary.format(groups=groups)}")
+        cause = None
+    since = before.since if (state, cause) == (before.state, before.cause) and before.since else standing.update
+    return Verdict(state, cause, summary, advice, tuple(evidence), since, strikes)  # type: ignore[arg-type]
+
+
+def unmeasured(update: int, reason: str, advice: str) -> Verdict:
+    return Verdict("too_early", None, reason, advice, since=update)
+
+
+def data_is_sound(aligner_gap: Gap) -> bool:
+    return aligner_gap.value >= ALIGNER_GAP_OF_SOUND_DATA and aligner_gap.at_least > 0
+
+
+def _needed_gap(reading: Reading) -> float:
+    # Spaces and stops alone can open a gap. It shows learning only as far as the model can see the text.
+    return GAP_OF_LEARNING / max(1 - reading.embedding.unknown_share, 0.01)
+
+
+def _shows_learning(reading: Reading, before: Verdict) -> bool:
+    # The bar is lower for staying than for arriving, so that the verdict does not flicker.
+    needed = _needed_gap(reading) / (2 if before.state == "learning" else 1)
+    gaps = (reading.gap, reading.ema_gap)
+    return any(gap.value >= needed and gap.at_least > 0 and gap.clips >= _FEWEST_CLIPS_TO_PASS for gap in gaps)
+
+
+def _fault(reading: Reading, standing: Standing, before: Verdict) -> str | None:
+    if (reading.leak or 0) > _LEAK:
+        return "target_leak"
+    if _failing_groups(reading, standing):
+        return "source_mismatch"
+    surely_small = max(reading.gap.at_most, reading.ema_gap.at_most) < _needed_gap(reading)
+    if _shows_learning(reading, before) or not surely_small or reading.gap.clips < _FEWEST_CLIPS_TO_FAIL:
+        return None
+    return _why_no_gap(reading, standing)
+
+
+def _why_no_gap(reading: Reading, standing: Standing) -> str | None:
+    """None where a healthy run could look like this."""
+    embedding, aligner = reading.embedding, reading.aligner
+    if embedding.unknown_share > 0.5:
+        return "unknown_tokens"
+    if embedding.spread < _COLLAPSED_SPREAD:
+        return "embedding_collapsed"
+    had_its_trial = aligner.owner == "monitor" and aligner.updates >= standing.fair_trial
+    if had_its_trial and aligner.gap.at_most < ALIGNER_GAP_OF_SOUND_DATA:
+        return "transcripts_mismatch"
+    barely_moved = standing.reach_so_far < _LEAST_REACH
+    if barely_moved and (standing.reach_planned < _LEAST_REACH or standing.peak_learning_rate < _LEAST_LEARNING_RATE):
+        return "learning_rate_too_low"
+    if standing.done <= standing.warmup_updates:
+        return None
+    if not reading.text_has_effect:
+        return "text_not_connected"
+    if embedding.gradient == 0:
+        return "text_always_dropped"
+    if data_is_sound(aligner.gap) and not barely_moved and standing.done >= _decoder_patience(reading, standing):
+        return "decoder_ignores_text"
+    return None
+
+
+def _decoder_patience(reading: Reading, standing: Standing) -> int:
+    """A decoder that has to find the alignment by itself is slow to start even when it is healthy."""
+    return 3 * standing.patience if reading.model_aligns else max(10 * standing.patience, standing.planned // 4)
+
+
+def _failing_groups(reading: Reading, standing: Standing) -> list[str]:
+    """Groups that have had their share of training and show next to nothing, beside one that shows much."""
+    groups = {name: group for name, group in reading.groups.items() if group.gap.clips >= _FEWEST_CLIPS_TO_FAIL}
+    best = max((group.aligner_gap.value for group in groups.values() if data_is_sound(group.aligner_gap)), default=None)
+    return [
+        name
+        for name, group in groups.items()
+        if best is not None
+        and group.aligner_gap.at_most < best / 2
+        and group.aligner_gap.value < best / 4
+        and group.gap.value < GAP_OF_LEARNING
+        and min(standing.done / standing.patience, reading.aligner.updates / standing.fair_trial) * group.share >= 0.4
+    ]
+
+
+def _reason_to_wait(reading: Reading, standing: Standing) -> str:
+    if reading.gap.clips < _FEWEST_CLIPS_TO_FAIL:
+        return f"{reading.gap.clips} held-out clips are too few to tell. Prepare the shards with --held-out 32 or more."
+    if standing.done <= standing.warmup_updates:
+        return "The learning rate is still warming up."
+    if data_is_sound(reading.aligner.gap):
+        return "The transcripts fit their audio, and the decoder has not begun to use them yet."
+    return "The text gap is not clear yet."
+
+
+def _evidence(reading: Reading) -> list[str]:
+    aligner, embedding = reading.aligner, reading.embedding
+    lines = [
+        f"With another clip's text, the loss on {reading.gap.clips} held-out clips rises by {reading.gap} "
+        f"({reading.ema_gap} with the averaged weights). Learning shows as {_needed_gap(reading):.0%} or more.",
+        f"The {aligner.owner}'s aligner fits the wrong text worse by {aligner.gap}, after {aligner.updates} updates. "
+        f"Sound data shows as {ALIGNER_GAP_OF_SOUND_DATA:.0%} or more.",
+        f"Its durations are off by {aligner.duration_error:.1f} frames a token, "
+        f"against {aligner.duration_baseline:.1f} from the number of tokens alone.",
+        *(
+            f"On {group.gap.clips} clips of {name}, the gap is {group.gap} and the aligner's {group.aligner_gap}."
+            for name, group in reading.groups.items()
+        ),
+        f"The text embedding has gradient {embedding.gradient:.2g}, drift {embedding.drift:.1%}, effective rank "
+        f"{embedding.effective_rank:.1f} and spread {embedding.spread:.2f}; {embedding.unknown_share:.1%} of the "
+        "symbols are unknown.",
+    ]
+    if (reading.leak or 0) > _LEAK:
+        lines.insert(0, f"Altering frames that should be hidden changes their prediction by {reading.leak:.1%}.")
+    return lines
