@@ -13,15 +13,22 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["tts_ds", "tts_ds.*"]), "tts_ds.ds_configs"],
     package_dir={"tts_ds.ds_configs": "ds_configs"},
-    package_data={"tts_ds": ["py.typed"], "tts_ds.recipes": ["*.yaml"], "tts_ds.ds_configs": ["*.json"]},
+    package_data={
+        "tts_ds": ["py.typed"],
+        "tts_ds.recipes": ["*.yaml"],
+        "tts_ds.report": ["templates/*"],
+        "tts_ds.ds_configs": ["*.json"],
+    },
     install_requires=[
         "av>=12",
         # tts_ds/train/zero_layout.py reads private parts of DeepSpeed: test it before raising the bound.
         "deepspeed>=0.20.3,<0.21",
         "espeakng-loader>=0.2",
         "fsspec>=2024.6",
+        "jinja2>=3.1",
         "numba>=0.60",
         "numpy>=1.26",
+        "pillow>=10",
         "pyyaml>=6",
         "safetensors>=0.4",
         "sentencepiece>=0.2",

@@ -1,0 +1,90 @@
+"""Speech and pictures from a probe. sample_folder.py describes the files."""
+
+import json
+import math
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tts_ds.audio.decode import write_wav
+from tts_ds.audio.griffin_lim import GriffinLim
+from tts_ds.audio.mel import MAGNITUDE_FLOOR, MelSettings, MelSpectrogram
+from tts_ds.batch import Batch
+from tts_ds.contract import Alignment, Family, SpeakOptions, Speech
+from tts_ds.monitor import pictures, sample_folder
+from tts_ds.monitor.sample_folder import Sample
+from tts_ds.run_folder import RunFolder
+from tts_ds.storage import publish
+
+# A broken duration predictor can ask for hours of speech. A sample is at most this many times its recording.
+_LONGEST_STRETCH = 4
+
+
+@torch.no_grad()
+def write(run: RunFolder, update: int, model: Family, batch: Batch, alignment: Alignment) -> None:
+    settings = model.setup.mel
+    vocoder = GriffinLim(settings)
+    with _replacing(sample_folder.folder_of(run, update)) as folder:
+        for place, (clip, speech) in enumerate(zip(batch.clips, _speak(model, batch, alignment), strict=True)):
+            sample = Sample(clip.text, clip.source, folder, place)
+            frames, tokens = int(batch.frame_lengths[place]), len(clip.tokens)
+            real_mel = _array(batch.mel[place, :frames])
+            mel, waveform = _mel_and_waveform(speech, _LONGEST_STRETCH * frames, settings, vocoder)
+            write_wav(sample.speech, _array(waveform), settings.sample_rate)
+            write_wav(sample.real_speech, clip.waveform, settings.sample_rate)
+            pictures.spectrogram(_array(mel), real_mel.max()).save(sample.mel)
+            pictures.spectrogram(real_mel, real_mel.max()).save(sample.real_mel)
+            scores, durations = alignment.log_likelihood[place, :tokens, :frames], alignment.durations[place, :tokens]
+            pictures.alignment(_array(scores), _array(durations)).save(sample.alignment)
+        clips = [{"text": clip.text, "source": clip.source} for clip in batch.clips]
+        listing = json.dumps({"version": sample_folder.FORMAT_VERSION, "clips": clips})
+        (folder / sample_folder.LISTING).write_text(listing, encoding="utf-8")
+
+
+def _speak(model: Family, batch: Batch, alignment: Alignment) -> list[Speech]:
+    """Hurried if it would be far too long, and silent if its length is not even a number."""
+    stretch = float((alignment.predicted.float().sum(dim=1).cpu() / batch.frame_lengths).max())
+    if not math.isfinite(stretch):
+        return [Speech(waveform=torch.zeros(len(clip.waveform))) for clip in batch.clips]
+    options = SpeakOptions(speed=max(1.0, stretch / _LONGEST_STRETCH))
+    return model.speak([clip.tokens for clip in batch.clips], None, batch.draws("sample"), options)
+
+
+def _mel_and_waveform(
+    speech: Speech, most_frames: int, settings: MelSettings, vocoder: GriffinLim
+) -> tuple[Tensor, Tensor]:
+    """(frames, n_mels) and (samples,). Whatever is not finite becomes silence."""
+    silence = math.log(MAGNITUDE_FLOOR)
+    if speech.mel is not None and len(speech.mel):
+        mel = speech.mel[:most_frames].float().nan_to_num(silence, silence, silence)
+        return mel, vocoder(mel)
+    waveform = torch.zeros(0) if speech.waveform is None else speech.waveform
+    waveform = waveform[: most_frames * settings.hop_length].float().nan_to_num(0, 0, 0).clamp(-1, 1)
+    return MelSpectrogram(settings)(waveform[None], torch.tensor([len(waveform)]))[0], waveform
+
+
+def _array(tensor: Tensor) -> NDArray[np.float32]:
+    return tensor.float().cpu().numpy()
+
+
+@contextmanager
+def _replacing(final: Path) -> Iterator[Path]:
+    """An empty folder that takes the place of `final` once it has been filled."""
+    new, old = (final.with_name(f".{final.name}.{age}") for age in ("new", "old"))
+    for left_by_a_crash in (new, old):
+        shutil.rmtree(left_by_a_crash, ignore_errors=True)
+    new.mkdir(parents=True)
+    try:
+        yield new
+        if final.exists():
+            final.rename(old)
+        publish(new, final)
+    finally:
+        for path in (new, old):
+            shutil.rmtree(path, ignore_errors=True)
