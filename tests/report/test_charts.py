@@ -1,0 +1,42 @@
+import pytest
+
+from tests.runs import FAILING, LEARNING, READING, make_run
+from tts_ds import journal
+from tts_ds.monitor.reading import Probe, Verdict
+from tts_ds.report.chart import Axis, Chart, Point, Series, update_axis
+from tts_ds.report.probe_charts import ProbeCharts
+from tts_ds.report.training_charts import training_charts
+
+
+@pytest.mark.parametrize("values", [[0], [5, 5], [-0.02, 0.3], [1e-9, 3e-4], [0.1, 1e12], [-3, -1]])
+def test_points_lie_in_the_plot_and_ticks_read_as_their_values(values):
+    chart = Chart("", "", Axis(0, 10), [Series("", [Point(10, value) for value in values])], allow_log=True)
+    assert all(chart.y.low <= value <= chart.y.high for value in values)
+    assert 2 <= len(chart.y_ticks()) <= 10
+    for height, label in chart.y_ticks():
+        assert chart.place(10, float(label.replace("k", "e3").replace("M", "e6"))) == (100, height)
+
+
+def test_a_long_runs_probes_get_a_logarithmic_axis():
+    assert update_axis(50, 1000).percent(500) == 50
+    assert update_axis(100, 10**6).percent(10**4) == 50
+
+
+def test_the_gap_has_its_band_its_threshold_and_its_verdicts():
+    verdicts = {50: Verdict(), 100: FAILING, 200: FAILING, 400: LEARNING}
+    charts = ProbeCharts([Probe(update, verdict, READING) for update, verdict in verdicts.items()], 500)
+    live, _, threshold = charts.text_gap().series
+    assert live.points[0].band == pytest.approx((0.18, 0.22))
+    assert [point[:2] for point in threshold.points] == [(0, 0.05), (500, 0.05)]
+    stretches = [(each.state, each.left, each.width) for each in charts.stretches()]
+    assert stretches == [("too_early", 10, 10), ("not_learning", 20, 60), ("learning", 80, 20)]
+
+
+def test_thinning_keeps_a_single_spike(tmp_path):
+    run = make_run(tmp_path, done=2398)
+    journal.append_line(run.metrics, {"update": 2399, "grad_norm": float("nan"), "held_out_loss": 2})
+    journal.append_line(run.metrics, {"update": 2400, "grad_norm": 86, "loss_scale": 1024})
+    loss, terms, gradient, _ = training_charts(run.metrics, 2400)
+    assert [each.name for each in loss.series + terms.series] == ["loss", "held-out loss", "flow"]
+    points = gradient.series[0].points
+    assert (len(points), points[-1].value, points[-1].band) == (240, 10, (0.5, 86))

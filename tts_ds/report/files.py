@@ -1,0 +1,92 @@
+"""Reading a run's folder, which a trainer may be writing to, or cutting back, at the same moment."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tts_ds import config, run_folder
+from tts_ds.errors import UserError
+from tts_ds.monitor import reading
+from tts_ds.monitor.reading import Probe
+from tts_ds.run_folder import RunFolder
+
+_TAIL_BYTES = 1 << 20
+
+
+@contextmanager
+def explaining_failures(run: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = error.filename or run.path
+        raise UserError(f"{where} cannot be read ({error.strerror}). Check the path and its permissions.") from error
+
+
+def recipe_of(run: RunFolder) -> dict[str, Any]:
+    """The recipe of the latest start, by dotted key. It is not checked, so that any family's run can be read."""
+    if not run.description.is_file():
+        raise UserError(_why_not_a_run(run.path))
+    try:
+        description = json.loads(run.description.read_bytes())
+        recipe = config.flatten(description["recipe"])
+        _check_version(description["version"], run_folder.FORMAT_VERSION, run.description)
+        recipe["train.updates"] = max(1, int(recipe["train.updates"]))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{run.description} is damaged, or was not written by tts_ds. Give the run.dir of a `tts-ds train`."
+        ) from error
+    return recipe
+
+
+def last_lines(path: Path, count: int) -> list[dict[str, Any]]:
+    """The last whole lines of a journal, oldest first, in a time that does not depend on its length."""
+    if not path.exists():
+        return []
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        *whole, _unfinished = file.read().split(b"\n")
+    lines: list[dict[str, Any]] = []
+    while whole and len(lines) < count:
+        try:
+            line = json.loads(whole.pop())
+        except ValueError:
+            continue
+        if isinstance(line, dict) and isinstance(line.get("update"), int):
+            lines.append(line)
+    return lines[::-1]
+
+
+def probe_of(line: Mapping[str, Any], path: Path) -> Probe:
+    _check_version(line.get("version"), reading.FORMAT_VERSION, path)
+    # A figure that was not finite is stored as null and spoils its reading, but the verdict still stands.
+    for attempt in (line, {**line, "reading": None}):
+        try:
+            return config.parse(Probe, attempt)
+        except (UserError, TypeError):
+            continue
+    raise UserError(f"The line of update {line['update']} in {path} is damaged. Remove that line.")
+
+
+def number(line: Mapping[str, Any], key: str) -> float | None:
+    value = line.get(key)
+    return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def _check_version(version: object, known: int, path: Path) -> None:
+    if isinstance(version, int) and version > known:
+        raise UserError(f"{path} has format {version}, and this tts_ds reads up to {known}. Upgrade tts-ds.")
+
+
+def _why_not_a_run(path: Path) -> str:
+    if not path.exists():
+        return (
+            f"{path} does not exist. Give the run.dir of a `tts-ds train`; a new run makes it once its model is built."
+        )
+    nearby = [folder for folder in path.resolve().parents[:2] if (folder / "run.json").is_file()]
+    nearby += [description.parent for description in sorted(path.glob("*/run.json"))]
+    hint = f"Did you mean {nearby[0]}?" if nearby else "Give the run.dir of a `tts-ds train`."
+    return f"{path} is not a run: it has no run.json. {hint}"

@@ -1,0 +1,83 @@
+"""The samples of a few probes, packed into data URLs. A file that is missing or damaged is left out."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import soundfile
+import soxr
+from PIL import Image
+
+from tts_ds.monitor import pictures, sample_folder
+from tts_ds.monitor.reading import Probe
+from tts_ds.monitor.sample_folder import Sample
+from tts_ds.report.thinning import spread
+from tts_ds.run_folder import RunFolder
+
+_MOST_PROBES = 7
+_MOST_CLIPS = 4
+_MOST_SECONDS = 30
+_MP3_RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
+
+
+@dataclass(frozen=True)
+class Take:
+    """A text as the model spoke it at a probe, or as it was recorded if `probe` is None."""
+
+    probe: Probe | None
+    audio: str | None
+    mel: str | None
+    alignment: str | None = None
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    text: str
+    source: str
+    takes: list[Take]
+
+
+def gallery(run: RunFolder, probes: Sequence[Probe]) -> list[Exhibit]:
+    """Going by the probes leaves out the folders of updates that a resume has undone."""
+    spoken = [(probe, samples) for probe in probes if (samples := sample_folder.read(run, probe.update))]
+    shown = spread(spoken, _MOST_PROBES)[::-1]
+    return [_exhibit(newest, shown) for newest in shown[0][1][:_MOST_CLIPS]] if shown else []
+
+
+def _exhibit(newest: Sample, shown: Sequence[tuple[Probe, list[Sample]]]) -> Exhibit:
+    takes = [Take(None, _audio(newest.real_speech), _picture(newest.real_mel))]
+    for probe, samples in shown:
+        # A clip's number changes with monitor.samples, which a resume may alter.
+        if same := next((it for it in samples if (it.text, it.source) == (newest.text, newest.source)), None):
+            takes.append(Take(probe, _audio(same.speech), _picture(same.mel), _picture(same.alignment)))
+    return Exhibit(newest.text, newest.source, takes)
+
+
+def _audio(path: Path) -> str | None:
+    try:
+        with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
+            samples, rate = file.read(_MOST_SECONDS * file.samplerate, dtype="float32"), file.samplerate
+    except (OSError, soundfile.SoundFileError):
+        return None
+    if not len(samples):
+        return None
+    playable = next((each for each in _MP3_RATES if each >= rate), _MP3_RATES[-1])
+    packed = io.BytesIO()
+    soundfile.write(packed, soxr.resample(samples, rate, playable), playable, format="MP3")
+    return _data_url("audio/mpeg", packed)
+
+
+def _picture(path: Path) -> str | None:
+    packed = io.BytesIO()
+    try:
+        with Image.open(path, formats=["PNG"]) as picture:
+            picture.convert("RGB").resize(pictures.SIZE).save(packed, "WEBP", quality=80)
+    except OSError:
+        return None
+    return _data_url("image/webp", packed)
+
+
+def _data_url(kind: str, content: io.BytesIO) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content.getvalue()).decode()}"

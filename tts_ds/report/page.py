@@ -1,0 +1,54 @@
+"""The report: one HTML file with no scripts, which asks for no other file or host."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+
+from tts_ds import journal
+from tts_ds.errors import UserError
+from tts_ds.report import files
+from tts_ds.report.gallery import gallery
+from tts_ds.report.probe_charts import ProbeCharts
+from tts_ds.report.status import read_status
+from tts_ds.report.training_charts import training_charts
+from tts_ds.run_folder import RunFolder
+from tts_ds.storage import write_atomically
+
+
+def write_report(run: RunFolder, out: Path | None = None) -> Path:
+    path = out.expanduser() if out else run.path / "report.html"
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--out is {path}. Name a file that ends in .html.")
+    with files.explaining_failures(run):
+        page = _render(run)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # A file name that was not UTF-8 leaves lone surrogates in a clip's source.
+        write_atomically(path, page.encode(errors="replace"))
+    except OSError as error:
+        raise UserError(f"{path} cannot be written ({error.strerror}). Name another file with --out.") from error
+    return path
+
+
+def _render(run: RunFolder) -> str:
+    status = read_status(run)
+    probes = [files.probe_of(line, run.monitor) for line in journal.read_lines(run.monitor)]
+    # The curves end where the verdict does, although the run may have been probed again since.
+    probes = [probe for probe in probes if probe.update <= (status.probed_at or 0)]
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("tts_ds.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template("page.html").render(
+        name=run.path.resolve().name,
+        written=datetime.now(UTC),
+        status=status,
+        recipe=files.recipe_of(run),
+        probes=ProbeCharts(probes, status.update),
+        training=training_charts(run.metrics, status.update),
+        exhibits=gallery(run, probes),
+    )

@@ -1,0 +1,124 @@
+"""The monitor's readings over time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from tts_ds.monitor.reading import Gap, Probe, Reading
+from tts_ds.monitor.verdict import ALIGNER_GAP_OF_SOUND_DATA, _needed_gap
+from tts_ds.report.chart import Axis, Chart, Point, Series, update_axis
+from tts_ds.report.thinning import spread
+
+_MOST_PROBES = 150
+_MOST_GROUPS = 8
+# The band of a smaller group would flatten every other curve.
+_FEWEST_CLIPS = 4
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Probes in a row with one verdict. It holds until the next stretch begins."""
+
+    state: str
+    cause: str | None
+    first: int
+    left: float
+    width: float
+
+
+class ProbeCharts:
+    def __init__(self, probes: Sequence[Probe], last_update: int) -> None:
+        self._probes = probes
+        self._readings = spread([(probe.update, probe.reading) for probe in probes if probe.reading], _MOST_PROBES)
+        self._x: Axis = update_axis(probes[0].update, max(last_update, probes[-1].update)) if probes else Axis(0, 1)
+
+    def stretches(self) -> list[Stretch]:
+        starts = [next(same) for _, same in groupby(self._probes, lambda it: (it.verdict.state, it.verdict.cause))]
+        edges = [*(self._x.percent(probe.update) for probe in starts), 100]
+        return [
+            Stretch(probe.verdict.state, probe.verdict.cause, probe.update, left, round(right - left, 2))
+            for probe, left, right in zip(starts, edges, edges[1:], strict=False)
+        ]
+
+    def text_gap(self) -> Chart:
+        series = [
+            self._series("live weights", lambda it: it.gap),
+            self._series("averaged weights", lambda it: it.ema_gap),
+            self._reference("learning", _needed_gap),
+        ]
+        note = "How much the held-out loss rises when each clip gets another's text. Bands are two standard errors."
+        return Chart("Text gap", note, self._x, series, is_share=True)
+
+    def gap_details(self) -> list[Chart]:
+        levels = dict.fromkeys(level for _, reading in self._readings for level in reading.gap_by_noise)
+        by_noise = [self._at_noise(level) for level in levels]
+        note = "At low noise the target is in view, so the text matters less."
+        charts = [Chart("By noise level", note, self._x, by_noise, is_share=True)]
+        newest = self._readings[-1][1].groups if self._readings else {}
+        groups = {name: group for name, group in newest.items() if group.gap.clips >= _FEWEST_CLIPS}
+        worst = sorted(groups, key=lambda name: groups[name].aligner_gap.value)[:_MOST_GROUPS]
+        note = "A group that stays near zero while others rise has transcripts that do not fit."
+        if len(worst) < len(groups):
+            note += f" These are the lowest {len(worst)} of {len(groups)}."
+        for title, field in (("By group", "gap"), ("The aligner's gap by group", "aligner_gap")):
+            series = [self._of_group(name, field) for name in sorted(worst)]
+            charts.append(Chart(title, note, self._x, series, is_share=True))
+        return charts
+
+    def aligner(self) -> list[Chart]:
+        gaps = [
+            self._series("the model's", lambda it: it.aligner.gap if it.aligner.owner == "model" else None),
+            self._series("the monitor's", lambda it: it.aligner.gap if it.aligner.owner == "monitor" else None),
+            self._reference("sound data", lambda _: ALIGNER_GAP_OF_SOUND_DATA),
+        ]
+        durations = [
+            self._series("predictor", lambda it: it.aligner.duration_error),
+            self._reference("mean duration", lambda it: it.aligner.duration_baseline),
+        ]
+        collapse = [
+            self._series("tokens with one frame", lambda it: it.aligner.squeezed_tokens),
+            self._series("frames of the longest token", lambda it: it.aligner.longest_token_share),
+        ]
+        x = self._x
+        return [
+            Chart("The aligner's gap", "How much worse the wrong text aligns.", x, gaps, is_share=True),
+            Chart("Duration error", "In frames a token. It should fall below the dashed line.", x, durations),
+            Chart("Collapse of the path", "Both are high when a few tokens take it all.", x, collapse, is_share=True),
+        ]
+
+    def embedding(self) -> list[Chart]:
+        shape = [
+            self._series("drift", lambda it: it.embedding.drift),
+            self._series("spread", lambda it: it.embedding.spread),
+            self._series("unknown symbols", lambda it: it.embedding.unknown_share),
+        ]
+        rank = [self._series("effective rank", lambda it: it.embedding.effective_rank)]
+        gradient = [self._series("gradient", lambda it: it.embedding.gradient)]
+        x = self._x
+        return [
+            Chart("Drift and spread", "Spread near zero: all tokens have one vector.", x, shape, is_share=True),
+            Chart("Effective rank", "How many directions the table uses.", x, rank),
+            Chart("Gradient", "Zero: the text never reaches the loss in training.", x, gradient, allow_log=True),
+        ]
+
+    def _at_noise(self, level: str) -> Series:
+        return self._series(f"noise {level}", lambda it: it.gap_by_noise.get(level))
+
+    def _of_group(self, name: str, field: str) -> Series:
+        return self._series(name, lambda it: getattr(it.groups.get(name), field, None))
+
+    def _series(self, name: str, pick: Callable[[Reading], Gap | float | None]) -> Series:
+        values = [(update, pick(reading)) for update, reading in self._readings]
+        return Series(name, [_point(update, value) for update, value in values if value is not None])
+
+    def _reference(self, name: str, pick: Callable[[Reading], float]) -> Series:
+        points = list(self._series(name, pick).points)
+        if len({point.value for point in points}) == 1:
+            points = [Point(edge, points[0].value) for edge in (self._x.low, self._x.high)]
+        return Series(name, points, is_reference=True, has_dots=False)
+
+
+def _point(update: int, value: Gap | float) -> Point:
+    if isinstance(value, Gap):
+        return Point(update, value.value, (value.value - 2 * value.error, value.value + 2 * value.error))
+    return Point(update, value)

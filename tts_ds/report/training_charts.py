@@ -1,0 +1,54 @@
+"""The curves of metrics.jsonl, read in one pass with memory that does not grow with the run."""
+
+import math
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+
+from tts_ds import journal
+from tts_ds.report.chart import Axis, Chart, Series
+from tts_ds.report.thinning import Bin
+
+_BINS = 240
+_MOST_SERIES = 8
+
+
+def training_charts(metrics: Path, last_update: int) -> list[Chart]:
+    series: defaultdict[str | None, list[Series]] = defaultdict(list)
+    for key, bins in _binned(metrics, last_update).items():
+        points = [each.point() for each in bins.values()]
+        name = key.removeprefix("loss/").replace("_", " ").replace("held out", "held-out")
+        series[_title_of(key)].append(Series(name, points, has_dots=key == "held_out_loss" or len(points) == 1))
+    x = Axis(0, max(last_update, 1))
+    notes = {
+        "Loss": "It falls whether or not the text is learned.",
+        "Loss terms": "Each before its weight.",
+        "Gradient norm": "Before clipping. Bands reach the extremes.",
+        "Learning rate": "As scheduled.",
+    }
+    return [
+        Chart(title, note, x, series[title][:_MOST_SERIES], allow_log=title != "Learning rate")
+        for title, note in notes.items()
+    ]
+
+
+@cache
+def _title_of(key: str) -> str | None:
+    if key.startswith("loss/"):
+        return "Loss terms"
+    endings = {"loss": "Loss", "grad_norm": "Gradient norm", "learning_rate": "Learning rate"}
+    return next((title for ending, title in endings.items() if key.endswith(ending)), None)
+
+
+def _binned(metrics: Path, last_update: int) -> dict[str, defaultdict[int, Bin]]:
+    width = max(1, math.ceil(last_update / _BINS))
+    bins: defaultdict[str, defaultdict[int, Bin]] = defaultdict(lambda: defaultdict(Bin))
+    for line in journal.read_lines(metrics):
+        update = line["update"]
+        # A run that is still training has gone on since its status was read.
+        if not isinstance(update, int) or update > last_update:
+            continue
+        for key, value in line.items():
+            if _title_of(key) and isinstance(value, float | int) and math.isfinite(value):
+                bins[key][(update - 1) // width].add(update, value)
+    return bins
