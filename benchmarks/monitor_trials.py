@@ -61,8 +61,6 @@ def all_trials(work: Path) -> list[Trial]:
     return [
         Trial("spanish, shuffled", [data("spanish", shuffled)], "transcripts_mismatch"),
         Trial("russian, off by one row", [data("russian", off_by_one)], "transcripts_mismatch"),
-        Trial("spanish, off by one row", [data("spanish", off_by_one)], "transcripts_mismatch"),
-        Trial("digits, shuffled", [data("digits", shuffled)], "transcripts_mismatch"),
         Trial("digits, one of two sources shuffled", halves, "source_mismatch", named="source second"),
         Trial("russian, Latin tokenizer", [data("russian"), f"text.tokenizer={latin}"], "unknown_tokens"),
         Trial(

@@ -13,7 +13,7 @@ from tts_ds.monitor.decoys import Transcript
 from tts_ds.monitor.probes import AlignedClip, Pair
 from tts_ds.monitor.reading import AlignerReading, EmbeddingReading, Gap, Group
 
-# More top folders than this are speakers or chapters, not sources.
+# More top folders than this, or very small ones, are speakers or chapters, not sources.
 _MOST_FOLDERS = 4
 
 
@@ -72,7 +72,9 @@ def groups_of(
 def _members(transcripts: Sequence[Transcript]) -> dict[str, list[Transcript]]:
     labels = {"source": [each.corpus for each in transcripts], "language": [each.language for each in transcripts]}
     # Corpora that were joined before `prepare` still show in the paths of their audio.
-    if len(set(labels["source"])) == 1 and len(set(folders := _top_folders(transcripts))) <= _MOST_FOLDERS:
+    folders = _top_folders(transcripts)
+    sizes = Counter(folders).values()
+    if len(set(labels["source"])) == 1 and len(sizes) <= _MOST_FOLDERS and min(sizes) >= len(folders) / 10:
         labels["folder"] = folders
     members = defaultdict(list)
     for kind, names in labels.items():

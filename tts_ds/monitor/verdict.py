@@ -7,6 +7,8 @@ from tts_ds.monitor.timing import Standing
 # Being significant is not enough: a model that copies its target can show a gap of a few percent.
 GAP_OF_LEARNING = 0.05
 ALIGNER_GAP_OF_SOUND_DATA = 0.03
+# Real corpora open an aligner's gap of twice this and more.
+_ALIGNER_GAP_BEYOND_DOUBT = 0.08
 _FEWEST_CLIPS_TO_PASS = 4
 _FEWEST_CLIPS_TO_FAIL = 8
 _LEAK = 1e-3
@@ -51,9 +53,11 @@ def _needed_gap(reading: Reading) -> float:
 
 def _shows_learning(reading: Reading, before: Verdict) -> bool:
     # The bar is lower for staying than for arriving, so that the verdict does not flicker.
-    needed = _needed_gap(reading) / (2 if before.state == "learning" else 1)
-    gaps = (reading.gap, reading.ema_gap)
-    return any(gap.value >= needed and gap.at_least > 0 and gap.clips >= _FEWEST_CLIPS_TO_PASS for gap in gaps)
+    needed, errors = (_needed_gap(reading) / 2, 2) if before.state == "learning" else (_needed_gap(reading), 3)
+    return any(
+        gap.value >= max(needed, errors * gap.error) and gap.clips >= _FEWEST_CLIPS_TO_PASS
+        for gap in (reading.gap, reading.ema_gap)
+    )
 
 
 def _fault(reading: Reading, standing: Standing, before: Verdict) -> str | None:
@@ -61,8 +65,7 @@ def _fault(reading: Reading, standing: Standing, before: Verdict) -> str | None:
         return "target_leak"
     if _failing_groups(reading, standing):
         return "source_mismatch"
-    surely_small = max(reading.gap.at_most, reading.ema_gap.at_most) < _needed_gap(reading)
-    if _shows_learning(reading, before) or not surely_small or reading.gap.clips < _FEWEST_CLIPS_TO_FAIL:
+    if _shows_learning(reading, before) or reading.gap.clips < _FEWEST_CLIPS_TO_FAIL:
         return None
     return _why_no_gap(reading, standing)
 
@@ -75,10 +78,12 @@ def _why_no_gap(reading: Reading, standing: Standing) -> str | None:
     if embedding.spread < _COLLAPSED_SPREAD:
         return "embedding_collapsed"
     had_its_trial = aligner.owner == "monitor" and aligner.updates >= standing.fair_trial
-    if had_its_trial and aligner.gap.at_most < ALIGNER_GAP_OF_SOUND_DATA:
+    if had_its_trial and not data_is_sound(aligner.gap) and aligner.gap.at_most < _ALIGNER_GAP_BEYOND_DOUBT:
         return "transcripts_mismatch"
+    surely_small = max(reading.gap.at_most, reading.ema_gap.at_most) < GAP_OF_LEARNING
     barely_moved = standing.reach_so_far < _LEAST_REACH
-    if barely_moved and (standing.reach_planned < _LEAST_REACH or standing.peak_learning_rate < _LEAST_LEARNING_RATE):
+    never_will = standing.reach_planned < _LEAST_REACH or standing.peak_learning_rate < _LEAST_LEARNING_RATE
+    if surely_small and barely_moved and never_will:
         return "learning_rate_too_low"
     if standing.done <= standing.warmup_updates:
         return None
@@ -86,7 +91,8 @@ def _why_no_gap(reading: Reading, standing: Standing) -> str | None:
         return "text_not_connected"
     if embedding.gradient == 0:
         return "text_always_dropped"
-    if data_is_sound(aligner.gap) and not barely_moved and standing.done >= _decoder_patience(reading, standing):
+    overdue = not barely_moved and standing.done >= _decoder_patience(reading, standing)
+    if surely_small and overdue and data_is_sound(aligner.gap):
         return "decoder_ignores_text"
     return None
 
