@@ -19,4 +19,5 @@ def run(arguments: argparse.Namespace) -> None:
     status = read_status(RunFolder(arguments.run))
     report = json.dumps(dataclasses.asdict(status)) if arguments.json else describe(status)
     encoding = sys.stdout.encoding or "utf-8"
-    print(report.encode(encoding, "backslashreplace").decode(encoding))
+    # One write, so that `| head` cannot close the pipe half-way.
+    sys.stdout.write(report.encode(encoding, "backslashreplace").decode(encoding) + "\n")

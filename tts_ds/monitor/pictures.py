@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw
 SIZE = (600, 200)
 # From dark to light without a turn back, so that the order survives grey print and colour blindness.
 _WARM = ((4, 4, 18), (58, 18, 106), (150, 42, 122), (232, 86, 88), (253, 170, 108), (253, 250, 196))
-_COOL = ((8, 14, 34), (20, 46, 88), (30, 98, 140), (84, 170, 186), (214, 240, 232))
-_PATH_COLOUR = (255, 92, 48)
+_COOL = ((8, 14, 34), (18, 42, 82), (28, 84, 130), (70, 150, 180))
+_PATH_COLOUR = (255, 214, 92)
 # In natural logs of magnitude: about 70 dB.
 _MEL_RANGE = 8.0
 
@@ -23,12 +23,12 @@ def alignment(log_likelihood: NDArray[np.floating], durations: NDArray[np.number
     with np.errstate(all="ignore"):
         # Loud frames fit every token badly, so each frame's tokens are compared among themselves.
         behind = log_likelihood.max(axis=0) - log_likelihood
-        picture = _shaded(np.exp(-1.5 * behind / (behind.mean() + 1e-12)), _COOL)
+        picture = _shaded(np.exp(-3 * behind / (behind.mean() + 1e-12)), _COOL)
     (width, height), (tokens, frames) = SIZE, log_likelihood.shape
     edges = np.concatenate([[0], np.cumsum(durations)]) * width / frames
     rows = height * (1 - (np.arange(tokens) + 0.5) / tokens)
     path = [(float(edge), float(row)) for token, row in enumerate(rows) for edge in edges[token : token + 2]]
-    ImageDraw.Draw(picture).line(path, fill=_PATH_COLOUR, width=2)
+    ImageDraw.Draw(picture).line(path, fill=_PATH_COLOUR, width=3)
     return picture
 
 

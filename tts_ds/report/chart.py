@@ -78,7 +78,7 @@ class Chart:
         return [(self.place(0, tick)[1], self.label(tick)) for tick in self.y.ticks()]
 
     def label(self, value: float) -> str:
-        return f"{_short(round(100 * value, 2) + 0.0)}%" if self.is_share else _short(value)
+        return f"{round(100 * value, 1 if abs(value) >= 0.01 else 2) + 0.0:g}%" if self.is_share else _short(value)
 
     def _path(self, points: Sequence[tuple[float, float]]) -> str:
         return " ".join("{:g},{:g}".format(*self.place(*point)) for point in points)

@@ -46,7 +46,7 @@ class ProbeCharts:
             self._series("averaged weights", lambda it: it.ema_gap),
             self._reference("learning", _needed_gap),
         ]
-        note = "How much the held-out loss rises when each clip gets another's text. Bands are two standard errors."
+        note = "How much the held-out loss rises when each clip gets another's text. By update, ± 2 standard errors."
         return Chart("Text gap", note, self._x, series, is_share=True)
 
     def gap_details(self) -> list[Chart]:
@@ -82,7 +82,7 @@ class ProbeCharts:
         x = self._x
         return [
             Chart("The aligner's gap", "How much worse the wrong text aligns.", x, gaps, is_share=True),
-            Chart("Duration error", "In frames a token. It should fall below the dashed line.", x, durations),
+            Chart("Duration error", "In frames a token. It should beat the dashes.", x, durations),
             Chart("Collapse of the path", "Both are high when a few tokens take it all.", x, collapse, is_share=True),
         ]
 
