@@ -33,5 +33,8 @@ def test_the_demo_runs_from_a_wheel_in_an_unrelated_folder(tmp_path):
     out = tmp_path / "elsewhere" / "tts-ds-demo"
     assert {(line["ranks"], line["zero_stage"]) for line in read_lines(out / "run/metrics.jsonl")} == {(2, 2)}
     assert soundfile.info(out / "speech.wav").duration > 0.5
+    assert "Verdict: too_early" in done.stdout
+    assert "tts-ds-demo/run/report.html" in done.stdout
+    assert "<audio" in (out / "run/report.html").read_text()
     assert command(*shlex.split(done.stdout.splitlines()[-1]), **installed).returncode == 0
     assert (out / "next.wav").exists()

@@ -12,6 +12,9 @@ from tts_ds.data.prepare import prepare
 from tts_ds.demo.corpus import UNSEEN_SENTENCE, speak_corpus
 from tts_ds.errors import UserError
 from tts_ds.launch import run_ranks
+from tts_ds.report.page import write_report
+from tts_ds.report.status import headline, read_status
+from tts_ds.run_folder import RunFolder
 
 _SENTENCES = 900
 _SAMPLE_RATE = 16_000
@@ -41,7 +44,10 @@ def run_demo(folder: Path, updates: int) -> int:
     say(f"[4/4] Saying a sentence that is not in the corpus: {UNSEEN_SENTENCE}")
     _speak(run, wav)
     again = [_command(), "synth", str(run), "--text", "my old friend wants a letter", "--out", str(folder / "next.wav")]
-    print(f"\nListen to {wav}\nNext, try a sentence of your own:\n  {shlex.join(again)}")
+    print(f"\nListen to {wav}")
+    print(f"Verdict: {headline(read_status(RunFolder(run)))}")
+    print(f"Open {write_report(RunFolder(run))} in a browser for its evidence, curves and samples.")
+    print(f"Next, try a sentence of your own:\n  {shlex.join(again)}")
     return 0
 
 
