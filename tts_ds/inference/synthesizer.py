@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from tts_ds import rng
 from tts_ds.audio.decode import read_recording, resample
 from tts_ds.audio.griffin_lim import GriffinLim
-from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.audio.mel import MelSpectrogram
 from tts_ds.batch import Draws
 from tts_ds.checkpoint import Checkpoint
 from tts_ds.console import warn
-from tts_ds.contract import Family, ModelSetup, Prompt, SpeakOptions, Speech
+from tts_ds.contract import Family, Prompt, SpeakOptions, Speech
 from tts_ds.errors import ExplainedError, UserError
 from tts_ds.inference.texts import check_text
-from tts_ds.models import build_model
+from tts_ds.inference.trained import trained_model
 from tts_ds.text.normalize import normalize
 from tts_ds.text.tokenizer import Tokenizer
 
@@ -41,12 +41,8 @@ class Synthesizer:
     def load(cls, run_dir: str | Path, device: str | torch.device | None = None) -> Self:
         """The averaged weights of a run's newest checkpoint, or of one checkpoint. On a GPU if there is one."""
         checkpoint = Checkpoint.find(run_dir)
-        setup = ModelSetup(**{**checkpoint.setup, "mel": MelSettings(**checkpoint.setup["mel"])})
-        model = build_model(checkpoint.recipe.model, setup)
-        checkpoint.load_into(model, ema=True)
-        return cls(
-            model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")), Tokenizer(checkpoint.tokenizer)
-        )
+        model = trained_model(checkpoint, device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        return cls(model, Tokenizer(checkpoint.tokenizer))
 
     def prompt(self, audio: str | Path, text: str) -> Prompt:
         """A voice to continue, from an audio file and the words said in it."""
