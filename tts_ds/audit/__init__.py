@@ -1,0 +1,1 @@
+"""Ranking a corpus's clips by how badly their text fits their audio."""

@@ -1,0 +1,90 @@
+"""What an audit gives its user: ranking.tsv, a list of suspects (see data/exclusion.py), and JSON.
+
+No file is ever replaced here, since someone may have edited it or be training with it.
+"""
+
+import csv
+import filecmp
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count, islice, takewhile
+from pathlib import Path
+from typing import Any, TextIO
+
+from tts_ds import storage
+from tts_ds.audit.corpus import Corpus
+from tts_ds.audit.options import Options
+from tts_ds.audit.scoring import SCORE_OF_A_WRONG_TEXT
+from tts_ds.audit.store import ScoredClip, Store, score_in, temporary_for
+from tts_ds.data.exclusion import write_exclusions
+
+
+@dataclass(frozen=True)
+class Cut:
+    suspects: int  # counted from the worst clip
+    rule: str
+
+
+def choose_cut(store: Store, clips: int, options: Options) -> Cut:
+    if options.worst_percent is not None:
+        return Cut(round(clips * options.worst_percent / 100), f"are the worst {options.worst_percent:g}%")
+    above, reason = options.above, ""
+    if above is None:
+        median = next(islice(_scores(store), clips // 2, None), SCORE_OF_A_WRONG_TEXT)
+        above = round((median + SCORE_OF_A_WRONG_TEXT) / 2, 4)
+        reason = f", halfway from the median ({median:.4f}) to the score of a wrong text (1)"
+    suspects = sum(1 for _ in takewhile(lambda score: score > above, _scores(store)))
+    return Cut(suspects, f"score above {above:g}{reason}")
+
+
+def write_table(store: Store) -> Path:
+    path = store.path / "ranking.tsv"
+    if not path.exists():
+        with temporary_for(path) as temporary:
+            # Without the mark, Excel takes UTF-8 for a legacy code page.
+            with temporary.open("w", encoding="utf-8-sig", newline="") as file:
+                writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+                writer.writerow(["rank", *ScoredClip._fields])
+                for rank, clip in enumerate(store.ranked_clips(), 1):
+                    writer.writerow([rank, *(as_text(cell) if isinstance(cell, str) else cell for cell in clip)])
+            storage.publish(temporary, path)
+    return path
+
+
+def write_suspects(store: Store, corpus: Corpus, cut: Cut) -> Path:
+    """Under the first name that is free, or that holds this very list already."""
+    worst = islice(store.ranked_clips(), cut.suspects)
+    entries = ((clip.corpus if corpus.has_named_sources else None, clip.source) for clip in worst)
+    notes = [
+        f"{cut.suspects} of {corpus.clips} clips {cut.rule}, with {store.manifest.checkpoint}. The worst comes first.",
+        "Delete the line of any clip that is right, and train with data.exclude=THIS_FILE.",
+    ]
+    names = (store.path / f"suspects{f'-{number}' * (number > 1)}.txt" for number in count(1))
+    with temporary_for(store.path / "suspects.txt") as temporary:
+        write_exclusions(temporary, entries, notes)
+        path = next(path for path in names if not path.exists() or filecmp.cmp(path, temporary, shallow=False))
+        if not path.exists():
+            storage.publish(temporary, path)
+    return path
+
+
+def print_json(store: Store, cut: Cut, summary: dict[str, Any], out: TextIO) -> None:
+    """One object, written a clip at a time."""
+    out.write(json.dumps(summary).removesuffix("}") + ', "clips": [')
+    for place, clip in enumerate(store.ranked_clips()):
+        out.write(", " * (place > 0) + json.dumps({**clip._asdict(), "suspect": place < cut.suspects}))
+    out.write("]}\n")
+
+
+def as_text(cell: str) -> str:
+    """On one line, with no terminal codes, and never a formula to a spreadsheet."""
+    if not cell.isprintable():
+        cell = "".join(symbol if symbol.isprintable() else " " for symbol in cell)
+    cell = cell.strip()
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
+
+
+def _scores(store: Store) -> Iterator[float]:
+    with store.reading(), store.ranked.open("rb") as file:
+        yield from map(score_in, file)
