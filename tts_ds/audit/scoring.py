@@ -2,15 +2,17 @@
 
 The ratio cancels what makes a clip hard whatever its text: noise, a rare voice, its length. A wrong transcript is
 just one more wrong text, so it scores about 1, and a right one scores less.
+
+The loss is measured in several ways: by the decoder at each noise level, and by the aligner. A large gap need not be
+a reliable one, so each counts in inverse proportion to how much wrong texts differ among themselves by luck.
 """
 
 import dataclasses
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean
+from collections.abc import Mapping
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from tts_ds.audio.mel import MelSpectrogram
 from tts_ds.audit.corpus import Corpus
@@ -29,14 +31,27 @@ from tts_ds.text.tokenizer import Tokenizer
 SCORE_OF_A_WRONG_TEXT = 1.0
 WORST_SCORE = 2.0
 _DIGITS = 6
+_ROUNDING = 1e-7
 
 
-def relative_loss(own: float, wrong: Sequence[float]) -> float:
-    """own / mean(wrong) up to 1, and 2 less its inverse above. Losses below zero keep their order too."""
-    other = fmean(wrong) if all(map(math.isfinite, wrong)) else math.nan
-    if not math.isfinite(own - other):
-        return WORST_SCORE
-    return min(max(1 + (own - other) / max(abs(own), abs(other), 1e-12), 0.0), WORST_SCORE)
+def scores_of(losses: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(clips,) from (clips, measures, texts) losses, of which the first text is the clip's own."""
+    scores = np.full(len(losses), WORST_SCORE)
+    is_finite = np.isfinite(losses).all(axis=(1, 2))
+    if is_finite.any():
+        own, wrong = losses[is_finite, :, 0], losses[is_finite, :, 1:]
+        typical = wrong.mean(axis=2)
+        luck = np.abs(_ratio(wrong, typical[..., None]) - 1).mean(axis=(0, 2))
+        # A measure that no text changes says nothing.
+        weights = np.where(luck > _ROUNDING, 1 / np.maximum(luck, _ROUNDING), _ROUNDING)
+        scores[is_finite] = np.average(_ratio(own, typical), axis=1, weights=weights)
+    return scores.round(_DIGITS)
+
+
+def _ratio(loss: NDArray[np.float64], other: NDArray[np.float64]) -> NDArray[np.float64]:
+    """loss / other up to 1, and 2 less its inverse above. Losses below zero keep their order too."""
+    scale = np.maximum(np.maximum(np.abs(loss), np.abs(other)), 1e-12)
+    return np.clip(1 + (loss - other) / scale, 0, WORST_SCORE)
 
 
 class Scorer:
@@ -58,32 +73,30 @@ class Scorer:
         if not self._corpus.is_the_runs_own:
             clips = [dataclasses.replace(clip, speaker=0) for clip in clips]
         held_out = self._corpus.sources[chunk.source].index["held_out"][planned.rows].tolist()
-        scored = []
-        for place, (decoder, aligner) in enumerate(self._relative_losses(clips, planned)):
-            clip = clips[place]
-            parts = [part for part in (decoder, aligner) if part is not None]
-            score = WORST_SCORE if WORST_SCORE in parts else fmean(parts)
-            seconds = int(planned.milliseconds[place]) / 1000
-            details = (clip.corpus, clip.source, clip.text, seconds, held_out[place])
-            scored.append(ScoredClip(round(score, _DIGITS), decoder, aligner, *details))
+        losses, levels = self._losses(clips, planned), len(NOISE_LEVELS)
+        scores, decoder = scores_of(losses).tolist(), scores_of(losses[:, :levels]).tolist()
+        aligner = scores_of(losses[:, levels:]).tolist() if losses.shape[1] > levels else [None] * len(clips)
+        seconds = (planned.milliseconds / 1000).tolist()
+        scored = [
+            ScoredClip(scores[n], decoder[n], aligner[n], clip.corpus, clip.source, clip.text, seconds[n], held_out[n])
+            for n, clip in enumerate(clips)
+        ]
         return sorted(scored, key=lambda clip: -clip.score)
 
-    def _relative_losses(self, clips: list[Clip], planned: PlannedClips) -> Iterator[tuple[float, float | None]]:
-        """For each clip in order, the decoder's and the aligner's."""
+    def _losses(self, clips: list[Clip], planned: PlannedClips) -> NDArray[np.float64]:
+        """(clips, measures, 4) with a clip's own text and three wrong ones, as a single one can be lucky."""
         transcripts = [Transcript.of(clip) for clip in clips]
-        # One wrong text can be lucky, by sharing words with the right one.
-        wrong_texts = [decoys(transcripts, choice) for choice in range(3)]
+        first, second, third = (decoys(transcripts, choice) for choice in range(3))
+        parts = []
         for cut in self._packer.pack(planned.milliseconds, self._packer.passes(planned.milliseconds)):
-            yield from self._measure(Batch.of(clips[cut], self._mel, self._device), *wrong_texts)
+            batch = Batch.of(clips[cut], self._mel, self._device)
+            pairs = [self._probe(batch, first), self._probe(probes.with_decoys(batch, second), third)]
+            parts.append(np.concatenate(pairs, axis=2))
+        return np.concatenate(parts)
 
-    def _measure(self, batch: Batch, *wrong_texts: Mapping[int, Tokens]) -> Iterator[tuple[float, float | None]]:
-        first, second, third = wrong_texts
-        # A probe measures two texts, so two of them cover the clip's own and three wrong ones.
-        pairs = [(batch, first), (probes.with_decoys(batch, second), third)]
-        fits = [probes.text_fits(self._model, *pair, NOISE_LEVELS[0]) for pair in pairs]
-        alignments = [probes.alignments(self._model.align, *pair) for pair in pairs]
-        for clip in batch.clips:
-            losses = [loss for found in fits for loss in found[clip.key]]
-            errors = [error for found in alignments if found for error in found[clip.key].errors]
-            decoder = round(relative_loss(losses[0], losses[1:]), _DIGITS)
-            yield decoder, round(relative_loss(errors[0], errors[1:]), _DIGITS) if errors else None
+    def _probe(self, batch: Batch, others: Mapping[int, Tokens]) -> NDArray[np.float64]:
+        """(clips, measures, 2) with the batch's texts and with `others`: each noise level, then the aligner."""
+        measures = [probes.text_fits(self._model, batch, others, noise) for noise in NOISE_LEVELS]
+        if aligned := probes.alignments(self._model.align, batch, others):
+            measures.append({key: clip.errors for key, clip in aligned.items()})
+        return np.array([[measure[clip.key] for measure in measures] for clip in batch.clips])
