@@ -75,7 +75,7 @@ class World:
             outcome = work(), None
         except Exception as error:
             outcome = None, f"{type(error).__name__}: {error}"
-        outcomes = self.gather(outcome)
+        outcomes: list[tuple[Any, str | None]] = self.gather(outcome)
         for rank, (_, failure) in enumerate(outcomes):
             if failure:
                 self.warn(f"{what} failed on rank {rank}, and training goes on without it. {failure}")
@@ -84,8 +84,10 @@ class World:
 
     def from_first(self, work: Callable[[], T]) -> T:
         """Run work on the first rank alone, and give every rank its result."""
-        result: Any = self.together(lambda: work() if self.is_first else None)
-        return self.gather(result)[0]
+        results: list[Any] = [self.together(lambda: work() if self.is_first else None)]
+        if self.size > 1:
+            dist.broadcast_object_list(results, src=0)
+        return results[0]
 
     def announced(self, error: ExplainedError) -> ExplainedError:
         """Print an error that all ranks are about to raise: once, and before a launcher can kill the printer."""

@@ -11,13 +11,15 @@ RUN/
 import re
 from pathlib import Path
 
+from tts_ds.storage import user_path
+
 FORMAT_VERSION = 1
 _CHECKPOINT_NAME = re.compile(r"update-\d{8,}")
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.description = self.path / "run.json"
         self.metrics = self.path / "metrics.jsonl"
         self.monitor = self.path / "monitor.jsonl"

@@ -27,3 +27,8 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         publish(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def user_path(path: str | Path) -> Path:
+    """A path as typed, with `~` expanded. Unlike `Path.expanduser`, it leaves `~unknown` as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111

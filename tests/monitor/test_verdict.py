@@ -103,3 +103,9 @@ def test_probes_thin_out_but_never_stop():
 def test_the_manual_covers_every_cause():
     manual = (Path(__file__).parents[2] / "docs/gibberish.md").read_text()
     assert [cause for cause in CAUSES if f"`{cause}`" not in manual] == []
+
+
+def test_a_hard_source_is_not_blamed_for_being_beside_an_easy_one():
+    hard = Group(0.5, NONE, Gap(0.04, 0.005, 32))
+    reading = replace(SLOW, groups={"source easy": Group(0.5, NONE, LARGE), "source hard": hard})
+    assert after(reading, reading).state == "too_early"

@@ -65,6 +65,8 @@ def runs(tone_shards, tmp_path_factory):
         "train.updates=40",
         "train.max_skipped_in_a_row=2",
     ]
+    (folder / "fixed.json").write_text(json.dumps({"zero_optimization": {"stage": 2}, "fp16": {"loss_scale": 2**30}}))
+    runs["fixed scale"] = [*runs["search"], f"train.deepspeed={folder}/fixed.json"]
     return runs, train_all(2, runs, folder)
 
 
@@ -148,6 +150,7 @@ def test_several_skips_in_a_row_stop_the_run_with_sound_weights(runs):
     outcome = runs[1]["hopeless"]
     assert "3 updates in a row, up to update 4" in outcome.error
     last = Checkpoint.find(outcome.folder.path)
+    assert last.update == 2
     assert all(last.read("weights", name).isfinite().all() for name in last.state["parameters"])
 
 
@@ -155,3 +158,7 @@ def test_the_search_for_a_loss_scale_does_not_stop_the_run(runs):
     metrics = runs[1]["search"].metrics
     assert all(line.get("skipped") for line in metrics[:3])
     assert not metrics[19].get("skipped")
+
+
+def test_a_fixed_loss_scale_that_always_overflows_stops_the_run(runs):
+    assert "2 updates in a row, up to update 4" in runs[1]["fixed scale"].error

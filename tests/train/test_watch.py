@@ -84,7 +84,7 @@ def verdicts(tmp_path_factory):
         "target_leak": [*short, "model.family=tests.faults:Leaky", "train.stop_at=50"],
         "resumed leak": [*short, "model.family=tests.faults:Leaky", f"run.dir={folder}/target_leak"],
         "text_not_connected": [*short, "model.family=tests.faults:NotConnected"],
-        "text_always_dropped": [*short, "model.drop_text=1"],
+        "text_always_dropped": [*short, "model.drop_text=1", "model.alignment=filler"],
     }
     return train_all(1, runs, folder)
 

@@ -17,7 +17,7 @@ CAUSES = {
     ),
     "source_mismatch": Cause(
         "The transcripts of {groups} do not belong to their audio, although others do.",
-        "Listen to a few clips of {groups} beside their texts, and mend that list or leave it out. "
+        "Listen to a few clips of {groups} beside their texts, and mend that list or leave it out, in a new run. "
         "`tts-ds audit RUN` ranks the clips.",
     ),
     "unknown_tokens": Cause(
@@ -39,7 +39,7 @@ CAUSES = {
     "text_always_dropped": Cause(
         "The text reaches the decoder in a probe, but never in training: its embedding gets no gradient.",
         "Lower the chance of dropping the text (model.drop_text in the flow family), and check that the embedding "
-        "is neither frozen nor detached.",
+        "is neither frozen nor detached. Then start a new run.",
     ),
     "learning_rate_too_low": Cause(
         "The learning rate is too low for the weights to get anywhere in this run.",
@@ -48,6 +48,6 @@ CAUSES = {
     "decoder_ignores_text": Cause(
         "The data is sound, but the decoder has still not learned to use the text.",
         "Give the decoder aligned text (model.alignment=monotonic in the flow family), and check the learning rate "
-        "and how often the text is dropped.",
+        "and how often the text is dropped. Then start a new run.",
     ),
 }

@@ -58,7 +58,7 @@ class AlignerReading:
 
 @dataclass(frozen=True)
 class EmbeddingReading:
-    gradient: float  # the norm of recent gradients, from Adam's second moment
+    gradient: float  # the norm of recent gradients, from Adam's second moment, without the largest row
     drift: float  # the distance from the initial table, as a share of its norm
     effective_rank: float
     spread: float  # the rows' distance from their mean, as a share of their norm; near 0 if they have collapsed

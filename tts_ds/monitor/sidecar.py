@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from contextlib import closing
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,9 +26,11 @@ _LEARNING_RATE = 3e-3
 _PRIOR_UPDATES = 150
 
 
-def updates_for_a_fair_trial(vocabulary_size: int) -> int:
-    """After this many, an aligner that has found nothing is evidence against the data."""
-    return max(300, 2 * vocabulary_size)
+def updates_for_a_fair_trial(symbols: Mapping[str, int]) -> int:
+    """After this many, an aligner that has found nothing is evidence against the data. Large scripts need more."""
+    counts = np.sort(list(symbols.values()))[::-1]
+    common_symbols = int(np.searchsorted(np.cumsum(counts), 0.9 * counts.sum()))
+    return max(300, common_symbols)
 
 
 class Sidecar:

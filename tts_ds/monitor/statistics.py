@@ -42,7 +42,7 @@ def aligner_reading(owner: Literal["model", "monitor"], updates: int, clips: Seq
 
 def embedding_reading(table: Tensor, initial: Tensor, gradient: float, unknown_share: float) -> EmbeddingReading:
     table = table.detach().cpu().double()
-    singular = torch.linalg.svdvals(table)
+    singular = torch.linalg.svdvals(table.nan_to_num())
     return EmbeddingReading(
         gradient=gradient,
         drift=float((table - initial).norm() / initial.norm().clamp_min(1e-12)),

@@ -46,14 +46,14 @@ def data_is_sound(aligner_gap: Gap) -> bool:
     return aligner_gap.value >= ALIGNER_GAP_OF_SOUND_DATA and aligner_gap.at_least > 0
 
 
-def _needed_gap(reading: Reading) -> float:
+def needed_gap(reading: Reading) -> float:
     # Spaces and stops alone can open a gap. It shows learning only as far as the model can see the text.
     return GAP_OF_LEARNING / max(1 - reading.embedding.unknown_share, 0.01)
 
 
 def _shows_learning(reading: Reading, before: Verdict) -> bool:
     # The bar is lower for staying than for arriving, so that the verdict does not flicker.
-    needed, errors = (_needed_gap(reading) / 2, 2) if before.state == "learning" else (_needed_gap(reading), 3)
+    needed, errors = (needed_gap(reading) / 2, 2) if before.state == "learning" else (needed_gap(reading), 3)
     return any(
         gap.value >= max(needed, errors * gap.error) and gap.clips >= _FEWEST_CLIPS_TO_PASS
         for gap in (reading.gap, reading.ema_gap)
@@ -110,6 +110,7 @@ def _failing_groups(reading: Reading, standing: Standing) -> list[str]:
         name
         for name, group in groups.items()
         if best is not None
+        and not data_is_sound(group.aligner_gap)
         and group.aligner_gap.at_most < best / 2
         and group.aligner_gap.value < best / 4
         and group.gap.value < GAP_OF_LEARNING
@@ -131,7 +132,7 @@ def _evidence(reading: Reading) -> list[str]:
     aligner, embedding = reading.aligner, reading.embedding
     lines = [
         f"With another clip's text, the loss on {reading.gap.clips} held-out clips rises by {reading.gap} "
-        f"({reading.ema_gap} with the averaged weights). Learning shows as {_needed_gap(reading):.0%} or more.",
+        f"({reading.ema_gap} with the averaged weights). Learning shows as {needed_gap(reading):.0%} or more.",
         f"The {aligner.owner}'s aligner fits the wrong text worse by {aligner.gap}, after {aligner.updates} updates. "
         f"Sound data shows as {ALIGNER_GAP_OF_SOUND_DATA:.0%} or more.",
         f"Its durations are off by {aligner.duration_error:.1f} frames a token, "
@@ -139,6 +140,7 @@ def _evidence(reading: Reading) -> list[str]:
         *(
             f"On {group.gap.clips} clips of {name}, the gap is {group.gap} and the aligner's {group.aligner_gap}."
             for name, group in reading.groups.items()
+            if group.gap.clips >= _FEWEST_CLIPS_TO_PASS
         ),
         f"The text embedding has gradient {embedding.gradient:.2g}, drift {embedding.drift:.1%}, effective rank "
         f"{embedding.effective_rank:.1f} and spread {embedding.spread:.2f}; {embedding.unknown_share:.1%} of the "

@@ -13,6 +13,7 @@ import yaml
 from tts_ds import config
 from tts_ds.errors import UserError, suggest
 from tts_ds.recipe import Recipe
+from tts_ds.storage import user_path
 
 _FOLDER = Path(__file__).parent
 
@@ -39,7 +40,7 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
 def _locate(name: str, beside: Path) -> Path:
     if name in shipped_recipes():
         return _FOLDER / f"{name}.yaml"
-    path = beside / Path(name).expanduser()
+    path = beside / user_path(name)
     if not path.is_file():
         raise UserError(f"The recipe {name!r} is neither a file nor a shipped name. {suggest(name, shipped_recipes())}")
     return path

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from tts_ds.monitor.reading import Gap, Probe, Reading
-from tts_ds.monitor.verdict import ALIGNER_GAP_OF_SOUND_DATA, _needed_gap
+from tts_ds.monitor.verdict import ALIGNER_GAP_OF_SOUND_DATA, needed_gap
 from tts_ds.report.chart import Axis, Chart, Point, Series, update_axis
 from tts_ds.report.thinning import spread
 
@@ -44,7 +44,7 @@ class ProbeCharts:
         series = [
             self._series("live weights", lambda it: it.gap),
             self._series("averaged weights", lambda it: it.ema_gap),
-            self._reference("learning", _needed_gap),
+            self._reference("learning", needed_gap),
         ]
         note = "How much the held-out loss rises when each clip gets another's text. By update, ± 2 standard errors."
         return Chart("Text gap", note, self._x, series, is_share=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tts_ds import config
 from tts_ds.errors import UserError, suggest
+from tts_ds.storage import user_path
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the folder inside the package, and a source tree beside it.
@@ -65,7 +66,7 @@ def _under(section: str, key: str) -> bool:
 
 def _read(name: str) -> dict[str, Any]:
     shipped = {path.stem: path for path in _FOLDER.glob("*.json")}
-    path = shipped.get(name, Path(name).expanduser())
+    path = shipped.get(name, user_path(name))
     if not path.is_file():
         raise UserError(f"train.deepspeed is {name!r}, neither a file nor a shipped name. {suggest(name, shipped)}")
     try:

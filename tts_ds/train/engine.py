@@ -44,6 +44,8 @@ class PartEngine:
         self._steps: int = saved.get("steps", 0)
         self._scaler = zero_layout.loss_scaler(self._engine) if job.precision == "fp16" else None
         if self._scaler:
+            # At the lowest scale DeepSpeed would raise a bare exception, where the run should count a skip.
+            self._scaler.raise_error_at_min_scale = False
             for field, value in saved.get("loss_scale", {}).items():
                 setattr(self._scaler, field, value)
         self.pieces = zero_layout.local_pieces(self._engine, self._parameters, job.world, self._steps)

@@ -45,6 +45,8 @@ class Trainer:
                 with closing(Learner(job, self._checkpoint)) as learner:
                     recorder.begin_phase(learner, self._update)
                     self._train_phase(learner, recorder)
+        if self._skips.in_a_row:
+            world.warn("The run ended on skipped updates, so its last checkpoint may have diverged.")
         assert self._checkpoint
         world.say(f"saved {self._checkpoint.path}")
 
@@ -61,8 +63,12 @@ class Trainer:
                 line |= self._evaluate(learner)
                 probe = self._watch.after_update(learner, update, is_last=update == self._last)
                 recorder.record(line, probe)
-                failure = self._skips.error(update, job.recipe.train) or self._watch.stop_error(probe)
-                if failure or update % job.recipe.checkpoint.every == 0 or update == updates[-1]:
+                if diverged := self._skips.error(update, job.recipe.train):
+                    raise job.world.announced(diverged)
+                failure = self._watch.stop_error(probe)
+                # Weights that give no finite loss would be no place to resume from.
+                is_due = update % job.recipe.checkpoint.every == 0 and self._skips.in_a_row < 2
+                if failure or is_due or update == updates[-1]:
                     self._save(learner)
                 if failure:
                     raise job.world.announced(failure)

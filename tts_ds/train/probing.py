@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import TypeVar
 
-import numpy as np
+import torch
 from torch import Tensor
 
 from tts_ds.batch import Batch
@@ -86,11 +86,7 @@ class Prober:
         return dict(sorted(item for own in found for results in own for item in results.items()))
 
     def _fits(self, model: Family, noise: float) -> dict[int, Pair]:
-        fits = self._by_clip(partial(probes.text_fits, model, decoys=self._decoys, noise=noise))
-        if not np.isfinite(list(fits.values())).all():
-            self._job.world.warn("The model's loss on the held-out clips is not finite, so its text cannot be probed.")
-            raise ProbeError
-        return fits
+        return self._by_clip(partial(probes.text_fits, model, decoys=self._decoys, noise=noise))
 
     def _leak(self, model: Family) -> float | None:
         chosen = {transcript.key for transcript in self._transcripts[:_LEAK_CLIPS]}
@@ -104,9 +100,14 @@ class Prober:
     def _embedding(self, learner: Learner, model: Family) -> EmbeddingReading:
         table = model.text_embedding().weight
         name = next(name for name, parameter in model.named_parameters() if parameter is table)
-        moments = [piece.tensors.get("exp_avg_sq") for piece in learner.state.owned if piece.name == name]
-        (squares,) = self._job.world.totals([sum(float(moment.sum()) for moment in moments if moment is not None)])
-        return statistics.embedding_reading(table, self._initial_table, squares**0.5, self._unknown_share)
+        squares = torch.zeros(table.numel(), device=self._job.world.device)
+        for piece in learner.state.owned:
+            if piece.name == name and "exp_avg_sq" in piece.tensors:
+                squares[piece.start : piece.stop] = piece.tensors["exp_avg_sq"]
+        by_row = self._job.world.sum_(squares.view(table.shape).sum(dim=1))
+        # One row may stand for "no text", and get a gradient even if no text ever arrives.
+        gradient = float(by_row.sort().values[:-1].sum().sqrt())
+        return statistics.embedding_reading(table, self._initial_table, gradient, self._unknown_share)
 
     @cached_property
     def _initial_table(self) -> Tensor:
@@ -132,14 +133,12 @@ class Prober:
     def _train_sidecar(self, standing: Standing) -> None:
         job, sidecar = self._job, self.sidecar
         smallest_share = min(source.share for source in job.loader.plan.sources)
-        enough = round(standing.fair_trial * min(max(2, 0.5 / smallest_share), 10))
-        last = min(standing.done, enough, sidecar.updates + _SIDECAR_UPDATES_A_PROBE)
-
-        def train_on_first() -> dict[str, Tensor]:
-            if not job.world.is_first:
-                return {}
-            sidecar.train_to(last, job.loader, job.recipe.data, job.batch)
-            return sidecar.tensors()
-
+        enough = standing.fair_trial * min(max(4, 0.5 / smallest_share), 10)
+        # It keeps pace with the run, or goes ahead if its trial would otherwise outlast the patience.
+        due = standing.done * max(1, standing.fair_trial / standing.patience)
+        last = round(min(due, enough, sidecar.updates + _SIDECAR_UPDATES_A_PROBE))
         if last > sidecar.updates:
-            sidecar.load(self._gathered(train_on_first)[0])
+            self._gathered(
+                lambda: sidecar.train_to(last, job.loader, job.recipe.data, job.batch) if job.world.is_first else None
+            )
+            sidecar.load(job.world.from_first(sidecar.tensors))

@@ -1,5 +1,6 @@
 """Updates that were dropped because a loss or a gradient was not finite."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,22 +9,25 @@ from tts_ds.errors import ExplainedError
 from tts_ds.recipe import TrainConfig
 
 _NAMED_CLIPS = 8
+# DeepSpeed's default hysteresis.
+_SKIPS_BEFORE_THE_SCALE_FALLS = 2
 
 
 @dataclass
 class Skips:
     total: int = 0
     in_a_row: int = 0
+    _scale_at_last_skip: float = math.inf
+    _skips_at_that_scale: int = 0
 
     def note(self, line: dict[str, Any], world: World) -> None:
         if not line.get("skipped"):
-            self.in_a_row = 0
+            self.in_a_row = self._skips_at_that_scale = 0
             return
         self.total += 1
         line["skipped_total"] = self.total
         clips = line["non_finite_clips"]
-        # fp16 finds its loss scale by overflowing on purpose.
-        if not clips and line.get("loss_scale", 0) > 1:
+        if not clips and self._is_searching(line.get("loss_scale")):
             return
         self.in_a_row += 1
         more = f" and {len(clips) - _NAMED_CLIPS} more" if len(clips) > _NAMED_CLIPS else ""
@@ -34,11 +38,19 @@ class Skips:
         )
         world.warn(f"update {line['update']} was skipped on all ranks: {cause}")
 
+    def _is_searching(self, scale: float | None) -> bool:
+        """fp16 finds its loss scale by overflowing on purpose. A scale that has stopped falling is no excuse."""
+        if scale is None:
+            return False
+        self._skips_at_that_scale = self._skips_at_that_scale + 1 if scale == self._scale_at_last_skip else 1
+        self._scale_at_last_skip = scale
+        return self._skips_at_that_scale <= _SKIPS_BEFORE_THE_SCALE_FALLS
+
     def error(self, update: int, settings: TrainConfig) -> ExplainedError | None:
         if self.in_a_row < settings.max_skipped_in_a_row:
             return None
         return ExplainedError(
             f"{self.in_a_row} updates in a row, up to update {update}, had a loss or gradient that is not finite. "
-            "None was applied, so the checkpoints are sound. Check the clips named above, lower "
-            "optimizer.learning_rate, or try another train.precision."
+            "None was applied. The weights that gave them were not saved, and a resume starts from the last "
+            "checkpoint. Check the clips named above, lower optimizer.learning_rate, or try another train.precision."
         )

@@ -1,6 +1,7 @@
 """The monitor inside a run: it probes when one is due, keeps the verdict, and tells of it."""
 
 import dataclasses
+import math
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from tts_ds import config, journal
 from tts_ds.batch import Batch
 from tts_ds.checkpoint import MONITOR_FILE
+from tts_ds.data.sources import symbols_of
 from tts_ds.errors import ExplainedError
 from tts_ds.monitor import samples, timing
 from tts_ds.monitor.reading import Probe, Verdict
@@ -69,6 +71,15 @@ class Watch:
             return Probe(update, unmeasured(update, "There are no held-out clips to probe.", advice))
         standing = self._standing(learner, update, first_with_text)
         reading = self._prober.measure(learner, standing)
+        if not all(
+            math.isfinite(value)
+            for value in config.flatten(dataclasses.asdict(reading)).values()
+            if isinstance(value, float)
+        ):
+            self._job.world.warn(
+                "The model's output on the held-out clips is not finite, so its text cannot be probed."
+            )
+            raise ProbeError
         self._write_samples(learner, update)
         return Probe(update, judge(reading, standing, self.verdict), reading)
 
@@ -84,7 +95,7 @@ class Watch:
             peak_learning_rate=optimizer.learning_rate,
             reach_so_far=schedule.reach(optimizer, update - learner.updates.start + 1, phase_length),
             reach_planned=schedule.reach(optimizer, phase_length, phase_length),
-            fair_trial=updates_for_a_fair_trial(self._job.setup.vocabulary_size),
+            fair_trial=updates_for_a_fair_trial(symbols_of(self._job.loader.plan.sources)),
         )
 
     def _write_samples(self, learner: Learner, update: int) -> None:
