@@ -109,3 +109,9 @@ def test_a_hard_source_is_not_blamed_for_being_beside_an_easy_one():
     hard = Group(0.5, NONE, Gap(0.04, 0.005, 32))
     reading = replace(SLOW, groups={"source easy": Group(0.5, NONE, LARGE), "source hard": hard})
     assert after(reading, reading).state == "too_early"
+
+
+def test_a_good_half_is_not_blamed_when_the_gap_of_the_whole_is_lost_in_noise():
+    good, bad = Group(0.5, NONE, Gap(0.16, 0.06, 32)), Group(0.5, NONE, Gap(-0.05, 0.03, 32))
+    reading = replace(BAD_DATA, groups={"source good": good, "source bad": bad})
+    assert after(reading, reading).summary.startswith("The transcripts of source bad do not")

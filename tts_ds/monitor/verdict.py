@@ -1,5 +1,7 @@
 """From a reading to a verdict. The text gap and the leak decide it; the other figures explain it."""
 
+import math
+
 from tts_ds.monitor.causes import CAUSES
 from tts_ds.monitor.reading import Gap, Reading, Verdict
 from tts_ds.monitor.timing import Standing
@@ -78,7 +80,8 @@ def _why_no_gap(reading: Reading, standing: Standing) -> str | None:
     if embedding.spread < _COLLAPSED_SPREAD:
         return "embedding_collapsed"
     had_its_trial = aligner.owner == "monitor" and aligner.updates >= standing.fair_trial
-    if had_its_trial and not data_is_sound(aligner.gap) and aligner.gap.at_most < _ALIGNER_GAP_BEYOND_DOUBT:
+    found_nothing = not data_is_sound(aligner.gap) and aligner.gap.at_most < _ALIGNER_GAP_BEYOND_DOUBT
+    if had_its_trial and found_nothing and not _best_group_gap(reading):
         return "transcripts_mismatch"
     surely_small = max(reading.gap.at_most, reading.ema_gap.at_most) < GAP_OF_LEARNING
     barely_moved = standing.reach_so_far < _LEAST_REACH
@@ -105,17 +108,24 @@ def _decoder_patience(reading: Reading, standing: Standing) -> int:
 def _failing_groups(reading: Reading, standing: Standing) -> list[str]:
     """Groups that have had their share of training and show next to nothing, beside one that shows much."""
     groups = {name: group for name, group in reading.groups.items() if group.gap.clips >= _FEWEST_CLIPS_TO_FAIL}
-    best = max((group.aligner_gap.value for group in groups.values() if data_is_sound(group.aligner_gap)), default=None)
+    best = _best_group_gap(reading)
     return [
         name
         for name, group in groups.items()
-        if best is not None
+        if best
         and not data_is_sound(group.aligner_gap)
-        and group.aligner_gap.at_most < best / 2
-        and group.aligner_gap.value < best / 4
+        and group.aligner_gap.value < best.value / 4
+        and best.value - group.aligner_gap.value > 2.5 * math.hypot(best.error, group.aligner_gap.error)
         and group.gap.value < GAP_OF_LEARNING
         and min(standing.done / standing.patience, reading.aligner.updates / standing.fair_trial) * group.share >= 0.4
     ]
+
+
+def _best_group_gap(reading: Reading) -> Gap | None:
+    """The largest aligner's gap of any group, if it is large. Half of a corpus can hide in the gap of the whole."""
+    gaps = [group.aligner_gap for group in reading.groups.values() if group.gap.clips >= _FEWEST_CLIPS_TO_FAIL]
+    large = [gap for gap in gaps if gap.value >= max(_ALIGNER_GAP_BEYOND_DOUBT, 2 * gap.error)]
+    return max(large, key=lambda gap: gap.value, default=None)
 
 
 def _reason_to_wait(reading: Reading, standing: Standing) -> str:
