@@ -2,7 +2,8 @@
 
     python benchmarks/monitor_cost.py [CORPUS] [--work DIR]
 
-Both are timed in one process, in CPU seconds. The corpus's held-out set is made large enough to fill a probe.
+Both are timed in one process, in CPU seconds, at a quarter of their size, and scaled up. That counts a probe's fixed
+costs, such as its samples, four times.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from tts_ds.train.update import run_update
 from tts_ds.train.watch import Watch
 
 UPDATES = 10_000
+SCALE = 4
 
 
 def main() -> None:
@@ -34,18 +36,22 @@ def main() -> None:
     arguments = parser.parse_args()
     work = arguments.work or Path(tempfile.mkdtemp(prefix="monitor-cost-"))
     shards = shards_of(rows_of(arguments.corpus, work), work / arguments.corpus, PrepareOptions(held_out=64, workers=1))
-    # Smaller passes only keep the memory down.
-    keys = [f"data.path={shards}", f"run.dir={tempfile.mkdtemp(dir=work)}", "train.micro_batch_seconds=60"]
+    shipped = load_recipe("flow-small")
+    keys = [f"data.path={shards}", f"run.dir={tempfile.mkdtemp(dir=work)}"]
+    keys += [
+        f"data.batch_seconds={shipped.data.batch_seconds / SCALE}",
+        f"monitor.clips={shipped.monitor.clips // SCALE}",
+    ]
     with join_world() as world:
         job = open_job(load_recipe("flow-small", keys), world)
         with closing(Learner(job, None)) as learner, closing(Recorder(job, UPDATES)) as recorder:
             recorder.begin_phase(learner, 0)
             share, start = job.loader.share(1), time.process_time()
             run_update(learner, share)
-            update = (time.process_time() - start) * job.recipe.data.batch_seconds / share.seconds
+            update = (time.process_time() - start) * shipped.data.batch_seconds / share.seconds
             start = time.process_time()
             assert Watch(job).after_update(learner, 1, is_last=True).reading
-            probe = time.process_time() - start
+            probe = (time.process_time() - start) * SCALE
     probes = sum(map(is_due, range(1, UPDATES + 1)))
     cost = probes * probe / (UPDATES * update)
     print(json.dumps({"update_seconds": update, "probe_seconds": probe, "probes": probes, "share_of_run": cost}))
