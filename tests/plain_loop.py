@@ -12,6 +12,7 @@ from tts_ds.contract import ModelSetup, Step
 from tts_ds.data.plan import Plan
 from tts_ds.data.reader import ClipReader
 from tts_ds.data.sources import open_sources
+from tts_ds.data.spans import SpanReader
 from tts_ds.models import build_model
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train import schedule
@@ -43,7 +44,9 @@ def plain_run(recipe):
         parts = {part: _trained(model, part, phase) for part in phase.parts}
         optimizers = {part: _adamw(parameters, recipe.optimizer) for part, parameters in parts.items()}
         for done, update in enumerate(range(phase.first_update, end), start=1):
-            clips = ClipReader(sources, tokenizer, mel.sample_rate).read(plan.update(update))
+            clips = ClipReader(SpanReader(sources, recipe.data), tokenizer, mel.sample_rate).read_whole(
+                plan.update(update)
+            )
             batch = Batch.of(clips, MelSpectrogram(mel), torch.device("cpu"))
             sums = _backward(model, parts, batch, Step(update, phase, batch.draws(recipe.train.seed, update)), run)
             for part, optimizer in optimizers.items():

@@ -12,7 +12,7 @@ A family keeps four rules, which tests/models/test_conformance.py checks:
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
 
@@ -29,6 +29,10 @@ class ModelSetup:
     vocabulary_size: int
     mel: MelSettings
     speakers: int = 1
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "mel": MelSettings(**stored["mel"])})
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,8 @@ class Family(nn.Module, ABC):
     Config: ClassVar[type]
     # Whether the model strips a batch's padding, so that clips of unlike lengths cost it nothing.
     packs_clips: ClassVar[bool] = False
+    # Whether it has weights for each of `ModelSetup.speakers`, which ties it to the numbering of its shards.
+    numbers_speakers: ClassVar[bool] = False
 
     def __init__(self, config: Any, setup: ModelSetup) -> None:
         super().__init__()

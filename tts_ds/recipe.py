@@ -29,12 +29,23 @@ class DataConfig:
     # Clips outside these lengths are left out and counted.
     min_seconds: float = bounded(0.0, at_least=0)
     max_seconds: float = bounded(30.0, above=0)
+    # Keep only clips in these languages. `en` takes in `en-US`.
+    languages: tuple[str, ...] = ()
+    # Leave out clips whose corpus scored them lower. Clips without a score stay.
+    min_quality: float | None = None
     # An update is made of groups of clips of similar length, each about this long.
     group_seconds: float = bounded(200.0, above=0)
     # Clips that lie side by side in a shard and travel together, so that one request reads them all.
     neighbours: int = bounded(4, at_least=1, at_most=64)
     # Threads that read and decode ahead on each rank. With 0, the training thread does it.
     workers: int = bounded(2, at_least=0)
+    # How long a read is tried again before the run saves and stops.
+    retry_seconds: float = bounded(300.0, at_least=0)
+    # More damage than this among the last thousand clips, and the run saves and stops.
+    max_damaged_share: float = bounded(0.05, at_least=0, at_most=1)
+    # A folder on each node, for the indexes of remote shards and for cached clips. Unset: ~/.cache/tts_ds.
+    cache_dir: str | None = None
+    cache_gigabytes: float = bounded(0.0, at_least=0)
 
 
 @dataclass(frozen=True)
@@ -134,6 +145,8 @@ class RunConfig:
     dir: str = ""
     # `required` fails unless there is a checkpoint to go on from.
     resume: Literal["auto", "required"] = "auto"
+    # Lets a resumed run go on with other shards, filters, mix or batch.
+    allow_data_change: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,12 @@
 RUN/
   run.json                      format version, and the recipe of the latest start with every key
   metrics.jsonl                 a line for each update
+  damaged.jsonl                 a line for each clip that could not be read
+  held-out.safetensors          see data/held_out.py
   monitor.jsonl                 a line for each probe; see monitor/reading.py
   samples/update-00001000/      speech and pictures from that probe
+  audit/                        see audit/store.py
+  wandb/  wandb.json            W&B's own files, and the id of its run
   checkpoints/update-00001000/  see checkpoint.py
 """
 
@@ -23,6 +27,8 @@ class RunFolder:
         self.description = self.path / "run.json"
         self.metrics = self.path / "metrics.jsonl"
         self.monitor = self.path / "monitor.jsonl"
+        self.damaged = self.path / "damaged.jsonl"
+        self.held_out = self.path / "held-out.safetensors"
         self.samples = self.path / "samples"
         self.checkpoints = self.path / "checkpoints"
 

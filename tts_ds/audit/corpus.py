@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -11,8 +10,10 @@ from tts_ds.checkpoint import Checkpoint
 from tts_ds.data.index import Index
 from tts_ds.data.selection import Selection
 from tts_ds.data.sources import ONLY_SOURCE, Source, source_configs, speakers_of
+from tts_ds.data.store import is_remote
 from tts_ds.errors import UserError
 from tts_ds.recipe import DataConfig
+from tts_ds.storage import user_path
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,17 @@ class Corpus:
     is_the_runs_own: bool
 
     @classmethod
-    def open(cls, checkpoint: Checkpoint, shards: Path | None) -> Self:
+    def open(cls, checkpoint: Checkpoint, shards: str | None) -> Self:
         trained_on = {name: data["fingerprint"] for name, data in checkpoint.state["data"].items()}
         if shards:
-            index = Index(shards.expanduser())
+            index = Index(shards, checkpoint.recipe.data)
             names = [name for name, fingerprint in trained_on.items() if fingerprint == index.summary.fingerprint]
             indexes = {names[0] if names else ONLY_SOURCE: index}
         else:
-            indexes = {name: _own_index(each.path) for name, each in source_configs(checkpoint.recipe.data).items()}
+            indexes = {
+                name: _own_index(each.path, checkpoint.recipe.data)
+                for name, each in source_configs(checkpoint.recipe.data).items()
+            }
         sources: list[Source] = []
         for name, index in indexes.items():
             selection = Selection(index, DataConfig(), np.empty(0, np.uint64))
@@ -50,10 +54,10 @@ class Corpus:
         return list(self.fingerprints) != [ONLY_SOURCE]
 
 
-def _own_index(path: str) -> Index:
-    if not Path(path).exists():
+def _own_index(path: str, data: DataConfig) -> Index:
+    if not (is_remote(path) or user_path(path).exists()):
         raise UserError(
             f"The run was trained on {path}, which does not exist. "
             "Start the audit in the folder where training was started, or give --shards SHARDS."
         )
-    return Index(path)
+    return Index(path, data)

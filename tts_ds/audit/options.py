@@ -12,7 +12,7 @@ from tts_ds.errors import UserError
 @dataclass(frozen=True)
 class Options:
     run: Path
-    shards: Path | None = None
+    shards: str | None = None
     above: float | None = None
     worst_percent: float | None = None
     json: bool = False
@@ -36,7 +36,7 @@ class Options:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", type=Path, help="a run's folder, or one of its checkpoints")
-    parser.add_argument("--shards", type=Path, help="rank these shards instead of the run's own")
+    parser.add_argument("--shards", help="rank these shards instead of the run's own")
     cut = parser.add_mutually_exclusive_group()
     cut.add_argument(
         "--above",

@@ -22,6 +22,7 @@ from tts_ds.checkpoint import Checkpoint
 from tts_ds.data.deal import Packer
 from tts_ds.data.plan import PlannedClips
 from tts_ds.data.reader import ClipReader
+from tts_ds.data.spans import SpanReader
 from tts_ds.inference.trained import trained_model
 from tts_ds.monitor import probes
 from tts_ds.monitor.decoys import Tokens, Transcript, decoys
@@ -60,7 +61,8 @@ class Scorer:
         self._device = device
         self._model = trained_model(checkpoint, device)
         self._mel = MelSpectrogram(self._model.setup.mel)
-        self._reader = ClipReader(corpus.sources, Tokenizer(checkpoint.tokenizer), self._mel.settings.sample_rate)
+        spans = SpanReader(corpus.sources, checkpoint.recipe.data)
+        self._reader = ClipReader(spans, Tokenizer(checkpoint.tokenizer), self._mel.settings.sample_rate)
         # No larger than a pass of the run itself, which is known to fit.
         seconds = min(checkpoint.recipe.train.micro_batch_seconds, checkpoint.recipe.data.batch_seconds)
         self._packer = Packer(1000 * seconds, self._model.packs_clips)
@@ -69,7 +71,7 @@ class Scorer:
         """Worst first. Decoys and batches come from the chunk alone, so any rank gets the same scores."""
         planned = PlannedClips.of(self._corpus.sources, chunk.source, np.array(chunk.rows))
         planned = planned[np.argsort(-planned.milliseconds, kind="stable")]
-        clips = self._reader.read(planned)
+        clips = self._reader.read_whole(planned)
         if not self._corpus.is_the_runs_own:
             clips = [dataclasses.replace(clip, speaker=0) for clip in clips]
         held_out = self._corpus.sources[chunk.source].index["held_out"][planned.rows].tolist()

@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 
 from tts_ds import rng
 from tts_ds.data.corpus.lines import read_lines
+from tts_ds.storage import user_path
 
 
 def read_exclusions(path: str | None, source: str) -> NDArray[np.uint64]:
     """The sorted `source_hash` values that the list excludes from one source."""
 
     def hashes() -> Iterable[int]:
-        for _, line in read_lines(Path(path).expanduser()) if path else ():
+        for _, line in read_lines(user_path(path)) if path else ():
             name, _, audio = line.strip().rpartition("\t")
             if audio and not line.startswith(("# ", '"# ')) and _unquoted(name) in ("", source):
                 yield rng.key_of(_unquoted(audio))

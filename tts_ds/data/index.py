@@ -12,7 +12,9 @@ Rows follow the order of the shards, and the order of the clips in each.
 """
 
 import dataclasses
+import itertools
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,11 +23,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tts_ds import rng
+from tts_ds.data import store
+from tts_ds.data.cache import cache_folder, local_copy
 from tts_ds.errors import UserError
+from tts_ds.recipe import DataConfig
+from tts_ds.storage import user_path
 
 FORMAT_VERSION = 1
 SUMMARY_FILE = "index.json"
 TEXTS_FILE = "index/texts.json"
+SPEAKERS_FILE = "index/speakers.json"
+_DEFAULTS = DataConfig()
+# A mistyped address should not take as long to report as an outage in mid-run.
+_OPENING_SECONDS = 15
+_PIECE_BYTES = 32 << 20
 
 COLUMNS: dict[str, type[np.generic]] = {
     "offset": np.uint64,  # of the clip's first tar header
@@ -48,6 +60,7 @@ def column_file(name: str) -> str:
 
 @dataclass(frozen=True)
 class Shard:
+    # A file in the folder, or the whole path or URL of a tar that was indexed where it lies.
     name: str
     clips: int
     size: int
@@ -69,6 +82,8 @@ class Summary:
     # A hash of the clips, their order and the held-out set, and not of where the folder is.
     fingerprint: str
     skipped: dict[str, int] = field(default_factory=dict)
+    # Set where whole speakers were held out.
+    held_out_speakers: list[str] = field(default_factory=list)
     version: int = FORMAT_VERSION
 
     def to_json(self) -> str:
@@ -78,9 +93,13 @@ class Summary:
 class Index:
     """A prepared folder, opened for reading. Columns are mapped, so ranks on a node share their memory."""
 
-    def __init__(self, location: str | Path) -> None:
-        self.location = str(location)
-        self.summary = self._read_summary()
+    def __init__(self, location: str | Path, data: DataConfig = _DEFAULTS) -> None:
+        """`location` is a folder or a URL. `data` says how long to wait for it, and where to keep a remote index."""
+        self.location = str(location) if store.is_remote(str(location)) else str(user_path(location))
+        self._data = data
+        described = self._read_summary_file()
+        self.summary = self._parse_summary(described)
+        self._copies = cache_folder(data.cache_dir) / "indexes" / f"{rng.key_of(self.location, described.hex()):016x}"
         self._first_rows = np.cumsum([0, *(shard.clips for shard in self.summary.shards)])
         self._columns: dict[str, NDArray[Any]] = {}
 
@@ -89,7 +108,7 @@ class Index:
 
     def __getitem__(self, column: str) -> NDArray[Any]:
         if column not in self._columns:
-            path = Path(self.location, column_file(column))
+            path = self._local(column_file(column))
             try:
                 values = np.load(path, mmap_mode="r", allow_pickle=False)
             except (OSError, ValueError, EOFError) as error:
@@ -103,7 +122,13 @@ class Index:
         return np.searchsorted(self._first_rows, rows, side="right") - 1
 
     def shard_location(self, number: int) -> str:
-        return str(Path(self.location, self.summary.shards[number].name))
+        return store.joined(self.location, self.summary.shards[number].name)
+
+    def witness(self, shard: str) -> str:
+        """A file on the same storage as `shard`, which shows whether that storage is there at all."""
+        if shard.startswith(self.location) or len(self.summary.shards) == 1:
+            return store.joined(self.location, SUMMARY_FILE)
+        return self.shard_location(0 if shard != self.shard_location(0) else -1)
 
     @cached_property
     def held_out_rows(self) -> NDArray[np.intp]:
@@ -112,29 +137,62 @@ class Index:
     def sample_texts(self) -> list[str]:
         return self._read_json(TEXTS_FILE)
 
-    def _read_summary(self) -> Summary:
-        folder = Path(self.location)
-        if not (folder / SUMMARY_FILE).is_file():
-            problem = f"has no {SUMMARY_FILE}, so it is not a finished folder of shards"
-            raise UserError(
-                f"{folder} {problem if folder.exists() else 'does not exist'}. "
-                "Make shards with `tts-ds prepare CORPUS SHARDS`, and give the SHARDS folder here."
-            )
-        fields = self._read_json(SUMMARY_FILE)
+    def speaker_names(self) -> list[str]:
+        return self._read_json(SPEAKERS_FILE)
+
+    def _read_summary_file(self) -> bytes:
+        location = store.joined(self.location, SUMMARY_FILE)
         try:
+            return store.patiently(
+                lambda: store.read_once(location), location, min(self._data.retry_seconds, _OPENING_SECONDS)
+            )
+        except store.OutageError as error:
+            raise UserError(f"{error} Check the address, the credentials and the network.") from error
+        except store.MissingError:
+            exists = store.is_remote(self.location) or Path(self.location).exists()
+            problem = f"has no {SUMMARY_FILE}, so it is not a finished folder of shards" if exists else "does not exist"
+            raise UserError(
+                f"{self.location} {problem}. "
+                "Make shards with `tts-ds prepare CORPUS SHARDS`, and give the SHARDS folder here."
+            ) from None
+
+    def _parse_summary(self, described: bytes) -> Summary:
+        try:
+            fields = json.loads(described)
             if fields["version"] > FORMAT_VERSION:
-                raise UserError(f"{folder} has index format {fields['version']}, from a newer tts_ds. Upgrade tts_ds.")
+                raise UserError(
+                    f"{self.location} has index format {fields['version']}, from a newer tts_ds. Upgrade tts_ds."
+                )
             return Summary(**fields | {"shards": [Shard(**shard) for shard in fields["shards"]]})
-        except (KeyError, TypeError) as error:
-            raise self._damaged(folder / SUMMARY_FILE, repr(error)) from error
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._damaged(store.joined(self.location, SUMMARY_FILE), repr(error)) from error
 
     def _read_json(self, name: str) -> Any:
-        path = Path(self.location, name)
+        path = self._local(name)
         try:
             return json.loads(path.read_bytes())
         except (OSError, ValueError) as error:
             raise self._damaged(path, error) from error
 
+    def _local(self, name: str) -> Path:
+        """A file of the index on this node, where it can be mapped."""
+        location = store.joined(self.location, name)
+        if not store.is_remote(location):
+            return Path(location)
+
+        def pieces() -> Iterator[bytes]:
+            for start in itertools.count(0, _PIECE_BYTES):
+                yield (
+                    piece := store.read(location, start, _PIECE_BYTES, self._data.retry_seconds, self.witness(location))
+                )
+                if len(piece) < _PIECE_BYTES:
+                    return
+
+        try:
+            return local_copy(self._copies / name, pieces)
+        except store.MissingError as error:
+            raise self._damaged(location, error) from error
+
     @staticmethod
-    def _damaged(path: Path, cause: object) -> UserError:
+    def _damaged(path: Path | str, cause: object) -> UserError:
         return UserError(f"{path} cannot be read ({cause}). Copy the shards again, or run `tts-ds prepare` anew.")

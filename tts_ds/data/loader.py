@@ -7,12 +7,14 @@ would, with no copies between them and nothing left running after a crash.
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tts_ds.batch import Clip
 from tts_ds.data.deal import Packer, deal
 from tts_ds.data.plan import Plan
 from tts_ds.data.reader import ClipReader
+from tts_ds.data.spans import Damage
+from tts_ds.data.store import OutageError
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Share:
     # Of the whole update, over all ranks.
     clips: int
     seconds: float
+    # This rank's clips that are missing from the micro-batches.
+    damaged: list[Damage] = field(default_factory=list)
+    # Why nothing could be read, if storage stayed away.
+    outage: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,10 +45,15 @@ class Loader:
         places_by_rank = deal(planned.milliseconds, self.ranks)
         passes = max(self.packer.passes(planned.milliseconds[places]) for places in places_by_rank)
         own = planned[places_by_rank[self.rank]]
-        clips = self.reader.read(own)
-        micro_batches = [clips[cut] for cut in self.packer.pack(own.milliseconds, passes)]
-        micro_batches += [[] for _ in range(passes - len(micro_batches))]
-        return Share(update, micro_batches, len(planned), int(planned.milliseconds.sum()) / 1000)
+        seconds = int(planned.milliseconds.sum()) / 1000
+        try:
+            found = self.reader.read(own)
+        except OutageError as error:
+            return Share(update, [[]] * passes, len(planned), seconds, outage=str(error))
+        cuts = self.packer.pack(own.milliseconds, passes)
+        micro_batches = [[clip for clip in found[cut] if isinstance(clip, Clip)] for cut in cuts]
+        micro_batches += [[]] * (passes - len(cuts))
+        return Share(update, micro_batches, len(planned), seconds, [each for each in found if isinstance(each, Damage)])
 
     def shares(self, updates: range) -> Generator[Share, None, None]:
         if not self.workers:

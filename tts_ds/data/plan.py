@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -44,9 +44,19 @@ class PlannedClips:
         return type(self)(*(array[places] for array in vars(self).values()))
 
 
+@dataclass(frozen=True)
+class Position:
+    """How far each corpus, by fingerprint, had been read after an update."""
+
+    update: int = 0
+    passes: dict[str, float] = field(default_factory=dict)
+
+
 class Plan:
-    def __init__(self, sources: Sequence[Source], data: DataConfig, seed: int) -> None:
+    def __init__(self, sources: Sequence[Source], data: DataConfig, seed: int, start: Position | None = None) -> None:
+        """A run whose data has changed gives the `start` of the present data."""
         self.sources = sources
+        self.start = start or Position()
         self.longest_milliseconds = max(source.selection.totals.longest_milliseconds for source in sources)
         batch = data.batch_seconds * 1000
         wanted_groups = round(data.batch_seconds / data.group_seconds)
@@ -67,6 +77,13 @@ class Plan:
     def updates_per_pass(self, number: int) -> float:
         return self._streams[number].groups_per_pass / (self._groups * self.sources[number].share)
 
+    def position(self, update: int) -> Position:
+        reading = zip(self.sources, self._streams, self._drawn(update), strict=True)
+        passes = {
+            source.index.summary.fingerprint: groups / stream.groups_per_pass for source, stream, groups in reading
+        }
+        return Position(update, self.start.passes | passes)
+
     def update(self, update: int) -> PlannedClips:
         """The clips of an update (from 1): its groups from the longest to the shortest, neighbours together."""
         groups = []
@@ -76,10 +93,12 @@ class Plan:
                     groups.append(PlannedClips.of(self.sources, number, rows[::-1], pass_number))
         return PlannedClips.joined(sorted(groups, key=lambda group: -group.milliseconds.mean()))
 
-    def _drawn(self, updates: int) -> list[int]:
-        """How many groups each source has given after this many updates. Each takes its share of what is left."""
-        counts, groups, shares = [], updates * self._groups, sum(self._shares)
-        for share in self._shares:
-            counts.append((2 * groups * share + shares) // (2 * shares))
-            groups, shares = groups - counts[-1], shares - share
+    def _drawn(self, update: int) -> list[int]:
+        """How many groups each source has given after an update. Each takes its share of what the others leave."""
+        counts, groups, shares = [], (update - self.start.update) * self._groups, sum(self._shares)
+        for source, stream, share in zip(self.sources, self._streams, self._shares, strict=True):
+            taken = (2 * groups * share + shares) // (2 * shares)
+            before = round(self.start.passes.get(source.index.summary.fingerprint, 0) * stream.groups_per_pass)
+            counts.append(before + taken)
+            groups, shares = groups - taken, shares - share
         return counts

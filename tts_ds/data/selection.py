@@ -1,7 +1,9 @@
 """Which clips of an index a run trains on."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,12 +29,33 @@ class Totals:
     left_out: dict[str, int]  # by reason
 
 
+@dataclass(frozen=True)
+class KeptOut:
+    """What a run holds out, in a form that finds it again in other shards."""
+
+    audio_hashes: NDArray[np.uint64]  # sorted
+    speakers: tuple[str, ...]
+
+    @classmethod
+    def of(cls, indexes: Sequence[Index]) -> Self:
+        hashes = np.concatenate([index["audio_hash"][index.held_out_rows] for index in indexes])
+        return cls(np.unique(hashes), tuple(name for index in indexes for name in index.summary.held_out_speakers))
+
+
 class Selection:
-    def __init__(self, index: Index, data: DataConfig, excluded: NDArray[np.uint64]) -> None:
-        """`excluded` holds sorted values of the index's `source_hash`."""
+    def __init__(
+        self, index: Index, data: DataConfig, excluded: NDArray[np.uint64], kept_out: KeptOut | None = None
+    ) -> None:
+        """`excluded` holds sorted values of `source_hash`. `kept_out` adds to the index's own held-out clips."""
         self.index = index
         self.excluded = excluded
         self._data = data
+        self._kept_out = kept_out
+        wanted = [_language_code(language) for language in data.languages]
+        codes = [_language_code(language) for language in index.summary.languages]
+        self._is_wanted_language = np.array([code.startswith(tuple(wanted)) for code in codes], dtype=bool)
+        speakers = index.speaker_names() if kept_out and kept_out.speakers else []
+        self._is_kept_out_speaker = np.isin(speakers, kept_out.speakers if kept_out else ())
         self.totals = self._scan()
 
     def milliseconds(self, rows: Rows) -> NDArray[np.int64]:
@@ -61,6 +84,18 @@ class Selection:
             f"longer than data.max_seconds ({data.max_seconds:g})": lengths > data.max_seconds * 1000,
             f"longer than data.batch_seconds ({data.batch_seconds:g})": lengths > data.batch_seconds * 1000,
         }
+        if self._kept_out and len(self._kept_out.audio_hashes):
+            rejections["held out"] = rejections["held out"] | _among(
+                self.index["audio_hash"][rows], self._kept_out.audio_hashes
+            )
+        if self._is_kept_out_speaker.any():
+            rejections["held out"] = rejections["held out"] | self._is_kept_out_speaker[self.index["speaker"][rows]]
+        if data.languages:
+            rejections["not in data.languages"] = ~self._is_wanted_language[self.index["language"][rows]]
+        if data.min_quality is not None:
+            rejections[f"below data.min_quality ({data.min_quality:g})"] = self.index["quality"][rows] < np.float32(
+                data.min_quality
+            )
         if len(self.excluded):
             rejections["in data.exclude"] = _among(self.index["source_hash"][rows], self.excluded)
         return rejections
@@ -75,6 +110,11 @@ class Selection:
             longest = max(longest, int(lengths.max()))
         block_milliseconds = np.concatenate(blocks)
         return Totals(block_milliseconds, clips, int(block_milliseconds.sum()), longest, dict(+left_out))
+
+
+def _language_code(language: str) -> str:
+    """With a closing hyphen, so that `en-` begins `en-us-` and not `eng-`."""
+    return language.strip().lower().replace("_", "-") + "-"
 
 
 def _among(values: NDArray[np.uint64], ordered: NDArray[np.uint64]) -> NDArray[np.bool_]:

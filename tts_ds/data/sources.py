@@ -8,7 +8,7 @@ from typing import Any
 
 from tts_ds.data.exclusion import read_exclusions
 from tts_ds.data.index import Index
-from tts_ds.data.selection import Selection
+from tts_ds.data.selection import KeptOut, Selection
 from tts_ds.errors import UserError
 from tts_ds.recipe import DataConfig, SourceConfig
 
@@ -23,6 +23,9 @@ class Source:
     selection: Selection
     share: float  # of the audio that is trained on
     first_speaker: int  # a run numbers the speakers of its sources one after another
+
+    def speaker(self, row: int) -> int:
+        return self.first_speaker + int(self.index["speaker"][row])
 
     def describe(self) -> dict[str, Any]:
         summary, excluded = self.index.summary, self.selection.excluded
@@ -47,9 +50,14 @@ def source_configs(data: DataConfig) -> dict[str, SourceConfig]:
     return dict(sorted(data.sources.items())) or {ONLY_SOURCE: SourceConfig(data.path)}
 
 
-def open_sources(data: DataConfig) -> list[Source]:
+def open_sources(data: DataConfig, kept_out: KeptOut | None = None) -> list[Source]:
+    """`kept_out` is what the run held out of data that it had earlier."""
     configs = source_configs(data)
-    selections = {name: _selection(name, config, data) for name, config in configs.items()}
+    indexes = {name: Index(config.path, data) for name, config in configs.items()}
+    if kept_out is None and len(indexes) > 1:
+        # One source may hold a copy of what another holds out.
+        kept_out = KeptOut.of(list(indexes.values()))
+    selections = {name: _selection(name, index, data, kept_out) for name, index in indexes.items()}
     weights = _weights(configs, selections, data.temperature)
     sources, first_speaker = [], 0
     for name, selection in selections.items():
@@ -66,11 +74,11 @@ def symbols_of(sources: Sequence[Source]) -> Counter[str]:
     return sum((Counter(source.index.summary.symbols) for source in sources), Counter())
 
 
-def _selection(name: str, config: SourceConfig, data: DataConfig) -> Selection:
-    selection = Selection(Index(config.path), data, read_exclusions(data.exclude, name))
+def _selection(name: str, index: Index, data: DataConfig, kept_out: KeptOut | None) -> Selection:
+    selection = Selection(index, data, read_exclusions(data.exclude, name), kept_out)
     if not selection.totals.clips:
         reasons = ", ".join(f"{count} {reason}" for reason, count in selection.totals.left_out.items())
-        raise UserError(f"No clip of {config.path} is left to train on: {reasons}. Widen those limits.")
+        raise UserError(f"No clip of {index.location} is left to train on: {reasons}. Widen those limits.")
     return selection
 
 

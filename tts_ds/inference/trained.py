@@ -2,7 +2,6 @@
 
 import torch
 
-from tts_ds.audio.mel import MelSettings
 from tts_ds.checkpoint import Checkpoint
 from tts_ds.contract import Family, ModelSetup
 from tts_ds.models import build_model
@@ -10,7 +9,7 @@ from tts_ds.models import build_model
 
 def trained_model(checkpoint: Checkpoint, device: str | torch.device) -> Family:
     """With the averaged weights, in evaluation mode."""
-    setup = ModelSetup(**{**checkpoint.setup, "mel": MelSettings(**checkpoint.setup["mel"])})
+    setup = ModelSetup.from_dict(checkpoint.setup)
     model = build_model(checkpoint.recipe.model, setup)
     checkpoint.load_into(model, ema=True)
     return model.to(device).eval()

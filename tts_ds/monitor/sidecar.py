@@ -16,6 +16,7 @@ from tts_ds.contract import ModelSetup
 from tts_ds.data.deal import Packer
 from tts_ds.data.loader import Loader
 from tts_ds.data.plan import Plan
+from tts_ds.data.store import OutageError
 from tts_ds.nn.aligner import Aligner
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import Tokens
@@ -48,6 +49,8 @@ class Sidecar:
         alone = dataclasses.replace(loader, plan=plan, packer=Packer(4000 * seconds, True), rank=0, ranks=1)
         with closing(alone.shares(range(self.updates + 1, last + 1))) as shares:
             for share in shares:
+                if share.outage:
+                    raise OutageError(share.outage)
                 if clips := [clip for micro_batch in share.micro_batches for clip in micro_batch]:
                     self._step(batch_of(clips), prior=max(0.0, 1 - share.update / _PRIOR_UPDATES))
                 self.updates = share.update

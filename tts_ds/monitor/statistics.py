@@ -61,7 +61,7 @@ def groups_of(
     probed = Counter(transcript.corpus for transcript in transcripts)
     return {
         name: Group(
-            share=sum(source_shares[member.corpus] / probed[member.corpus] for member in members),
+            share=sum(source_shares.get(member.corpus, 0) / probed[member.corpus] for member in members),
             gap=gap_of(fits[member.key] for member in members),
             aligner_gap=gap_of(aligned[member.key].errors for member in members),
         )

@@ -83,4 +83,6 @@ def _describe_changes(job: Job) -> None:
         job.world.warn(f"{key} in {job.deepspeed.name} is ignored; the recipe's {ours} decides it.")
     if job.resumed:
         changes = "".join(f"; {change}" for change in resume.changed_keys(job.resumed.recipe, job.recipe).values())
+        if differences := job.data.change_at(job.resumed.update + 1):
+            job.world.say(f"new data:   {'; '.join(differences)}")
         job.world.say(f"resuming:   after update {job.resumed.update}{changes}")

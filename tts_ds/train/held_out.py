@@ -6,40 +6,54 @@ from itertools import chain
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from tts_ds.batch import Clip
 from tts_ds.contract import Family, Phase, Step
-from tts_ds.data.plan import PlannedClips
+from tts_ds.data.held_out import MOST_CLIPS, HeldOutClips
 from tts_ds.train.job import Job
 
 _ByUnit = list[tuple[str, float]]
 
 
 class HeldOut:
-    def __init__(self, job: Job, clips_per_source: int | None = None) -> None:
+    """Nothing is read until it is needed, by when the first rank has made the run's copy of the clips."""
+
+    def __init__(self, job: Job, clips_per_source: int = MOST_CLIPS) -> None:
         self._job = job
-        sources, parts = job.loader.plan.sources, []
-        for number, source in enumerate(sources):
-            part = PlannedClips.of(sources, number, source.selection.held_out_rows())
-            parts.append(part[np.argsort(part.keys)[:clips_per_source]])
-        planned = PlannedClips.joined(parts)
-        self._planned = planned[np.argsort(-planned.milliseconds, kind="stable")]
+        self._clips_per_source = clips_per_source
 
     def __len__(self) -> int:
-        return len(self._planned)
+        return len(self._longest_first)
 
     @cached_property
     def own_micro_batches(self) -> list[list[Clip]]:
         """Each clip is on exactly one rank, and a rank may have none."""
         loader = self._job.loader
-        own = self._planned[loader.rank :: loader.ranks]
-        clips = loader.reader.read(own)
-        return [clips[cut] for cut in loader.packer.pack(own.milliseconds, loader.packer.passes(own.milliseconds))]
+        own = self._longest_first[loader.rank :: loader.ranks]
+        clips, lengths = self._read(own), self._stored.column("milliseconds")[own]
+        return [clips[cut] for cut in loader.packer.pack(lengths, loader.packer.passes(lengths))]
 
     def middling(self, count: int) -> list[Clip]:
         """A few clips of medium length, the same on any layout."""
         first = max(0, (len(self) - count) // 2)
-        return self._job.loader.reader.read(self._planned[first : first + count])
+        return self._read(self._longest_first[first : first + count])
+
+    @cached_property
+    def _stored(self) -> HeldOutClips:
+        return HeldOutClips.open(self._job.run.held_out)
+
+    @cached_property
+    def _longest_first(self) -> NDArray[np.intp]:
+        corpora = np.array(self._stored.corpora, dtype=str)
+        places = np.flatnonzero(np.arange(len(corpora)) - np.searchsorted(corpora, corpora) < self._clips_per_source)
+        return places[np.argsort(-self._stored.column("milliseconds")[places], kind="stable")]
+
+    def _read(self, places: NDArray[np.intp]) -> list[Clip]:
+        stored = self._stored
+        speakers, keys = (stored.column(name)[places].tolist() for name in ("speakers", "keys"))
+        corpora = [stored.corpora[place] for place in places]
+        return list(map(self._job.loader.reader.decode, stored.spans(places.tolist()), corpora, speakers, keys))
 
     def loss(self, model: Family, phase: Phase, update: int) -> float | None:
         """The first part's loss on a plain model, with the same noise and masks every time."""

@@ -14,7 +14,8 @@ from tts_ds.data.deal import Packer
 from tts_ds.data.loader import Loader
 from tts_ds.data.plan import Plan
 from tts_ds.data.reader import ClipReader
-from tts_ds.data.sources import open_sources, speakers_of, symbols_of
+from tts_ds.data.sources import speakers_of, symbols_of
+from tts_ds.data.spans import SpanReader
 from tts_ds.distributed import World
 from tts_ds.errors import UserError
 from tts_ds.models import build_model, parse_model
@@ -22,6 +23,7 @@ from tts_ds.recipe import Recipe
 from tts_ds.run_folder import RunFolder
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train import resume
+from tts_ds.train.data_history import DataHistory
 from tts_ds.train.deepspeed_config import DeepSpeedConfig
 from tts_ds.train.precision import choose_precision
 
@@ -36,6 +38,7 @@ class Job:
     tokenizer: Tokenizer
     setup: ModelSetup
     mel: MelSpectrogram
+    data: DataHistory
     loader: Loader
     resumed: Checkpoint | None
 
@@ -55,15 +58,15 @@ def open_job(recipe: Recipe, world: World) -> Job:
     """Check the recipe against the shards and the run folder. Nothing is written."""
     recipe = world.together(lambda: _with_every_model_key(recipe))
     deepspeed = world.together(lambda: DeepSpeedConfig(recipe.train.deepspeed))
-    plan = world.together(lambda: Plan(open_sources(recipe.data), recipe.data, recipe.train.seed))
-    shard_rate = min(source.index.summary.sample_rate for source in plan.sources)
-    mel = world.together(lambda: MelSettings.of(recipe.audio, shard_rate))
     run = RunFolder(recipe.run.dir)
-    resumed_path = world.from_first(lambda: resume.find(run, recipe, plan.sources))
+    resumed_path = world.from_first(lambda: resume.find(run, recipe))
     resumed = world.together(lambda: Checkpoint(resumed_path) if resumed_path else None)
+    data = world.together(lambda: DataHistory.open(recipe, run, resumed))
+    plan = data.plan
     tokenizer = Tokenizer(resumed.tokenizer if resumed else world.from_first(lambda: _tokenizer(recipe, plan).model))
     packer = Packer(recipe.train.micro_batch_seconds * 1000, parse_model(recipe.model)[0].packs_clips)
-    reader = ClipReader(plan.sources, tokenizer, mel.sample_rate)
+    setup = ModelSetup.from_dict(resumed.setup) if resumed else world.together(lambda: _setup(recipe, plan, tokenizer))
+    reader = ClipReader(SpanReader(plan.sources, recipe.data), tokenizer, setup.mel.sample_rate)
     return Job(
         recipe=recipe,
         world=world,
@@ -71,8 +74,9 @@ def open_job(recipe: Recipe, world: World) -> Job:
         deepspeed=deepspeed,
         precision=choose_precision(recipe.train.precision, world),
         tokenizer=tokenizer,
-        setup=ModelSetup(tokenizer.size, mel, speakers_of(plan.sources)),
-        mel=MelSpectrogram(mel),
+        setup=setup,
+        mel=MelSpectrogram(setup.mel),
+        data=data,
         loader=Loader(plan, reader, packer, world.rank, world.size, recipe.data.workers),
         resumed=resumed,
     )
@@ -84,6 +88,11 @@ def _with_every_model_key(recipe: Recipe) -> Recipe:
     if not recipe.run.dir:
         raise UserError("run.dir is not set. Add run.dir=FOLDER, where checkpoints and metrics will go.")
     return dataclasses.replace(recipe, model={"family": recipe.model["family"], **dataclasses.asdict(settings)})
+
+
+def _setup(recipe: Recipe, plan: Plan, tokenizer: Tokenizer) -> ModelSetup:
+    shard_rate = min(source.index.summary.sample_rate for source in plan.sources)
+    return ModelSetup(tokenizer.size, MelSettings.of(recipe.audio, shard_rate), speakers_of(plan.sources))
 
 
 def _tokenizer(recipe: Recipe, plan: Plan) -> Tokenizer:

@@ -5,6 +5,8 @@ import sys
 from typing import Any
 
 from tts_ds import journal
+from tts_ds.data.held_out import HeldOutClips, write_held_out
+from tts_ds.data.selection import KeptOut
 from tts_ds.monitor.reading import Probe
 from tts_ds.train import resume
 from tts_ds.train.job import Job
@@ -31,6 +33,8 @@ class Recorder:
 
     def record(self, line: dict[str, Any], probe: Probe | None) -> None:
         if self._progress and self._tracker:
+            if differences := self._job.data.change_at(line["update"]):
+                line = line | {"data_change": differences}
             journal.append_line(self._job.run.metrics, line)
             self._progress.show(line)
             self._tracker.log(line, probe)
@@ -45,7 +49,11 @@ class Recorder:
             return
         job = self._job
         resume.claim(job.run, job.recipe)
-        for path in (job.run.metrics, job.run.monitor):
+        if not (job.resumed and job.run.held_out.exists()):
+            indexes = [source.index for source in job.data.plan.sources]
+            write_held_out(job.run.held_out, job.loader.reader.spans, KeptOut.of(indexes))
+        HeldOutClips.open(job.run.held_out)
+        for path in (job.run.metrics, job.run.monitor, job.run.damaged):
             journal.cut_after(path, done)
         self._progress = Progress(done, self._last_update)
         self._tracker = Tracker(job.recipe, job.run)

@@ -73,7 +73,7 @@ def _write_shared_files(learner: Learner, folder: Path, progress: dict[str, Any]
         "ranks": job.world.size,
         "recipe": job.recipe.to_dict(),
         "setup": dataclasses.asdict(job.setup),
-        "data": {source.name: source.describe() for source in job.loader.plan.sources},
+        **job.data.state(progress["update"]),
         **learner.describe(),
     }
     storage.write_atomically(folder / checkpoint.STATE_FILE, json.dumps(state, indent=1))

@@ -48,14 +48,35 @@ class _Tally:
         return per_clip.sum() * current.weight
 
 
-def run_update(learner: Learner, share: Share) -> dict[str, Any]:
-    """Train on a share, and return the update's line of metrics, which is the same on every rank."""
-    job, world = learner.job, learner.job.world
-    # Only dropout draws from the global generator. Seeded here, it too is the same after a resume.
-    torch.manual_seed(rng.key_of(job.recipe.train.seed, share.update, world.rank))
+@dataclass(frozen=True)
+class Update:
+    """A share on the device, and what the ranks have told each other about theirs."""
+
+    share: Share
+    passes: list[_Pass]
+    # Each unit's count in the whole update. Dividing by it makes the gradient independent of the layout.
+    unit_totals: dict[str, float]
+    damaged_clips: int
+    outages: int
+
+
+def begin_update(learner: Learner, share: Share) -> Update:
+    job = learner.job
     batches = [(job.batch(clips or [job.stand_in_clip()]), float(bool(clips))) for clips in share.micro_batches]
     passes = [_Pass(batch, learner.step(batch, share.update), weight) for batch, weight in batches]
-    tally = _Tally(_unit_totals(learner, passes))
+    counts = [(learner.model.units(current.batch, current.step), current.weight) for current in passes]
+    names = sorted(counts[0][0])
+    own_units = [sum(units[name] * weight for units, weight in counts) for name in names]
+    damaged, outages, *totals = job.world.totals([len(share.damaged), bool(share.outage), *own_units])
+    return Update(share, passes, dict(zip(names, totals, strict=True)), int(damaged), int(outages))
+
+
+def run_update(learner: Learner, update: Update) -> dict[str, Any]:
+    """Train, and return the update's line of metrics, which is the same on every rank."""
+    job, world, share, passes = learner.job, learner.job.world, update.share, update.passes
+    # Only dropout draws from the global generator. Seeded here, it too is the same after a resume.
+    torch.manual_seed(rng.key_of(job.recipe.train.seed, share.update, world.rank))
+    tally = _Tally(update.unit_totals)
     for current in passes:
         tally.handover.clear()
         for part in learner.phase.parts:
@@ -82,14 +103,6 @@ def run_update(learner: Learner, share: Share) -> dict[str, Any]:
 
 def _prefix(learner: Learner, part: str) -> str:
     return "" if part == learner.phase.parts[0] else f"{part}_"
-
-
-def _unit_totals(learner: Learner, passes: list[_Pass]) -> dict[str, float]:
-    """Each unit's count in the whole update. Dividing by it makes the gradient independent of the layout."""
-    counts = [(learner.model.units(current.batch, current.step), current.weight) for current in passes]
-    names = sorted(counts[0][0])
-    local = [sum(units[name] * weight for units, weight in counts) for name in names]
-    return dict(zip(names, learner.job.world.totals(local), strict=True))
 
 
 def _accumulate(learner: Learner, part: str, current: _Pass, tally: _Tally) -> None:

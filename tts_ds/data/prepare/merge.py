@@ -11,15 +11,13 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from tts_ds.data.index import COLUMNS, SUMMARY_FILE, TEXTS_FILE, Shard, Summary, column_file
+from tts_ds.data.index import COLUMNS, SPEAKERS_FILE, SUMMARY_FILE, TEXTS_FILE, Shard, Summary, column_file
 from tts_ds.data.prepare.duplicates import drop_duplicates
 from tts_ds.data.prepare.held_out import Draw, draw, held_out_count
 from tts_ds.data.prepare.part import ROW, Part
 from tts_ds.data.prepare.skipped import SKIPPED_FILE, SkipList
 from tts_ds.errors import UserError
 from tts_ds.storage import sync, write_atomically
-
-SPEAKERS_FILE = "index/speakers.json"
 
 
 def merge(parts: Sequence[Part], folder: Path, sample_rate: int, held_out: int | None) -> Summary:

@@ -1,0 +1,79 @@
+"""The data that a run has had: its present plan, and each change that led to it."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tts_ds.checkpoint import Checkpoint
+from tts_ds.data.held_out import HeldOutClips
+from tts_ds.data.plan import Plan, Position
+from tts_ds.data.sources import Source, open_sources
+from tts_ds.models import parse_model
+from tts_ds.recipe import Recipe
+from tts_ds.run_folder import RunFolder
+from tts_ds.train import resume
+
+# These say how clips are fetched, or are compared by what they point to.
+_FREE = (".path", ".exclude", ".workers", ".retry_seconds", ".max_damaged_share", ".cache_dir", ".cache_gigabytes")
+
+
+@dataclass(frozen=True)
+class DataHistory:
+    plan: Plan
+    # Each has the `update` that was the first on the new data, and the `differences`.
+    changes: list[dict[str, Any]]
+
+    @classmethod
+    def open(cls, recipe: Recipe, run: RunFolder, resumed: Checkpoint | None) -> Self:
+        sources, seed = open_sources(recipe.data), recipe.train.seed
+        if not resumed:
+            return cls(Plan(sources, recipe.data, seed), [])
+        changes, start = resumed.state["data_changes"], resumed.state["data_start"]
+        if differences := _differences(resumed, recipe, sources):
+            _check_allowed(differences, recipe, run, resumed, sources)
+            changes = [*changes, {"update": resumed.update + 1, "differences": differences}]
+            start = resumed.state["data_position"]
+        if changes:
+            sources = open_sources(recipe.data, HeldOutClips.open(run.held_out).kept_out)
+        return cls(Plan(sources, recipe.data, seed, Position(**start)), changes)
+
+    def change_at(self, update: int) -> list[str]:
+        return self.changes[-1]["differences"] if self.changes and self.changes[-1]["update"] == update else []
+
+    def state(self, update: int) -> dict[str, Any]:
+        return {
+            "data": {source.name: source.describe() for source in self.plan.sources},
+            "data_start": dataclasses.asdict(self.plan.start),
+            "data_position": dataclasses.asdict(self.plan.position(update)),
+            "data_changes": self.changes,
+        }
+
+
+def _differences(checkpoint: Checkpoint, recipe: Recipe, sources: Sequence[Source]) -> list[str]:
+    changes = resume.changed_keys(checkpoint.recipe, recipe)
+    found = [change for key, change in changes.items() if key.startswith("data.") and not key.endswith(_FREE)]
+    earlier, names = checkpoint.state["data"], [source.name for source in sources]
+    if list(earlier) != names:
+        found.append(f"the sources were {', '.join(earlier)} and are now {', '.join(names)}")
+    for source in sources:
+        now = source.describe()
+        before = earlier.get(source.name, now)
+        if before["fingerprint"] != now["fingerprint"]:
+            sizes = [f"{data['clips']} clips, {data['seconds'] / 3600:.2f} hours" for data in (before, now)]
+            found.append(f"{source.index.location} ({sizes[1]}) is not the corpus that it was trained on ({sizes[0]})")
+        if before["exclusions"] != now["exclusions"]:
+            found.append(f"data.exclude leaves other clips out of {source.index.location}")
+    return found
+
+
+def _check_allowed(
+    differences: list[str], recipe: Recipe, run: RunFolder, resumed: Checkpoint, sources: Sequence[Source]
+) -> None:
+    if not recipe.run.allow_data_change:
+        raise resume.refusal(run, differences, "Undo them, or add run.allow_data_change=true if they are meant.")
+    corpora = [source.index.summary.fingerprint for source in sources]
+    if parse_model(recipe.model)[0].numbers_speakers and corpora != [
+        data["fingerprint"] for data in resumed.state["data"].values()
+    ]:
+        raise resume.refusal(run, differences, "Its model has weights for each speaker, so its shards must stay.")
