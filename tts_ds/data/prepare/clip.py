@@ -38,16 +38,21 @@ def make_clip(entry: Entry, sample_rate: int, options: PrepareOptions) -> Clip |
         return Skip(entry.line, "empty_text", source, "it has no text")
     try:
         recording = read_recording(path, options.max_seconds)
-        _check(recording, entry.text, options.min_seconds)
+        check_recording(recording, entry.text, options.min_seconds)
         audio, extension, seconds = _stored(recording, path, sample_rate)
     except AudioError as error:
         return Skip(entry.line, error.reason, source, error.detail)
-    # Hashing the samples, not the file, finds a copy in another container or with other tags.
-    audio_hash = int.from_bytes(hashlib.sha256(recording.samples.tobytes()).digest()[:8], "little")
-    return Clip(Sample(audio, entry.text, source, entry.speaker, entry.language), extension, seconds, audio_hash)
+    sample = Sample(audio, entry.text, source, entry.speaker, entry.language)
+    return Clip(sample, extension, seconds, audio_hash(recording))
 
 
-def _check(recording: Recording, text: str, min_seconds: float) -> None:
+def audio_hash(recording: Recording) -> int:
+    """Hashing the samples, not the file, finds a copy in another container or with other tags."""
+    return int.from_bytes(hashlib.sha256(recording.samples.tobytes()).digest()[:8], "little")
+
+
+def check_recording(recording: Recording, text: str, min_seconds: float) -> None:
+    """Raises an AudioError if the clip is too short, silent, or too short for its text."""
     seconds = recording.seconds
     if seconds < min_seconds:
         raise AudioError("too_short", f"it lasts {seconds:.3f} s, and the least is {min_seconds:g} s")
