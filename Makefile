@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-gpu lint digit-test
+.PHONY: demo test test-slow test-gpu lint digit-test bench-loader
 
 demo: $(VENV)/.base
 	$(BIN)/tts-ds demo
@@ -24,6 +24,10 @@ lint: $(VENV)/.dev
 
 digit-test: $(VENV)/.eval
 	$(BIN)/python benchmarks/digit_test.py
+
+bench-loader: $(VENV)/.base
+	$(BIN)/pip install lhotse
+	$(BIN)/python benchmarks/loader_speed.py
 
 $(VENV)/.base: setup.py
 	$(PYTHON) -m venv $(VENV)

@@ -22,6 +22,7 @@ def write_index(folder, shard_sizes, seed=0, seconds=(2, 30), held_out=0):
     first = 0
     for number, size in enumerate(shard_sizes):
         rows = slice(first, first + size)
+        columns["offset"][rows], columns["size"][rows] = np.arange(size) * 1024, 1024
         columns["milliseconds"][rows] = np.sort(rng.uniform(*seconds, size) * 1000)
         columns["speaker"][rows] = number
         first += size

@@ -49,12 +49,12 @@ class Batch:
     def of(cls, clips: Sequence[Clip], mel: MelSpectrogram, device: torch.device) -> Self:
         """Move clips to `device` and compute their mels there."""
         sample_lengths = torch.tensor([len(clip.waveform) for clip in clips])
-        waveform = _padded([torch.from_numpy(clip.waveform) for clip in clips], device)
+        waveform = padded_rows([torch.from_numpy(clip.waveform) for clip in clips], device)
         return cls(
             clips=tuple(clips),
             waveform=waveform,
             mel=mel(waveform, sample_lengths),
-            tokens=_padded([torch.tensor(clip.tokens, dtype=torch.int64) for clip in clips], device),
+            tokens=padded_rows([torch.tensor(clip.tokens, dtype=torch.int64) for clip in clips], device),
             speakers=torch.tensor([clip.speaker for clip in clips]).to(device, non_blocking=True),
             sample_lengths=sample_lengths,
             frame_lengths=torch.tensor([mel.settings.frames(len(clip.waveform)) for clip in clips]),
@@ -72,7 +72,7 @@ class Batch:
         """The same audio with other texts."""
         rows = [torch.tensor(row, dtype=torch.int64) for row in tokens]
         lengths = torch.tensor([len(row) for row in rows])
-        return dataclasses.replace(self, tokens=_padded(rows, self.device), token_lengths=lengths)
+        return dataclasses.replace(self, tokens=padded_rows(rows, self.device), token_lengths=lengths)
 
     def draws(self, *coordinates: int | str) -> "Draws":
         """The clips' random numbers at coordinates such as (seed, update)."""
@@ -113,7 +113,7 @@ def _signed(bits: int) -> int:
     return bits - (1 << 64) if bits >> 63 else bits
 
 
-def _padded(rows: Sequence[Tensor], device: torch.device) -> Tensor:
+def padded_rows(rows: Sequence[Tensor], device: torch.device) -> Tensor:
     longest = max(len(row) for row in rows)
     padded = torch.zeros(len(rows), longest, dtype=rows[0].dtype, pin_memory=device.type == "cuda")
     for place, row in enumerate(rows):

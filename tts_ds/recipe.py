@@ -64,6 +64,8 @@ class AudioConfig:
 class TextConfig:
     # A SentencePiece model file. Unset: one is trained on the corpus when the run starts.
     tokenizer: str | None = None
+    # An espeak-ng voice, such as en-us, turns texts into phonemes first. A clip's own language overrules it.
+    phonemes: str | None = None
     kind: Literal["char", "bpe", "unigram"] = "char"
     # For bpe and unigram. It grows if the corpus has more symbols than this.
     vocabulary_size: int = bounded(256, at_least=4)

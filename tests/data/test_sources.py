@@ -1,11 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from tests.indexes import write_index
+from tests.indexes import plan_of, write_index
 from tts_ds import rng
 from tts_ds.data.plan import Plan, PlannedClips
+from tts_ds.data.selection import KeptOut
 from tts_ds.data.sources import open_sources
 from tts_ds.errors import UserError
+from tts_ds.recipe import DataConfig
 from tts_ds.recipes import load_recipe
 
 
@@ -13,7 +17,7 @@ from tts_ds.recipes import load_recipe
 def plan_with(tmp_path):
     """Sources of 1,600, 400 and 100 clips, called clip-0.wav and so on in each."""
     for name, clips in {"a": 1600, "b": 400, "c": 100}.items():
-        write_index(tmp_path / name, [clips], seconds=(4, 6))
+        write_index(tmp_path / name, [clips], seed=clips, seconds=(4, 6))
         hashes = np.array([rng.key_of(f"clip-{row}.wav") for row in range(clips)], dtype=np.uint64)
         np.save(tmp_path / name / "index/source_hash.npy", hashes)
 
@@ -70,3 +74,39 @@ def test_excluded_clips_are_never_planned(plan_with, tmp_path):
 def test_a_bad_mix_is_explained(plan_with, key, message):
     with pytest.raises(UserError, match=message):
         plan_with(key)
+
+
+def test_languages_and_scores_filter_without_touching_the_shards(tmp_path):
+    index = write_index(tmp_path, [400], seconds=(4, 6))
+    (tmp_path / "index.json").write_text(replace(index.summary, languages=["en-US", "de", "eng", "EN"]).to_json())
+    np.save(tmp_path / "index/language.npy", (np.arange(400) % 4).astype(np.uint16))
+    np.save(tmp_path / "index/quality.npy", np.repeat([2.9, 3.1, 3.5, np.nan], 100).astype(np.float32))
+    plan = plan_of(index, DataConfig(batch_seconds=50, languages=("en",), min_quality=3.1))
+    assert set(clips_of(plan, 40).rows) == {row for row in range(100, 400) if row % 4 in (0, 3)}
+    assert plan.sources[0].selection.totals.left_out == {
+        "not in data.languages": 200,
+        "below data.min_quality (3.1)": 50,
+    }
+
+
+def test_what_one_source_holds_out_is_kept_out_of_the_others(plan_with, tmp_path):
+    for name, clips in {"a": 1600, "b": 400, "c": 100}.items():
+        np.save(tmp_path / name / "index/audio_hash.npy", np.arange(clips, dtype=np.uint64))
+    np.save(tmp_path / "c/index/held_out.npy", np.arange(100) == 7)
+    assert 7 not in clips_of(plan_with(), 600).rows
+
+
+def test_a_speaker_who_was_held_out_stays_out_of_new_shards(tmp_path):
+    write_index(tmp_path, [50, 50, 50], seconds=(4, 6))
+    (tmp_path / "index/speakers.json").write_text('["ann", "bob", "cy"]')
+    (source,) = open_sources(DataConfig(str(tmp_path)), KeptOut(np.zeros(0, np.uint64), ("bob",)))
+    assert np.flatnonzero(source.selection.milliseconds(slice(None)) == 0).tolist() == list(range(50, 100))
+
+
+def test_after_a_change_of_mix_each_corpus_goes_on_from_where_it_was(plan_with):
+    before = plan_with()
+    changed = plan_with("data.temperature=3")
+    after = Plan(changed.sources, load_recipe("flow-tiny").data, 0, before.position(50))
+    planned = PlannedClips.joined([clips_of(before, 50), *map(after.update, range(51, 400))])
+    for number, size in enumerate([1600, 400, 100]):
+        assert np.ptp(np.bincount(planned.rows[planned.sources == number], minlength=size)) <= 1

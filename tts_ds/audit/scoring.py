@@ -62,7 +62,7 @@ class Scorer:
         self._model = trained_model(checkpoint, device)
         self._mel = MelSpectrogram(self._model.setup.mel)
         spans = SpanReader(corpus.sources, checkpoint.recipe.data)
-        self._reader = ClipReader(spans, Tokenizer(checkpoint.tokenizer), self._mel.settings.sample_rate)
+        self._reader = ClipReader(spans, Tokenizer.of(checkpoint), self._mel.settings.sample_rate)
         # No larger than a pass of the run itself, which is known to fit.
         seconds = min(checkpoint.recipe.train.micro_batch_seconds, checkpoint.recipe.data.batch_seconds)
         self._packer = Packer(1000 * seconds, self._model.packs_clips)

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--prompt", metavar="WAV", type=Path, help="a recording of the voice to use")
     parser.add_argument("--prompt-text", metavar="TEXT", help="the words said in that recording")
+    parser.add_argument("--language", default="", help="for a model of phonemes (default: its text.phonemes)")
     parser.add_argument("--seed", type=int, default=0, help="another seed gives another take (default: 0)")
     parser.add_argument("--speed", type=float, default=1.0, help="above 1 is faster (default: 1)")
     parser.add_argument("--steps", type=int, help="steps from noise to speech (default: the recipe's)")
@@ -36,9 +37,17 @@ def run(arguments: argparse.Namespace) -> None:
     from tts_ds.inference.synthesizer import Synthesizer
 
     synthesizer = Synthesizer.load(arguments.run)
-    prompt = synthesizer.prompt(arguments.prompt, arguments.prompt_text) if arguments.prompt else None
+    prompt = (
+        synthesizer.prompt(arguments.prompt, arguments.prompt_text, arguments.language) if arguments.prompt else None
+    )
     waveforms = synthesizer.speak(
-        texts, prompt, seed=arguments.seed, speed=arguments.speed, steps=arguments.steps, guidance=arguments.guidance
+        texts,
+        prompt,
+        language=arguments.language,
+        seed=arguments.seed,
+        speed=arguments.speed,
+        steps=arguments.steps,
+        guidance=arguments.guidance,
     )
     seconds = 0.0
     for path in tqdm(paths, unit="text", leave=False, disable=None):

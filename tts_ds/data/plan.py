@@ -66,7 +66,7 @@ class Plan:
             Stream(
                 source.selection,
                 group_milliseconds=batch / self._groups,
-                strata=max(1, round(self._groups * source.share)),
+                strata=self._groups,
                 neighbours=data.neighbours,
                 key=rng.key_of(seed, source.name),
             )

@@ -41,7 +41,7 @@ class ClipReader:
         return Clip(
             waveform=decode(sample.audio, self._sample_rate),
             text=sample.text,
-            tokens=self._tokenizer.encode(sample.text),
+            tokens=self._tokenizer.encode(sample.text, sample.language),
             source=sample.source,
             corpus=corpus,
             speaker=speaker,

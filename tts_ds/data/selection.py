@@ -51,9 +51,9 @@ class Selection:
         self.excluded = excluded
         self._data = data
         self._kept_out = kept_out
-        wanted = [_language_code(language) for language in data.languages]
+        wanted = [_language_code(language) for language in data.languages] or [""]
         codes = [_language_code(language) for language in index.summary.languages]
-        self._is_wanted_language = np.array([code.startswith(tuple(wanted)) for code in codes], dtype=bool)
+        self.is_wanted_language = np.array([code.startswith(tuple(wanted)) for code in codes], dtype=bool)
         speakers = index.speaker_names() if kept_out and kept_out.speakers else []
         self._is_kept_out_speaker = np.isin(speakers, kept_out.speakers if kept_out else ())
         self.totals = self._scan()
@@ -91,7 +91,7 @@ class Selection:
         if self._is_kept_out_speaker.any():
             rejections["held out"] = rejections["held out"] | self._is_kept_out_speaker[self.index["speaker"][rows]]
         if data.languages:
-            rejections["not in data.languages"] = ~self._is_wanted_language[self.index["language"][rows]]
+            rejections["not in data.languages"] = ~self.is_wanted_language[self.index["language"][rows]]
         if data.min_quality is not None:
             rejections[f"below data.min_quality ({data.min_quality:g})"] = self.index["quality"][rows] < np.float32(
                 data.min_quality

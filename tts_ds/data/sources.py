@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from tts_ds.data.exclusion import read_exclusions
@@ -23,6 +24,10 @@ class Source:
     selection: Selection
     share: float  # of the audio that is trained on
     first_speaker: int  # a run numbers the speakers of its sources one after another
+
+    def languages(self) -> list[str]:
+        """Those that `data.languages` lets through."""
+        return list(compress(self.index.summary.languages, self.selection.is_wanted_language))
 
     def speaker(self, row: int) -> int:
         return self.first_speaker + int(self.index["speaker"][row])

@@ -91,4 +91,5 @@ def _stratified_order(size: int, strata: int, key: int) -> NDArray[np.intp]:
     stratum = np.arange(size) * strata // size
     shuffled = np.lexsort((rng.hashed(key, np.arange(size)), stratum))
     turn = np.arange(size) - np.searchsorted(stratum, stratum)
-    return shuffled[np.lexsort((stratum, turn))]
+    # Golden-ratio steps spread any part of a turn over the lengths, for a source that fills only part of an update.
+    return shuffled[np.lexsort((stratum.astype(np.uint64) * np.uint64(rng.GOLDEN), turn))]

@@ -20,7 +20,6 @@ from tts_ds.contract import Family, Prompt, SpeakOptions, Speech
 from tts_ds.errors import ExplainedError, UserError
 from tts_ds.inference.texts import check_text
 from tts_ds.inference.trained import trained_model
-from tts_ds.text.normalize import normalize
 from tts_ds.text.tokenizer import Tokenizer
 
 MAX_PROMPT_SECONDS = 30
@@ -42,23 +41,24 @@ class Synthesizer:
         """The averaged weights of a run's newest checkpoint, or of one checkpoint. On a GPU if there is one."""
         checkpoint = Checkpoint.find(run_dir)
         model = trained_model(checkpoint, device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        return cls(model, Tokenizer(checkpoint.tokenizer))
+        return cls(model, Tokenizer.of(checkpoint))
 
-    def prompt(self, audio: str | Path, text: str) -> Prompt:
+    def prompt(self, audio: str | Path, text: str, language: str = "") -> Prompt:
         """A voice to continue, from an audio file and the words said in it."""
         check_text(text, "The prompt's text")
         recording = read_recording(Path(audio), MAX_PROMPT_SECONDS)
         samples = resample(recording.samples, recording.sample_rate, self.sample_rate)
         waveform = torch.from_numpy(samples).to(self._device)
         mel = MelSpectrogram(self.model.setup.mel)(waveform[None], torch.tensor([len(waveform)]))[0]
-        self._warn_of_missing_symbols([text])
-        return Prompt(mel, waveform, self.tokenizer.encode(text))
+        self._warn_of_missing_symbols([text], language)
+        return Prompt(mel, waveform, self.tokenizer.encode(text, language))
 
     def speak(
         self,
         texts: Sequence[str],
         prompt: Prompt | None = None,
         *,
+        language: str = "",
         seed: int = 0,
         speed: float = 1.0,
         steps: int | None = None,
@@ -74,8 +74,8 @@ class Synthesizer:
         _check_options(options)
         for number, text in enumerate(texts, 1):
             check_text(text, f"Text {number}" if len(texts) > 1 else "The text")
-        self._warn_of_missing_symbols(texts)
-        return self._waveforms([self.tokenizer.encode(text) for text in texts], prompt, seed, options)
+        self._warn_of_missing_symbols(texts, language)
+        return self._waveforms([self.tokenizer.encode(text, language) for text in texts], prompt, seed, options)
 
     def _waveforms(
         self, texts: Sequence[Sequence[int]], prompt: Prompt | None, seed: int, options: SpeakOptions
@@ -95,8 +95,8 @@ class Synthesizer:
             raise ExplainedError("The model's output is not finite. Lower the guidance, or use an earlier checkpoint.")
         return waveform.float().cpu().numpy()
 
-    def _warn_of_missing_symbols(self, texts: Sequence[str]) -> None:
-        missing = self.tokenizer.missing(Counter("".join(map(normalize, texts))))
+    def _warn_of_missing_symbols(self, texts: Sequence[str], language: str) -> None:
+        missing = self.tokenizer.missing(Counter("".join(self.tokenizer.spelled(text, language) for text in texts)))
         if missing:
             listed = [f"{symbol!r} ({count})" for symbol, count in missing.items()]
             shown = ", ".join(listed[:_SYMBOLS_SHOWN]) + (", ..." if len(listed) > _SYMBOLS_SHOWN else "")

@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import os
+import re
 import tempfile
 import threading
 from contextlib import suppress
@@ -20,10 +21,12 @@ _SYNCHRONOUS_OUTPUT = 2
 _DO_NOT_EXIT = 0x8000
 _BY_CHARACTER = 1
 _UTF8 = 1
+_IPA = 2
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p)
 
 # espeak-ng keeps the path of its data in a buffer of 160 bytes, and cuts off what does not fit.
 _LONGEST_DATA_PATH = 120
+_LANGUAGE_CODE = re.compile(r"[A-Za-z]{2,3}(-[A-Za-z0-9]{1,12}){0,4}")
 # The library has one global state.
 _LOCK = threading.Lock()
 
@@ -33,6 +36,23 @@ def speak(text: str, voice: str = "en-us") -> tuple[NDArray[np.float32], int]:
     with _LOCK:
         engine = _engine()
         return engine.speak(text, voice), engine.sample_rate
+
+
+def phonemes(text: str, voice: str) -> str:
+    """`text` in IPA, with stress marks and without punctuation."""
+    with _LOCK:
+        return _engine().phonemes(text, voice)
+
+
+def version() -> str:
+    with _LOCK:
+        return _engine().version
+
+
+class _VoiceRequest(ctypes.Structure):
+    """espeak_VOICE, of which only the languages are given."""
+
+    _fields_ = (("name", ctypes.c_char_p), ("languages", ctypes.c_char_p), ("others", ctypes.c_uint64 * 4))
 
 
 class _Engine:
@@ -51,12 +71,33 @@ class _Engine:
         self._pieces: list[bytes] = []
         self._callback = _Callback(self._receive)  # kept, or it would be freed while the library still calls it
         self._library.espeak_SetSynthCallback(self._callback)
+        self._library.espeak_TextToPhonemes.restype = self._library.espeak_Info.restype = ctypes.c_char_p
+        self.version: str = self._library.espeak_Info(None).decode()
+
+    def phonemes(self, text: str, voice: str) -> str:
+        self._choose(voice)
+        encoded = ctypes.create_string_buffer(text.replace("\0", " ").encode(errors="replace"))
+        # Each call reads one clause and moves the pointer on, to null at the end.
+        rest, clauses = ctypes.c_void_p(ctypes.addressof(encoded)), []
+        while rest:
+            clauses.append(self._library.espeak_TextToPhonemes(ctypes.byref(rest), _UTF8, _IPA) or b"")
+        return b" ".join(clauses).decode(errors="ignore").strip()
+
+    def _choose(self, voice: str) -> None:
+        if voice == self._voice:
+            return
+        self._voice = None
+        # By language, never by name, which espeak-ng would take for the path of a file.
+        request = _VoiceRequest(languages=voice.encode())
+        if not _LANGUAGE_CODE.fullmatch(voice) or self._library.espeak_SetVoiceByProperties(ctypes.byref(request)):
+            raise UserError(
+                f"espeak-ng has no voice for the language {voice!r}. Use a code such as en-us or ru, "
+                "in text.phonemes and in the corpus."
+            )
+        self._voice = voice
 
     def speak(self, text: str, voice: str) -> NDArray[np.float32]:
-        if voice != self._voice:
-            if self._library.espeak_SetVoiceByName(voice.encode()):
-                raise UserError(f"espeak-ng has no voice {voice!r}. Give a language code such as en-us or ru.")
-            self._voice = voice
+        self._choose(voice)
         self._pieces.clear()
         encoded = text.replace("\0", " ").encode()
         size = ctypes.c_size_t(len(encoded) + 1)

@@ -3,12 +3,19 @@
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import sentencepiece
 
+from tts_ds.console import warn
 from tts_ds.errors import UserError
 from tts_ds.recipe import TextConfig
+from tts_ds.text import espeak
 from tts_ds.text.normalize import normalize
+from tts_ds.text.phonemes import phonemize, voice_for
+
+if TYPE_CHECKING:  # it would load torch
+    from tts_ds.checkpoint import Checkpoint
 
 # SentencePiece drops these or gives them a meaning of its own, so it is shown Unicode noncharacters instead.
 _STAND_INS = {symbol: chr(0xFDD0 + number) for number, symbol in enumerate("\0\t\n\r\u2581\u2585")}
@@ -18,8 +25,10 @@ _LARGEST_MODEL_BYTES = 64 << 20
 class Tokenizer:
     """No id is kept for padding. Every text starts with a word boundary, so two encodings can simply be joined."""
 
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: bytes, voice: str | None = None) -> None:
+        """With an espeak-ng `voice`, texts become phonemes first."""
         self.model = model
+        self.voice = voice
         self._processor = sentencepiece.SentencePieceProcessor()
         self._processor.LoadFromSerializedProto(model)
         self.size: int = self._processor.get_piece_size()
@@ -56,7 +65,19 @@ class Tokenizer:
             num_threads=1,
             minloglevel=2,
         )
-        return cls(model.getvalue())
+        return cls(model.getvalue(), config.phonemes)
+
+    @classmethod
+    def of(cls, checkpoint: "Checkpoint") -> "Tokenizer":
+        """The front end that a model was trained with."""
+        tokenizer = cls(checkpoint.tokenizer, checkpoint.recipe.text.phonemes)
+        then, now = checkpoint.state["espeak"], tokenizer.espeak_version()
+        if then != now:
+            warn(f"The model was trained with espeak-ng {then}, and this is {now}. Some phonemes may differ.")
+        return tokenizer
+
+    def espeak_version(self) -> str | None:
+        return espeak.version() if self.voice else None
 
     @classmethod
     def load(cls, path: Path | str) -> "Tokenizer":
@@ -69,9 +90,14 @@ class Tokenizer:
         except (RuntimeError, ValueError) as error:
             raise UserError(f"{path} is not a SentencePiece model. {fix}") from error
 
-    def encode(self, text: str) -> tuple[int, ...]:
+    def spelled(self, text: str, language: str = "") -> str:
+        """The symbols that `encode` cuts into pieces."""
+        text = normalize(text)
+        return normalize(phonemize(text, voice_for(language, self.voice))) if self.voice else text
+
+    def encode(self, text: str, language: str = "") -> tuple[int, ...]:
         # A lone surrogate, as in a command line that was not UTF-8, cannot be passed on as it is.
-        escaped = normalize(text).translate(self._escapes).encode(errors="surrogatepass")
+        escaped = self.spelled(text, language).translate(self._escapes).encode(errors="surrogatepass")
         ids = tuple(self._processor.encode(escaped))
         return ids or ((self.unknown_id,) if text else ())
 

@@ -6,7 +6,6 @@ from collections import Counter
 import torch
 
 from tts_ds.data.deal import cost, deal
-from tts_ds.data.sources import symbols_of
 from tts_ds.train import resume
 from tts_ds.train.job import Job
 
@@ -48,7 +47,7 @@ def _describe_data(job: Job) -> None:
     if job.recipe.data.exclude and not any("in data.exclude" in s.selection.totals.left_out for s in plan.sources):
         job.world.warn(f"{job.recipe.data.exclude} names no training clip. List audio paths as the corpus has them.")
     job.world.say(f"text:       {_count(job.tokenizer.size, 'token')} in the vocabulary")
-    if missing := job.tokenizer.missing(symbols_of(plan.sources)):
+    if missing := job.tokenizer.missing(job.symbols):
         listed = ", ".join(f"{symbol!r} x {count}" for symbol, count in Counter(missing).most_common())
         job.world.warn(f"the tokenizer lacks these symbols, so unset text.tokenizer to keep them: {listed}")
 

@@ -1,6 +1,7 @@
 """Everything that is settled before the first update."""
 
 import dataclasses
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +15,9 @@ from tts_ds.data.deal import Packer
 from tts_ds.data.loader import Loader
 from tts_ds.data.plan import Plan
 from tts_ds.data.reader import ClipReader
-from tts_ds.data.sources import speakers_of, symbols_of
+from tts_ds.data.sources import speakers_of
 from tts_ds.data.spans import SpanReader
+from tts_ds.data.symbols import spoken_symbols, train_tokenizer
 from tts_ds.distributed import World
 from tts_ds.errors import UserError
 from tts_ds.models import build_model, parse_model
@@ -36,6 +38,7 @@ class Job:
     deepspeed: DeepSpeedConfig
     precision: str
     tokenizer: Tokenizer
+    symbols: Counter[str]
     setup: ModelSetup
     mel: MelSpectrogram
     data: DataHistory
@@ -63,7 +66,9 @@ def open_job(recipe: Recipe, world: World) -> Job:
     resumed = world.together(lambda: Checkpoint(resumed_path) if resumed_path else None)
     data = world.together(lambda: DataHistory.open(recipe, run, resumed))
     plan = data.plan
-    tokenizer = Tokenizer(resumed.tokenizer if resumed else world.from_first(lambda: _tokenizer(recipe, plan).model))
+    symbols = world.from_first(lambda: spoken_symbols(plan.sources, recipe.text))
+    pieces = world.from_first(lambda: (Tokenizer.of(resumed) if resumed else _tokenizer(recipe, plan)).model)
+    tokenizer = Tokenizer(pieces, recipe.text.phonemes)
     packer = Packer(recipe.train.micro_batch_seconds * 1000, parse_model(recipe.model)[0].packs_clips)
     setup = ModelSetup.from_dict(resumed.setup) if resumed else world.together(lambda: _setup(recipe, plan, tokenizer))
     reader = ClipReader(SpanReader(plan.sources, recipe.data), tokenizer, setup.mel.sample_rate)
@@ -74,6 +79,7 @@ def open_job(recipe: Recipe, world: World) -> Job:
         deepspeed=deepspeed,
         precision=choose_precision(recipe.train.precision, world),
         tokenizer=tokenizer,
+        symbols=symbols,
         setup=setup,
         mel=MelSpectrogram(setup.mel),
         data=data,
@@ -98,5 +104,4 @@ def _setup(recipe: Recipe, plan: Plan, tokenizer: Tokenizer) -> ModelSetup:
 def _tokenizer(recipe: Recipe, plan: Plan) -> Tokenizer:
     if recipe.text.tokenizer:
         return Tokenizer.load(recipe.text.tokenizer)
-    texts = [text for source in plan.sources for text in source.index.sample_texts()]
-    return Tokenizer.train(recipe.text, symbols_of(plan.sources), texts)
+    return train_tokenizer(plan.sources, recipe.text)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from tts_ds.batch import Batch
 from tts_ds.contract import Family
-from tts_ds.data.sources import symbols_of
 from tts_ds.monitor import probes, statistics
 from tts_ds.monitor.decoys import Tokens, Transcript, decoys
 from tts_ds.monitor.probes import AlignedClip, Pair
@@ -115,7 +114,7 @@ class Prober:
 
     @cached_property
     def _unknown_share(self) -> float:
-        symbols = {symbol: n for symbol, n in symbols_of(self._job.loader.plan.sources).items() if not symbol.isspace()}
+        symbols = {symbol: n for symbol, n in self._job.symbols.items() if not symbol.isspace()}
         return sum(self._job.tokenizer.missing(symbols).values()) / max(1, sum(symbols.values()))
 
     def _best_aligner(

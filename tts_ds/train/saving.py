@@ -70,6 +70,7 @@ def _write_shared_files(learner: Learner, folder: Path, progress: dict[str, Any]
     state = {
         "version": checkpoint.FORMAT_VERSION,
         **progress,
+        "espeak": job.tokenizer.espeak_version(),
         "ranks": job.world.size,
         "recipe": job.recipe.to_dict(),
         "setup": dataclasses.asdict(job.setup),

@@ -10,7 +10,6 @@ from torch import Tensor
 from tts_ds import config, journal
 from tts_ds.batch import Batch
 from tts_ds.checkpoint import MONITOR_FILE
-from tts_ds.data.sources import symbols_of
 from tts_ds.errors import ExplainedError
 from tts_ds.monitor import samples, timing
 from tts_ds.monitor.reading import Probe, Verdict
@@ -95,7 +94,7 @@ class Watch:
             peak_learning_rate=optimizer.learning_rate,
             reach_so_far=schedule.reach(optimizer, update - learner.updates.start + 1, phase_length),
             reach_planned=schedule.reach(optimizer, phase_length, phase_length),
-            fair_trial=updates_for_a_fair_trial(symbols_of(self._job.loader.plan.sources)),
+            fair_trial=updates_for_a_fair_trial(self._job.symbols),
         )
 
     def _write_samples(self, learner: Learner, update: int) -> None:

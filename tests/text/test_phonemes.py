@@ -1,0 +1,50 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tts_ds.errors import UserError
+from tts_ds.text.normalize import normalize
+from tts_ds.text.phonemes import INVENTORY, phonemize, voice_for
+
+SENTENCES = {
+    "en-us": "The quick brown fox judges 42 vases of azure whisky",
+    "ru": "Съешь же ещё этих мягких французских булок да выпей чаю",
+    "de": "Zwölf Boxkämpfer jagen Viktor quer über den großen Deich",
+    "fr": "Un grand vin blanc et bon pour le juge",
+    "es": "El niño llevó el perro al jardín",
+    "zh": "今天天气很好",
+    "hi": "भारत एक बड़ा देश है",
+    "ko": "오늘 날씨가 좋습니다",
+}
+
+
+def test_words_and_numbers_become_ipa_and_punctuation_stays():
+    assert phonemize('Two, "three"! 3.5?', "en-us") == 'tˈuː, "θɹˈiː"! θɹˈiː pɔɪnt fˈaɪv?'
+
+
+@pytest.mark.parametrize(("voice", "sentence"), SENTENCES.items())
+def test_the_inventory_holds_the_sounds_of_many_languages(voice, sentence):
+    spoken = normalize(phonemize(sentence, voice))
+    assert len(spoken) > 10
+    assert set(spoken) - set(INVENTORY) == {" "}
+
+
+def test_threads_and_changes_of_voice_do_not_disturb_a_reading():
+    jobs = list(SENTENCES.items()) * 3
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda job: phonemize(job[1], job[0]), jobs))
+    assert found == [phonemize(sentence, voice) for voice, sentence in SENTENCES.items()] * 3
+
+
+def test_a_foreign_word_leaves_no_language_mark():
+    assert "(" not in phonemize("Это mouse", "ru")
+
+
+def test_a_clips_language_overrules_the_default_voice():
+    assert [voice_for(language, "en-gb") for language in ("", "EN", "en_US", "ru")] == ["en-gb", "en-gb", "en-us", "ru"]
+
+
+@pytest.mark.parametrize("voice", ["qqq", "../en", "English"])
+def test_an_unknown_language_is_explained(voice):
+    with pytest.raises(UserError, match="no voice for the language"):
+        phonemize("a", voice)
