@@ -5,15 +5,15 @@ import pytest
 
 from tts_ds.data.shards import END_OF_SHARD, Sample, pack_sample, parse_sample
 
-SAMPLE = Sample(b"x" * 512, 'Привет, "мир"\n', "wavs/a.b.wav", "anna", "ru")
-SPAN = pack_sample("0001", SAMPLE, "flac", 1.5)
+SAMPLE = Sample(b"x" * 512, 'Привет, "мир"\nи всё', "wavs/a.b.wav", "anna", "ru")
+SPAN = pack_sample("000000001", SAMPLE, "flac", 1.5)
 
 
 def test_a_span_is_a_tar_and_parses_back():
     assert parse_sample(SPAN) == parse_sample(memoryview(SPAN)) == SAMPLE
     with tarfile.open(fileobj=io.BytesIO(SPAN + END_OF_SHARD)) as tar:
-        assert tar.getnames() == ["0001.flac", "0001.json"]
-        assert tar.extractfile("0001.flac").read() == SAMPLE.audio
+        assert tar.getnames() == ["000000001.flac", "000000001.json"]
+        assert tar.extractfile("000000001.flac").read() == SAMPLE.audio
 
 
 def test_damage_raises_value_error():

@@ -18,6 +18,7 @@ from tts_ds.audit.options import Options
 from tts_ds.audit.scoring import SCORE_OF_A_WRONG_TEXT
 from tts_ds.audit.store import ScoredClip, Store, score_in, temporary_for
 from tts_ds.data.exclusion import write_exclusions
+from tts_ds.data.prepare.skipped import as_text
 
 
 @dataclass(frozen=True)
@@ -75,14 +76,6 @@ def print_json(store: Store, cut: Cut, summary: dict[str, Any], out: TextIO) -> 
     for place, clip in enumerate(store.ranked_clips()):
         out.write(", " * (place > 0) + json.dumps({**clip._asdict(), "suspect": place < cut.suspects}))
     out.write("]}\n")
-
-
-def as_text(cell: str) -> str:
-    """On one line, with no terminal codes, and never a formula to a spreadsheet."""
-    if not cell.isprintable():
-        cell = "".join(symbol if symbol.isprintable() else " " for symbol in cell)
-    cell = cell.strip()
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
 
 
 def _scores(store: Store) -> Iterator[float]:

@@ -2,33 +2,45 @@
 
 import argparse
 import dataclasses
+import json
+import os
 import shlex
-from pathlib import Path
 
 from tts_ds.cli.inspect import show
 from tts_ds.console import say
+from tts_ds.storage import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("corpus", type=Path, metavar="CORPUS", help="a list of clips, or the folder that holds it")
-    add("shards", type=Path, metavar="SHARDS", help="a new or empty folder")
+    add("corpus", metavar="CORPUS", help="a list of clips or its folder; or WebDataset tars: a path, pattern or URL")
+    add("shards", metavar="SHARDS", help="a new or empty folder, or an unfinished one to continue")
     add("--sample-rate", type=int, metavar="HZ", help="default: the commonest in the corpus")
     add("--held-out", type=int, metavar="CLIPS", help="clips never trained on (default: one in 16, at most 256)")
+    add("--held-out-by", choices=("clip", "speaker"), help="hold out single clips (the default) or whole speakers")
     add("--min-seconds", type=float, metavar="S", help="skip shorter clips (default: 0.3)")
     add("--max-seconds", type=float, metavar="S", help="skip longer clips (default: 30)")
-    add("--format", metavar="LAYOUT", help="pipe, ljspeech or audio-folder (default: recognised from the list)")
+    add("--format", metavar="LAYOUT", help="a layout's name, or webdataset (default: recognised)")
     add("--encoding", metavar="NAME", help="of the list, such as cp1252 (default: UTF-8 or UTF-16)")
     add("--workers", type=int, metavar="N", help="processes (default: one for each core)")
     add("--shard-clips", type=int, metavar="CLIPS", help="the most clips in a shard (default: 2000)")
+    add("--part", metavar="I/N", help="do share I (from 0) of N (default: this task of a Slurm array, or 0/1)")
     add("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tts_ds.data.prepare import PrepareOptions, prepare
+    from tts_ds.data.prepare import ArrayTask, PrepareOptions, prepare_part
+    from tts_ds.data.prepare.record import progress
 
     flags = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(PrepareOptions)}
     options = PrepareOptions(**{name: value for name, value in flags.items() if value is not None})
-    prepare(arguments.corpus, arguments.shards, options)
-    show(arguments.shards, as_json=arguments.json)
-    say(f"Next: tts-ds train flow-tiny {shlex.quote(f'data.path={arguments.shards}')} run.dir=runs/first")
+    task = ArrayTask.of_slurm(os.environ) if arguments.part is None else ArrayTask.parse(arguments.part)
+    if prepare_part(arguments.corpus, arguments.shards, options, task):
+        show([arguments.shards], None, as_json=arguments.json, in_full=False)
+        say(f"Next: tts-ds train flow-tiny {shlex.quote(f'data.path={arguments.shards}')} run.dir=runs/first")
+        return
+    say(f"Part {task} is done.")
+    if unfinished := progress(user_path(arguments.shards)):
+        say(f"{unfinished} The last task merges them. If none does, run this command again with --part 0/1.")
+    if arguments.json:
+        print(json.dumps({"part": str(task), "merged": False}))

@@ -5,16 +5,31 @@
 
 A key has no dot, since WebDataset ends it at the first one. A clip's span runs from its first tar header to the
 padded end of its last member. Headers carry no time or owner, so the same clips always give the same bytes.
+
+Tars from elsewhere may have other fields, other members, and the text in KEY.txt. Their keys can repeat from one tar
+to the next, so such a clip's source is MEMBER@HASH: the name of its audio, and a hash of that audio's bytes.
 """
 
+import codecs
+import hashlib
 import json
+import math
 import tarfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-_BLOCK = tarfile.BLOCKSIZE
-END_OF_SHARD = bytes(2 * _BLOCK)
-_REGULAR_FILE = (ord(tarfile.REGTYPE), ord(tarfile.AREGTYPE))
+from tts_ds.data.tar_members import BLOCK, Member, members
+from tts_ds.text.normalize import normalize
+
+END_OF_SHARD = bytes(2 * BLOCK)
+# What `prepare` stores as it is.
 AUDIO_EXTENSIONS = frozenset({"flac", "wav", "mp3", "ogg", "opus", "m4a", "aac", "webm", "wma", "amr"})
+_ROLES = {"json": "json", "txt": "txt"} | dict.fromkeys(
+    [*AUDIO_EXTENSIONS, "aif", "aiff", "mp4", "oga", "sph", "wv"], "audio"
+)
+_OWN_FIELDS = ["text", "source", "duration", "speaker", "language"]
+_OWN_KEY_DIGITS = 9
 
 
 @dataclass(frozen=True)
@@ -25,19 +40,21 @@ class Sample:
     source: str
     speaker: str = ""
     language: str = ""
+    # The score in a tar from elsewhere. Ours keep it in the index alone.
+    quality: float = field(default=math.nan, compare=False)
+
+
+def key_at(place: int) -> str:
+    """The key of the clip at a place in its corpus."""
+    return f"{place:0{_OWN_KEY_DIGITS}d}"
 
 
 def pack_sample(key: str, sample: Sample, extension: str, seconds: float) -> bytes:
     """The span of one clip. A shard is its clips' spans, then END_OF_SHARD."""
     if "." in key:
         raise ValueError(f"the key {key} has a dot, where WebDataset would cut it")
-    fields = {
-        "text": sample.text,
-        "source": sample.source,
-        "duration": round(seconds, 6),
-        "speaker": sample.speaker,
-        "language": sample.language,
-    }
+    values = [sample.text, sample.source, round(seconds, 6), sample.speaker, sample.language]
+    fields = dict(zip(_OWN_FIELDS, values, strict=True))
     description = json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace")
     return _member(f"{key}.{extension}", sample.audio) + _member(f"{key}.json", description)
 
@@ -47,35 +64,75 @@ def parse_sample(span: bytes | memoryview) -> Sample:
 
     This checks the structure alone: the row's checksum is what finds a changed byte.
     """
-    audio = description = None
-    position = 0
-    while position < len(span):
-        header = bytes(span[position : position + _BLOCK])
-        if len(header) < _BLOCK or header[257:262] != b"ustar":
-            raise ValueError(f"there is no tar header at byte {position} of the clip")
-        size = int(header[124:136].strip(b"\0 "), 8)
-        start = position + _BLOCK
-        position = start + size + -size % _BLOCK
-        if size < 0 or position > len(span):
-            raise ValueError("the clip is cut short")
-        extension = header[:100].rstrip(b"\0").rpartition(b".")[2].decode("latin-1").lower()
-        if header[156] in _REGULAR_FILE and extension == "json":
-            description = bytes(span[start : start + size])
-        elif header[156] in _REGULAR_FILE and extension in AUDIO_EXTENSIONS:
-            audio = bytes(span[start : start + size])
-    if not audio or not description:
-        raise ValueError(f"the clip has no {'JSON' if audio else 'audio'} member")
-    return _described(audio, json.loads(description))
+    found = by_role(list(members(lambda start, size: bytes(span[start : start + size]), len(span), closed=False)))
+    if "audio" not in found:
+        raise ValueError("the clip has no audio member")
+    contents = {role: bytes(span[member.content]) for role, member in found.items()}
+    fields = _fields(contents.get("json", b"{}"))
+    name, audio = found["audio"].name.removeprefix("./"), contents["audio"]
+    is_ours = list(fields) == _OWN_FIELDS and name[:_OWN_KEY_DIGITS].isdigit() and name.find(".") == _OWN_KEY_DIGITS
+    return Sample(
+        audio=audio,
+        text=_text(fields, contents.get("txt")),
+        source=str(fields["source"]) if is_ours else f"{name}@{hashlib.sha256(audio).hexdigest()[:12]}",
+        speaker=_first(fields, "speaker", "speaker_id", "speaker_name") or "",
+        language=_first(fields, "language", "lang", "locale") or "",
+        quality=_score(_first(fields, "dnsmos", "quality")),
+    )
 
 
-def _described(audio: bytes, fields: object) -> Sample:
-    if not isinstance(fields, dict) or not isinstance(fields.get("text"), str):
-        raise ValueError("the clip's JSON has no text")
-    source, speaker, language = (str(fields.get(name) or "") for name in ("source", "speaker", "language"))
-    return Sample(audio, fields["text"], source, speaker, language)
+def role_of(member: Member) -> str | None:
+    """`audio`, `json` or `txt`; None for anything else, and for hidden files such as macOS adds."""
+    name = member.name.rpartition("/")[2]
+    return None if name.startswith(".") or "." not in name else _ROLES.get(name.rpartition(".")[2].lower())
+
+
+def by_role(group: Sequence[Member]) -> dict[str, Member]:
+    """The members that make a clip. KEY.flac wins over KEY.prompt.flac, and else the first does."""
+    found: dict[str, Member] = {}
+    for member in sorted(group, key=lambda member: member.name.count(".")):
+        if role := role_of(member):
+            found.setdefault(role, member)
+    return found
+
+
+def _fields(description: bytes) -> dict[str, Any]:
+    try:
+        fields = json.loads(description)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"the clip's JSON cannot be read ({error})") from None
+    return {name.lower(): value for name, value in fields.items()} if isinstance(fields, dict) else {}
+
+
+def _text(fields: dict[str, Any], transcript: bytes | None) -> str:
+    text = _first(fields, "text", "transcription", "transcript", "sentence")
+    if transcript is not None and not text:
+        is_wide = transcript.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        try:
+            return normalize(transcript.decode("utf-16" if is_wide else "utf-8-sig"))
+        except UnicodeError:
+            raise ValueError("the clip's .txt is not UTF-8") from None
+    if text is None:
+        raise ValueError("the clip has no .txt member, and no .json with a text")
+    return text
+
+
+def _first(fields: dict[str, Any], *names: str) -> str | None:
+    """The first of these fields that is a text or a number."""
+    for name in names:
+        if type(fields.get(name)) in (str, int, float):
+            return normalize(str(fields[name]))
+    return None
+
+
+def _score(written: str | None) -> float:
+    try:
+        return float(written or "nan")
+    except ValueError:
+        return math.nan
 
 
 def _member(name: str, content: bytes) -> bytes:
     header = tarfile.TarInfo(name)
     header.size = len(content)
-    return header.tobuf(tarfile.USTAR_FORMAT) + content + bytes(-len(content) % _BLOCK)
+    return header.tobuf(tarfile.USTAR_FORMAT) + content + bytes(-len(content) % BLOCK)

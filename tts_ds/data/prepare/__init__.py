@@ -1,53 +1,120 @@
-"""From a corpus to a folder of shards: survey the list, write each shard as a task of its own, then merge."""
+"""From a corpus to a folder of shards: survey it, finish each shard as a task of its own, then merge."""
 
-import math
-from collections.abc import Iterator
-from itertools import islice
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tts_ds.console import say
-from tts_ds.data.corpus import Corpus, open_corpus
-from tts_ds.data.index import Summary
-from tts_ds.data.prepare.destination import check_free, claimed
+from tts_ds.data import store
+from tts_ds.data.corpus import open_corpus
+from tts_ds.data.index import Index, Summary
+from tts_ds.data.prepare import destination, record
+from tts_ds.data.prepare.array import ArrayTask
+from tts_ds.data.prepare.destination import WORK_FOLDER, BusyError, claimed
+from tts_ds.data.prepare.find_tars import find_tars
+from tts_ds.data.prepare.held_out import OneSpeakerError
+from tts_ds.data.prepare.job import Job
+from tts_ds.data.prepare.list_job import list_job
 from tts_ds.data.prepare.merge import merge
 from tts_ds.data.prepare.options import PrepareOptions
 from tts_ds.data.prepare.part import Part
 from tts_ds.data.prepare.pool import available_cores, run_tasks
-from tts_ds.data.prepare.survey import survey
-from tts_ds.data.prepare.task import Task
+from tts_ds.data.prepare.tar_job import tar_job
 from tts_ds.errors import UserError
+from tts_ds.storage import user_path
 
-__all__ = ["PrepareOptions", "prepare"]
+__all__ = ["ArrayTask", "PrepareOptions", "prepare", "prepare_part"]
+
+_DEFAULTS = PrepareOptions()
 
 
-def prepare(corpus: Path, shards: Path, options: PrepareOptions = PrepareOptions()) -> Summary:  # noqa: B008
-    """Write the shards of `corpus` and their index. The bytes are the same for any number of workers."""
-    source = open_corpus(Path(corpus), options.format, options.encoding)
+def prepare(corpus: Path | str, shards: Path | str, options: PrepareOptions = _DEFAULTS) -> Summary:
+    """Write the shards of `corpus` and their index, or what is left of them. The bytes are the same either way."""
+    summary = prepare_part(corpus, shards, options, ArrayTask())
+    assert summary is not None
+    return summary
+
+
+def prepare_part(corpus: Path | str, shards: Path | str, options: PrepareOptions, task: ArrayTask) -> Summary | None:
+    """Do one task's share. The task that finishes last merges, and it alone gets the summary."""
+    if store.is_remote(str(shards)):
+        raise UserError(f"Shards are written to a disk, not to {shards}. Give a folder, and upload it afterwards.")
+    folder = user_path(shards)
     try:
-        return _prepare(source, Path(shards), options)
+        if task.count == 1:
+            return _alone(str(corpus), folder, options)
+        return _together(str(corpus), folder, options, task)
     except OSError as error:
         raise UserError(
             f"Making {shards} failed ({error}). Check its permissions and free space, and run `prepare` again."
         ) from error
 
 
-def _prepare(corpus: Corpus, folder: Path, options: PrepareOptions) -> Summary:
-    check_free(folder)
-    listed = survey(corpus)
-    sample_rate = options.sample_rate or listed.commonest_rate()
-    say(f"{corpus.path} lists {listed.entries:,} clips in the {corpus.layout} layout.")
-    with claimed(folder) as work:
-        parts = [Part(work, number) for number in range(math.ceil(listed.entries / options.shard_clips))]
-        workers = min(options.workers or available_cores(), len(parts))
-        run_tasks(_tasks(corpus, listed.entries, parts, sample_rate, options), listed.entries, workers)
-        return merge(parts, folder, sample_rate, options.held_out)
+def _alone(corpus: str, folder: Path, options: PrepareOptions) -> Summary:
+    destination.check_free(folder)
+    job = _job(corpus, folder, options)
+    with claimed(folder):
+        record.begin_alone(folder / WORK_FOLDER, job, options)
+        _finish_parts(job, list(job.sizes), folder, options)
+        _merge(job, folder, options)
+    return _tidied(folder)
 
 
-def _tasks(corpus: Corpus, total: int, parts: list[Part], sample_rate: int, options: PrepareOptions) -> Iterator[Task]:
-    entries = corpus.entries()
-    for part in parts:
-        start, end = (total * number // len(parts) for number in (part.number, part.number + 1))
-        share = list(islice(entries, end - start))
-        if len(share) < end - start or (end == total and next(entries, None)):
-            raise UserError(f"{corpus.path} changed while it was being read. Run `prepare` again.")
-        yield Task(part, start, share, sample_rate, options)
+def _together(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTask) -> Summary | None:
+    job, work = _job(corpus, folder, options), folder / WORK_FOLDER
+    own = list(job.sizes)[task.index :: task.count]
+    if not own:
+        say(f"Part {task} has nothing to do: there are only {len(job.sizes)} shards.")
+        return None
+    try:
+        with claimed(folder, shared=True):
+            record.begin_together(work, job, options)
+            destination.resign_as_merger(work, str(task))
+            _finish_parts(job, own, folder, options)
+    except BusyError:
+        if not all(part.is_finished() for part in own):
+            raise
+    if not all(part.is_finished() for part in job.sizes):
+        return None
+    # A task that still holds its claim will come here in its turn.
+    merged = False
+    with suppress(BusyError, destination.FinishedError), claimed(folder):
+        if all(part.is_finished() for part in job.sizes) and destination.become_merger(work, str(task)):
+            _merge(job, folder, options)
+            merged = True
+    return _tidied(folder) if merged else None
+
+
+def _job(corpus: str, folder: Path, options: PrepareOptions) -> Job:
+    if tars := find_tars(corpus, options.format):
+        return tar_job(tars, folder / WORK_FOLDER, options)
+    return list_job(open_corpus(user_path(corpus), options.format, options.encoding), folder / WORK_FOLDER, options)
+
+
+def _finish_parts(job: Job, parts: Sequence[Part], folder: Path, options: PrepareOptions) -> None:
+    if destination.is_finished(folder):
+        return
+    left = [part for part in parts if not part.is_finished()]
+    if len(left) < len(parts):
+        say(f"Continuing: {len(parts) - len(left):,} of {len(parts):,} shards are done already.")
+    if left:
+        workers = min(options.workers or available_cores(), len(left))
+        run_tasks(job.tasks(left), sum(job.sizes[part] for part in left), job.unit, workers)
+
+
+def _merge(job: Job, folder: Path, options: PrepareOptions) -> None:
+    try:
+        if not destination.is_finished(folder):
+            merge(list(job.sizes), folder, job.sample_rate, options)
+    except OneSpeakerError:
+        record.free_held_out_options(folder / WORK_FOLDER)
+        raise
+    with suppress(OSError):
+        destination.discard_work(folder / WORK_FOLDER)
+
+
+def _tidied(folder: Path) -> Summary:
+    """After the claim is given up: NFS cannot remove a folder with an open file."""
+    shutil.rmtree(folder / WORK_FOLDER, ignore_errors=True)
+    return Index(folder).summary

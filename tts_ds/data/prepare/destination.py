@@ -1,4 +1,14 @@
-"""The folder that shards go to. Nothing in it is replaced but what an unfinished `prepare` left there."""
+"""The folder that shards go to, and who may write there. Nothing in it is replaced but our own unfinished work.
+
+SHARDS/.unfinished/    made first and removed last
+  job.json             what is being made; see record.py
+  part-NNNNNN.*        see part.py
+  lock                 shared by the tasks of an array; held alone by a plain command, and for the merge
+  merger               the task of an array that has taken on the merge
+  distinct/            parts written again without their duplicates
+  index/ skipped.tsv   ready to move up,
+  index.json           once this is here. It moves last.
+"""
 
 import fcntl
 import re
@@ -8,54 +18,100 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tts_ds.data.index import SUMMARY_FILE
+from tts_ds.data.prepare.part import FINISHED_PARTS
+from tts_ds.data.prepare.skipped import SKIPPED_FILE
 from tts_ds.errors import UserError
 
-# Made first and removed last, so it marks a folder as ours and as unfinished.
 WORK_FOLDER = ".unfinished"
+JOB_FILE = "job.json"
 _LOCK_FILE = "lock"
-_OUR_NAMES = re.compile(r"shard-\d{6,}\.tar|index|skipped\.tsv|\.unfinished|\.index\.json\.\d+\.tmp")
+_MERGER_FILE = "merger"
+_MOVED_UP = re.compile(r"shard-\d{6,}\.tar|index")
+
+
+class BusyError(UserError):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"Another `prepare` is writing to {folder}. Wait, or give another folder.")
+
+
+class FinishedError(UserError):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(
+            f"{folder} already holds finished shards, which are never overwritten. "
+            "Train on them, or give a new or empty folder."
+        )
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / SUMMARY_FILE).exists()
 
 
 def check_free(folder: Path) -> None:
+    """Refuse a folder that holds anything but what a `prepare` left when it was stopped."""
+    work = folder / WORK_FOLDER
     if not folder.exists():
         return
     if not folder.is_dir():
         raise UserError(f"{folder} is a file. Give a new or empty folder for the shards.")
-    if (folder / SUMMARY_FILE).exists():
-        raise UserError(f"{folder} already holds shards, which are never overwritten. Give a new or empty folder.")
-    unfinished = (folder / WORK_FOLDER).is_dir()
+    if is_finished(folder):
+        if (work / JOB_FILE).exists():  # stopped while it tidied up
+            return
+        with suppress(OSError):
+            (work / _LOCK_FILE).unlink(missing_ok=True)
+            work.rmdir()
+        raise FinishedError(folder)
     for path in folder.iterdir():
-        if not (unfinished and _OUR_NAMES.fullmatch(path.name)):
+        is_ours = path.name in (WORK_FOLDER, SKIPPED_FILE) and work.is_dir()
+        if not is_ours and not (_MOVED_UP.fullmatch(path.name) and (work / SUMMARY_FILE).exists()):
+            if is_finished(folder):  # by another task, this very moment
+                raise FinishedError(folder)
             raise UserError(f"{folder} already holds {path.name}. Give a new or empty folder for the shards.")
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[Path]:
-    """Keep other `prepare` commands out of `folder`, and yield an empty work folder inside it."""
+def claimed(folder: Path, *, shared: bool = False) -> Iterator[None]:
+    """Keep other commands out of `folder`, except those that share it too. A kill releases the claim."""
     check_free(folder)
-    work = folder / WORK_FOLDER
-    work.mkdir(parents=True, exist_ok=True)
-    with (work / _LOCK_FILE).open("w") as lock:
+    (folder / WORK_FOLDER).mkdir(parents=True, exist_ok=True)
+    try:
+        # NFS gives a shared lock only on a file that is open for reading.
+        lock = (folder / WORK_FOLDER / _LOCK_FILE).open("a+")
+    except FileNotFoundError:  # another command has just finished
+        raise BusyError(folder) from None
+    with lock:
         with suppress(OSError):  # some cluster file systems have no locks
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(lock, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise UserError(f"Another `prepare` is writing to {folder}. Wait, or give another folder.") from None
+                raise BusyError(folder) from None
         check_free(folder)
-        _empty(folder, but=WORK_FOLDER)
-        _empty(work, but=_LOCK_FILE)
-        try:
-            yield work
-        finally:
-            _empty(work, but=_LOCK_FILE)
-    shutil.rmtree(work, ignore_errors=True)
+        yield
 
 
-def _empty(folder: Path, but: str) -> None:
-    for path in folder.iterdir():
-        if path.name == but:
-            continue
+def become_merger(work: Path, name: str) -> bool:
+    """True for the first task that asks. Unlike a lock, this holds between the nodes of any cluster."""
+    try:
+        with (work / _MERGER_FILE).open("x") as file:
+            file.write(name)
+    except (FileExistsError, FileNotFoundError):
+        return False
+    return True
+
+
+def resign_as_merger(work: Path, name: str) -> None:
+    """For a task that starts again, and may have been killed in its merge."""
+    with suppress(FileNotFoundError):
+        if (work / _MERGER_FILE).read_text() == name:
+            (work / _MERGER_FILE).unlink()
+
+
+def discard_work(work: Path) -> None:
+    """In an order that a kill can cut anywhere: no part counts as finished without its files or its job."""
+    for pattern in (f"*/{FINISHED_PARTS}", FINISHED_PARTS):
+        for path in list(work.glob(pattern)):
+            path.unlink()
+    for path in sorted(work.iterdir(), key=lambda path: path.name == JOB_FILE):
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
-        else:
-            path.unlink()
+        elif path.name != _LOCK_FILE:
+            path.unlink(missing_ok=True)

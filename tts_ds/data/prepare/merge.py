@@ -1,7 +1,11 @@
-"""The last step: finished shards become one index, a shard at a time."""
+"""The last step: finished shards become one index, a shard at a time.
+
+All is made in the work folder first, and then moved up by renames. A kill can cut either half anywhere.
+"""
 
 import hashlib
 import json
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,44 +15,60 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from tts_ds.data.index import COLUMNS, SPEAKERS_FILE, SUMMARY_FILE, TEXTS_FILE, Shard, Summary, column_file
-from tts_ds.data.prepare.duplicates import drop_duplicates
-from tts_ds.data.prepare.held_out import Draw, draw, held_out_count
+from tts_ds.data.index import COLUMNS, SPEAKERS_FILE, SUMMARY_FILE, TEXTS_FILE, Summary, column_file
+from tts_ds.data.prepare.destination import WORK_FOLDER, discard_work
+from tts_ds.data.prepare.duplicates import distinct_of, without_duplicates
+from tts_ds.data.prepare.held_out import Draw, draw
+from tts_ds.data.prepare.options import PrepareOptions
 from tts_ds.data.prepare.part import ROW, Part
 from tts_ds.data.prepare.skipped import SKIPPED_FILE, SkipList
 from tts_ds.errors import UserError
-from tts_ds.storage import sync, write_atomically
+from tts_ds.storage import publish, sync, write_atomically
 
 
-def merge(parts: Sequence[Part], folder: Path, sample_rate: int, held_out: int | None) -> Summary:
-    drop_duplicates(parts)
-    skipped = SkipList(folder / SKIPPED_FILE)
+def merge(parts: Sequence[Part], folder: Path, sample_rate: int, options: PrepareOptions) -> None:
+    work = folder / WORK_FOLDER
+    if not (work / SUMMARY_FILE).exists():
+        _stage(without_duplicates(parts), folder, sample_rate, options)
+    names = {shard["name"] for shard in json.loads((work / SUMMARY_FILE).read_bytes())["shards"]}
+    moves = {distinct_of(part).tar: part.name for part in parts if part.name in names and not part.in_place}
+    for path, name in (moves | {work / name: name for name in ("index", SKIPPED_FILE)}).items():
+        if path.exists():
+            path.replace(folder / name)
+    sync(folder)
+    publish(work / SUMMARY_FILE, folder / SUMMARY_FILE)
+
+
+def _stage(parts: Sequence[Part], folder: Path, sample_rate: int, options: PrepareOptions) -> None:
+    work = folder / WORK_FOLDER
+    skipped = SkipList(work / SKIPPED_FILE)
     for part in parts:
         skipped.add(part.labels_and_skips()[1])
-    shards = {part: Shard(part.tar.name, len(part.rows()), part.tar.stat().st_size) for part in parts}
-    shards = {part: shard for part, shard in shards.items() if shard.clips}
+    sync(skipped.path)
+    shards = {part: shard for part in parts if (shard := part.shard()).clips}
     clips = sum(shard.clips for shard in shards.values())
-    skipped.check_most_are_kept(clips)
+    if failure := skipped.failure(clips, folder / SKIPPED_FILE):
+        # Whatever the fix, the clips must be read again.
+        skipped.path.replace(folder / SKIPPED_FILE)
+        discard_work(work)
+        raise failure
 
-    winners = draw(parts, held_out_count(clips, held_out))
-    totals = _write_index(list(shards), folder, clips, winners)
-    for part, shard in shards.items():
-        part.tar.replace(folder / shard.name)
-    sync(folder)
+    winners = draw(parts, clips, options)
+    totals = _write_index(list(shards), work, clips, winners)
     summary = Summary(
         sample_rate=sample_rate,
         clips=clips,
         seconds=totals.milliseconds / 1000,
-        held_out=len(winners.held_out_tickets),
+        held_out=totals.held_out,
         speakers=len(totals.speakers),
         languages=list(totals.languages),
         shards=list(shards.values()),
         symbols=dict(sorted(totals.symbols.items())),
         fingerprint=totals.digest.hexdigest(),
         skipped=dict(skipped.counts.most_common()),
+        held_out_speakers=sorted(winners.speakers),
     )
-    write_atomically(folder / SUMMARY_FILE, summary.to_json())
-    return summary
+    write_atomically(work / SUMMARY_FILE, summary.to_json())
 
 
 class _Totals:
@@ -59,7 +79,7 @@ class _Totals:
         self.languages: dict[str, int] = {}
         self.symbols: Counter[str] = Counter()
         self.texts: list[str] = []
-        self.milliseconds = 0
+        self.milliseconds = self.held_out = 0
         self.digest = hashlib.blake2b(digest_size=16)
 
     def add(self, part: Part, winners: Draw) -> dict[str, NDArray[Any]]:
@@ -68,9 +88,10 @@ class _Totals:
         columns = {name: rows[name] for name in ROW.names or ()}
         columns["speaker"] = _numbered([label.speaker for label in labels], self.speakers, "speaker")
         columns["language"] = _numbered([label.language for label in labels], self.languages, "language")
-        columns["held_out"] = winners.is_held_out(rows)
+        columns["held_out"] = winners.is_held_out(rows, labels)
+        self.held_out += int(columns["held_out"].sum())
         self.symbols.update("".join(label.text for label in labels))
-        self.texts += [labels[row].text for row in np.flatnonzero(winners.gives_text(rows))]
+        self.texts += [labels[row].text for row in np.flatnonzero(winners.gives_text(rows, labels))]
         self.milliseconds += int(rows["milliseconds"].sum(dtype=np.uint64))
         for name in ("audio_hash", "checksum", "held_out"):
             self.digest.update(columns[name].tobytes())
@@ -79,6 +100,7 @@ class _Totals:
 
 def _write_index(parts: Sequence[Part], folder: Path, clips: int, winners: Draw) -> _Totals:
     totals = _Totals()
+    shutil.rmtree((folder / TEXTS_FILE).parent, ignore_errors=True)
     (folder / TEXTS_FILE).parent.mkdir()
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / column_file(name)).open("wb")) for name in COLUMNS}

@@ -8,19 +8,25 @@ LOWEST_RATE, HIGHEST_RATE = 1000, 384_000
 _LONGEST_CLIP_SECONDS = 3600
 
 
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 @dataclass(frozen=True)
 class PrepareOptions:
     # Unset: the commonest rate in the corpus.
     sample_rate: int | None = None
     # Clips kept out of training. Unset: one in 16, and at most 256.
     held_out: int | None = None
+    # `speaker` holds out whole speakers, with about that many clips.
+    held_out_by: str = "clip"
     # Processes. Unset: one for each core. With 1, none is started.
     workers: int | None = None
     # The most clips in a shard. The corpus is cut into equal parts no larger than this.
     shard_clips: int = 2000
     min_seconds: float = 0.3
     max_seconds: float = 30.0
-    # A name in corpus.LAYOUTS. Unset: recognised from the list.
+    # A name in corpus.LAYOUTS, or `webdataset`. Unset: recognised from the list.
     format: str | None = None
     # Of the list. Unset: UTF-8 or UTF-16.
     encoding: str | None = None
@@ -32,8 +38,10 @@ class PrepareOptions:
         self._check("shard_clips", 1, 1_000_000)
         self._check("max_seconds", 0.01, _LONGEST_CLIP_SECONDS)
         self._check("min_seconds", 0, self.max_seconds)
+        if self.held_out_by not in ("clip", "speaker"):
+            raise UserError(f"--held-out-by is {self.held_out_by}. Give clip or speaker.")
 
     def _check(self, name: str, lowest: float, highest: float) -> None:
         value = getattr(self, name)
         if value is not None and not lowest <= value <= highest:
-            raise UserError(f"--{name.replace('_', '-')} is {value}. Give a value from {lowest} to {highest}.")
+            raise UserError(f"{flag_of(name)} is {value}. Give a value from {lowest} to {highest}.")

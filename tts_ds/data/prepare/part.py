@@ -1,12 +1,14 @@
-"""A finished shard that has not joined the index yet. Three files in the work folder:
+"""A finished shard that has not joined the index yet. Its files in the work folder:
 
-shard-NNNNNN.tar    the shard
-shard-NNNNNN.npy    its rows (ROW), in the order of the tar
-shard-NNNNNN.json   the strings of those rows, and the clips that were skipped; written last
+part-NNNNNN.tar    the shard, unless it is indexed where it lies
+part-NNNNNN.npy    its rows (ROW), in the order of the tar
+part-NNNNNN.json   the format version, the strings of those rows, and the clips that were skipped; written last
 """
 
 import io
 import json
+import uuid
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +17,16 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tts_ds.data.index import COLUMNS
+from tts_ds.data.index import COLUMNS, Shard
 from tts_ds.data.prepare.skipped import Skip
-from tts_ds.data.shards import END_OF_SHARD
+from tts_ds.data.shards import END_OF_SHARD, Sample
+from tts_ds.errors import UserError
+from tts_ds.rng import key_of
 from tts_ds.storage import publish, write_atomically
 
+# Of all files in the work folder. Raise it too when a corpus would give other shards.
+WORK_VERSION = 1
+FINISHED_PARTS = "part-*.json"
 # The other columns of the index depend on the whole corpus.
 ROW = np.dtype([(name, kind) for name, kind in COLUMNS.items() if name not in ("speaker", "language", "held_out")])
 
@@ -32,25 +39,67 @@ class Label(NamedTuple):
     language: str
 
 
+class Tar(NamedTuple):
+    """One that is indexed where it lies."""
+
+    location: str
+    size: int
+
+
+def row_of(offset: int, span: bytes, sample: Sample, seconds: float, quality: float, audio_hash: int) -> tuple:
+    row = {
+        "offset": offset,
+        "size": len(span),
+        "checksum": zlib.crc32(span),
+        "milliseconds": round(seconds * 1000),
+        "characters": len(sample.text),
+        "quality": quality,
+        "audio_hash": audio_hash,
+        "source_hash": key_of(sample.source),
+    }
+    return tuple(row[name] for name in ROW.names or ())
+
+
 @dataclass(frozen=True)
 class Part:
     folder: Path
     number: int
+    in_place: Tar | None = None
 
     @property
     def tar(self) -> Path:
-        return self.folder / f"shard-{self.number:06d}.tar"
+        return self.folder / f"part-{self.number:06d}.tar"
+
+    @property
+    def name(self) -> str:
+        """In the index."""
+        return self.in_place.location if self.in_place else f"shard-{self.number:06d}.tar"
+
+    def is_finished(self) -> bool:
+        return self.tar.with_suffix(".json").exists()
+
+    def shard(self) -> Shard:
+        return Shard(self.name, len(self.rows()), self.in_place.size if self.in_place else self.tar.stat().st_size)
 
     def rows(self) -> NDArray[Any]:
-        return np.load(self.tar.with_suffix(".npy"), allow_pickle=False)
+        try:
+            return np.load(self.tar.with_suffix(".npy"), allow_pickle=False)
+        except (FileNotFoundError, ValueError, EOFError) as error:
+            raise self._damaged(error) from error
 
     def labels_and_skips(self) -> tuple[list[Label], list[Skip]]:
-        labels, skips = json.loads(self.tar.with_suffix(".json").read_bytes())
-        return [Label(*label) for label in labels], [Skip(*skip) for skip in skips]
+        try:
+            content = json.loads(self.tar.with_suffix(".json").read_bytes())
+            if content["version"] != WORK_VERSION:
+                raise ValueError(f"it has format {content['version']}")
+            return [Label(*label) for label in content["labels"]], [Skip(*skip) for skip in content["skips"]]
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._damaged(error) from error
 
-    def write(self, spans: BinaryIO, rows: NDArray[Any], labels: list[Label], skips: Iterable[Skip]) -> None:
-        """Make the shard of `rows`, in their order. Their offsets point into `spans`."""
-        temporary = self.tar.with_suffix(".tmp")
+    def write_tar(self, spans: BinaryIO, rows: NDArray[Any]) -> NDArray[Any]:
+        """Make the shard of `rows`, whose offsets point into `spans`, and return them with their new offsets."""
+        # A task that Slurm has given up on may still be writing.
+        temporary = self.tar.with_suffix(f".{uuid.uuid4().hex}.tmp")
         rows = rows.copy()
         with temporary.open("wb") as tar:
             for row in rows:
@@ -59,7 +108,15 @@ class Part:
                 tar.write(spans.read(int(row["size"])))
             tar.write(END_OF_SHARD)
         publish(temporary, self.tar)
+        return rows
+
+    def finish(self, rows: NDArray[Any], labels: list[Label], skips: Iterable[Skip]) -> None:
         array = io.BytesIO()
         np.save(array, rows)
         write_atomically(self.tar.with_suffix(".npy"), array.getvalue())
-        write_atomically(self.tar.with_suffix(".json"), json.dumps([labels, list(skips)]))
+        content = {"version": WORK_VERSION, "labels": labels, "skips": list(skips)}
+        write_atomically(self.tar.with_suffix(".json"), json.dumps(content))
+
+    def _damaged(self, cause: Exception) -> UserError:
+        record = self.tar.with_suffix(".json")
+        return UserError(f"The work on shard {self.number} is damaged ({cause}). Delete {record}, and run it again.")

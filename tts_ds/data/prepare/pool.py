@@ -12,12 +12,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tts_ds.data.prepare.task import Task, write_shard
+from tts_ds.data.prepare.job import Task
 from tts_ds.errors import ExplainedError
 
 _REFRESH_SECONDS = 0.2
 
-# In a worker: the counts of entries done, a slot for each task in flight, and the flag that calls it off.
+# In a worker: the amounts done, a slot for each task in flight, and the flag that calls it off.
 # They have no locks, which a killed worker could take with it.
 _shared: dict[str, Any] = {}
 
@@ -26,17 +26,17 @@ class _CalledOffError(Exception):
     pass
 
 
-def run_tasks(tasks: Iterator[Task], entries: int, workers: int) -> None:
-    with tqdm(total=entries, unit="clip", desc="prepare", disable=None, smoothing=0.05) as bar:
+def run_tasks(tasks: Iterator[Task], total: int, unit: str, workers: int) -> None:
+    with tqdm(total=total, unit=unit, unit_scale=unit == "B", desc="prepare", disable=None, smoothing=0.05) as bar:
         if workers == 1:
             for task in tasks:
-                write_shard(task, bar.update)
+                task(bar.update)
             return
         try:
             _run_in_processes(tasks, workers, bar)
         except BrokenProcessPool as error:
             raise ExplainedError(
-                "A worker process died, perhaps for lack of memory. Run `prepare` again with fewer --workers."
+                "A worker process died, perhaps for lack of memory. Continue with fewer --workers."
             ) from error
 
 
@@ -79,9 +79,9 @@ def _exit_with_parent() -> None:
 
 
 def _run_task(task: Task, slot: int) -> None:
-    def count() -> None:
+    def advance(amount: int) -> None:
         if _shared["called_off"].value:
             raise _CalledOffError
-        _shared["done"][slot] += 1
+        _shared["done"][slot] += amount
 
-    write_shard(task, count)
+    task(advance)

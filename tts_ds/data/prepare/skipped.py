@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from tts_ds.console import warn
 from tts_ds.errors import UserError
 
 SKIPPED_FILE = "skipped.tsv"
+TRUNCATED_TAR = "truncated_tar"
 
 _FIXES = {
     "malformed_row": "Check the list's separator and column names.",
@@ -18,6 +20,9 @@ _FIXES = {
     "too_long": "Cut the recordings into sentences, or raise --max-seconds.",
     "more_tokens_than_frames": "Check that each text belongs to its audio.",
     "duplicate_audio": "List each recording once.",
+    "unpaired_member": "KEY.mp3 must lie next to KEY.json or KEY.txt: pack with `tar --sort=name`, or unpack the tar.",
+    "malformed_clip": "Each clip needs a KEY.json with a `text`, or a KEY.txt in UTF-8.",
+    TRUNCATED_TAR: "Copy the tars again.",
 }
 
 
@@ -43,23 +48,30 @@ class SkipList:
             for skip in sorted(skips):
                 self.counts[skip.reason] += 1
                 self._examples.setdefault(skip.reason, skip)
-                writer.writerow([skip.line, skip.reason, _as_text(skip.source), _as_text(skip.detail)])
+                if skip.reason == TRUNCATED_TAR:
+                    warn(f"{skip.source} is damaged: {skip.detail}. The clips before that are kept.")
+                writer.writerow([skip.line, skip.reason, as_text(skip.source), as_text(skip.detail)])
 
-    def check_most_are_kept(self, kept: int) -> None:
+    def failure(self, kept: int, listed_in: Path) -> UserError | None:
+        """The error to end with, if most clips were skipped."""
+        if not kept and not self.counts:
+            return UserError("The tars hold no clips. Each needs an audio member, with a KEY.json or a KEY.txt.")
         if self.counts.total() <= kept:
-            return
+            return None
         reasons = self.counts.most_common()
         example = self._examples[reasons[0][0]]
         place = f"Line {example.line}" + (f" ({example.source[:200]!r})" if example.source else "")
-        raise UserError(
+        return UserError(
             f"{self.counts.total()} of {self.counts.total() + kept} clips were skipped "
             f"({', '.join(f'{count} {reason}' for reason, count in reasons)}), so no shards were made. "
             f"{place}: {example.detail}. {_FIXES.get(example.reason, 'Check that the audio files play.')} "
-            f"All are listed in {self.path}."
+            f"All are listed in {listed_in}."
         )
 
 
-def _as_text(cell: str) -> str:
-    """On one line, and never a formula to a spreadsheet."""
-    cell = "".join(symbol if symbol.isprintable() else " " for symbol in cell).strip()
+def as_text(cell: str) -> str:
+    """On one line, with no terminal codes, and never a formula to a spreadsheet."""
+    if not cell.isprintable():
+        cell = "".join(symbol if symbol.isprintable() else " " for symbol in cell)
+    cell = cell.strip()
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell

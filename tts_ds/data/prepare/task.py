@@ -1,7 +1,6 @@
 """Writing one shard from a fixed slice of the corpus. A task needs nothing from any other."""
 
 import tempfile
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,14 +9,13 @@ import numpy as np
 from tts_ds.data.corpus import Entry
 from tts_ds.data.prepare.clip import make_clip
 from tts_ds.data.prepare.options import PrepareOptions
-from tts_ds.data.prepare.part import ROW, Label, Part
+from tts_ds.data.prepare.part import ROW, Label, Part, row_of
 from tts_ds.data.prepare.skipped import Skip
-from tts_ds.data.shards import pack_sample
-from tts_ds.rng import key_of
+from tts_ds.data.shards import key_at, pack_sample
 
 
 @dataclass(frozen=True)
-class Task:
+class WriteShard:
     part: Part
     # The place in the corpus of the first entry. A clip's place is its key in the tar.
     start: int
@@ -25,33 +23,23 @@ class Task:
     sample_rate: int
     options: PrepareOptions
 
-
-def write_shard(task: Task, on_entry: Callable[[], object]) -> None:
-    rows = np.zeros(len(task.entries), ROW)
-    labels: list[Label] = []
-    skips: list[Skip] = []
-    # The order is known only once every clip is decoded, and a shard can be gigabytes: the clips wait on disk.
-    with tempfile.TemporaryFile(dir=task.part.folder) as spans:
-        for place, entry in enumerate(task.entries, task.start):
-            clip = make_clip(entry, task.sample_rate, task.options)
-            on_entry()
-            if isinstance(clip, Skip):
-                skips.append(clip)
-                continue
-            span = pack_sample(f"{place:09d}", clip.sample, clip.extension, clip.seconds)
-            row = {
-                "offset": spans.tell(),
-                "size": len(span),
-                "checksum": zlib.crc32(span),
-                "milliseconds": round(clip.seconds * 1000),
-                "characters": len(entry.text),
-                "quality": entry.quality,
-                "audio_hash": clip.audio_hash,
-                "source_hash": key_of(clip.sample.source),
-            }
-            rows[len(labels)] = tuple(row[name] for name in ROW.names or ())
-            labels.append(Label(entry.line, clip.sample.source, entry.text, entry.speaker, entry.language))
-            spans.write(span)
-        # The plan reads runs of neighbours, and they batch well only if their lengths are alike.
-        order = np.argsort(rows["milliseconds"][: len(labels)], kind="stable")
-        task.part.write(spans, rows[order], [labels[place] for place in order], skips)
+    def __call__(self, advance: Callable[[int], object]) -> None:
+        rows = np.zeros(len(self.entries), ROW)
+        labels: list[Label] = []
+        skips: list[Skip] = []
+        # The order is known only once every clip is decoded, and a shard can be gigabytes: the clips wait on disk.
+        with tempfile.TemporaryFile(dir=self.part.folder) as spans:
+            for place, entry in enumerate(self.entries, self.start):
+                clip = make_clip(entry, self.sample_rate, self.options)
+                advance(1)
+                if isinstance(clip, Skip):
+                    skips.append(clip)
+                    continue
+                sample = clip.sample
+                span = pack_sample(key_at(place), sample, clip.extension, clip.seconds)
+                rows[len(labels)] = row_of(spans.tell(), span, sample, clip.seconds, entry.quality, clip.audio_hash)
+                labels.append(Label(entry.line, sample.source, sample.text, sample.speaker, sample.language))
+                spans.write(span)
+            # The plan reads runs of neighbours, and they batch well only if their lengths are alike.
+            order = np.argsort(rows["milliseconds"][: len(labels)], kind="stable")
+            self.part.finish(self.part.write_tar(spans, rows[order]), [labels[place] for place in order], skips)

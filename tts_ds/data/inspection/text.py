@@ -1,0 +1,85 @@
+"""The figures, for people."""
+
+from typing import Any
+
+from tts_ds.console import clock
+from tts_ds.data import store
+from tts_ds.data.prepare.skipped import SKIPPED_FILE
+
+_MOST_SYMBOLS_SHOWN = 120
+_MOST_UNKNOWN_SHOWN = 30
+_MOST_NAMES_SHOWN = 10
+_LONGEST_NAME = 40
+_BAR_WIDTH = 40
+
+
+def describe(facts: dict[str, Any], *, in_full: bool = True) -> str:
+    """`in_full` adds the tables of hours and the histograms."""
+    sections = ["\n".join(f"{name:<10} {value}" for name, value in _overview(facts).items() if value)]
+    if in_full:
+        sources, several = facts["sources"], len(facts["sources"]) > 1
+        languages = [(_name(language), hours) for language, hours in facts["hours_by_language"].items()]
+        speakers = [
+            (_name(each["name"]) + f" in {each['source']}" * several, each["hours"]) for each in facts["top_speakers"]
+        ]
+        sections += [
+            _hours("Hours by source", [(source["location"], source["hours"]) for source in sources], len(sources)),
+            _hours("Hours by language", languages[:_MOST_NAMES_SHOWN], len(languages)),
+            _hours("Hours by speaker", speakers, facts["speakers"]),
+            _histogram("Clips by length, in seconds", facts["clip_seconds"]),
+            _histogram("Clips by speaking rate, in characters a second", facts["characters_per_second"]),
+        ]
+    return "\n\n".join(sections)
+
+
+def _overview(facts: dict[str, Any]) -> dict[str, str]:
+    sources = facts["sources"]
+    lengths = "{shortest:.1f} to {longest:.1f} s, median {median:.1f} s".format(**facts["clip_seconds"])
+    rates = " and ".join(map(str, sorted({source["sample_rate"] for source in sources})))
+    held_out = sum(len(source["held_out_speakers"]) for source in sources)
+    skipped = ", ".join(f"{count:,} {reason}" for reason, count in facts["skipped"].items())
+    lists = ", ".join(store.joined(source["location"], SKIPPED_FILE) for source in sources if source["skipped"])
+    shown = "".join(symbol for symbol in facts["symbols"] if symbol.isprintable() and symbol != " ")
+    more = "..." if len(shown) > _MOST_SYMBOLS_SHOWN else ""
+    padding = ", ".join(f"{each['share']:.1%} on {each['ranks']}" for each in facts["padding"])
+    return {
+        "clips": f"{facts['clips']:,} ({facts['held_out']:,} held out), {lengths}",
+        "audio": f"{facts['hours']:,.2f} hours ({clock(facts['hours'] * 3600)}) at {rates} Hz",
+        "speakers": f"{facts['speakers']:,}" + f" ({held_out:,} held out)" * bool(held_out),
+        "languages": _listed([_name(language) for language in facts["languages"]], _MOST_NAMES_SHOWN) or "not stated",
+        "symbols": f"{len(facts['symbols']):,}: {shown[:_MOST_SYMBOLS_SHOWN]}{more}",
+        "unknown": _unknown(facts["unknown_symbols"]),
+        "padding": f"{padding} ranks, at the default keys, in a family that pads" if padding else "",
+        "shards": f"{facts['shards']:,} ({facts['bytes'] / 1e6:,.1f} MB)",
+        "skipped": f"{skipped}; listed in {lists}" if skipped else "none",
+    }
+
+
+def _unknown(symbols: dict[str, int] | None) -> str:
+    if not symbols:
+        return "" if symbols is None else "none: the vocabulary has every symbol"
+    counts = [f"{symbol!r} x {count:,}" for symbol, count in symbols.items()]
+    return f"{len(symbols):,} outside the vocabulary: {_listed(counts, _MOST_UNKNOWN_SHOWN)}"
+
+
+def _listed(items: list[str], most: int) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+
+
+def _name(name: str) -> str:
+    """From the corpus, so it may hold terminal codes."""
+    return "".join(symbol if symbol.isprintable() else " " for symbol in name[:_LONGEST_NAME]) or "(not stated)"
+
+
+def _hours(title: str, rows: list[tuple[str, float]], among: int) -> str:
+    title += f", the top {len(rows)} of {among:,}" * (among > len(rows))
+    return "\n".join([title, *(f"{hours:>12,.3f}  {name}" for name, hours in rows)])
+
+
+def _histogram(title: str, spread: dict[str, Any]) -> str:
+    most = max(each["clips"] for each in spread["histogram"])
+    lines = [f"{title} (median {spread['median']:.1f})"]
+    for each in spread["histogram"]:
+        bar = "#" * -(-_BAR_WIDTH * each["clips"] // most)
+        lines.append(f"{each['from']:>7g} to {each['to']:<6g}{each['clips']:>11,}  {bar}".rstrip())
+    return "\n".join(lines)

@@ -1,0 +1,50 @@
+"""Which symbols of the shards a tokenizer lacks."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from tts_ds import config
+from tts_ds.data.index import Index
+from tts_ds.data.inspection.padding import data_of
+from tts_ds.data.sources import open_sources
+from tts_ds.data.symbols import spoken_symbols
+from tts_ds.errors import UserError
+from tts_ds.recipe import TextConfig
+from tts_ds.run_folder import RunFolder
+from tts_ds.storage import user_path
+from tts_ds.text.tokenizer import Tokenizer
+
+# As in checkpoint.py, which loads torch.
+_STATE_FILE, _TOKENIZER_FILE = "state.json", "tokenizer.model"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokenizer: Tokenizer
+    text: TextConfig = TextConfig()
+
+    @classmethod
+    def of_file(cls, path: str) -> Self:
+        return cls(Tokenizer.load(user_path(path)))
+
+    @classmethod
+    def of_run(cls, path: str) -> Self:
+        """From its newest checkpoint, or from a checkpoint that is given itself."""
+        run = RunFolder(path)
+        folder = next((each for each in (run.path, *run.saved()[-1:]) if (each / _STATE_FILE).is_file()), None)
+        if folder is None:
+            raise UserError(f"{run.path} holds no checkpoint. Give --run the run.dir of a run that has saved.")
+        try:
+            text = config.parse(TextConfig, json.loads((folder / _STATE_FILE).read_bytes())["recipe"]["text"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(f"The checkpoint {folder} is damaged ({error!r}). Give --run an earlier one.") from error
+        return cls(Tokenizer.load(folder / _TOKENIZER_FILE), text)
+
+    def missing(self, indexes: Sequence[Index]) -> dict[str, int]:
+        """With their counts. For a run that reads phonemes, those of a sample of the texts."""
+        if self.text.phonemes:
+            return self.tokenizer.missing(spoken_symbols(open_sources(data_of(indexes)), self.text))
+        return self.tokenizer.missing(sum((Counter(index.summary.symbols) for index in indexes), Counter()))

@@ -1,0 +1,47 @@
+"""One of several commands that share the work on a folder, such as the tasks of a Slurm array."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from tts_ds.errors import UserError
+
+
+@dataclass(frozen=True)
+class ArrayTask:
+    """It takes every `count`-th shard, starting from `index`."""
+
+    index: int = 0
+    count: int = 1
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.index < self.count:
+            raise UserError(f"--part is {self}. Parts count from 0: those of four are 0/4 to 3/4.")
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+    @classmethod
+    def parse(cls, written: str) -> Self:
+        if not (found := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", written)):
+            raise UserError(f"--part is {written}. Give I/N, such as 0/4 for the first of four.")
+        return cls(int(found[1]), int(found[2]))
+
+    @classmethod
+    def of_slurm(cls, environment: Mapping[str, str]) -> Self:
+        """The only task, outside an array."""
+        prefix = "SLURM_ARRAY_TASK_"
+        given = {name.removeprefix(prefix): value for name, value in environment.items() if name.startswith(prefix)}
+        if not given.get("ID"):
+            return cls()
+        try:
+            first, count, step = int(given.get("MIN", 0)), int(given["COUNT"]), int(given.get("STEP", 1))
+            index, rest = divmod(int(given["ID"]) - first, step)
+            last = first + (count - 1) * step
+            if not rest and 0 <= index < count and int(given.get("MAX", last)) == last:
+                return cls(index, count)
+        except (KeyError, ValueError, ZeroDivisionError):
+            pass
+        found = ", ".join(f"{prefix}{name}={value}" for name, value in sorted(given.items()))
+        raise UserError(f"The Slurm array is not a plain range ({found}). Use one, or give each task its --part I/N.")

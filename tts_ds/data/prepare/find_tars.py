@@ -1,0 +1,139 @@
+"""Recognising WebDataset tars in what the user typed: a tar, a folder of them, a brace pattern, or a URL."""
+
+import os
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+
+from braceexpand import braceexpand
+
+from tts_ds.data import store
+from tts_ds.data.corpus.entry import AUDIO_SUFFIXES
+from tts_ds.data.index import SUMMARY_FILE
+from tts_ds.data.prepare.destination import WORK_FOLDER
+from tts_ds.data.prepare.part import Tar
+from tts_ds.errors import UserError
+from tts_ds.storage import user_path
+
+TAR_LAYOUT = "webdataset"
+_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|lz4))?|tgz)$", re.IGNORECASE)
+_COMPRESSED_STARTS = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
+_SHAR_CUTS = re.compile(r"cuts\..*jsonl(\.gz)?")
+_LIST = re.compile(r"metadata\.(csv|tsv|txt|jsonl)", re.IGNORECASE)
+_MOST_TARS = 1_000_000
+_REQUESTS_AT_ONCE = 16
+# A mistyped address should be reported soon.
+_OPENING_SECONDS = 15
+
+
+def find_tars(corpus: str, layout: str | None) -> list[Tar] | None:
+    """In a fixed order, or None if `corpus` is not tars."""
+    insist = layout == TAR_LAYOUT or store.is_remote(corpus)
+    if layout is not None and not insist:
+        return None
+    locations = list(dict.fromkeys(tar for place in _expanded(corpus) for tar in _tars_at(place, insist)))
+    if not locations:
+        if insist:
+            raise UserError(f"{corpus} has no .tar files. Give a tar, a folder of them, or a pattern: {{000..127}}.tar")
+        return None
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(_opened, locations))
+
+
+def _expanded(corpus: str) -> list[str]:
+    if not store.is_remote(corpus) and os.path.lexists(user_path(corpus)):
+        return [corpus]
+    try:
+        places = list(islice(braceexpand(corpus), _MOST_TARS + 1))
+    except ValueError:
+        raise UserError(f"{corpus} has a brace without its partner. Write a pattern as {{000..127}}.tar") from None
+    if len(places) > _MOST_TARS:
+        raise UserError(f"{corpus} stands for more than {_MOST_TARS:,} tars. Check its range.")
+    for place in places if len(places) > 1 else ():
+        if not store.is_remote(place) and not user_path(place).exists():
+            raise UserError(f"{place} does not exist. Check the range of the pattern.")
+    return places
+
+
+def _tars_at(place: str, insist: bool) -> list[str]:
+    if store.is_remote(place):
+        return [place] if _TAR.search(place.partition("?")[0]) else _without_twins(_remote_tars(place))
+    path = user_path(place)
+    if path.is_dir():
+        return _without_twins(_local_tars(path.resolve(), insist))
+    # The file itself is not resolved: a download cache links it to a name that may not last.
+    return [str(path.parent.resolve() / path.name)] if insist or _TAR.search(path.name) else []
+
+
+def _local_tars(root: Path, insist: bool) -> list[str]:
+    """None at all where the folder looks like another layout, whose tars are its own or a leftover download."""
+    tars = []
+    for folder, names in _walk(root):
+        if not insist and any(_is_of_another_layout(name) for name in names):
+            return []
+        tars += [str(folder / name) for name in names if _TAR.search(name)]
+    return sorted(tars)
+
+
+def _is_of_another_layout(name: str) -> bool:
+    is_audio = name.lower().endswith((*AUDIO_SUFFIXES, ".parquet"))
+    return is_audio or bool(_SHAR_CUTS.fullmatch(name) or _LIST.fullmatch(name))
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Through links, and past hidden files and the shards that `prepare` has put below the corpus."""
+    seen = set()
+    for name, folders, files in os.walk(root, followlinks=True):
+        folder = Path(name)
+        is_ours = folder != root and (WORK_FOLDER in folders or (SUMMARY_FILE in files and "index" in folders))
+        if is_ours or folder.resolve() in seen:
+            folders.clear()
+            continue
+        seen.add(folder.resolve())
+        folders[:] = sorted(each for each in folders if not each.startswith("."))
+        yield folder, [each for each in files if not each.startswith(".")]
+
+
+def _remote_tars(folder: str) -> list[str]:
+    import fsspec
+
+    def listing() -> list[str]:
+        try:
+            filesystem, path = fsspec.url_to_fs(folder.rstrip("/") + "/", use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise UserError(f"{folder} cannot be opened ({error}). Give a folder, or an http or s3 URL.") from error
+        return [name if store.is_remote(name) else filesystem.unstrip_protocol(name) for name in filesystem.find(path)]
+
+    try:
+        names = store.patiently(listing, folder, _OPENING_SECONDS)
+    except store.OutageError as error:
+        raise UserError(f"{error} Check the address, the credentials and the network.") from error
+    if any(_SHAR_CUTS.fullmatch(name.rpartition("/")[2]) for name in names):
+        raise UserError(f"{folder} is in Lhotse Shar's layout, which is read from a disk. Copy it to one.")
+    return sorted(name for name in names if _TAR.search(name) and not name.rpartition("/")[2].startswith("."))
+
+
+def _without_twins(tars: list[str]) -> list[str]:
+    """A compressed tar that has been unpacked beside itself does not count."""
+    plain = {tar for tar in tars if tar.lower().endswith(".tar")}
+    return [tar for tar in tars if tar in plain or _TAR.sub(".tar", tar) not in plain]
+
+
+def _opened(location: str) -> Tar:
+    try:
+        size = store.patiently(lambda: store.size_of(location), location, _OPENING_SECONDS)
+        start = store.read(location, 0, 8, _OPENING_SECONDS)
+    except store.MissingError:
+        raise UserError(f"{location} does not exist. Check its name, and the range of a pattern.") from None
+    except store.OutageError as error:
+        raise UserError(f"{error} Check the address, the permissions and the network.") from error
+    if start.startswith(_COMPRESSED_STARTS):
+        raise UserError(
+            f"{location} is compressed, so its clips cannot be read where they lie. Decompress WebDataset tars to "
+            "plain .tar files (`gunzip` for .tar.gz). Unpack any other archive with `tar -xf`, and give its folder."
+        )
+    if size is None:
+        raise UserError(f"The server of {location} does not say how large it is. Use another, or copy it to a disk.")
+    return Tar(location, size)

@@ -1,0 +1,22 @@
+"""What `prepare` has to do for one corpus, whether it writes shards or indexes tars."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tts_ds.data.prepare.part import Part
+
+# It finishes one part, and tells its argument how much more of the part's size it has got through.
+Task = Callable[[Callable[[int], object]], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    # What a continuation must have in common with it, apart from the options, under names that people can read.
+    identity: dict[str, Any]
+    sample_rate: int
+    # Each part's size, in `unit`.
+    sizes: dict[Part, int]
+    unit: str
+    # The tasks of some of the parts, which are given in their order.
+    tasks: Callable[[Sequence[Part]], Iterator[Task]]

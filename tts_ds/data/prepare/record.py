@@ -1,0 +1,103 @@
+"""The record of what an unfinished folder is to become, so that only the same job continues it.
+
+job.json   {"version", "parts": how many there will be, "settings": the corpus and the options, by name}
+"""
+
+import dataclasses
+import json
+import os
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tts_ds.data.prepare.destination import JOB_FILE, WORK_FOLDER, discard_work, is_finished
+from tts_ds.data.prepare.job import Job
+from tts_ds.data.prepare.options import PrepareOptions, flag_of
+from tts_ds.data.prepare.part import FINISHED_PARTS, WORK_VERSION
+from tts_ds.errors import UserError
+from tts_ds.storage import sync, write_atomically
+
+# These change no byte, or show in the hash of the list.
+_FREE_OPTIONS = ("workers", "format", "encoding")
+
+
+def begin_alone(work: Path, job: Job, options: PrepareOptions) -> None:
+    """Start or continue the job, for a command that has the folder to itself."""
+    record = _record(job, options)
+    if (work / JOB_FILE).exists() and (is_finished(work.parent) or any(work.glob(FINISHED_PARTS))):
+        _check_same(work, record)
+    else:
+        discard_work(work)
+    for temporary in list(work.rglob("*.tmp")):
+        temporary.unlink()
+    write_atomically(work / JOB_FILE, json.dumps(record))
+
+
+def begin_together(work: Path, job: Job, options: PrepareOptions) -> None:
+    """Start or continue the job, beside other tasks. The first to come writes the record."""
+    record, path = _record(job, options), work / JOB_FILE
+    if not path.exists():
+        temporary = work / f"{uuid.uuid4().hex}.tmp"
+        temporary.write_text(json.dumps(record))
+        sync(temporary)
+        with suppress(OSError):  # unlike a rename, a link never replaces
+            os.link(temporary, path)
+        if not path.exists():  # a file system without links
+            temporary.replace(path)
+        temporary.unlink(missing_ok=True)
+    _check_same(work, record)
+
+
+def free_held_out_options(work: Path) -> None:
+    """Let a continuation choose its held-out set anew, where the recorded choice has proved impossible."""
+    record = _read(work)
+    record["settings"] = {name: value for name, value in record["settings"].items() if "--held-out" not in name}
+    write_atomically(work / JOB_FILE, json.dumps(record))
+
+
+def progress(folder: Path) -> str | None:
+    """A sentence on how far `prepare` has got in `folder`, or None unless it is unfinished."""
+    work = folder / WORK_FOLDER
+    if is_finished(folder) or not (work / JOB_FILE).exists():
+        return None
+    done, parts = sum(1 for _ in work.glob(FINISHED_PARTS)), _read(work)["parts"]
+    return f"{folder} is unfinished: {done:,} of {parts:,} shards are done{', and not yet merged' * (done == parts)}."
+
+
+def _record(job: Job, options: PrepareOptions) -> dict[str, Any]:
+    chosen = dataclasses.asdict(options) | {"sample_rate": job.sample_rate}
+    flags = {flag_of(name): value for name, value in chosen.items() if name not in _FREE_OPTIONS}
+    return {"version": WORK_VERSION, "parts": len(job.sizes), "settings": job.identity | flags}
+
+
+def _read(work: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((work / JOB_FILE).read_bytes())
+        if record["version"] != WORK_VERSION:
+            raise UserError(
+                f"{work.parent} was begun by another version of tts_ds (work format {record['version']}). "
+                "Finish it with that version, or delete the folder to start afresh."
+            )
+        return {"version": WORK_VERSION, "parts": int(record["parts"]), "settings": dict(record["settings"])}
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{work / JOB_FILE} is damaged ({error!r}). Delete {work.parent} to start afresh.") from error
+
+
+def _check_same(work: Path, record: dict[str, Any]) -> None:
+    before = _read(work)["settings"]
+    differences = [
+        f"{name} was {_shown(before[name])} and is now {_shown(value)}"
+        for name, value in record["settings"].items()
+        if before.get(name, value) != value
+    ]
+    if differences:
+        raise UserError(
+            f"{progress(work.parent) or f'{work.parent} is finished.'} It was begun otherwise: "
+            f"{'; '.join(differences)}. To continue, give the list and the options that it was begun with. "
+            "To start afresh, give another folder or delete this one."
+        )
+
+
+def _shown(value: object) -> object:
+    return "unset" if value is None else value

@@ -1,0 +1,104 @@
+"""WebDataset tars that are indexed where they lie, a task for each."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from tts_ds.audio.decode import AudioError, read_recording, stated_sample_rate
+from tts_ds.console import say
+from tts_ds.data.prepare.clip import audio_hash, check_recording
+from tts_ds.data.prepare.job import Job, Task
+from tts_ds.data.prepare.options import HIGHEST_RATE, LOWEST_RATE, PrepareOptions
+from tts_ds.data.prepare.part import ROW, Label, Part, Tar, row_of
+from tts_ds.data.prepare.skipped import TRUNCATED_TAR, Skip
+from tts_ds.data.prepare.tar_clips import TarClips
+from tts_ds.data.shards import Sample, by_role, parse_sample
+from tts_ds.data.tar_members import Member
+from tts_ds.rng import key_of
+
+_SAMPLED_TARS, _SAMPLED_CLIPS = 16, 16
+_RATE_WHEN_UNKNOWN = 24_000
+_LARGEST_SPAN_BYTES = 1 << 30
+
+
+def tar_job(tars: Sequence[Tar], work: Path, options: PrepareOptions) -> Job:
+    size = sum(tar.size for tar in tars)
+    say(f"Indexing {len(tars):,} WebDataset tars ({size / 1e6:,.1f} MB) where they lie.")
+    identity = {
+        "the corpus": f"{tars[0].location} and {len(tars) - 1} more tars",
+        "the number of bytes": size,
+        "the hash of the tars' names and sizes": f"{key_of(*(value for tar in tars for value in tar)):016x}",
+    }
+    sizes = {Part(work, number, tar): tar.size for number, tar in enumerate(tars)}
+
+    def tasks(parts: Sequence[Part]) -> Iterator[Task]:
+        return (IndexTar(part, tars[part.number], options) for part in parts)
+
+    return Job(identity, options.sample_rate or _commonest_rate(tars), sizes, "B", tasks)
+
+
+@dataclass(frozen=True)
+class IndexTar:
+    part: Part
+    tar: Tar
+    options: PrepareOptions
+
+    def __call__(self, advance: Callable[[int], object]) -> None:
+        clips = TarClips(self.tar)
+        rows, labels, skips = [], [], []
+        place = position = 0
+        for place, group in enumerate(clips.groups(), 1):
+            try:
+                row, sample = self._indexed(clips, group)
+            except AudioError as error:
+                name = by_role(group).get("audio", group[0]).name
+                skips.append(Skip(place, error.reason, name, f"{error.detail}, in {self.tar.location}"))
+            else:
+                rows.append(row)
+                labels.append(Label(place, sample.source, sample.text, sample.speaker, sample.language))
+            advance(group[-1].end - position)
+            position = group[-1].end
+        if clips.damage:
+            skips.append(Skip(place + 1, TRUNCATED_TAR, self.tar.location, clips.damage))
+        advance(self.tar.size - position)
+        self.part.finish(np.array(rows, ROW), labels, skips)
+
+    def _indexed(self, clips: TarClips, group: list[Member]) -> tuple[tuple, Sample]:
+        span, sample = _sample(clips, group)
+        if not any(symbol.isprintable() and not symbol.isspace() for symbol in sample.text):
+            raise AudioError("empty_text", "it has no text")
+        recording = read_recording(sample.audio, self.options.max_seconds)
+        check_recording(recording, sample.text, self.options.min_seconds)
+        return row_of(group[0].start, span, sample, recording.seconds, sample.quality, audio_hash(recording)), sample
+
+
+def _sample(clips: TarClips, group: list[Member]) -> tuple[bytes, Sample]:
+    if len(roles := by_role(group)) == 1 or "audio" not in roles:
+        raise AudioError("unpaired_member", f"it has no {'text' if 'audio' in roles else 'audio'} next to it")
+    if (size := group[-1].end - group[0].start) > _LARGEST_SPAN_BYTES:
+        raise AudioError("too_long", f"it has {size:,} bytes")
+    span = clips.span(group)
+    try:
+        sample = parse_sample(span)
+        (sample.text + sample.speaker + sample.language).encode()  # JSON can spell half a character
+    except ValueError as error:
+        raise AudioError("malformed_clip", str(error)) from error
+    return span, sample
+
+
+def _commonest_rate(tars: Sequence[Tar]) -> int:
+    """Among the first clips of a few tars. The higher of two that tie."""
+    rates: Counter[int] = Counter()
+    for tar in tars[:: math.ceil(len(tars) / _SAMPLED_TARS)]:
+        clips = TarClips(tar)
+        for group in islice(clips.groups(), _SAMPLED_CLIPS):
+            with suppress(AudioError):
+                rates[stated_sample_rate(_sample(clips, group)[1].audio)] += 1
+    usable = [rate for rate in rates if LOWEST_RATE <= rate <= HIGHEST_RATE]
+    return max(usable, key=lambda rate: (rates[rate], rate), default=_RATE_WHEN_UNKNOWN)
