@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.recordings import audio_bytes, av_bytes, pitch, tone
-from tts_ds.audio.decode import AudioError, decode, read_recording, stated_sample_rate, write_wav
+from tts_ds.audio.decode import AudioError, decode, read_recording, read_segment, stated_sample_rate, write_wav
+from tts_ds.audio.segment import Segment
 from tts_ds.errors import UserError
 
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 64000).astype(np.float32)
@@ -108,3 +109,48 @@ def test_write_wav_clips_and_explains_a_bad_path(tmp_path):
     np.testing.assert_allclose(decode(tmp_path / "new/out.wav", 8000), [0.5, 1, -1], atol=1e-4)
     with pytest.raises(UserError, match="cannot be written"):
         write_wav(tmp_path / "new", tone(), 8000)
+
+
+SWEEP = (0.4 * np.sin(2 * np.pi * np.cumsum(np.linspace(100, 400, 96000)) / 16000)).astype(np.float32)
+LONG_FILES = {
+    **{name: lambda name=name: audio_bytes(SWEEP, 16000, name) for name in ("WAV", "FLAC", "OGG", "MP3")},
+    "opus": lambda: audio_bytes(SWEEP, 16000, "OGG", "OPUS"),
+    "mp3 of no stated length": lambda: av_bytes(SWEEP, 16000, "mp3", "libmp3lame", write_xing="0"),
+    "m4a": lambda: av_bytes(SWEEP, 16000, "mp4", "aac"),
+    "webm": lambda: av_bytes(SWEEP, 16000, "webm", "libopus"),
+}
+
+
+@pytest.mark.parametrize("kind", LONG_FILES)
+def test_a_segment_is_that_stretch_of_the_whole(kind):
+    data = LONG_FILES[kind]()
+    whole = read_recording(data)
+    for start in (0, 0.25, 3.5):
+        part = read_segment(data, Segment(start, 1))
+        first = round(start * whole.sample_rate)
+        assert part.seconds == 1
+        # WebM keeps its times in whole milliseconds.
+        shifts = range(-48, 49) if kind == "webm" and first else [0]
+        errors = [np.abs(part.samples - whole.samples[first + shift :][: len(part.samples)]).max() for shift in shifts]
+        assert min(errors) <= (0.02 if whole.lossy else 0)
+    assert read_segment(data, Segment(5)).seconds == pytest.approx(whole.seconds - 5, abs=0.002)
+    for segment, reason in [(Segment(9, 1), "truncated"), (Segment(5, 2), "truncated"), (Segment(1), "too_long")]:
+        with pytest.raises(AudioError, match="cannot be used") as caught:
+            read_segment(data, segment, max_seconds=3)
+        assert caught.value.reason.startswith(reason)
+
+
+def test_a_segment_needs_only_its_own_part_of_the_file():
+    for container in ("WAV", "FLAC"):
+        data = audio_bytes(NOISE, 16000, container)
+        cut = data[: len(data) // 2]
+        assert read_segment(cut, Segment(0.5, 1)).samples.tolist() == decode(data, 16000)[8000:24000].tolist()
+        with pytest.raises(AudioError):
+            read_segment(cut, Segment(1.2, 1))
+
+
+def test_a_segment_takes_one_channel():
+    data = audio_bytes(np.stack([tone(1), tone(1, hertz=200)], axis=1))
+    assert pitch(read_segment(data, Segment(0.5, channel=1)).samples, 8000) == 200
+    with pytest.raises(AudioError, match="no channel 2"):
+        read_segment(data, Segment(0, channel=2))

@@ -4,7 +4,8 @@ import io
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,6 +15,7 @@ import soxr
 from numpy.typing import NDArray
 
 from tts_ds.audio.containers import is_cut_short, mp3_states_length
+from tts_ds.audio.segment import Segment
 from tts_ds.errors import UserError
 from tts_ds.storage import write_atomically
 
@@ -27,6 +29,8 @@ _LOSSY_CODECS = frozenset({"mpeg_layer_iii", "mp3", "mp3float", "vorbis", "opus"
 _MOST_FRAMES = 2**31
 # An encoder's delay and padding can make a whole file decode this much shorter than it says.
 _SLACK_SECONDS = 0.2
+# A lossy frame leans on those before it, so decoding starts this far ahead of a segment.
+_RUN_UP_SECONDS = 0.5
 
 
 class AudioError(UserError):
@@ -75,9 +79,25 @@ def read_recording(source: bytes | Path, max_seconds: float = math.inf) -> Recor
         recording = _read_with_soundfile(file, max_seconds) or _read_with_av(file, max_seconds)
         if not len(recording.samples):
             raise AudioError("empty_audio", "it has no samples")
-        if not np.isfinite(recording.samples).all():
-            raise AudioError("nan_samples", "some samples are NaN or infinite")
-        return recording
+        return _checked_finite(recording)
+
+
+def read_segment(source: bytes | Path, segment: Segment, max_seconds: float = math.inf) -> Recording:
+    """Decode a stretch of a file, by seeking to it. Damage elsewhere in the file does not matter."""
+    with _opened(source) as file:
+        if segment.seconds < math.inf and segment.overrun_seconds < math.inf:
+            _check_not_too_long(segment.seconds, max_seconds)
+        # A little past the limit is enough to tell that an open-ended segment is too long.
+        wanted = replace(segment, seconds=min(segment.seconds, max_seconds + _SLACK_SECONDS))
+        recording = _seek_with_soundfile(file, wanted) or _seek_with_av(file, wanted)
+        _check_not_too_long(round(recording.seconds, 3), max_seconds)
+        if not len(recording.samples):
+            raise AudioError("truncated_audio", f"the recording ends before the segment starts, at {segment.start:g} s")
+        lacking = segment.seconds - recording.seconds
+        if segment.overrun_seconds < lacking < math.inf or (lacking > 0.01 and is_cut_short(file)):
+            end = segment.start + recording.seconds
+            raise AudioError("truncated_audio", f"the recording stops at {end:.2f} s, before the segment ends")
+        return _checked_finite(recording)
 
 
 def stated_sample_rate(source: bytes | Path) -> int:
@@ -131,7 +151,7 @@ def _opened(source: bytes | Path) -> Iterator[BinaryIO]:
         raise failure from error
 
 
-def _read_with_soundfile(file: BinaryIO, max_seconds: float) -> Recording | None:
+def _sound_file(file: BinaryIO) -> soundfile.SoundFile | None:
     """None leaves the file to PyAV."""
     counted = mp3_states_length(file)
     file.seek(0)
@@ -139,10 +159,17 @@ def _read_with_soundfile(file: BinaryIO, max_seconds: float) -> Recording | None
         sound = soundfile.SoundFile(file)
     except (soundfile.SoundFileError, TypeError):  # TypeError: a file named .raw
         return None
+    # libsndfile stops at the length that it guessed, which would cut the end off such an MP3.
+    if not 0 < sound.frames < _MOST_FRAMES or (sound.format == "MP3" and not counted):
+        sound.close()
+        return None
+    return sound
+
+
+def _read_with_soundfile(file: BinaryIO, max_seconds: float) -> Recording | None:
+    if (sound := _sound_file(file)) is None:
+        return None
     with sound:
-        # libsndfile stops at the length that it guessed, which would cut the end off such an MP3.
-        if not 0 < sound.frames < _MOST_FRAMES or (sound.format == "MP3" and not counted):
-            return None
         stated_seconds = sound.frames / sound.samplerate
         _check_not_too_long(stated_seconds, max_seconds)
         try:
@@ -153,6 +180,23 @@ def _read_with_soundfile(file: BinaryIO, max_seconds: float) -> Recording | None
         recording = Recording(mono, sound.samplerate, sound.channels, sound.format.lower(), sound.subtype.lower())
     _check_complete(recording, stated_seconds)
     return recording
+
+
+def _seek_with_soundfile(file: BinaryIO, segment: Segment) -> Recording | None:
+    if (sound := _sound_file(file)) is None:
+        return None
+    with sound:
+        rate, codec = sound.samplerate, sound.subtype.lower()
+        first, end = (round(min(time * rate, sound.frames)) for time in (segment.start, segment.end))
+        run_up = min(first, round(_RUN_UP_SECONDS * rate)) if codec in _LOSSY_CODECS else 0
+        samples = np.zeros((0, sound.channels), np.float32)
+        try:
+            if first < end:
+                sound.seek(first - run_up)
+                samples = sound.read(run_up + end - first, dtype="float32", always_2d=True)[run_up:]
+        except soundfile.SoundFileError as error:
+            raise AudioError("truncated_audio", "it is cut off or damaged partway through") from error
+        return Recording(_mixed(samples.T, segment.channel), rate, sound.channels, sound.format.lower(), codec)
 
 
 @contextmanager
@@ -183,7 +227,7 @@ def _read_with_av(file: BinaryIO, max_seconds: float) -> Recording:
         _check_not_too_long(stated_seconds - _SLACK_SECONDS, max_seconds)
         rate, pieces, count = stream.rate, [np.zeros(0, np.float32)], 0
         to_float = av.AudioResampler(format="fltp", rate=rate)
-        for frame in _frames(container, stream, to_float):
+        for frame in _frames(container.demux(stream), to_float):
             pieces.append(_mixed(frame.to_ndarray()))
             count += frame.samples
             _check_not_too_long(count / rate, max_seconds)
@@ -192,16 +236,54 @@ def _read_with_av(file: BinaryIO, max_seconds: float) -> Recording:
     return recording
 
 
-def _frames(container: Any, stream: Any, resampler: Any) -> Iterator[Any]:
-    for frame in container.decode(stream):
-        yield from resampler.resample(frame)
+def _seek_with_av(file: BinaryIO, segment: Segment) -> Recording:
+    import av
+
+    with _av_stream(file) as stream:
+        container, rate = stream.container, stream.rate
+        extension = _AV_EXTENSIONS[container.format.name.split(",")[0]]
+        packets, origin = container.demux(stream), None
+        if segment.start > _RUN_UP_SECONDS:
+            # The first frame's time. The start that a WebM states can be a frame later.
+            origin = next((frame.time or 0 for frame in container.decode(stream)), 0)
+            run_up = int((origin + segment.start - _RUN_UP_SECONDS) / stream.time_base)
+            # In a bare stream FFmpeg would guess the place from the bit rate. Passing over packets is exact.
+            if extension not in ("mp3", "aac"):
+                container.seek(run_up, stream=stream)
+            packets = dropwhile(lambda packet: packet.pts is not None and packet.pts < run_up, packets)
+        pieces, position = [np.zeros(0, np.float32)], None
+        first, end = round(segment.start * rate), round(min(segment.end * rate, 2**62))
+        for frame in _frames(packets, av.AudioResampler(format="fltp", rate=rate)):
+            if position is None:
+                position = 0 if origin is None else round(((frame.time or 0) - origin) * rate)
+            if position >= end:
+                break
+            pieces.append(_mixed(frame.to_ndarray(), segment.channel)[max(0, first - position) : end - position])
+            position += frame.samples
+        return Recording(np.concatenate(pieces), rate, stream.channels, extension, stream.codec_context.name)
+
+
+def _frames(packets: Iterator[Any], resampler: Any) -> Iterator[Any]:
+    for packet in packets:
+        for frame in packet.decode():
+            yield from resampler.resample(frame)
     yield from resampler.resample(None)
 
 
-def _mixed(channels: NDArray[np.float32]) -> NDArray[np.float32]:
+def _mixed(channels: NDArray[np.float32], only: int | None = None) -> NDArray[np.float32]:
     """(channels, samples) to (samples,). Adding rows is several times faster than a mean over a short axis."""
+    if only is not None:
+        if only >= len(channels):
+            raise AudioError("unreadable_audio", f"it has no channel {only}, counting from 0")
+        return np.ascontiguousarray(channels[only])
     with np.errstate(invalid="ignore", over="ignore"):
         return sum(channels[1:], channels[0]) / np.float32(len(channels))
+
+
+def _checked_finite(recording: Recording) -> Recording:
+    if not np.isfinite(recording.samples).all():
+        raise AudioError("nan_samples", "some samples are NaN or infinite")
+    return recording
 
 
 def _check_not_too_long(seconds: float, max_seconds: float) -> None:
