@@ -90,6 +90,16 @@ def test_lj_speech_prefers_the_normalised_text(tmp_path):
     assert open_corpus(tmp_path).layout == "ljspeech"
 
 
+def test_a_first_row_with_an_odd_id_is_no_title(tmp_path):
+    assert read(tmp_path, "LJ 1|so far\nLJ2|so on\nLJ3|so there\n")[0] == ("LJ 1", "so far", "")
+
+
+def test_a_format_settles_which_column_is_the_text(tmp_path):
+    assert read(tmp_path, "a.wav|yes\nb.wav|yes\n", layout="tortoise")[0] == ("a.wav", "yes", "")
+    assert read(tmp_path, "a.wav|anna|yes\n", layout="vits") == [("a.wav", "yes", "anna")]
+    assert read(tmp_path, "a.wav|jɛs|anna\n", layout="styletts2") == [("a.wav", "jɛs", "anna")]
+
+
 def test_a_stray_quote_swallows_no_row(tmp_path):
     found = read(tmp_path, 'file_name,text\na.wav,"open\nb.wav,plain\nc.wav,close"\n')
     assert [text for _, text, _ in found] == ['"open', "plain", 'close"']
@@ -106,12 +116,13 @@ def test_json_values(tmp_path):
         '{"file_name": "b.wav", "text": null}',
         '{"file_name": "c.wav", "text": ["x"]}',
         '{"file_name": "d.wav", "text": "\\ud800"}',
+        '{"file_name": "e.wav", "text": "x", "offset": 2, "duration": NaN}',
         '{"file_name": "e.wav", "te',
     ]
     first, second, *bad = entries(tmp_path, "\n".join(lines), "metadata.jsonl")
     assert (first.text, first.speaker, first.language, first.quality) == ("1.50", "0", "en", 3.5)
     assert (second.text, second.problem) == ("", "")
-    assert [bool(entry.problem) for entry in bad] == [True] * 3
+    assert [bool(entry.problem) for entry in bad] == [True] * 4
 
 
 def test_a_legacy_encoding_needs_its_name(tmp_path):
@@ -131,6 +142,11 @@ def test_a_legacy_encoding_needs_its_name(tmp_path):
         ("audio_file|speaker\na.wav|anna\n", "no column named text"),
         ("a.wav|anna|en|hello there\n", "Add a first line"),
         ("anna|hello there|a.wav\n", "Add a first line"),
+        ("one two|1 2|LJ1\nso on|so on|LJ2\n", "Add a first line"),
+        ("yes|LJ1\nno|LJ2\n", "Add a first line"),
+        ("a.wav|Anna Li\nb.wav|bob\nc.wav|Anna Li\n", "Add a first line"),
+        ("a.wav||19\nb.wav||26\n", "Add a first line"),
+        ("a.wav|p225\nb.wav|p226\n", "Add a first line"),
         ('[\n {\n  "file_name": "a.wav"\n }\n]\n', "JSON Lines"),
         pytest.param("a.wav|" + "x" * 1_000_001, "line 1, is over", id="long line"),
     ],
@@ -141,14 +157,15 @@ def test_a_refusal_names_its_cause(tmp_path, content, message):
 
 
 def test_finding_the_list_in_a_folder(tmp_path):
-    (tmp_path / "train").mkdir()
-    assert read(tmp_path / "train", PIPE, name="metadata.CSV") == ROWS
+    (tmp_path / "anna").mkdir()
+    assert read(tmp_path / "anna", PIPE, name="metadata.CSV") == ROWS
     (tmp_path / "README.txt").write_text("Read me")
-    with pytest.raises(UserError, match=r"train/metadata\.CSV"):
+    with pytest.raises(UserError, match=r"anna/metadata\.CSV"):
         open_corpus(tmp_path)
     assert read(tmp_path, PIPE, name="train.txt") == ROWS
-    with pytest.raises(UserError, match=r"train\.txt, val\.txt"):
-        read(tmp_path, PIPE, name="val.txt")
+    assert read(tmp_path, PIPE, name="val.txt") == ROWS * 2
+    with pytest.raises(UserError, match=r"old\.txt, train\.txt, val\.txt"):
+        read(tmp_path, PIPE, name="old.txt")
     with pytest.raises(UserError, match="Did you mean ljspeech"):
         open_corpus(tmp_path, "ljspech")
 

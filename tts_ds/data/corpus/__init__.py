@@ -1,67 +1,72 @@
-"""Corpora as people have them. A layout is a module with `recognises` and `read`, named in LAYOUTS."""
+"""Corpora as people have them. layouts.py names the layouts, and says what a new one needs."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
-from tts_ds.data.corpus import audio_folder, ljspeech, pipe_list
 from tts_ds.data.corpus.entry import Entry
-from tts_ds.data.corpus.lines import read_head
-from tts_ds.data.corpus.table import not_a_list
+from tts_ds.data.corpus.folders import walk
+from tts_ds.data.corpus.layouts import LAYOUTS
+from tts_ds.data.corpus.recognise import layout_of_file, layout_of_folder
 from tts_ds.errors import UserError, suggest
 
 __all__ = ["LAYOUTS", "Corpus", "Entry", "open_corpus"]
 
-# The first that recognises a list reads it.
-LAYOUTS = {"audio-folder": audio_folder, "ljspeech": ljspeech, "pipe": pipe_list}
-
-_LIST_SUFFIXES = (".csv", ".jsonl", ".tsv", ".txt", ".psv", ".list")
-_NOT_LISTS = ("readme", "license", "licence", ".")
-_MOST_LISTS_SHOWN = 5
-
 
 @dataclass(frozen=True)
 class Corpus:
+    # The list, or the folder where there are several.
     path: Path
     layout: str
     encoding: str | None = None
+    # Empty where the layout finds its own below `path`.
+    lists: tuple[Path, ...] = ()
 
     def entries(self) -> Iterator[Entry]:
-        """Streams the list afresh, in its own order."""
-        return LAYOUTS[self.layout].read(self.path, self.encoding)
+        """Streams the lists afresh, each in its own order. Lines count on from one list to the next."""
+        several = self.path.is_dir()
+        top = self.path if several else self.path.parent
+        line = 0
+        for path in self.lists or self._found_lists():
+            before, prefix = line, _way(top, path if path.is_dir() else path.parent)
+            for entry in LAYOUTS[self.layout].read(path, self.encoding):
+                line = max(line + 1, before + entry.line)
+                if several or entry.place or line != entry.line:
+                    place = prefix + (entry.place or f"{path.name}, line {entry.line}")
+                    entry = replace(entry, line=line, place=place, within=_way(top, entry.folder))
+                yield entry
+
+    def _found_lists(self) -> Iterator[Path]:
+        for folder in walk(self.path):
+            lists = LAYOUTS[self.layout].lists_in(folder, self.encoding)
+            yield from lists
+            # Below such a list lie millions of audio files, or Kaldi's copies of it.
+            if lists and self.layout in ("common-voice", "mls", "vctk", "kaldi"):
+                folder.folders.clear()
 
 
 def open_corpus(path: Path, layout: str | None = None, encoding: str | None = None) -> Corpus:
-    """The corpus in a list file, or in the folder that holds one."""
+    """The corpus in a list file, or in a folder."""
     if layout is not None and layout not in LAYOUTS:
         raise UserError(f"--format {layout} is not a known layout. {suggest(layout, LAYOUTS)}")
     try:
-        if not path.is_dir() and not path.is_file():
+        if path.is_file():
+            if layout in ("vctk", "side-by-side"):
+                raise UserError(f"{path} is a file, and the {layout} layout has no list. Give the corpus's folder.")
+            return Corpus(path, layout or layout_of_file(path, encoding), encoding, (path,))
+        if not path.is_dir():
             problem = "is not a regular file" if path.exists() else "does not exist"
             raise UserError(f"{path} {problem}. Give a corpus's folder, or its list of clips.")
-        file = _list_in(path) if path.is_dir() else path
+        layout, lists = layout_of_folder(path, layout, encoding)
     except OSError as error:
         raise UserError(f"{path} cannot be read ({error.strerror}). Check its path and permissions.") from error
-    head = read_head(file, encoding)
-    layout = layout or next((name for name, module in LAYOUTS.items() if module.recognises(head)), None)
-    if layout is None:
-        raise not_a_list(file, head)
-    return Corpus(file, layout, encoding)
+    return Corpus(lists[0] if len(lists) == 1 else path, layout, encoding, tuple(lists))
 
 
-def _list_in(folder: Path) -> Path:
-    lists = sorted(
-        path
-        for path in folder.iterdir()
-        if path.suffix.lower() in _LIST_SUFFIXES and not path.name.lower().startswith(_NOT_LISTS) and path.is_file()
-    )
-    lists = [path for path in lists if path.stem.lower() == "metadata"] or lists
-    if len(lists) == 1:
-        return lists[0]
-    if lists:
-        names = ", ".join(path.name for path in lists[:_MOST_LISTS_SHOWN])
-        raise UserError(f"{folder} has {len(lists)} files that could be its list ({names}). Give the list's own path.")
-    below = sorted(str(path) for path in islice(folder.glob("*/metadata.*"), _MOST_LISTS_SHOWN))
-    fix = f"Give one of {', '.join(below)}." if below else "Add a metadata.csv with lines of audio_file|text."
-    raise UserError(f"{folder} has no list of clips. {fix}")
+@lru_cache(maxsize=8)
+def _way(top: Path, folder: Path) -> str:
+    """From `top` down to `folder`, with a slash at its end. Empty if it does not lead down."""
+    parts = Path(os.path.relpath(folder, top)).parts
+    return "" if parts[:1] == ("..",) else "".join(f"{part}/" for part in parts)

@@ -17,8 +17,12 @@ _NAMES = {
     "speaker": "speaker speakername speakerid spk spkid clientid",
     "language": "language lang locale",
     "quality": "quality dnsmos",
+    "offset": "offset",
+    "duration": "duration",
 }
 _COMPARED_CHARACTERS = 300
+_ID = re.compile(r"(?=.*\d)[\w./-]+", re.ASCII)
+_NAME = re.compile(r"[\w.'-]*\w( [\w.'-]*\w){0,2}")
 
 
 def plain_name(name: str) -> str:
@@ -41,11 +45,19 @@ def roles_by_content(rows: Sequence[Sequence[str]], names_files: bool) -> dict[s
     """The roles in rows of equal width that start with the audio, or None where that would be a guess."""
     if not names_files and any(map(names_audio, rows[0])):
         return None
+    if not names_files and _ends_with_ids(rows):
+        return None
     if len(rows[0]) == 2:
-        return {"audio": 0, "text": 1}
+        return None if _could_be_speakers([row[1].strip() for row in rows]) else {"audio": 0, "text": 1}
     if len(rows[0]) > 3:
         return None
     second, third = ([row[place].strip() for row in rows] for place in (1, 2))
+    if not names_files and second.count("") * 2 > len(rows) > third.count("") * 2 and not _could_be_speakers(third):
+        return {"audio": 0, "text": 1, "normalised": 2}
+    if not any(second) or not any(third):
+        # What is left could be the speakers.
+        left = second if any(second) else third
+        return None if _could_be_speakers(left) else {"audio": 0, "text": 1, "normalised": 2}
     alike = sum(likeness(*pair) > 0.6 for pair in zip(second, third, strict=True)) * 2 > len(rows)
     if not alike and _are_labels(third, second):
         return {"audio": 0, "text": 1, "speaker": 2}
@@ -58,6 +70,22 @@ def likeness(one: str, other: str) -> float:
     """From 0, for texts with nothing in common, to 1."""
     one, other = one[:_COMPARED_CHARACTERS].casefold(), other[:_COMPARED_CHARACTERS].casefold()
     return 1.0 if one == other else SequenceMatcher(None, one, other, autojunk=False).ratio()
+
+
+def _ends_with_ids(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the last column looks more like the clips' IDs than the first does."""
+    first, last = ({row[place].strip() for row in rows} for place in (0, -1))
+    return sum(bool(_ID.fullmatch(cell)) for cell in last) > max(
+        sum(bool(_ID.fullmatch(cell)) for cell in first), len(rows) / 2
+    ) or (sum(" " in cell for cell in first) * 2 > len(rows) and not any(" " in cell for cell in last))
+
+
+def _could_be_speakers(cells: list[str]) -> bool:
+    """Codes such as p225, or short names that repeat. So do spoken digits, which is why it takes a header to tell."""
+    cells = [cell for cell in cells if cell]
+    if not cells or not all(_NAME.fullmatch(cell) for cell in cells):
+        return False
+    return len(set(cells)) * 3 <= len(cells) * 2 or all(_ID.fullmatch(cell) for cell in cells)
 
 
 def _are_labels(cells: list[str], texts: list[str]) -> bool:

@@ -4,10 +4,14 @@ import json
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-from tts_ds.data.corpus.columns import roles_by_name
+from tts_ds.data.corpus.columns import plain_name, roles_by_name
 from tts_ds.data.corpus.entry import Entry, entry_of
 from tts_ds.data.corpus.lines import Line, is_filler, read_lines
+from tts_ds.data.corpus.table import not_a_list
+
+Record = dict[str, Any]
 
 _roles_of_keys = lru_cache(maxsize=64)(roles_by_name)
 
@@ -19,27 +23,47 @@ def is_json_lines(head: list[Line]) -> bool:
 
 def read_json_lines(path: Path, encoding: str | None) -> Iterator[Entry]:
     folder = path.parent
+    for number, record in read_records(path, encoding):
+        yield entry_of(number, folder, {"problem": record} if isinstance(record, str) else _fields(record))
+
+
+def read_records(path: Path, encoding: str | None) -> Iterator[tuple[int, Record | str]]:
+    """Each line's object, or what is wrong with it."""
     for number, line in read_lines(path, encoding):
+        if number <= 2 and line.strip() == "{":
+            raise not_a_list(path, [(number, line)])
         if not is_filler(line) and not _is_comment(line) and line.strip() not in ("[", "]"):
-            yield entry_of(number, folder, _fields(line))
+            yield number, _record(line)
+
+
+def keys_in(head: list[Line]) -> set[str]:
+    records = (_record(line) for _, line in head) if is_json_lines(head) else ()
+    return {plain_name(key) for record in records if isinstance(record, dict) for key in record}
 
 
 def _is_comment(line: str) -> bool:
     return line.lstrip().startswith(("#", "//"))
 
 
-def _fields(line: str) -> dict[str, str]:
+def _record(line: str) -> Record | str:
     try:
         # Numbers stay as written: a speaker 7 is "7", and a text 1.50 is not 1.5.
         record = json.loads(line.strip().removesuffix(","), strict=False, parse_int=str, parse_float=str)
     except (ValueError, RecursionError) as error:
-        return {"problem": f"it is not JSON ({getattr(error, 'msg', 'nested too deeply')})"}
-    if not isinstance(record, dict):
-        return {"problem": "it is not a JSON object"}
+        return f"it is not JSON ({getattr(error, 'msg', 'nested too deeply')})"
+    return record if isinstance(record, dict) else "it is not a JSON object"
+
+
+def _fields(record: Record) -> dict[str, str]:
     values = list(record.values())
     fields = {role: values[place] for role, place in _roles_of_keys(tuple(record)).items()}
     if "audio" not in fields or "text" not in fields:
         return {"problem": f"it needs the keys file_name and text, and has {ascii(list(record))[:200]}"}
+    return as_strings(fields)
+
+
+def as_strings(fields: Record) -> dict[str, str]:
+    """The fields that have a value, or a problem if one of them is not text."""
     # pandas writes NaN where a value is missing, and that is the only float left.
     fields = {role: value for role, value in fields.items() if value is not None and not isinstance(value, float)}
     for role, value in fields.items():

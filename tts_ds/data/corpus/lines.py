@@ -1,11 +1,15 @@
 """The lines of a text file, whatever editor or system saved it."""
 
 import codecs
+import gzip
+import io
 import re
+import zlib
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from tts_ds.errors import UserError
 
@@ -31,7 +35,7 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[Line]:
     try:
         codec = _codec(path, encoding)
         # Escaping bad bytes lets us name their line, where a strict decoder fails a whole buffer ahead.
-        with path.open(encoding=codec, errors="surrogateescape") as file:
+        with io.TextIOWrapper(_opened(path), codec, "surrogateescape") as file:
             for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
                 if len(line) > LONGEST_LINE:
                     raise UserError(f"{path}, line {number}, is over {LONGEST_LINE:,} characters. List a clip a line.")
@@ -40,6 +44,8 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[Line]:
                 yield number, line.rstrip("\n").lstrip("\ufeff")
     except UnicodeError as error:
         raise _wrong_encoding(f"{path}, after line {number},", codec) from error
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(f"{path} is cut off or damaged after line {number}. Fetch or pack it again.") from error
     except OSError as error:
         raise UserError(f"{path} cannot be read ({error.strerror}). Check its path and permissions.") from error
 
@@ -54,10 +60,14 @@ def is_filler(line: str) -> bool:
     return not line.strip(' \t\xa0\0\x1a,;|"') or line.startswith("```")
 
 
+def _opened(path: Path) -> Any:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
 def _codec(path: Path, encoding: str | None) -> str:
-    with path.open("rb") as file:
+    with _opened(path) as file:
         start = file.read(4096)
-    if start.startswith(_NOT_TEXT):
+    if start.startswith(_NOT_TEXT) or start[257:263] in (b"ustar\0", b"ustar "):
         raise UserError(
             f"{path} is not a text file. Give the list of clips: unpack an archive, or save a workbook as CSV."
         )

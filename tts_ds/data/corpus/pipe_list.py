@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tts_ds.data.corpus.entry import Entry
+from tts_ds.data.corpus.entry import Entry, from_project_folder
 from tts_ds.data.corpus.lines import Line
 from tts_ds.data.corpus.table import find_shape, read_table
 
@@ -14,4 +14,4 @@ def recognises(head: list[Line]) -> bool:
 
 
 def read(path: Path, encoding: str | None) -> Iterator[Entry]:
-    return read_table(path, encoding, csv_quoting=False)
+    return from_project_folder(read_table(path, encoding, csv_quoting=False))

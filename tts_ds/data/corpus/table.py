@@ -12,6 +12,8 @@ from tts_ds.data.corpus.entry import Entry, entry_of, names_audio
 from tts_ds.data.corpus.lines import Line, read_head, read_lines
 from tts_ds.errors import UserError
 
+Order = tuple[str, ...]
+
 _SEPARATORS = "|\t;,"
 _ID = re.compile(r"[^\s|;,]+")
 _MOST_CUTS_TRIED = 20
@@ -46,14 +48,22 @@ def find_shape(head: list[Line]) -> Shape | None:
     )
 
 
-def read_table(path: Path, encoding: str | None, *, csv_quoting: bool) -> Iterator[Entry]:
+def roles_without_header(head: list[Line]) -> Order:
+    """The roles of the columns, in their order, in a list of files that has no header. Otherwise empty."""
+    shape = find_shape(head)
+    if shape is None or shape.header or not shape.names_files:
+        return ()
+    return tuple(_inferred_roles(shape, _sample(head, shape, _splitter(shape, csv_quoting=False))) or ())
+
+
+def read_table(path: Path, encoding: str | None, *, csv_quoting: bool, order: Order = ()) -> Iterator[Entry]:
+    """`order` gives the roles of the columns where there is no header. Without it, they are inferred."""
     head = read_head(path, encoding)
     shape = find_shape(head)
     if shape is None:
         raise not_a_list(path, head)
-    splitter = Splitter(shape.separator, csv_quoting or shape.all_quoted or shape.separator == ",")
-    sample = [cells for _, cells in splitter.rows(line for line in head if line[0] >= shape.first_line)]
-    columns = _Columns(path, shape, [cells for cells in sample if not _is_comment(cells)])
+    splitter = _splitter(shape, csv_quoting)
+    columns = _Columns(path, shape, _sample(head, shape, splitter), order)
     folder = path.parent
     for number, cells in splitter.rows(line for line in read_lines(path, encoding) if line[0] >= shape.first_line):
         # Lists that were joined with `cat` repeat their header.
@@ -74,10 +84,9 @@ def not_a_list(path: Path, head: list[Line]) -> UserError:
 class _Columns:
     """Gives cells their roles, also in rows that have too many because the text holds the separator."""
 
-    def __init__(self, path: Path, shape: Shape, sample: list[list[str]]) -> None:
+    def __init__(self, path: Path, shape: Shape, sample: list[list[str]], order: Order) -> None:
         self._separator = shape.separator
-        # Some exports end every row with a separator.
-        self._padded = sum(not cells[-1].strip() for cells in sample) * 2 > len(sample)
+        self._padded = _are_padded(sample)
         if shape.header:
             self._width, self._roles = len(shape.header), roles_by_name(shape.header)
             if "text" not in self._roles:
@@ -85,8 +94,13 @@ class _Columns:
                     f"{path}, line {shape.first_line - 1}, has no column named text among "
                     f"{shape.separator.join(shape.header)[:200]!r}. Give that name to the column of transcripts."
                 )
+        elif roles := {role: place for place, role in enumerate(order)} or _inferred_roles(shape, sample):
+            self._width, self._roles = len(roles), roles
         else:
-            self._width, self._roles = self._infer(path, shape, sample)
+            raise UserError(
+                f"{path} has no header, and it is not clear which of its columns is the text, if any. "
+                "Add a first line that names them all, such as audio_file|text|speaker."
+            )
         self._after_text = self._roles["text"] + 1
         self._known_endings = {self._ending(cells) for cells in sample if len(cells) == self._width}
 
@@ -115,17 +129,27 @@ class _Columns:
         cut = max(cuts, key=lambda cut: likeness(join(cells[start:cut]), join(cells[cut:])))
         return [*cells[:start], join(cells[start:cut]), join(cells[cut:])]
 
-    def _infer(self, path: Path, shape: Shape, sample: list[list[str]]) -> tuple[int, dict[str, int]]:
-        rows = [_without_empty_end(cells, 2) if self._padded else cells for cells in sample if len(cells) > 1]
-        widths = Counter(map(len, rows))
-        width = max(sorted(widths), key=widths.__getitem__, default=0)
-        roles = width and roles_by_content([row for row in rows if len(row) == width], shape.names_files)
-        if not roles:
-            raise UserError(
-                f"{path} has no header, and it is not clear which of its columns is the text. "
-                "Add a first line that names them all, such as audio_file|text|speaker."
-            )
-        return width, roles
+
+def _splitter(shape: Shape, csv_quoting: bool) -> Splitter:
+    return Splitter(shape.separator, csv_quoting or shape.all_quoted or shape.separator == ",")
+
+
+def _sample(head: list[Line], shape: Shape, splitter: Splitter) -> list[list[str]]:
+    rows = splitter.rows(line for line in head if line[0] >= shape.first_line)
+    return [cells for _, cells in rows if not _is_comment(cells)]
+
+
+def _inferred_roles(shape: Shape, sample: list[list[str]]) -> dict[str, int] | None:
+    padded = _are_padded(sample)
+    rows = [_without_empty_end(cells, 2) if padded else cells for cells in sample if len(cells) > 1]
+    widths = Counter(map(len, rows))
+    width = max(sorted(widths), key=widths.__getitem__, default=0)
+    return roles_by_content([row for row in rows if len(row) == width], shape.names_files) if width else None
+
+
+def _are_padded(sample: list[list[str]]) -> bool:
+    """Some exports end every row with a separator."""
+    return sum(not cells[-1].strip() for cells in sample) * 2 > len(sample)
 
 
 def _without_empty_end(cells: list[str], width: int) -> list[str]:
@@ -166,9 +190,17 @@ def _shape_from_rows(head: list[Line]) -> Shape | None:
     rows = starts(separator)
     if not rows or len(rows) * 4 < len(head):
         return None
-    # A clip that lacks its text is no title: it is read, and counted.
-    above = [number for number, line in head if number < rows[0][0] and names_audio(line)]
+    # A clip that lacks its text, or has an odd ID, is no title: it is read, and counted.
+    above = [
+        number
+        for number, line in head
+        if number < rows[0][0] and (names_audio(line) or _is_row_of_ids(line, separator, rows[0][1]))
+    ]
     return Shape(separator, [], min([rows[0][0], *above]), names_audio(rows[0][1]), rows[0][1].startswith('"'))
+
+
+def _is_row_of_ids(line: str, separator: str, first_id: str) -> bool:
+    return separator in "|\t" and not names_audio(first_id) and bool(line.partition(separator)[2].strip(" |\t"))
 
 
 def _is_lone_path(cell: str, separator: str) -> bool:

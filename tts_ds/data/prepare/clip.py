@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tts_ds.audio.decode import AudioError, Recording, encode, read_recording, resample
+from tts_ds.audio.decode import AudioError, Recording, encode, read_recording, read_segment, resample
 from tts_ds.data.corpus import Entry
 from tts_ds.data.prepare.options import PrepareOptions
 from tts_ds.data.prepare.skipped import Skip
@@ -28,20 +28,26 @@ class Clip:
 
 
 def make_clip(entry: Entry, sample_rate: int, options: PrepareOptions) -> Clip | Skip:
+    def skip(reason: str, detail: str) -> Skip:
+        return Skip(entry.line, reason, source, f"{entry.place}: {detail}" if entry.place else detail)
+
+    source = entry.audio
     if entry.problem:
-        return Skip(entry.line, "malformed_row", entry.audio, entry.problem)
-    found = entry.find_audio()
-    if found is None:
-        return Skip(entry.line, "missing_audio", entry.audio, "there is no such file")
-    source, path = found
-    if not any(symbol.isprintable() and not symbol.isspace() for symbol in entry.text):
-        return Skip(entry.line, "empty_text", source, "it has no text")
+        return skip("malformed_row", entry.problem)
     try:
-        recording = read_recording(path, options.max_seconds)
+        if (found := entry.open_audio()) is None:
+            return skip("missing_audio", "there is no such file")
+        source, file = found
+        if not any(symbol.isprintable() and not symbol.isspace() for symbol in entry.text):
+            return skip("empty_text", "it has no text")
+        if entry.segment:
+            recording = read_segment(file, entry.segment, options.max_seconds)
+        else:
+            recording = read_recording(file, options.max_seconds)
         check_recording(recording, entry.text, options.min_seconds)
-        audio, extension, seconds = _stored(recording, path, sample_rate)
+        audio, extension, seconds = _stored(recording, None if entry.segment else file, sample_rate)
     except AudioError as error:
-        return Skip(entry.line, error.reason, source, error.detail)
+        return skip(error.reason, error.detail)
     sample = Sample(audio, entry.text, source, entry.speaker, entry.language)
     return Clip(sample, extension, seconds, audio_hash(recording))
 
@@ -62,13 +68,14 @@ def check_recording(recording: Recording, text: str, min_seconds: float) -> None
         raise AudioError("more_tokens_than_frames", f"it has {len(text)} characters in {seconds:.2f} s")
 
 
-def _stored(recording: Recording, path: Path, sample_rate: int) -> tuple[bytes, str, float]:
-    """The audio's bytes, extension and length in the shard."""
+def _stored(recording: Recording, file: Path | bytes | None, sample_rate: int) -> tuple[bytes, str, float]:
+    """The audio's bytes, extension and length in the shard. `file` is given if the recording is the whole of it."""
     fits = (recording.extension, recording.channels, recording.sample_rate) == ("flac", 1, sample_rate)
-    # A file larger than its plain samples is mostly something else, such as video or cover art.
-    compact = path.stat().st_size <= 2 * len(recording.samples) * recording.channels
-    if (fits or recording.lossy) and compact and recording.extension in AUDIO_EXTENSIONS:
-        return path.read_bytes(), recording.extension, recording.seconds
+    if file is not None and (fits or recording.lossy) and recording.extension in AUDIO_EXTENSIONS:
+        size = len(file) if isinstance(file, bytes) else file.stat().st_size
+        # A file larger than its plain samples is mostly something else, such as video or cover art.
+        if size <= 2 * len(recording.samples) * recording.channels:
+            return file if isinstance(file, bytes) else file.read_bytes(), recording.extension, recording.seconds
     # Float files can pass full scale. Turning them down keeps the waveform, where clipping would not.
     samples = recording.samples / max(np.float32(1), np.abs(recording.samples).max())
     samples = resample(samples, recording.sample_rate, sample_rate)

@@ -1,0 +1,82 @@
+"""Looking through a corpus's folders, in the same order on every machine."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tts_ds.data.corpus.entry import AUDIO_SUFFIXES
+from tts_ds.errors import UserError
+
+_SPLIT = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(val|valid|validation|dev|eval|test))(?![a-z])")
+_NOT_OF_THE_CORPUS = (".", "__MACOSX", "lost+found")
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    files: list[str]
+    folders: list[str]
+
+    @classmethod
+    def at(cls, path: Path) -> "Folder":
+        """Without hidden files, such as the `._NAME` twins that macOS packs into archives."""
+        files: list[str] = []
+        folders: list[str] = []
+        try:
+            with os.scandir(path) as children:
+                for child in children:
+                    if child.name.startswith(_NOT_OF_THE_CORPUS):
+                        continue
+                    # A broken link is a missing file, to be counted. A pipe or a device would block its reader.
+                    if os.path.isdir(child) if child.is_symlink() else child.is_dir():  # noqa: PTH112
+                        folders.append(child.name)
+                    elif child.is_symlink() or child.is_file():
+                        files.append(child.name)
+        except OSError as error:
+            raise UserError(f"{path} cannot be read ({error.strerror}). Check its path and permissions.") from error
+        return cls(path, sorted(files, key=composed), sorted(folders, key=composed))
+
+    def ending_in(self, *endings: str) -> list[Path]:
+        return [self.path / name for name in self.files if name.lower().endswith(endings)]
+
+    def named(self, name: str) -> list[Path]:
+        return [self.path / each for each in self.files if each.lower() == name][:1]
+
+    def by_stem(self, *endings: str) -> dict[str, str]:
+        """The files with one of `endings`, by the rest of their name. Of two, the earlier ending wins."""
+        found: dict[str, str] = {}
+        for ending in reversed(endings):
+            found |= {composed(name[: -len(ending)]): name for name in self.files if name.lower().endswith(ending)}
+        return found
+
+    @cached_property
+    def audio(self) -> dict[str, str]:
+        return self.by_stem(*AUDIO_SUFFIXES)
+
+
+def walk(top: Path, above: frozenset[Path] = frozenset()) -> Iterator[Folder]:
+    """Each folder before those in it, which the caller can pass over by clearing `folders`. Links are followed."""
+    if (real := top.resolve()) not in above:
+        folder = Folder.at(top)
+        yield folder
+        for name in folder.folders:
+            yield from walk(top / name, above | {real})
+
+
+def split_of(name: str) -> str:
+    """`train`, `dev`, `test` and so on, if the name has such a word."""
+    match = _SPLIT.search(name.lower())
+    return match[1] or match[2] if match else ""
+
+
+def without_split(name: str) -> str:
+    """The same for `train_list.txt` and `val_list.txt`."""
+    return _SPLIT.sub("*", name.lower())
+
+
+def composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)

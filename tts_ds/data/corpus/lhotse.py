@@ -1,0 +1,91 @@
+"""Lhotse: `cuts.jsonl.gz`, or a Shar folder of `cuts.N.jsonl.gz` with `recording.N.tar`.
+
+Each supervision of a cut is a clip. Its start counts from the cut's, and the cut's from the recording's.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from tts_ds.audio.segment import Segment
+from tts_ds.data.corpus.entry import Entry, entry_of, from_project_folder, with_segment
+from tts_ds.data.corpus.folders import Folder
+from tts_ds.data.corpus.json_lines import Record, as_strings, keys_in, read_records
+from tts_ds.data.corpus.lines import Line
+from tts_ds.data.corpus.shar import Member, members_beside
+
+_NAME = re.compile(r"(.*[._-])?cuts([._-].*)?\.jsonl(\.gz)?", re.IGNORECASE)
+_ROUNDING_SECONDS = 0.01
+
+
+class _UnusableError(Exception):
+    pass
+
+
+def lists_in(folder: Folder, encoding: str | None) -> list[Path]:
+    names = [name for name in folder.files if _NAME.fullmatch(name)]
+    return [folder.path / name for name in names if f"{name}.gz" not in names]
+
+
+def recognises(head: list[Line]) -> bool:
+    return "supervisions" in keys_in(head)
+
+
+def read(path: Path, encoding: str | None) -> Iterator[Entry]:
+    return from_project_folder(_entries(path, encoding))
+
+
+def _entries(path: Path, encoding: str | None) -> Iterator[Entry]:
+    folder, members = path.parent, members_beside(path)
+    for number, cut in read_records(path, encoding):
+        if isinstance(cut, str):
+            yield entry_of(number, folder, {"problem": cut})
+            continue
+        supervisions = cut.get("supervisions")
+        for supervision in supervisions if supervisions and isinstance(supervisions, list) else [{}]:
+            try:
+                yield _entry(number, folder, cut, supervision, members)
+            except _UnusableError as error:
+                yield entry_of(number, folder, {"problem": str(error)})
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                yield entry_of(number, folder, {"problem": f"it is not a Lhotse cut ({ascii(error)[:200]})"})
+
+
+def _entry(number: int, folder: Path, cut: Record, supervision: Record, members: dict[str, Member]) -> Entry:
+    if not cut.get("recording"):
+        raise _UnusableError("it has no recording of its own, as cuts that are mixed, padded or only features do not")
+    recording, custom = cut["recording"], supervision.get("custom") or {}
+    if any(transform["name"] != "Resample" for transform in recording.get("transforms") or ()):
+        raise _UnusableError("its recording has transforms, such as a change of speed. Give the cuts from before them")
+    source, channel = _source(recording["sources"], supervision.get("channel", cut.get("channel")))
+    fields = {role: supervision.get(role) for role in ("text", "speaker", "language")}
+    fields |= {"normalised": custom.get("normalized_text"), "quality": custom.get("dnsmos")}
+    in_shar = source["type"] == "shar"
+    entry = entry_of(number, folder, as_strings(fields | {"audio": cut["id"] if in_shar else source["source"]}))
+    if in_shar:
+        if cut["id"] not in members:
+            raise _UnusableError("its audio is not in a recording tar beside it. Fetch that tar again")
+        entry = replace(entry, packed=members[cut["id"]])
+    start, seconds = float(supervision.get("start", 0)), float((cut | supervision)["duration"])
+    if start < -_ROUNDING_SECONDS or start + seconds > float(cut["duration"]) + _ROUNDING_SECONDS:
+        raise _UnusableError("a supervision reaches outside the cut, so its text is not all spoken in it")
+    start = max(start, 0) + float(cut["start"])
+    if not start and channel is None and math.isclose(seconds, float(recording["duration"]), abs_tol=1e-3):
+        return entry
+    return with_segment(entry, Segment(start, seconds, channel))
+
+
+def _source(sources: list[Record], channels: list[str] | str | None) -> tuple[Record, int | None]:
+    """The file that has the channels, and which of its own to take if that is one of several."""
+    wanted = [float(each) for each in (channels if isinstance(channels, list) else [channels or 0])]
+    for source in sources:
+        held = [float(each) for each in source["channels"]]
+        if wanted[0] not in held:
+            continue
+        if source["type"] not in ("file", "shar"):
+            kind = ascii(source["type"])[:40]
+            raise _UnusableError(f"its audio is of type {kind}, which is never run or fetched. Save it as files")
+        return source, held.index(wanted[0]) if len(wanted) == 1 < len(held) else None
+    raise _UnusableError(f"its recording has no channel {wanted[0]:g}")
