@@ -21,6 +21,7 @@ setup(
     },
     install_requires=[
         "av>=12",
+        "braceexpand>=0.1.7",
         # tts_ds/train/zero_layout.py reads private parts of DeepSpeed: test it before raising the bound.
         "deepspeed>=0.20.3,<0.21",
         "espeakng-loader>=0.2",

@@ -22,7 +22,7 @@ from tts_ds.recipes import load_recipe
 from tts_ds.train.job import open_job
 from tts_ds.train.learner import Learner
 from tts_ds.train.recorder import Recorder
-from tts_ds.train.update import run_update
+from tts_ds.train.update import begin_update, run_update
 from tts_ds.train.watch import Watch
 
 UPDATES = 10_000
@@ -47,7 +47,7 @@ def main() -> None:
         with closing(Learner(job, None)) as learner, closing(Recorder(job, UPDATES)) as recorder:
             recorder.begin_phase(learner, 0)
             share, start = job.loader.share(1), time.process_time()
-            run_update(learner, share)
+            run_update(learner, begin_update(learner, share))
             update = (time.process_time() - start) * shipped.data.batch_seconds / share.seconds
             start = time.process_time()
             assert Watch(job).after_update(learner, 1, is_last=True).reading

@@ -26,12 +26,10 @@ from torch import Tensor, nn
 from tts_ds import config
 from tts_ds.errors import UserError
 from tts_ds.recipe import Recipe
-from tts_ds.run_folder import RunFolder
+from tts_ds.run_folder import STATE_FILE, TOKENIZER_FILE, RunFolder
 
 FORMAT_VERSION = 1
 KINDS = ("weights", "ema", "exp_avg", "exp_avg_sq")
-STATE_FILE = "state.json"
-TOKENIZER_FILE = "tokenizer.model"
 BUFFERS_FILE = "buffers.safetensors"
 MONITOR_FILE = "monitor.safetensors"
 

@@ -18,6 +18,9 @@ from pathlib import Path
 from tts_ds.storage import user_path
 
 FORMAT_VERSION = 1
+# The files of a checkpoint that can be read without torch.
+STATE_FILE = "state.json"
+TOKENIZER_FILE = "tokenizer.model"
 _CHECKPOINT_NAME = re.compile(r"update-\d{8,}")
 
 

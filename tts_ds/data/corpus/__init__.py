@@ -50,7 +50,7 @@ class Corpus:
 def open_corpus(path: Path, layout: str | None = None, encoding: str | None = None) -> Corpus:
     """The corpus in a list file, or in a folder."""
     if layout is not None and layout not in LAYOUTS:
-        raise UserError(f"--format {layout} is not a known layout. {suggest(layout, LAYOUTS)}")
+        raise UserError(f"--format {layout} is not a known layout. {suggest(layout, [*LAYOUTS, 'webdataset'])}")
     try:
         if path.is_file():
             if layout in ("vctk", "side-by-side"):

@@ -13,12 +13,9 @@ from tts_ds.data.sources import open_sources
 from tts_ds.data.symbols import spoken_symbols
 from tts_ds.errors import UserError
 from tts_ds.recipe import TextConfig
-from tts_ds.run_folder import RunFolder
+from tts_ds.run_folder import STATE_FILE, TOKENIZER_FILE, RunFolder
 from tts_ds.storage import user_path
 from tts_ds.text.tokenizer import Tokenizer
-
-# As in checkpoint.py, which loads torch.
-_STATE_FILE, _TOKENIZER_FILE = "state.json", "tokenizer.model"
 
 
 @dataclass(frozen=True)
@@ -34,14 +31,14 @@ class Vocabulary:
     def of_run(cls, path: str) -> Self:
         """From its newest checkpoint, or from a checkpoint that is given itself."""
         run = RunFolder(path)
-        folder = next((each for each in (run.path, *run.saved()[-1:]) if (each / _STATE_FILE).is_file()), None)
+        folder = next((each for each in (run.path, *run.saved()[-1:]) if (each / STATE_FILE).is_file()), None)
         if folder is None:
             raise UserError(f"{run.path} holds no checkpoint. Give --run the run.dir of a run that has saved.")
         try:
-            text = config.parse(TextConfig, json.loads((folder / _STATE_FILE).read_bytes())["recipe"]["text"])
+            text = config.parse(TextConfig, json.loads((folder / STATE_FILE).read_bytes())["recipe"]["text"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(f"The checkpoint {folder} is damaged ({error!r}). Give --run an earlier one.") from error
-        return cls(Tokenizer.load(folder / _TOKENIZER_FILE), text)
+        return cls(Tokenizer.load(folder / TOKENIZER_FILE), text)
 
     def missing(self, indexes: Sequence[Index]) -> dict[str, int]:
         """With their counts. For a run that reads phonemes, those of a sample of the texts."""

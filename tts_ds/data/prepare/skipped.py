@@ -13,7 +13,7 @@ SKIPPED_FILE = "skipped.tsv"
 TRUNCATED_TAR = "truncated_tar"
 
 _FIXES = {
-    "malformed_row": "Check the list's separator and column names.",
+    "malformed_row": "Mend those rows as their details say, or check the list's separator and column names.",
     "missing_audio": "Paths must be absolute, or relative to the list's folder.",
     "empty_text": "Check that the list's text column is filled in.",
     "too_short": "Lower --min-seconds.",
