@@ -4,7 +4,7 @@
 
 The clips are stretches of 2 to 30 s of Debian's festvox-ru. Each reader makes one pass, in turn, several times.
 Ours and Lhotse pad their clips into batches of at most 200 s, and ours also checks and tokenizes them. The bare
-loop only decodes. The last line is JSON.
+loop only decodes. Times are CPU seconds of all threads, with the files in the page cache. The last line is JSON.
 """
 
 import argparse
@@ -93,9 +93,9 @@ def main() -> None:
         shards_of(rows, work, PrepareOptions(held_out=0, workers=1, shard_clips=500))
         write_shar(rows, work / "shar")
         for read in (ours, bare, shar) * arguments.rounds:
-            started = time.perf_counter()
+            started = time.process_time()
             real, padded = np.sum(list(read(work)), axis=0)
-            speeds[read.__name__].append(round(real / RATE / (time.perf_counter() - started)))
+            speeds[read.__name__].append(round(real / RATE / (time.process_time() - started)))
             padding[read.__name__] = float(1 - real / padded)
     medians = {name: statistics.median(values) for name, values in speeds.items()}
     for name, values in speeds.items():

@@ -43,7 +43,7 @@ class Corpus:
 
     @property
     def fingerprints(self) -> dict[str, str]:
-        return {source.name: source.index.summary.fingerprint for source in self.sources}
+        return {source.name: source.fingerprint for source in self.sources}
 
     @property
     def clips(self) -> int:

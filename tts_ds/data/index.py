@@ -112,6 +112,8 @@ class Index:
             try:
                 values = np.load(path, mmap_mode="r", allow_pickle=False)
             except (OSError, ValueError, EOFError) as error:
+                if store.is_remote(self.location):
+                    path.unlink(missing_ok=True)  # this node's copy, which would outlive a repair
                 raise self._damaged(path, error) from error
             if values.shape != (len(self),):
                 raise self._damaged(path, f"it should have {len(self)} rows")
@@ -126,7 +128,7 @@ class Index:
 
     def witness(self, shard: str) -> str:
         """A file on the same storage as `shard`, which shows whether that storage is there at all."""
-        if shard.startswith(self.location) or len(self.summary.shards) == 1:
+        if shard.startswith(self.location.rstrip("/") + "/") or len(self.summary.shards) == 1:
             return store.joined(self.location, SUMMARY_FILE)
         return self.shard_location(0 if shard != self.shard_location(0) else -1)
 

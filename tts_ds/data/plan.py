@@ -50,6 +50,8 @@ class Position:
 
     update: int = 0
     passes: dict[str, float] = field(default_factory=dict)
+    # The name that each first had, which goes on seeding its order.
+    names: dict[str, str] = field(default_factory=dict)
 
 
 class Plan:
@@ -57,6 +59,7 @@ class Plan:
         """A run whose data has changed gives the `start` of the present data."""
         self.sources = sources
         self.start = start or Position()
+        self._names = {source.fingerprint: source.name for source in sources} | self.start.names
         self.longest_milliseconds = max(source.selection.totals.longest_milliseconds for source in sources)
         batch = data.batch_seconds * 1000
         wanted_groups = round(data.batch_seconds / data.group_seconds)
@@ -68,7 +71,7 @@ class Plan:
                 group_milliseconds=batch / self._groups,
                 strata=self._groups,
                 neighbours=data.neighbours,
-                key=rng.key_of(seed, source.name),
+                key=rng.key_of(seed, self._names[source.fingerprint]),
             )
             for source in sources
         ]
@@ -79,10 +82,8 @@ class Plan:
 
     def position(self, update: int) -> Position:
         reading = zip(self.sources, self._streams, self._drawn(update), strict=True)
-        passes = {
-            source.index.summary.fingerprint: groups / stream.groups_per_pass for source, stream, groups in reading
-        }
-        return Position(update, self.start.passes | passes)
+        passes = {source.fingerprint: groups / stream.groups_per_pass for source, stream, groups in reading}
+        return Position(update, self.start.passes | passes, self._names)
 
     def update(self, update: int) -> PlannedClips:
         """The clips of an update (from 1): its groups from the longest to the shortest, neighbours together."""
@@ -98,7 +99,7 @@ class Plan:
         counts, groups, shares = [], (update - self.start.update) * self._groups, sum(self._shares)
         for source, stream, share in zip(self.sources, self._streams, self._shares, strict=True):
             taken = (2 * groups * share + shares) // (2 * shares)
-            before = round(self.start.passes.get(source.index.summary.fingerprint, 0) * stream.groups_per_pass)
+            before = round(self.start.passes.get(source.fingerprint, 0) * stream.groups_per_pass)
             counts.append(before + taken)
             groups, shares = groups - taken, shares - share
         return counts

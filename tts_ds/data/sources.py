@@ -25,6 +25,10 @@ class Source:
     share: float  # of the audio that is trained on
     first_speaker: int  # a run numbers the speakers of its sources one after another
 
+    @property
+    def fingerprint(self) -> str:
+        return self.index.summary.fingerprint
+
     def languages(self) -> list[str]:
         """Those that `data.languages` lets through."""
         return list(compress(self.index.summary.languages, self.selection.is_wanted_language))

@@ -55,7 +55,7 @@ class SpanReader:
     def __init__(self, sources: Sequence[Source], data: DataConfig) -> None:
         self.sources = sources
         self._retry_seconds = data.retry_seconds
-        corpora = [source.index.summary.fingerprint for source in sources]
+        corpora = [source.fingerprint for source in sources]
         size = int(data.cache_gigabytes * 1e9)
         self._cache = ClipCache(cache_folder(data.cache_dir), size, corpora) if size else None
         is_remote = any(store.is_remote(source.index.shard_location(0)) for source in sources)

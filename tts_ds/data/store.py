@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -16,6 +17,12 @@ T = TypeVar("T")
 _REQUEST_SECONDS = 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _EXTRAS = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs", "hf": "huggingface_hub"}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    # Retries are ours, so that one key bounds them.
+    "s3": {"config_kwargs": {"retries": {"total_max_attempts": 1}, "max_pool_connections": 64}},
+    # For ~/.netrc and proxies.
+    **{protocol: {"client_kwargs": {"trust_env": True}} for protocol in ("http", "https")},
+}
 
 
 class OutageError(ExplainedError):
@@ -121,6 +128,13 @@ def _is_past_the_end(error: BaseException) -> bool:
 
 
 def _filesystem(location: str) -> Any:
+    address = re.match(r"https?://([^/]*)(.*)", location, re.IGNORECASE | re.DOTALL)
+    if address and ("@" in address[1] or "?" in address[2]):
+        # The URL itself is not shown, for the same reason.
+        raise UserError(
+            "A URL of shards holds a password or a query, which would end up in logs and checkpoints. "
+            "Give the plain URL, and put the login in ~/.netrc."
+        )
     return _filesystem_for(location.partition("://")[0])
 
 
@@ -128,12 +142,7 @@ def _filesystem(location: str) -> Any:
 def _filesystem_for(protocol: str) -> Any:
     import fsspec
 
-    # Retries are ours, so that one key bounds them.
-    options = (
-        {"config_kwargs": {"retries": {"total_max_attempts": 1}, "max_pool_connections": 64}}
-        if protocol == "s3"
-        else {}
-    )
+    options = _OPTIONS.get(protocol, {})
     try:
         filesystem = fsspec.filesystem(protocol, use_listings_cache=False, **options)
     except ImportError as error:

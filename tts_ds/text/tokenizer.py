@@ -10,6 +10,7 @@ import sentencepiece
 from tts_ds.console import warn
 from tts_ds.errors import UserError
 from tts_ds.recipe import TextConfig
+from tts_ds.storage import user_path
 from tts_ds.text import espeak
 from tts_ds.text.normalize import normalize
 from tts_ds.text.phonemes import phonemize, voice_for
@@ -83,7 +84,7 @@ class Tokenizer:
     def load(cls, path: Path | str) -> "Tokenizer":
         fix = "Give a SentencePiece .model file, or leave text.tokenizer unset to have one trained."
         try:
-            with Path(path).open("rb") as file:
+            with user_path(path).open("rb") as file:
                 return cls(file.read(_LARGEST_MODEL_BYTES))
         except OSError as error:
             raise UserError(f"The tokenizer {path} cannot be read ({error.strerror}). {fix}") from error

@@ -72,7 +72,7 @@ def _check_allowed(
 ) -> None:
     if not recipe.run.allow_data_change:
         raise resume.refusal(run, differences, "Undo them, or add run.allow_data_change=true if they are meant.")
-    corpora = [source.index.summary.fingerprint for source in sources]
+    corpora = [source.fingerprint for source in sources]
     if parse_model(recipe.model)[0].numbers_speakers and corpora != [
         data["fingerprint"] for data in resumed.state["data"].values()
     ]:
