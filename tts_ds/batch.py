@@ -115,7 +115,8 @@ def _signed(bits: int) -> int:
 
 def padded_rows(rows: Sequence[Tensor], device: torch.device) -> Tensor:
     longest = max(len(row) for row in rows)
-    padded = torch.zeros(len(rows), longest, dtype=rows[0].dtype, pin_memory=device.type == "cuda")
+    padded = torch.empty(len(rows), longest, dtype=rows[0].dtype, pin_memory=device.type == "cuda")
     for place, row in enumerate(rows):
         padded[place, : len(row)] = row
+        padded[place, len(row) :] = 0
     return padded.to(device, non_blocking=True)

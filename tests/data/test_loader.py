@@ -136,6 +136,7 @@ def test_a_server_that_ignores_ranges_is_refused(loader_of, shards):
     [
         (f"http://127.0.0.1:{free_port()}/x", "Check the address"),
         ("pipe://cat x", "not a kind of storage"),
+        ("http://me:secret@127.0.0.1/x", "^A URL of shards holds a password(?!.*secret)"),
         ("pipe:cat x", "does not exist"),
     ],
 )

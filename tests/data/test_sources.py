@@ -110,3 +110,9 @@ def test_after_a_change_of_mix_each_corpus_goes_on_from_where_it_was(plan_with):
     planned = PlannedClips.joined([clips_of(before, 50), *map(after.update, range(51, 400))])
     for number, size in enumerate([1600, 400, 100]):
         assert np.ptp(np.bincount(planned.rows[planned.sources == number], minlength=size)) <= 1
+
+
+def test_a_corpus_keeps_its_order_under_a_new_name(plan_with, tmp_path):
+    before, data = plan_with(order="a"), replace(load_recipe("flow-tiny").data, path=str(tmp_path / "a"))
+    after = Plan(open_sources(data), data, 0, before.position(9))
+    assert np.array_equal(after.update(10).rows, before.update(10).rows)

@@ -48,3 +48,9 @@ def test_a_clips_language_overrules_the_default_voice():
 def test_an_unknown_language_is_explained(voice):
     with pytest.raises(UserError, match="no voice for the language"):
         phonemize("a", voice)
+
+
+def test_kanji_are_refused_and_kana_are_read():
+    assert phonemize("ねこ", "ja").startswith("n")
+    with pytest.raises(UserError, match="cannot read kanji"):
+        phonemize("猫", "ja")

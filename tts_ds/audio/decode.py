@@ -25,6 +25,7 @@ _AV_EXTENSIONS = {
     "wav": "wav", "aiff": "aiff", "asf": "wma", "amr": "amr", "wv": "wv", "nistsphere": "sph",
 }  # fmt: skip
 _LOSSY_CODECS = frozenset({"mpeg_layer_iii", "mp3", "mp3float", "vorbis", "opus", "aac", "wmav2", "amrnb", "amrwb"})
+_WHOLE_NUMBER_CODECS = ("pcm_16", "pcm_24")
 # libsndfile reports a huge count for a stream of unknown length.
 _MOST_FRAMES = 2**31
 # An encoder's delay and padding can make a whole file decode this much shorter than it says.
@@ -281,7 +282,7 @@ def _mixed(channels: NDArray[np.float32], only: int | None = None) -> NDArray[np
 
 
 def _checked_finite(recording: Recording) -> Recording:
-    if not np.isfinite(recording.samples).all():
+    if not recording.codec.startswith(_WHOLE_NUMBER_CODECS) and not np.isfinite(recording.samples).all():
         raise AudioError("nan_samples", "some samples are NaN or infinite")
     return recording
 
