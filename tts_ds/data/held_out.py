@@ -39,7 +39,7 @@ def write_held_out(path: Path, reader: SpanReader, kept_out: KeptOut) -> None:
     planned = planned[np.flatnonzero([not isinstance(span, Damage) for span in spans])]
     whole = [span for span in spans if not isinstance(span, Damage)]
     owners = [sources[number] for number in planned.sources]
-    tensors = {
+    tensors: dict[str, NDArray[Any]] = {
         "spans": np.frombuffer(b"".join(whole), np.uint8),
         "sizes": np.array([len(span) for span in whole], np.int64),
         "milliseconds": planned.milliseconds,
