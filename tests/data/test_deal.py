@@ -38,6 +38,13 @@ def test_the_busiest_rank_is_within_five_percent_of_the_mean(plan, ranks):
         assert max(loads) <= 1.05 * np.mean(loads)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_few_long_clips_among_short_ones_are_evened_out_too(seed):
+    lengths = np.sort(2000 + 28_000 * np.random.default_rng(seed).beta(1, 3, 363)).astype(np.int64)[::-1]
+    loads = [cost(lengths[share]).sum() for share in deal(lengths, 64)]
+    assert max(loads) <= 1.05 * np.mean(loads)
+
+
 def test_micro_batches_hold_clips_of_similar_length(plan):
     packer, real, padded = Packer(200_000), 0, 0
     for update in range(1, 20):

@@ -13,8 +13,7 @@ Places = NDArray[np.intp]
 _ATTENTION_MILLISECONDS = 45_000
 # Evening out stops here, because every further exchange parts neighbours and costs a request.
 _IMBALANCE = 1.03
-# With fewer clips a rank than this, only a mix of long and short ones can be even.
-_FEW_CLIPS = 4
+_WORST_IMBALANCE = 1.045
 _EXCHANGE_PARTNERS = 16
 _EXCHANGES_PER_RANK = 8
 # A family that pads gets another pass once padding would waste this share of a micro-batch.
@@ -29,10 +28,19 @@ def cost(milliseconds: NDArray[np.int64]) -> NDArray[np.int64]:
 def deal(milliseconds: NDArray[np.int64], ranks: int) -> list[Places]:
     """Each rank's places in the update: a stretch of equal cost, evened out by a few exchanges."""
     costs = cost(milliseconds)
-    shares = (_costliest_first if len(costs) < _FEW_CLIPS * ranks else _stretches)(costs, ranks)
+    shares = _stretches(costs, ranks)
+    if _even_out(shares, costs) > _WORST_IMBALANCE:
+        # With few clips a rank, only a mix of long and short ones can be even.
+        shares = _costliest_first(costs, ranks)
+        _even_out(shares, costs)
+    return [share[np.argsort(-milliseconds[share], kind="stable")] for share in shares]
+
+
+def _even_out(shares: list[Places], costs: NDArray[np.int64]) -> float:
+    """Exchange clips, and return the busiest rank's load over the mean."""
     loads = np.array([costs[share].sum() for share in shares])
     # Exchanges among the other ranks can free a clip that the busiest can use, so they are tried when it is stuck.
-    for _ in range(_EXCHANGES_PER_RANK * ranks):
+    for _ in range(_EXCHANGES_PER_RANK * len(shares)):
         by_load = np.argsort(loads, kind="stable")
         if loads.max() <= _IMBALANCE * loads.mean() or not any(
             _exchange(giver, partners, shares, loads, costs)
@@ -40,7 +48,7 @@ def deal(milliseconds: NDArray[np.int64], ranks: int) -> list[Places]:
             for partners in (by_load[:_EXCHANGE_PARTNERS], by_load)
         ):
             break
-    return [share[np.argsort(-milliseconds[share], kind="stable")] for share in shares]
+    return float(loads.max() / loads.mean())
 
 
 def _stretches(costs: NDArray[np.int64], ranks: int) -> list[Places]:
