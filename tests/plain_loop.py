@@ -8,7 +8,7 @@ import torch
 from tts_ds.audio.mel import MelSettings, MelSpectrogram
 from tts_ds.batch import Batch
 from tts_ds.checkpoint import Checkpoint
-from tts_ds.contract import ModelSetup, Step
+from tts_ds.contract import GENERATOR, ModelSetup, Step
 from tts_ds.data.plan import Plan
 from tts_ds.data.reader import ClipReader
 from tts_ds.data.sources import open_sources
@@ -60,6 +60,20 @@ def plain_run(recipe):
                     trained = any(name in parameters for parameters in parts.values())
                     run.ema[name].lerp_(value, 1 - schedule.ema_decay(recipe.train.ema_decay, done) * trained)
     return run
+
+
+def plain_loss(checkpoint):
+    """The loss of the update after a checkpoint, for the flow family."""
+    recipe, update, setup = checkpoint.recipe, checkpoint.update + 1, ModelSetup.from_dict(checkpoint.setup)
+    model, sources = build_model(recipe.model | {"family": "flow"}, setup), open_sources(recipe.data)
+    checkpoint.load_into(model, ema=False)
+    reader = ClipReader(SpanReader(sources, recipe.data), Tokenizer.of(checkpoint), setup.mel.sample_rate)
+    clips = reader.read_whole(Plan(sources, recipe.data, recipe.train.seed).update(update))
+    batch, (phase,) = Batch.of(clips, MelSpectrogram(setup.mel), torch.device("cpu")), model.phases(update)
+    run = PlainRun()
+    step = Step(update, phase, batch.draws(recipe.train.seed, update))
+    _backward(model, {GENERATOR: _trained(model, GENERATOR, phase)}, batch, step, run)
+    return run.losses[0]
 
 
 def _trained(model, part, phase):

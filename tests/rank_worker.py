@@ -7,9 +7,9 @@ import json
 import sys
 from pathlib import Path
 
-from tts_ds.distributed import join_world
 from tts_ds.errors import ExplainedError
 from tts_ds.recipes import load_recipe
+from tts_ds.rendezvous import join_world
 from tts_ds.train.loop import train
 from tts_ds.train.zero_layout import import_deepspeed
 

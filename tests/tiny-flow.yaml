@@ -26,6 +26,8 @@ optimizer:
   # Adam scales rounding noise up to whole steps wherever a gradient is nearly zero.
   epsilon: 1e-6
   clip_norm: 1
+checkpoint:
+  keep: 100
 monitor:
   enabled: false
 train:

@@ -10,6 +10,8 @@ optimizer:
   warmup_updates: 0
   weight_decay: 0.1
   epsilon: 1e-6
+checkpoint:
+  keep: 100
 monitor:
   enabled: false
 train:

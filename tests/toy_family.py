@@ -1,5 +1,8 @@
 """A family from outside the package that uses the whole contract: two parts, two phases and batch-wide state."""
 
+import os
+import resource
+import time
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +18,20 @@ class ToyConfig:
     spoiled_by: str = "nan"
     spare_layer: bool = False
     silent_at_first: bool = False
+
+
+def _misbehave(update):
+    """TOY_FAULT="WHAT RANK UPDATE" is in the environment, as a resume would refuse another key."""
+    what, rank, at = os.environ.get("TOY_FAULT", "nothing -1 0").split()
+    time.sleep(float(os.environ.get("TOY_PAUSE", 0)))
+    if (os.environ.get("RANK", "0"), update) != (rank, int(at)):
+        return
+    if what == "raise":
+        raise ValueError("the toy broke")
+    if what == "stall":
+        time.sleep(1000)
+    if what == "fill":
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
 
 class Toy(Family):
@@ -41,6 +58,7 @@ class Toy(Family):
         ]
 
     def losses(self, part, batch, step, handover):
+        _misbehave(step.update)
         real = (batch.mel / 5 - self.level).to(self.embedding.weight.dtype)
         inside = (torch.arange(real.shape[1]) < batch.frame_lengths[:, None]).to(batch.device)
 

@@ -2,6 +2,7 @@
 
     update-00001000/
       state.json               format version, update, recipe, data position, parameter shapes and the rest
+      SHA256SUMS               of every other file, as `sha256sum -c` reads it
       tokenizer.model          SentencePiece
       buffers.safetensors      the model's buffers, by name
       monitor.safetensors      the monitor's own aligner, if it has trained one
@@ -11,9 +12,11 @@ Each rank's file holds the slices that it owned, and its metadata says where in 
 starts. A reader asks for any range, and gets it from whichever files hold it. Frozen parameters have no moments.
 """
 
+import hashlib
 import json
 import math
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -23,7 +26,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from tts_ds import config
+from tts_ds import config, console
 from tts_ds.errors import UserError
 from tts_ds.recipe import Recipe
 from tts_ds.run_folder import STATE_FILE, TOKENIZER_FILE, RunFolder
@@ -32,6 +35,7 @@ FORMAT_VERSION = 1
 KINDS = ("weights", "ema", "exp_avg", "exp_avg_sq")
 BUFFERS_FILE = "buffers.safetensors"
 MONITOR_FILE = "monitor.safetensors"
+CHECKSUMS_FILE = "SHA256SUMS"
 
 
 def rank_file(rank: int) -> str:
@@ -46,6 +50,41 @@ def persistent_buffers(model: nn.Module) -> dict[str, Tensor]:
 class DamagedCheckpointError(UserError):
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(f"The checkpoint {path} is damaged ({cause}). Restore it, or use an earlier one.")
+
+
+def checksum_line(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n"
+
+
+def fault_in(path: Path, rank: int = 0, ranks: int = 1) -> str | None:
+    """What is wrong with this rank's share of a checkpoint's files, if anything."""
+    try:
+        lines = (path / CHECKSUMS_FILE).read_text(encoding="ascii").splitlines(keepends=True)
+        # The state is listed last, so a list that was cut short is seen.
+        if not (lines and lines[-1].endswith(f"  {STATE_FILE}\n")):
+            return f"{CHECKSUMS_FILE} is cut short"
+        for line in lines[rank::ranks]:
+            name = Path(line.strip().partition("  ")[2]).name
+            if checksum_line(path / name) != line:
+                return f"{name} does not match its checksum"
+    except (FileNotFoundError, IsADirectoryError, ValueError) as error:
+        return str(error)
+    except OSError as error:
+        # Not damage: falling back would throw away good work.
+        raise UserError(f"{path} cannot be read ({error}). Check its storage and permissions.") from error
+    return None
+
+
+def newest_whole(saved: Sequence[Path], fault: Callable[[Path], str | None], warn: Callable[[str], None]) -> Path:
+    """The last of `saved` that has no fault."""
+    for path in reversed(saved[1:]):
+        if not (cause := fault(path)):
+            return path
+        warn(f"THE CHECKPOINT {path} IS DAMAGED ({cause}). Falling back to the one before it.")
+    if cause := fault(saved[0]):
+        raise DamagedCheckpointError(saved[0], cause)
+    return saved[0]
 
 
 class Checkpoint:
@@ -64,14 +103,13 @@ class Checkpoint:
 
     @classmethod
     def find(cls, path: str | Path) -> Self:
-        """The checkpoint in this folder, or the newest one of this run."""
+        """The checkpoint in this folder, or the newest whole one of this run."""
         run = RunFolder(path)
-        if (run.path / STATE_FILE).is_file():
-            return cls(run.path)
-        if not run.saved():
+        saved = [run.path] if (run.path / STATE_FILE).is_file() else run.saved()
+        if not saved:
             problem = "holds no checkpoint" if run.path.exists() else "does not exist"
             raise UserError(f"{run.path} {problem}. Give the run.dir of a run that has saved at least once.")
-        return cls(run.saved()[-1])
+        return cls(newest_whole(saved, fault_in, console.warn))
 
     def read(self, kind: str, name: str, start: int = 0, stop: int | None = None) -> Tensor:
         """A range of the flattened parameter `name`, or all of it."""

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from tqdm import tqdm
 
@@ -9,8 +10,10 @@ from tts_ds.errors import ExplainedError
 
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
-    sys.stderr.flush()
+    # A log on a full disk, or a terminal that has gone, must not end a run.
+    with suppress(OSError):
+        tqdm.write(message, file=sys.stderr)
+        sys.stderr.flush()
 
 
 def warn(message: str) -> None:
@@ -35,7 +38,7 @@ def exit_status(command: Callable[[], int | None]) -> int:
         return command() or 0
     except ExplainedError as error:
         if not error.announced:
-            say(f"error: {error}")
+            say(f"{error.label}: {error}")
         return error.exit_status
     except KeyboardInterrupt:
         say("interrupted")

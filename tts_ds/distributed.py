@@ -1,9 +1,8 @@
 """The ranks of a job, and the few things that they say to each other outside DeepSpeed."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
@@ -16,12 +15,28 @@ from tts_ds.errors import ExplainedError, UserError
 T = TypeVar("T")
 
 
+@dataclass
+class Pulse:
+    """Signs of progress, for the watchdog. Every rank ticks at the same points, so the one behind has the fewest."""
+
+    ticks: int = 0
+    last_tick: float = field(default_factory=time.monotonic)
+    # Starting up and shutting down may take longer than an update.
+    is_training: bool = False
+
+    def tick(self) -> None:
+        self.ticks += 1
+        self.last_tick = time.monotonic()
+
+
 @dataclass(frozen=True)
 class World:
     rank: int
     size: int
     device: torch.device
     backend: str
+    store: dist.Store
+    pulse: Pulse = field(default_factory=Pulse)
 
     @property
     def is_first(self) -> bool:
@@ -37,6 +52,7 @@ class World:
 
     def sum_(self, tensor: Tensor) -> Tensor:
         """Add up a tensor on this rank's device over all ranks, in place."""
+        self.pulse.tick()
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
@@ -47,6 +63,7 @@ class World:
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         values: list[Any] = [value] * self.size
+        self.pulse.tick()
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
@@ -91,51 +108,7 @@ class World:
 
     def announced(self, error: ExplainedError) -> ExplainedError:
         """Print an error that all ranks are about to raise: once, and before a launcher can kill the printer."""
-        self.say(f"error: {error}")
+        self.say(f"{error.label}: {error}")
         self.gather(None)
         error.announced = True
         return error
-
-
-def started_by_a_launcher() -> bool:
-    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
-
-
-@contextmanager
-def join_world() -> Iterator[World]:
-    """Meet the other ranks that a launcher started, or form a world of one."""
-    launched = started_by_a_launcher()
-    rank, size = (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if launched else (0, 1)
-    device = _claim_device(int(os.environ.setdefault("LOCAL_RANK", "0")))
-    backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
-    dist.init_process_group(
-        backend,
-        rank=rank,
-        world_size=size,
-        store=None if size > 1 else dist.HashStore(),
-        device_id=device if backend == "nccl" else None,
-    )
-    try:
-        yield World(rank, size, device, backend)
-    finally:
-        dist.destroy_process_group()
-
-
-def _claim_device(local_rank: int) -> torch.device:
-    if not torch.cuda.is_available():
-        _share_cores()
-        return torch.device("cpu")
-    if local_rank >= torch.cuda.device_count():
-        raise UserError(
-            f"Local rank {local_rank} has no GPU: this node shows {torch.cuda.device_count()}. "
-            "Start one rank for each GPU, or check CUDA_VISIBLE_DEVICES."
-        )
-    torch.cuda.set_device(local_rank)
-    return torch.device("cuda", local_rank)
-
-
-def _share_cores() -> None:
-    """Ranks that each take every core spend their time waiting for one another's threads."""
-    if "OMP_NUM_THREADS" not in os.environ:
-        neighbours = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
-        torch.set_num_threads(max(1, torch.get_num_threads() // neighbours))

@@ -8,6 +8,7 @@ class ExplainedError(Exception):
     """A failure whose message names the cause and the fix."""
 
     exit_status = 1
+    label = "error"
     # Whether the message has been printed already.
     announced = False
 

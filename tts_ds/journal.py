@@ -1,5 +1,6 @@
 """Files of JSON lines, each with an `update`, that a run appends to and a resume cuts back."""
 
+import errno
 import json
 import math
 import os
@@ -14,8 +15,15 @@ def read_lines(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def append_line(path: Path, line: Mapping[str, Any]) -> None:
-    with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(_strict(line), ensure_ascii=False) + "\n")
+    with path.open("ab", buffering=0) as file:
+        content, end = (
+            (json.dumps(_strict(line), ensure_ascii=False) + "\n").encode(errors="backslashreplace"),
+            file.tell(),
+        )
+        if file.write(content) < len(content):
+            # Half a line would spoil the next one too.
+            file.truncate(end)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
 
 
 def cut_after(path: Path, update: int) -> None:

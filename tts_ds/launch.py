@@ -12,12 +12,21 @@ from tts_ds import console
 
 # When one rank has failed, the others get this long to end by themselves.
 _GRACE_SECONDS = 5.0
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+# The status of a run that has saved and wants to be started again: EX_TEMPFAIL.
+PAUSED = 75
 
 
 def run_ranks(python_arguments: Sequence[str], ranks: int, variables: Mapping[str, str] | None = None) -> int:
     """Run `python ARGUMENTS` once for each rank. Returns 0, or the status of the first that failed."""
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
-    environment = {**os.environ, **(variables or {}), **shared, "LOCAL_WORLD_SIZE": str(ranks)}
+    environment = {
+        **os.environ,
+        **(variables or {}),
+        **shared,
+        "LOCAL_WORLD_SIZE": str(ranks),
+        "LOCAL_SIZE": str(ranks),
+    }
     processes = [
         subprocess.Popen([sys.executable, *python_arguments], env=environment | {"RANK": rank, "LOCAL_RANK": rank})
         for rank in map(str, range(ranks))
@@ -27,12 +36,15 @@ def run_ranks(python_arguments: Sequence[str], ranks: int, variables: Mapping[st
         for process in processes:
             process.send_signal(number)
 
-    earlier_handler = signal.signal(signal.SIGTERM, forward)
+    # The terminal sends Ctrl-C to the ranks itself.
+    handlers = {**dict.fromkeys(STOP_SIGNALS, forward), signal.SIGINT: lambda *_: None}
+    earlier = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
         return _first_failure(processes)
     finally:
         _end(processes)
-        signal.signal(signal.SIGTERM, earlier_handler)
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
 def free_port() -> int:

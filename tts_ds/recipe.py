@@ -95,6 +95,8 @@ class TrainConfig:
     updates: int = bounded(100_000, at_least=1)
     # Save and exit after this update.
     stop_at: int | None = bounded(None, at_least=1)
+    # Save and exit, with status 75, once this start has run for so long.
+    max_minutes: float | None = bounded(None, above=0)
     seed: int = bounded(0, at_least=0, below=2**63)
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     # A shipped name, such as zero2, or a JSON file.
@@ -113,6 +115,19 @@ class TrainConfig:
 class CheckpointConfig:
     # Updates between checkpoints. A run also saves when it ends.
     every: int = bounded(1000, at_least=1)
+    # And at least this often by the clock.
+    every_minutes: float | None = bounded(60.0, above=0)
+    # The newest few stay, and so does every update that is a multiple of `milestone_every`.
+    keep: int = bounded(3, at_least=2)
+    milestone_every: int | None = bounded(50_000, at_least=1)
+
+
+@dataclass(frozen=True)
+class ClusterConfig:
+    # How long the ranks wait for each other at the start.
+    rendezvous_seconds: float = bounded(600.0, at_least=1, at_most=1e6)
+    # How long the job may go without progress before it is ended, naming the rank at fault.
+    stall_seconds: float = bounded(900.0, at_least=1, at_most=1e6)
 
 
 @dataclass(frozen=True)
@@ -161,6 +176,7 @@ class Recipe:
     optimizer: OptimizerConfig = OptimizerConfig()
     train: TrainConfig = TrainConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    cluster: ClusterConfig = ClusterConfig()
     monitor: MonitorConfig = MonitorConfig()
     wandb: WandbConfig = WandbConfig()
     run: RunConfig = RunConfig()

@@ -2,6 +2,7 @@
 
 RUN/
   run.json                      format version, and the recipe of the latest start with every key
+  lock                          held by the job that is running
   metrics.jsonl                 a line for each update
   damaged.jsonl                 a line for each clip that could not be read
   held-out.safetensors          see data/held_out.py
@@ -28,6 +29,7 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = user_path(path)
         self.description = self.path / "run.json"
+        self.lock = self.path / "lock"
         self.metrics = self.path / "metrics.jsonl"
         self.monitor = self.path / "monitor.jsonl"
         self.damaged = self.path / "damaged.jsonl"
@@ -38,7 +40,11 @@ class RunFolder:
     def checkpoint(self, update: int) -> Path:
         return self.checkpoints / f"update-{update:08d}"
 
+    @staticmethod
+    def update_of(checkpoint: Path) -> int:
+        return int(checkpoint.name.removeprefix("update-"))
+
     def saved(self) -> list[Path]:
         """The finished checkpoints, oldest first."""
         found = [path for path in self.checkpoints.glob("update-*") if _CHECKPOINT_NAME.fullmatch(path.name)]
-        return sorted(found, key=lambda path: (len(path.name), path.name))
+        return sorted(found, key=self.update_of)

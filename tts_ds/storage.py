@@ -1,7 +1,12 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
 import os
+import time
+from collections.abc import Sequence
 from pathlib import Path
+
+# A network file system can take this long to show a new file on another node.
+SHARING_SECONDS = 70
 
 
 def sync(path: Path) -> None:
@@ -32,3 +37,11 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 def user_path(path: str | Path) -> Path:
     """A path as typed, with `~` expanded. Unlike `Path.expanduser`, it leaves `~unknown` as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def appears(paths: Sequence[Path], seconds: float) -> bool:
+    """Wait for files that other nodes write."""
+    deadline = time.monotonic() + seconds
+    while (paths := [path for path in paths if not path.exists()]) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return not paths

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 
-from tests.ranks import TOY, train_all
+from tests.ranks import TOY, command, train_all
 from tests.tones import write_tone_corpus
 from tts_ds.checkpoint import Checkpoint
 from tts_ds.data.prepare import PrepareOptions, prepare
@@ -20,12 +20,16 @@ def runs(tone_shards, tmp_path_factory):
     folder = tmp_path_factory.mktemp("resume")
     toy = [TOY, f"data.path={tone_shards}", "checkpoint.every=2"]
     first = train_all(1, {"whole": toy}, folder)
-    for name in ("crashed", "guarded", "longer"):
+    for name in ("crashed", "guarded", "longer", "rotten", "ruined"):
         shutil.copytree(folder / "whole", folder / name)
     # A crash inside the save of update 6, with half a line of metrics after it.
     (folder / "crashed/checkpoints/update-00000006").rename(folder / "crashed/checkpoints/.update-00000006.tmp")
     with (folder / "crashed/metrics.jsonl").open("a") as metrics:
         metrics.write('{"update": 7, "lo')
+    rotten = folder / "rotten/checkpoints/update-00000006/rank-00000.safetensors"
+    rotten.write_bytes(rotten.read_bytes()[:-1] + b"?")
+    for tokenizer in folder.glob("ruined/checkpoints/*/tokenizer.model"):
+        tokenizer.unlink()
     (folder / "foreign").mkdir()
     (folder / "foreign/metrics.jsonl").write_text("someone's results")
     shutil.copytree(tone_shards, folder / "moved")
@@ -38,6 +42,17 @@ def runs(tone_shards, tmp_path_factory):
         1,
         {
             "crashed": [*toy, f"data.path={folder}/moved"],
+            "rotten": toy,
+            "ruined": toy,
+            "pruned": [
+                *toy,
+                "train.updates=14",
+                "checkpoint.every=1",
+                "checkpoint.keep=2",
+                "checkpoint.milestone_every=5",
+            ],
+            "by the clock": [*toy, "checkpoint.every=99", "checkpoint.every_minutes=1e-9"],
+            "out of time": [*toy, "train.max_minutes=1e-9", "monitor.enabled=true"],
             "finished": [*toy, f"run.dir={folder}/whole"],
             "longer": [*toy, "train.updates=7", "run.resume=required"],
             "corpus": [*guarded, f"data.path={folder}/other"],
@@ -77,6 +92,7 @@ def test_a_finished_run_is_left_alone_and_can_be_extended(runs):
         ("corpus", "(20 clips, 0.00 hours) is not the corpus that it was trained on (48 clips"),
         ("shape", "model.spare_layer was False and is now True\n  train.seed was 0 and is now 1"),
         ("tokenizer", "other.model is not the tokenizer"),
+        ("ruined", "update-00000002 is damaged"),
         ("required", "holds no checkpoint"),
         ("foreign", "would be overwritten"),
         ("wrong config", "DeepSpeed refuses train.deepspeed="),
@@ -113,4 +129,31 @@ def test_a_checkpoint_from_the_future_is_refused(runs, tmp_path):
     copy = shutil.copytree(runs["whole"].folder.checkpoint(2), tmp_path / "copy")
     (copy / "state.json").write_text('{"version": 99}')
     with pytest.raises(UserError, match="Upgrade"):
-        Checkpoint.find(copy)
+        Checkpoint(copy)
+
+
+def saved_updates(outcome):
+    return [outcome.folder.update_of(path) for path in outcome.folder.saved()]
+
+
+def test_a_damaged_newest_checkpoint_falls_back_loudly_and_is_kept(runs):
+    outcome = runs["rotten"]
+    assert "update-00000006 IS DAMAGED (rank-00000.safetensors does not match its checksum)" in outcome.log
+    assert losses(outcome) == losses(runs["whole"])
+    assert len(list(outcome.folder.checkpoints.glob("damaged-update-00000006-*/state.json"))) == 1
+
+
+def test_checksums_are_those_that_sha256sum_reads(runs):
+    checked = command("sha256sum", "-c", "SHA256SUMS", cwd=runs["whole"].folder.checkpoint(6))
+    assert checked.stdout.count(": OK") == len(list(runs["whole"].folder.checkpoint(6).iterdir())) - 1
+
+
+def test_the_last_few_and_the_milestones_are_kept(runs):
+    assert saved_updates(runs["pruned"]) == [5, 10, 13, 14]
+    assert len(list(runs["pruned"].folder.checkpoints.iterdir())) == 4
+
+
+def test_the_clock_makes_a_run_save_and_pause(runs):
+    assert saved_updates(runs["by the clock"]) == [1, 2, 3, 4, 5, 6]
+    assert (runs["out of time"].status, saved_updates(runs["out of time"])) == (75, [1])
+    assert runs["out of time"].folder.monitor.exists()

@@ -16,7 +16,8 @@ from tts_ds.audit.scoring import Scorer
 from tts_ds.audit.store import Chunk, Store, write_new
 from tts_ds.checkpoint import Checkpoint
 from tts_ds.data.symbols import spoken_symbols
-from tts_ds.distributed import World, join_world
+from tts_ds.distributed import World
+from tts_ds.rendezvous import join_world
 from tts_ds.text.tokenizer import Tokenizer
 
 _SECONDS_BETWEEN_REPORTS = 30

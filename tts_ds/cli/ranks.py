@@ -3,6 +3,7 @@
 import argparse
 
 from tts_ds.errors import UserError
+from tts_ds.placement import started_by_a_launcher
 
 
 def add_nproc(parser: argparse.ArgumentParser) -> None:
@@ -13,11 +14,15 @@ def add_nproc(parser: argparse.ArgumentParser) -> None:
 
 def ranks_to_start(nproc: int | None) -> int:
     if nproc is None:
+        if started_by_a_launcher():
+            return 1
         import torch
 
-        from tts_ds.distributed import started_by_a_launcher
-
-        return 1 if started_by_a_launcher() else max(1, torch.cuda.device_count())
+        return max(1, torch.cuda.device_count())
     if nproc < 1:
         raise UserError(f"--nproc is {nproc}. Set it to 1 or more.")
+    if nproc > 1 and started_by_a_launcher():
+        raise UserError(
+            "A launcher has started this process as a rank, and --nproc would start a job of its own. Drop --nproc."
+        )
     return nproc

@@ -21,5 +21,4 @@ def run(arguments: argparse.Namespace) -> int:
 
     from tts_ds.train.__main__ import run_rank
 
-    run_rank(arguments.recipe, arguments.overrides)
-    return 0
+    return run_rank(arguments.recipe, arguments.overrides)

@@ -5,15 +5,27 @@ import sys
 from collections.abc import Sequence
 
 from tts_ds.console import exit_status
+from tts_ds.errors import UserError
+from tts_ds.recipe import ClusterConfig
 from tts_ds.recipes import load_recipe
+from tts_ds.train.stopping import StopRequest
 
 
-def run_rank(recipe: str, overrides: Sequence[str]) -> None:
-    from tts_ds.distributed import join_world
+def run_rank(name: str, overrides: Sequence[str]) -> int:
+    # First of all, so that a signal during the slow start is not fatal either.
+    stop = StopRequest.on_signals()
+
+    from tts_ds.rendezvous import join_world
     from tts_ds.train.loop import train
+    from tts_ds.train.watchdog import Watchdog
 
-    with join_world() as world:
-        train(world.together(lambda: load_recipe(recipe, overrides)), world)
+    try:
+        cluster = load_recipe(name, overrides).cluster
+    except UserError:
+        # It is raised again below, where the ranks can agree to print it once.
+        cluster = ClusterConfig()
+    with join_world(cluster) as world, Watchdog(world, cluster) as watchdog:
+        return watchdog.guard(lambda: train(world.together(lambda: load_recipe(name, overrides)), world, stop))
 
 
 def main() -> int:

@@ -1,7 +1,11 @@
 """What a run says about itself before its first update: what it really has, not what was asked for."""
 
+import os
 import socket
+import sys
 from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import torch
 
@@ -10,18 +14,35 @@ from tts_ds.train import resume
 from tts_ds.train.job import Job
 
 _SAMPLED_UPDATES = 8
+_NVIDIA_DEVICE = Path("/dev/nvidiactl")
 
 
 def introduce(job: Job, first_update: int) -> None:
     places = job.world.gather((socket.gethostname(), _device_name(job.world.device)))
+    gpus = dict(job.world.gather((socket.gethostname(), torch.cuda.device_count())))
     if job.world.is_first:
         nodes = len({host for host, _ in places})
         devices = ", ".join(f"{count} x {name}" for name, count in Counter(name for _, name in places).items())
         job.world.say(f"ranks:      {job.world.size} on {_count(nodes, 'node')}: {devices}, over {job.world.backend}")
         job.world.say(f"training:   ZeRO-{job.deepspeed.stage}, {job.precision}, into {job.run.path}")
+        for warning in hardware_warnings(Counter(host for host, _ in places), gpus, job.world.backend):
+            job.world.warn(warning)
         _describe_data(job)
         _describe_batch(job, first_update)
         _describe_changes(job)
+
+
+def hardware_warnings(ranks: Mapping[str, int], gpus: Mapping[str, int], backend: str) -> Iterator[str]:
+    """`ranks` and `gpus` are counts by node."""
+    if (asked := int(os.environ.get("SLURM_NTASKS") or 0)) > sum(ranks.values()):
+        yield f"Slurm gave this job {asked} tasks, but only {sum(ranks.values())} ranks run. Start them with srun."
+    if idle := [f"{count - ranks[host]} of {count} on {host}" for host, count in gpus.items() if count > ranks[host]]:
+        yield f"GPUs lie idle: {', '.join(idle)}. Start a rank for each."
+    if any(gpus.values()) and backend != "nccl":
+        fix = "On Windows, train inside WSL2." if sys.platform == "win32" else "Install a build of torch that has it."
+        yield f"NCCL is missing, so the GPUs talk through gloo, which is much slower. {fix}"
+    if not any(gpus.values()) and _NVIDIA_DEVICE.exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
+        yield "This machine has a GPU that torch cannot use, so the CPU trains. Check the driver and torch's build."
 
 
 def _device_name(device: torch.device) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from tts_ds import journal
@@ -48,7 +49,8 @@ class DamageCount:
     def _name(self, share: Share) -> None:
         world, listing = self._job.world, self._job.run.damaged
         for damage in (damage for own in world.gather(share.damaged) for damage in own if world.is_first):
-            journal.append_line(listing, {"update": share.update, **dataclasses.asdict(damage)})
+            with suppress(OSError):
+                journal.append_line(listing, {"update": share.update, **dataclasses.asdict(damage)})
             if damage.shard not in self._named_shards:
                 self._named_shards.add(damage.shard)
                 world.warn(f"update {share.update}: {damage}. Training goes on without such clips; see {listing}.")

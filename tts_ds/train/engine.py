@@ -38,6 +38,7 @@ def parameter_groups(parameters: Sequence[nn.Parameter], weight_decay: float) ->
 class PartEngine:
     def __init__(self, job: Job, model: nn.Module, children: Sequence[str], saved: Mapping[str, Any]) -> None:
         """`saved` is an earlier `state()`, or empty."""
+        self._pulse = job.world.pulse
         part = _Part(model, children)
         self._parameters = {name: parameter for name, parameter in part.named_parameters() if parameter.requires_grad}
         self._engine = _initialize(job, part, list(self._parameters.values()))
@@ -52,13 +53,16 @@ class PartEngine:
 
     def accumulate(self, compute_loss: Callable[[], Tensor]) -> None:
         """One forward and backward pass. DeepSpeed averages the gradients over ranks."""
+        self._pulse.tick()
         loss = self._engine(compute_loss) * zero_layout.missing_loss_scale(self._engine)
+        self._pulse.tick()
         self._engine.backward(loss, scale_wrt_gas=False)
 
     def step(self, learning_rate: float) -> float | None:
         """Apply the accumulated gradient and return its norm. One that is not finite is dropped, for None."""
         for group in self._engine.basic_optimizer.param_groups:
             group["lr"] = learning_rate
+        self._pulse.tick()
         self._engine.step()
         if not self._engine.was_step_applied():
             return None

@@ -62,8 +62,7 @@ def open_job(recipe: Recipe, world: World) -> Job:
     recipe = world.together(lambda: _with_every_model_key(recipe))
     deepspeed = world.together(lambda: DeepSpeedConfig(recipe.train.deepspeed))
     run = RunFolder(recipe.run.dir)
-    resumed_path = world.from_first(lambda: resume.find(run, recipe))
-    resumed = world.together(lambda: Checkpoint(resumed_path) if resumed_path else None)
+    resumed = resume.find(run, recipe, world)
     data = world.together(lambda: DataHistory.open(recipe, run, resumed))
     plan = data.plan
     symbols = world.from_first(lambda: spoken_symbols(plan.sources, recipe.text))

@@ -5,39 +5,47 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NoReturn
 
-from tts_ds.checkpoint import Checkpoint
 from tts_ds.data.loader import Share
 from tts_ds.data.store import OutageError
 from tts_ds.distributed import World
 from tts_ds.errors import ExplainedError
 from tts_ds.monitor.reading import Probe
 from tts_ds.recipe import Recipe
-from tts_ds.train import banner, saving
+from tts_ds.run_folder import RunFolder
+from tts_ds.train import banner
 from tts_ds.train.damage import DamageCount
 from tts_ds.train.held_out import HeldOut
 from tts_ds.train.job import Job, open_job
 from tts_ds.train.learner import Learner
+from tts_ds.train.lock import RunLock
 from tts_ds.train.recorder import Recorder
+from tts_ds.train.saving import Saver
 from tts_ds.train.skips import Skips
-from tts_ds.train.update import begin_update, run_update
+from tts_ds.train.stopping import PausedError, StopRequest
+from tts_ds.train.update import Update, begin_update, run_update
 from tts_ds.train.watch import Watch
 
 
-def train(recipe: Recipe, world: World) -> None:
+def train(recipe: Recipe, world: World, stop: StopRequest | None = None) -> None:
     """Start or resume a run. Every rank calls this."""
-    Trainer(open_job(recipe, world)).run()
+    with closing(RunLock(RunFolder(recipe.run.dir))) as lock:
+        world.from_first(lambda: lock.take_if_started() if recipe.run.dir else None)
+        Trainer(open_job(recipe, world), lock, stop or StopRequest()).run()
 
 
 class Trainer:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, lock: RunLock, stop: StopRequest) -> None:
         self._job = job
-        self._checkpoint = job.resumed
+        self._stop = stop
         self._update = job.resumed.update if job.resumed else 0
         self._last = min(job.recipe.train.updates, job.recipe.train.stop_at or job.recipe.train.updates)
         self._skips = Skips(total=job.resumed.state["skipped_updates"] if job.resumed else 0)
         self._damage = DamageCount(job)
         self._held_out = HeldOut(job)
-        self._watch = Watch(job)
+        self._watch = job.world.together(lambda: Watch(job))
+        self._recorder = Recorder(job, self._last, lock)
+        self._saver = Saver(job)
+        self._saved_at = stop.minutes()
 
     def run(self) -> None:
         job, world = self._job, self._job.world
@@ -47,57 +55,82 @@ class Trainer:
             )
             return
         banner.introduce(job, self._update + 1)
-        with closing(Recorder(job, self._last)) as recorder:
+        checkpoint = job.resumed
+        with closing(self._recorder), closing(self._saver):
             while self._update < self._last:
-                with closing(Learner(job, self._checkpoint)) as learner:
-                    recorder.begin_phase(learner, self._update)
-                    self._train_phase(learner, recorder)
+                self._train_phase(Learner(job, checkpoint))
+                checkpoint = world.together(self._saver.newest)
         if self._skips.in_a_row:
             world.warn("The run ended on skipped updates, so its last checkpoint may have diverged.")
-        assert self._checkpoint
-        world.say(f"saved {self._checkpoint.path}")
+        world.say(f"saved {self._saver.path}")
 
-    def _train_phase(self, learner: Learner, recorder: Recorder) -> None:
+    def _train_phase(self, learner: Learner) -> None:
         job = self._job
+        self._recorder.begin_phase(learner, self._update)
         updates = range(self._update + 1, min(learner.updates[-1], self._last) + 1)
         with closing(job.loader.shares(updates)) as shares:
-            for update in updates:
-                probe = self._train_once(learner, shares, recorder)
-                if diverged := self._skips.error(update, job.recipe.train):
-                    raise job.world.announced(diverged)
+            for number in updates:
+                update, probe = self._train_once(learner, shares)
+                job.world.pulse.is_training = True
+                if diverged := self._skips.error(number, job.recipe.train):
+                    self._finish_with(diverged)
                 if failure := self._damage.error() or self._watch.stop_error(probe):
                     self._save_and_stop(learner, failure)
+                is_due = number % job.recipe.checkpoint.every == 0 or update.news["save is due"]
                 # Weights that give no finite loss would be no place to resume from.
-                is_due = update % job.recipe.checkpoint.every == 0 and self._skips.in_a_row < 2
-                if is_due or update == updates[-1]:
+                if (is_due and self._skips.in_a_row < 2) or number == updates[-1]:
                     self._save(learner)
+        self._saver.finish()
+        job.world.pulse.is_training = False
+        learner.close()
 
-    def _train_once(self, learner: Learner, shares: Iterator[Share], recorder: Recorder) -> Probe | None:
+    def _train_once(self, learner: Learner, shares: Iterator[Share]) -> tuple[Update, Probe | None]:
         started = time.monotonic()
-        update = begin_update(learner, next(shares))
-        if update.outages:
-            self._save_and_stop(learner, self._outage(update.share))
+        share = next(shares)
+        update = begin_update(learner, share, self._own_news(share))
+        self._stop_if_told(learner, update)
         line = run_update(learner, update)
         line["seconds"] = time.monotonic() - started
         self._update += 1
         self._skips.note(line, self._job.world)
-        self._damage.note(update.share, update.damaged_clips, line)
+        self._damage.note(share, update.news["damaged clips"], line)
         line |= self._evaluate(learner)
-        probe = self._watch.after_update(learner, self._update, is_last=self._update == self._last)
-        recorder.record(line, probe)
-        return probe
+        is_last = self._update == self._last or bool(update.news["out of time"])
+        probe = self._watch.after_update(learner, self._update, is_last)
+        self._recorder.record(line, probe)
+        if update.news["out of time"] and self._update < self._last:
+            self._save_and_stop(learner, self._paused("train.max_minutes is spent"))
+        return update, probe
 
-    def _outage(self, share: Share) -> OutageError:
-        cause = next(filter(None, self._job.world.gather(share.outage)))
-        return OutageError(
-            f"{cause} The run stopped after update {self._update}, with nothing lost. "
-            "Resume it when the storage is back, or raise data.retry_seconds."
+    def _own_news(self, share: Share) -> dict[str, int]:
+        """What this rank alone knows. Summed over the ranks, it lets all decide alike."""
+        recipe, minutes = self._job.recipe, self._stop.minutes()
+        return {
+            "damaged clips": len(share.damaged),
+            "outage": bool(share.outage),
+            "told to stop": bool(self._stop.reason()),
+            "out of time": minutes >= (recipe.train.max_minutes or float("inf")),
+            "save is due": minutes - self._saved_at >= (recipe.checkpoint.every_minutes or float("inf")),
+            "save failed": self._saver.has_failed(),
+        }
+
+    def _stop_if_told(self, learner: Learner, update: Update) -> None:
+        world = self._job.world
+        if update.news["save failed"]:
+            self._saver.finish()
+        if update.news["told to stop"]:
+            rank, reason = next((rank, why) for rank, why in enumerate(world.gather(self._stop.reason())) if why)
+            self._save_and_stop(learner, self._paused(f"Rank {rank} {reason}"))
+        if update.news["outage"]:
+            cause = next(filter(None, world.gather(update.share.outage)))
+            fix = "Resume it when the storage is back, or raise data.retry_seconds."
+            outage = OutageError(f"{cause} The run stopped after update {self._update}, with nothing lost. {fix}")
+            self._save_and_stop(learner, outage)
+
+    def _paused(self, reason: str) -> PausedError:
+        return PausedError(
+            f"{reason}, so the run saved after update {self._update}. The same command goes on from there."
         )
-
-    def _save_and_stop(self, learner: Learner, reason: ExplainedError) -> NoReturn:
-        if self._update > (self._checkpoint.update if self._checkpoint else 0):
-            self._save(learner)
-        raise self._job.world.announced(reason)
 
     def _evaluate(self, learner: Learner) -> dict[str, Any]:
         settings = self._job.recipe.train
@@ -114,4 +147,15 @@ class Trainer:
             "damaged_clips": self._damage.total,
             "monitor": self._watch.state(),
         }
-        self._checkpoint = Checkpoint(saving.save(learner, self._update, state, self._watch.tensors()))
+        self._saver.start(learner, self._update, state, self._watch.tensors())
+        self._saved_at = self._stop.minutes()
+
+    def _save_and_stop(self, learner: Learner, reason: ExplainedError) -> NoReturn:
+        if self._update > self._saver.update:
+            self._save(learner)
+        self._finish_with(reason)
+
+    def _finish_with(self, reason: ExplainedError) -> NoReturn:
+        self._saver.finish()
+        self._job.world.pulse.is_training = False
+        raise self._job.world.announced(reason)

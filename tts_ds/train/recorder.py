@@ -2,23 +2,29 @@
 
 import math
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from tts_ds import journal
+from tts_ds import journal, storage
 from tts_ds.data.held_out import HeldOutClips, write_held_out
 from tts_ds.data.selection import KeptOut
+from tts_ds.errors import UserError
 from tts_ds.monitor.reading import Probe
 from tts_ds.train import resume
 from tts_ds.train.job import Job
 from tts_ds.train.learner import Learner
+from tts_ds.train.lock import RunLock
 from tts_ds.train.progress import Progress
 from tts_ds.train.tracking import Tracker
 
 
 class Recorder:
-    def __init__(self, job: Job, last_update: int) -> None:
+    def __init__(self, job: Job, last_update: int, lock: RunLock) -> None:
+        self._lock = lock
         self._job = job
         self._last_update = last_update
+        self._failed: set[str] = set()
         self._progress: Progress | None = None
         self._tracker: Tracker | None = None
 
@@ -30,25 +36,42 @@ class Recorder:
             f"model:      {job.recipe.model['family']}, {parameters:,} parameters, phase {learner.phase.name}"
         )
         job.world.from_first(lambda: self._open(done))
+        job.world.together(self._check_shared)
 
     def record(self, line: dict[str, Any], probe: Probe | None) -> None:
         if self._progress and self._tracker:
             if differences := self._job.data.change_at(line["update"]):
                 line = line | {"data_change": differences}
-            journal.append_line(self._job.run.metrics, line)
-            self._progress.show(line)
-            self._tracker.log(line, probe)
+            self._spare("Writing metrics", partial(journal.append_line, self._job.run.metrics, line))
+            self._spare("Showing progress", partial(self._progress.show, line))
+            self._spare("Logging to W&B", partial(self._tracker.log, line, probe))
 
     def close(self) -> None:
         if self._progress and self._tracker:
             self._progress.close()
             self._tracker.close(failed=sys.exception() is not None)
 
+    def _spare(self, what: str, write: Callable[[], None]) -> None:
+        """Logging never costs training its progress."""
+        try:
+            write()
+        except Exception as error:
+            if what not in self._failed:
+                self._failed.add(what)
+                self._job.world.warn(f"{what} failed, and training goes on. {type(error).__name__}: {error}")
+
+    def _check_shared(self) -> None:
+        if not storage.appears([self._job.run.description], storage.SHARING_SECONDS):
+            raise UserError(
+                f"run.dir is {self._job.run.path}, which this node does not share with the first. Choose one that is."
+            )
+
     def _open(self, done: int) -> None:
         if self._progress:
             return
         job = self._job
-        resume.claim(job.run, job.recipe)
+        self._lock.take()
+        resume.claim(job.run, job.recipe, done)
         if not (job.resumed and job.run.held_out.exists()):
             indexes = [source.index for source in job.data.plan.sources]
             write_held_out(job.run.held_out, job.loader.reader.spans, KeptOut.of(indexes))

@@ -1,11 +1,13 @@
 """Whether a run folder can be started or continued with this recipe and these shards."""
 
 import json
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from tts_ds import config
-from tts_ds.checkpoint import Checkpoint
+from tts_ds.checkpoint import Checkpoint, DamagedCheckpointError, fault_in, newest_whole
+from tts_ds.distributed import World
 from tts_ds.errors import UserError
 from tts_ds.recipe import Recipe
 from tts_ds.run_folder import FORMAT_VERSION, RunFolder
@@ -16,17 +18,31 @@ from tts_ds.text.tokenizer import Tokenizer
 _FIXED = ("model.", "audio.", "text.", "train.seed")
 
 
-def find(run: RunFolder, recipe: Recipe) -> Path | None:
-    """The checkpoint to go on from, or None for a new run."""
-    if not run.saved():
+def find(run: RunFolder, recipe: Recipe, world: World) -> Checkpoint | None:
+    """The checkpoint to go on from, or None for a new run. The ranks share the work of verifying it."""
+    saved = world.from_first(lambda: _saved(run, recipe))
+    if not saved:
+        return None
+
+    def fault(path: Path) -> str | None:
+        return next(filter(None, world.gather(world.together(lambda: fault_in(path, world.rank, world.size)))), None)
+
+    try:
+        path = newest_whole(saved, fault, world.warn)
+    except DamagedCheckpointError as error:
+        raise world.announced(error) from None
+    checkpoint = world.together(lambda: Checkpoint(path))
+    if differences := world.from_first(lambda: _differences(checkpoint, recipe)):
+        raise world.announced(refusal(run, differences, "Undo them, or choose a new run.dir."))
+    return checkpoint
+
+
+def _saved(run: RunFolder, recipe: Recipe) -> list[Path]:
+    if not (saved := run.saved()):
         if recipe.run.resume == "required":
             raise UserError(f"run.resume is required, but {run.path} holds no checkpoint. Check run.dir.")
         _refuse_foreign_files(run)
-        return None
-    checkpoint = Checkpoint(run.saved()[-1])
-    if differences := _differences(checkpoint, recipe):
-        raise refusal(run, differences, "Undo them, or choose a new run.dir.")
-    return checkpoint.path
+    return saved
 
 
 def refusal(run: RunFolder, differences: Sequence[str], fix: str) -> UserError:
@@ -39,13 +55,17 @@ def changed_keys(before: Recipe, after: Recipe) -> dict[str, str]:
     return {key: f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed}
 
 
-def claim(run: RunFolder, recipe: Recipe) -> None:
-    """Make the folder, and record how it was last started."""
+def claim(run: RunFolder, recipe: Recipe, done: int) -> None:
+    """Record how the run was last started, and set aside the damaged checkpoints that it has passed over."""
     try:
-        run.path.mkdir(parents=True, exist_ok=True)
         write_atomically(run.description, json.dumps({"version": FORMAT_VERSION, "recipe": recipe.to_dict()}, indent=1))
+        for path in run.saved():
+            if run.update_of(path) > done:
+                path.rename(path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
     except OSError as error:
-        raise UserError(f"run.dir is {run.path}, which cannot be written ({error}). Choose another.") from error
+        raise UserError(
+            f"run.dir is {run.path}, which cannot be written ({error}). Make room, or choose another."
+        ) from error
 
 
 def _differences(checkpoint: Checkpoint, recipe: Recipe) -> list[str]:

@@ -1,10 +1,16 @@
-"""Writing a checkpoint: every rank adds its slices to a temporary folder, which is then renamed."""
+"""Writing checkpoints in the background.
+
+Training waits only while each rank copies its slices to the host. A thread writes them to a temporary folder, and
+leaves their checksum beside them. The first rank's thread waits for all of those, adds the shared files, and renames
+the folder. The threads never use the process group, which training goes on using.
+"""
 
 import dataclasses
 import json
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -14,73 +20,142 @@ from torch import Tensor
 
 from tts_ds import checkpoint, storage
 from tts_ds.errors import ExplainedError
+from tts_ds.train.job import Job
 from tts_ds.train.learner import Learner
 
-
-def save(learner: Learner, update: int, loop_state: dict[str, Any], monitor_tensors: dict[str, Tensor]) -> Path:
-    world = learner.job.world
-    final = learner.job.run.checkpoint(update)
-    temporary = final.with_name(f".{final.name}.tmp")
-
-    def begin() -> None:
-        with _explained(final):
-            for unfinished in final.parent.glob(".update-*.tmp"):
-                shutil.rmtree(unfinished)
-            temporary.mkdir(parents=True)
-
-    def write() -> None:
-        with _explained(final):
-            _write_own_slices(learner, temporary)
-
-    def finish() -> None:
-        with _explained(final):
-            _write_shared_files(learner, temporary, {"update": update, **loop_state})
-            if monitor_tensors:
-                _write_tensors(monitor_tensors, temporary / checkpoint.MONITOR_FILE)
-            storage.publish(temporary, final)
-
-    world.from_first(begin)
-    world.together(write)
-    world.from_first(finish)
-    return final
+# After a crash, a save that is under way gets this long to finish.
+_LAST_CHANCE_SECONDS = 20
 
 
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, SafetensorError) as error:
-        raise ExplainedError(
-            f"{path} cannot be written ({error}). Earlier checkpoints are whole. "
-            "Make room in run.dir, which every node must share, and start the run again."
-        ) from error
+class Saver:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="save")
+        self._writing: Future[None] | None = None
+        self._publishing: Future[None] | None = None
+        self._abandoned = threading.Event()
+        # Of the newest checkpoint, which may still be on its way to the disk.
+        self.update = job.resumed.update if job.resumed else 0
+
+    def start(self, learner: Learner, update: int, state: dict[str, Any], monitor: dict[str, Tensor]) -> None:
+        """Every rank calls this."""
+        self.finish()
+        world, self.update = self._job.world, update
+        world.from_first(lambda: self._explained(self._make_folder))
+        pieces = learner.state.owned
+        own = _on_host({f"{kind}/{piece.name}": tensor for piece in pieces for kind, tensor in piece.tensors.items()})
+        starts = json.dumps({piece.name: piece.start for piece in pieces})
+        self._writing = self._thread.submit(self._explained, lambda: self._write_own(own, starts))
+        if world.is_first:
+            shared = {checkpoint.BUFFERS_FILE: _on_host(checkpoint.persistent_buffers(learner.model))}
+            shared |= {checkpoint.MONITOR_FILE: monitor} if monitor else {}
+            described = json.dumps(_description(learner, update) | state, indent=1)
+            self._publishing = self._thread.submit(self._explained, lambda: self._publish(shared, described))
+
+    def has_failed(self) -> bool:
+        return any(work and work.done() and work.exception() for work in (self._writing, self._publishing))
+
+    def finish(self) -> None:
+        """Every rank calls this, and waits until the checkpoint is whole. If it failed anywhere, all raise."""
+        if not self._writing:
+            return
+        world = self._job.world
+        try:
+            world.together(self._writing.result)
+            world.together(lambda: self._publishing and self._publishing.result())
+        except ExplainedError:
+            self._abandoned.set()
+            if self._publishing:
+                wait([self._publishing])
+                shutil.rmtree(self._temporary, ignore_errors=True)
+            raise
+        finally:
+            self._writing = self._publishing = None
+
+    def close(self) -> None:
+        wait([work for work in (self._writing, self._publishing) if work], _LAST_CHANCE_SECONDS)
+        self._abandoned.set()
+        self._thread.shutdown(wait=False)
+
+    def newest(self) -> checkpoint.Checkpoint:
+        """After `finish`, on any node."""
+        storage.appears([self.path], storage.SHARING_SECONDS)
+        return checkpoint.Checkpoint(self.path)
+
+    @property
+    def path(self) -> Path:
+        return self._job.run.checkpoint(self.update)
+
+    @property
+    def _temporary(self) -> Path:
+        return self.path.with_name(f".{self.path.name}.tmp")
+
+    def _explained(self, write: Callable[[], None]) -> None:
+        try:
+            write()
+        except (OSError, SafetensorError) as error:
+            raise ExplainedError(
+                f"{self.path} cannot be written ({error}). Earlier checkpoints are whole. "
+                "Make room in run.dir, and start the run again."
+            ) from error
+
+    def _make_folder(self) -> None:
+        for unfinished in self.path.parent.glob(".update-*.tmp"):
+            shutil.rmtree(unfinished)
+        self._temporary.mkdir(parents=True)
+
+    def _checksum_of_rank(self, rank: int) -> Path:
+        return self._temporary / f"{checkpoint.rank_file(rank)}.sha256"
+
+    def _write_own(self, tensors: dict[str, Tensor], starts: str) -> None:
+        path = self._temporary / checkpoint.rank_file(self._job.world.rank)
+        storage.appears([self._temporary], storage.SHARING_SECONDS)
+        _write_tensors(tensors, path, {"starts": starts})
+        storage.write_atomically(self._checksum_of_rank(self._job.world.rank), checkpoint.checksum_line(path))
+
+    def _publish(self, shared: dict[str, dict[str, Tensor]], described: str) -> None:
+        folder, notes = self._temporary, [self._checksum_of_rank(rank) for rank in range(self._job.world.size)]
+        while not storage.appears(notes, 0.2):
+            if self._abandoned.is_set():
+                return
+        for name, tensors in shared.items():
+            _write_tensors(tensors, folder / name)
+        storage.write_atomically(folder / checkpoint.TOKENIZER_FILE, self._job.tokenizer.model)
+        storage.write_atomically(folder / checkpoint.STATE_FILE, described)
+        names = [*shared, checkpoint.TOKENIZER_FILE, checkpoint.STATE_FILE]
+        lines = [note.read_text() for note in notes] + [checkpoint.checksum_line(folder / name) for name in names]
+        storage.write_atomically(folder / checkpoint.CHECKSUMS_FILE, "".join(lines))
+        for note in notes:
+            note.unlink()
+        storage.publish(folder, self.path)
+        self._prune()
+
+    def _prune(self) -> None:
+        run, settings = self._job.run, self._job.recipe.checkpoint
+        for path in run.saved()[: -settings.keep]:
+            if not settings.milestone_every or run.update_of(path) % settings.milestone_every:
+                # Renamed first, so that half of it is never taken for a checkpoint.
+                shutil.rmtree(path.rename(path.with_name(f".{path.name}.tmp")), ignore_errors=True)
 
 
-def _write_own_slices(learner: Learner, folder: Path) -> None:
-    pieces = learner.state.owned
-    tensors = {f"{kind}/{piece.name}": tensor for piece in pieces for kind, tensor in piece.tensors.items()}
-    starts = json.dumps({piece.name: piece.start for piece in pieces})
-    _write_tensors(tensors, folder / checkpoint.rank_file(learner.job.world.rank), {"starts": starts})
-
-
-def _write_shared_files(learner: Learner, folder: Path, progress: dict[str, Any]) -> None:
+def _description(learner: Learner, update: int) -> dict[str, Any]:
     job = learner.job
-    _write_tensors(checkpoint.persistent_buffers(learner.model), folder / checkpoint.BUFFERS_FILE)
-    storage.write_atomically(folder / checkpoint.TOKENIZER_FILE, job.tokenizer.model)
-    state = {
+    return {
         "version": checkpoint.FORMAT_VERSION,
-        **progress,
+        "update": update,
         "espeak": job.tokenizer.espeak_version(),
         "ranks": job.world.size,
         "recipe": job.recipe.to_dict(),
         "setup": dataclasses.asdict(job.setup),
-        **job.data.state(progress["update"]),
+        **job.data.state(update),
         **learner.describe(),
     }
-    storage.write_atomically(folder / checkpoint.STATE_FILE, json.dumps(state, indent=1))
+
+
+def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
 
 
 def _write_tensors(tensors: dict[str, Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
-    # Copies, because safetensors refuses views that share storage.
-    save_file({name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}, path, metadata)
+    save_file(tensors, path, metadata)
     storage.sync(path)

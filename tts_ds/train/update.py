@@ -56,19 +56,24 @@ class Update:
     passes: list[_Pass]
     # Each unit's count in the whole update. Dividing by it makes the gradient independent of the layout.
     unit_totals: dict[str, float]
-    damaged_clips: int
-    outages: int
+    # The sums over ranks of the counts given to `begin_update`.
+    news: dict[str, int]
 
 
-def begin_update(learner: Learner, share: Share) -> Update:
+def begin_update(learner: Learner, share: Share, news: Mapping[str, int]) -> Update:
     job = learner.job
     batches = [(job.batch(clips or [job.stand_in_clip()]), float(bool(clips))) for clips in share.micro_batches]
     passes = [_Pass(batch, learner.step(batch, share.update), weight) for batch, weight in batches]
     counts = [(learner.model.units(current.batch, current.step), current.weight) for current in passes]
     names = sorted(counts[0][0])
     own_units = [sum(units[name] * weight for units, weight in counts) for name in names]
-    damaged, outages, *totals = job.world.totals([len(share.damaged), bool(share.outage), *own_units])
-    return Update(share, passes, dict(zip(names, totals, strict=True)), int(damaged), int(outages))
+    totals = job.world.totals([*own_units, *news.values()])
+    return Update(
+        share,
+        passes,
+        dict(zip(names, totals, strict=False)),
+        dict(zip(news, map(int, totals[len(names) :]), strict=True)),
+    )
 
 
 def run_update(learner: Learner, update: Update) -> dict[str, Any]:

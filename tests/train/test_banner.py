@@ -1,0 +1,21 @@
+import sys
+
+from tts_ds.train.banner import hardware_warnings
+
+
+def test_a_job_that_uses_what_it_was_given_gets_no_warning(monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "16")
+    assert list(hardware_warnings({"a": 8, "b": 8}, {"a": 8, "b": 8}, "nccl")) == []
+
+
+def test_missing_ranks_and_idle_gpus_are_named(monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "16")
+    fewer, idle = hardware_warnings({"a": 8, "b": 1}, {"a": 8, "b": 8}, "nccl")
+    assert "16 tasks, but only 9 ranks" in fewer
+    assert "7 of 8 on b." in idle
+
+
+def test_windows_without_nccl_is_pointed_to_wsl2(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    (warning,) = hardware_warnings({"a": 2}, {"a": 2}, "gloo")
+    assert "WSL2" in warning
