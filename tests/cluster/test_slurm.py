@@ -1,0 +1,108 @@
+"""The shipped Slurm scripts, on a real Slurm with two nodes."""
+
+import sys
+
+import pytest
+
+from tests.jobs import last_update, losses_of
+from tests.machines import LAUNCH, checked, two_node_slurm
+from tests.ranks import TOY
+from tests.servers import wait_until
+from tests.tones import write_tone_corpus
+
+pytestmark = pytest.mark.slow
+TRAIN = ["--nodes=2", "--ntasks-per-node=1", "--cpus-per-task=1", "--gres=none", LAUNCH / "slurm-train.sh"]
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    with two_node_slurm(tmp_path_factory.mktemp("slurm")) as slurm:
+        yield slurm
+
+
+def script(path, code):
+    path.write_text(f"#!/bin/bash\n{code}\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+def release_when_requeued(slurm, job):
+    slurm.wait_for(job, "PENDING")
+    # Slurm holds a requeued job back for two minutes. A start within the second of the last end would be refused.
+    slurm.update(job, "TimeLimit=60", "StartTime=now+3")
+
+
+def test_a_warned_job_requeues_itself_and_ends_as_an_unbroken_run(slurm, tone_shards, tmp_path):
+    keys, run = [TOY, f"data.path={tone_shards}", "train.updates=100", "train.held_out_every=0"], tmp_path / "a run"
+    # Slurm looks at time limits twice a minute, so until the requeue the updates are slow.
+    python = script(
+        tmp_path / "python", f'[[ $SLURM_RESTART_COUNT ]] || export TOY_PAUSE=1\nexec {sys.executable} "$@"'
+    )
+    job = slurm.submit(*TRAIN, *keys, f"run.dir={run}", cwd=tmp_path, PYTHON=python, MAX_RESTARTS="0")
+    wait_until(lambda: last_update(run) >= 2 or not slurm.state(job), 240)
+    # Less is left than the script's --signal asks for, so Slurm sends the warning.
+    slurm.update(job, "TimeLimit=5")
+    slurm.wait_for(job, "PENDING")
+    paused_at = last_update(run)
+    release_when_requeued(slurm, job)
+    slurm.wait_for(job)
+
+    log = (tmp_path / f"tts-ds-{job}.log").read_text()
+    assert [slurm.field(job, name) for name in ("JobState", "Restarts", "NumNodes")] == ["COMPLETED", "1", "2"], log
+    assert 2 <= paused_at < 100
+    before, after = log.split("launch: requeueing")
+    assert f"got SIGUSR1, so the run saved after update {paused_at}." in before
+    assert "update-00000100" in after
+    checked(sys.executable, "-m", "tts_ds", "train", *keys, f"run.dir={tmp_path}/unbroken", "--nproc", 2)
+    assert [update for update, _ in losses_of(run)] == list(range(1, 101))
+    assert losses_of(run) == losses_of(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("statuses", [[1, 75, 1, 1], [1, 0], [2], [3]], ids=str)
+def test_crashes_are_counted_across_a_requeue_and_pauses_are_not(slurm, tmp_path, statuses):
+    """Each rank notes its start, and exits with the next of `statuses`."""
+    listed = " ".join(map(str, statuses))
+    code = f"all=(_ {listed} 0); echo >> starts$SLURM_PROCID; exit ${{all[$(wc -l < starts$SLURM_PROCID)]}}"
+    python = script(tmp_path / "python", code)
+    job = slurm.submit(*TRAIN, TOY, cwd=tmp_path, PYTHON=python, MAX_RESTARTS="2", RESTART_SECONDS="0")
+    if 75 in statuses:
+        wait_until(lambda: slurm.field(job, "Restarts") == "1")
+        release_when_requeued(slurm, job)
+    slurm.wait_for(job)
+    assert slurm.field(job, "ExitCode") == f"{statuses[-1]}:0"
+    assert [(tmp_path / f"starts{rank}").read_text().count("\n") for rank in range(2)] == [len(statuses)] * 2
+    assert not list(tmp_path.glob(".*.restarts"))
+
+
+def test_a_cancelled_job_stays_cancelled(slurm, tmp_path):
+    python = script(tmp_path / "python", "trap 'exit 75' TERM; touch up$SLURM_PROCID; sleep 200 & wait")
+    job = slurm.submit(*TRAIN, TOY, cwd=tmp_path, PYTHON=python)
+    wait_until(lambda: len(list(tmp_path.glob("up?"))) == 2)
+    slurm.run("scancel", job)
+    slurm.wait_for(job, "PENDING")
+    assert (slurm.field(job, "JobState"), slurm.field(job, "Restarts")) == ("CANCELLED", "0")
+
+
+def test_a_warning_that_kills_ranks_as_they_start_still_requeues(slurm, tmp_path):
+    python = script(tmp_path / "python", "touch up$SLURM_PROCID; exec sleep 200")
+    job = slurm.submit(*TRAIN, TOY, cwd=tmp_path, PYTHON=python, RESTART_SECONDS="0")
+    wait_until(lambda: len(list(tmp_path.glob("up?"))) == 2)
+    slurm.run("scancel", "--batch", "--signal=USR1", job)
+    slurm.wait_for(job, "PENDING")
+    assert slurm.field(job, "Restarts") == "1"
+    slurm.run("scancel", job)
+
+
+def test_an_array_prepares_the_shards_of_a_plain_prepare(slurm, tmp_path):
+    corpus, options = write_tone_corpus(tmp_path / "a corpus"), ["--shard-clips", 8, "--held-out", 2]
+    words = ["--array=0-2", "--cpus-per-task=1", LAUNCH / "slurm-prepare.sh", corpus, "by array", *options]
+    slurm.wait_for(slurm.submit(*words, cwd=tmp_path))
+    logs = [path.read_text() for path in tmp_path.glob("tts-ds-prepare-*.log")]
+    assert sorted("Next: tts-ds train" in log for log in logs) == [False, False, True], logs
+    checked(sys.executable, "-m", "tts_ds", "prepare", corpus, tmp_path / "plain", *options, "--workers", 1)
+
+    def files_in(folder):
+        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    assert len(list((tmp_path / "plain").rglob("*.tar"))) > 3
+    assert files_in(tmp_path / "by array") == files_in(tmp_path / "plain")
