@@ -11,6 +11,7 @@ from tests.ranks import environment
 from tests.servers import wait_until
 from tts_ds.journal import read_lines
 from tts_ds.run_folder import RunFolder
+from tts_ds.train.stopping import is_alive
 
 
 @dataclass
@@ -34,11 +35,11 @@ class Job:
     def status(self, seconds=240):
         """Its exit status. None of its processes may outlive it."""
         status = self.process.wait(seconds)
-        wait_until(lambda: not self.survivors(), 10)
+        wait_until(lambda: not self.survivors(), 30)
         return status
 
     def survivors(self):
-        return [each for each in self.descendants if _is_alive(each)]
+        return [each for each in self.descendants if is_alive(each)]
 
 
 @contextmanager
@@ -65,10 +66,3 @@ def last_update(run):
 
 def losses_of(run):
     return [(line["update"], line["loss"]) for line in read_lines(RunFolder(run).metrics)]
-
-
-def _is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

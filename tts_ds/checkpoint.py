@@ -145,6 +145,10 @@ class Checkpoint:
             for name, buffer in buffers.items():
                 buffer.copy_(saved_buffers[name])
 
+    def release(self) -> None:
+        """Unmap the files, so that they can be deleted. They are opened again if needed."""
+        vars(self).pop("_slices", None)
+
     def _check_shapes(self, saved: dict[str, list[int]], wanted: dict[str, list[int]]) -> None:
         differences = [
             f"  {name}: {saved.get(name, 'absent')} in the checkpoint, {wanted.get(name, 'absent')} in the model"

@@ -2,7 +2,7 @@
 
 RUN/
   run.json                      format version, and the recipe of the latest start with every key
-  lock                          held by the job that is running
+  .tts-ds-lock                  held by the job that is running
   metrics.jsonl                 a line for each update
   damaged.jsonl                 a line for each clip that could not be read
   held-out.safetensors          see data/held_out.py
@@ -29,7 +29,7 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = user_path(path)
         self.description = self.path / "run.json"
-        self.lock = self.path / "lock"
+        self.lock = self.path / ".tts-ds-lock"
         self.metrics = self.path / "metrics.jsonl"
         self.monitor = self.path / "monitor.jsonl"
         self.damaged = self.path / "damaged.jsonl"

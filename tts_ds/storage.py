@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 # A network file system can take this long to show a new file on another node.
@@ -39,9 +38,9 @@ def user_path(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def appears(paths: Sequence[Path], seconds: float) -> bool:
-    """Wait for files that other nodes write."""
+def appears(path: Path, seconds: float) -> bool:
+    """Wait for a file that another node writes."""
     deadline = time.monotonic() + seconds
-    while (paths := [path for path in paths if not path.exists()]) and time.monotonic() < deadline:
+    while not (found := path.exists()) and time.monotonic() < deadline:
         time.sleep(0.01)
-    return not paths
+    return found

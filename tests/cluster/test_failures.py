@@ -82,3 +82,11 @@ def test_a_rendezvous_that_fails_says_so_in_time(train, rank, message):
     assert done.returncode == 1
     assert message in failure_in(done.stderr)
     assert rank or "ranks 1, 2 did not" in done.stderr
+
+
+def test_ranks_with_different_recipes_are_refused(train, tmp_path):
+    place = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    with running([*train, "train.seed=1"], tmp_path / "log", RANK="1", **place) as other:
+        first = command(*train, RANK="0", **place)
+        assert (first.returncode, other.status()) == (2, 2)
+    assert failure_in(first.stderr).startswith("on rank 1: train.seed differ from rank 0's")

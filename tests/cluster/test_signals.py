@@ -38,7 +38,7 @@ def test_a_run_that_is_stopped_in_every_way_ends_as_an_unbroken_one(tone_shards,
     job = stop(ours, refuse_a_second_job_and_signal_one_rank)
     assert (job.process.returncode, "paused: Rank 1 got SIGTERM" in job.log) == (75, True)
     assert "got SIGUSR1" in stop(ours, lambda job: job.process.send_signal(signal.SIGUSR1)).log
-    assert "got SIGTERM" in stop(launcher, lambda job: job.process.terminate()).log
+    assert "lost its launcher" in stop(launcher, lambda job: job.process.terminate()).log
     assert "lost its launcher" in stop(ours, lambda job: job.process.kill()).log
 
     done = command("torchrun", "--nproc-per-node", 2, "--master-port", free_port(), "-m", "tts_ds.train", *here)

@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import threading
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -23,6 +24,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     # For ~/.netrc and proxies.
     **{protocol: {"client_kwargs": {"trust_env": True}} for protocol in ("http", "https")},
 }
+# Set when the process is about to end, so that no thread goes on waiting for storage.
+GIVE_UP = threading.Event()
 
 
 class OutageError(ExplainedError):
@@ -72,12 +75,12 @@ def patiently(attempt: Callable[[], T], location: str, seconds: float) -> T:
             raise
         except Exception as error:  # each kind of storage has exceptions of its own
             cause = f"{type(error).__name__}: {error}".rstrip(": ")
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= deadline or GIVE_UP.is_set():
                 raise OutageError(f"{location} could not be read for {seconds:g} s ({cause}).") from error
             if pause == 4 * _FIRST_PAUSE:
                 console.warn(f"{location} cannot be read ({cause}). Trying again for up to {seconds:g} s.")
             # Ranks that failed together must not all come back together.
-            time.sleep(max(0, min(random.uniform(pause / 2, pause), deadline - time.monotonic())))
+            GIVE_UP.wait(max(0, min(random.uniform(pause / 2, pause), deadline - time.monotonic())))
             pause = min(2 * pause, _LONGEST_PAUSE)
 
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from tts_ds.console import exit_status
+from tts_ds.data import store
 from tts_ds.errors import UserError
 from tts_ds.recipe import ClusterConfig
 from tts_ds.recipes import load_recipe
@@ -25,7 +26,9 @@ def run_rank(name: str, overrides: Sequence[str]) -> int:
         # It is raised again below, where the ranks can agree to print it once.
         cluster = ClusterConfig()
     with join_world(cluster) as world, Watchdog(world, cluster) as watchdog:
-        return watchdog.guard(lambda: train(world.together(lambda: load_recipe(name, overrides)), world, stop))
+        status = watchdog.guard(lambda: train(world.together(lambda: load_recipe(name, overrides)), world, stop))
+    store.GIVE_UP.set()
+    return status
 
 
 def main() -> int:

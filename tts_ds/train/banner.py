@@ -99,6 +99,8 @@ def _describe_batch(job: Job, first_update: int) -> None:
 
 
 def _describe_changes(job: Job) -> None:
+    if job.recipe.data.retry_seconds >= job.recipe.cluster.stall_seconds:
+        job.world.warn("cluster.stall_seconds is not above data.retry_seconds, so an outage would end the job unsaved.")
     for key, ours in job.deepspeed.ignored.items():
         job.world.warn(f"{key} in {job.deepspeed.name} is ignored; the recipe's {ours} decides it.")
     if job.resumed:

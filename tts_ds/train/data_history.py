@@ -15,7 +15,7 @@ from tts_ds.run_folder import RunFolder
 from tts_ds.train import resume
 
 # These say how clips are fetched, or are compared by what they point to.
-_FREE = (".path", ".exclude", ".workers", ".retry_seconds", ".max_damaged_share", ".cache_dir", ".cache_gigabytes")
+LOCAL_KEYS = (".path", ".exclude", ".workers", ".retry_seconds", ".max_damaged_share", ".cache_dir", ".cache_gigabytes")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class DataHistory:
 
 def _differences(checkpoint: Checkpoint, recipe: Recipe, sources: Sequence[Source]) -> list[str]:
     changes = resume.changed_keys(checkpoint.recipe, recipe)
-    found = [change for key, change in changes.items() if key.startswith("data.") and not key.endswith(_FREE)]
+    found = [change for key, change in changes.items() if key.startswith("data.") and not key.endswith(LOCAL_KEYS)]
     earlier, names = checkpoint.state["data"], [source.name for source in sources]
     if list(earlier) != names:
         found.append(f"the sources were {', '.join(earlier)} and are now {', '.join(names)}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tts_ds import rng
+from tts_ds import config, rng
 from tts_ds.audio.mel import MelSettings, MelSpectrogram
 from tts_ds.batch import Batch, Clip
 from tts_ds.checkpoint import Checkpoint
@@ -25,7 +25,7 @@ from tts_ds.recipe import Recipe
 from tts_ds.run_folder import RunFolder
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train import resume
-from tts_ds.train.data_history import DataHistory
+from tts_ds.train.data_history import LOCAL_KEYS, DataHistory
 from tts_ds.train.deepspeed_config import DeepSpeedConfig
 from tts_ds.train.precision import choose_precision
 
@@ -64,6 +64,7 @@ def open_job(recipe: Recipe, world: World) -> Job:
     run = RunFolder(recipe.run.dir)
     resumed = resume.find(run, recipe, world)
     data = world.together(lambda: DataHistory.open(recipe, run, resumed))
+    _check_ranks_agree(recipe, data, world)
     plan = data.plan
     symbols = world.from_first(lambda: spoken_symbols(plan.sources, recipe.text))
     pieces = world.from_first(lambda: (Tokenizer.of(resumed) if resumed else _tokenizer(recipe, plan)).model)
@@ -93,6 +94,19 @@ def _with_every_model_key(recipe: Recipe) -> Recipe:
     if not recipe.run.dir:
         raise UserError("run.dir is not set. Add run.dir=FOLDER, where checkpoints and metrics will go.")
     return dataclasses.replace(recipe, model={"family": recipe.model["family"], **dataclasses.asdict(settings)})
+
+
+def _check_ranks_agree(recipe: Recipe, data: DataHistory, world: World) -> None:
+    """Each rank reads the recipe and the index for itself, and a node may have a stale copy of either."""
+    keys = config.flatten({**recipe.to_dict(), "shards of": data.state(0)["data"]})
+    own = {key: value for key, value in keys.items() if not key.endswith(LOCAL_KEYS)}
+    first = world.from_first(lambda: own)
+
+    def compare() -> None:
+        if differing := [key for key in first | own if first.get(key) != own.get(key)]:
+            raise UserError(f"{', '.join(differing)} differ from rank 0's. Give every node the same recipe and shards.")
+
+    world.together(compare)
 
 
 def _setup(recipe: Recipe, plan: Plan, tokenizer: Tokenizer) -> ModelSetup:

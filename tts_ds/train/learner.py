@@ -1,5 +1,6 @@
 """A model under DeepSpeed for the length of one phase."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +15,11 @@ from tts_ds.errors import UserError
 from tts_ds.train.engine import PartEngine
 from tts_ds.train.job import Job
 from tts_ds.train.precision import DTYPES
-from tts_ds.train.sharded_state import ShardedState
+from tts_ds.train.sharded_state import GATHER_ELEMENTS, ShardedState
+
+
+class EvaluationError(Exception):
+    """Raised on all ranks together, after a warning has named the cause. Training goes on."""
 
 
 class Learner:
@@ -43,6 +48,8 @@ class Learner:
         pieces = [piece for engine in self.engines.values() for piece in engine.pieces]
         self.state = ShardedState(job.world, pieces, job.deepspeed.stage == 0, frozen)
         job.world.together(lambda: self.state.start_from(weights, checkpoint, same_phase))
+        if checkpoint:
+            checkpoint.release()
         self._plain: Family | None = None
 
     def step(self, batch: Batch, update: int) -> Step:
@@ -51,9 +58,11 @@ class Learner:
     @contextmanager
     def plain_model(self, kind: str) -> Iterator[Family]:
         """An unwrapped fp32 copy with the `weights` or the `ema`. All ranks enter; inside, each is on its own."""
-        if self._plain is None:
-            self._plain = self.job.new_model().eval().requires_grad_(False)
-        self._plain.to(self.job.world.device)
+        if self.job.world.attempt("Copying the model for evaluation", self._place_plain_model) is None:
+            if self._plain is not None:
+                self._plain.cpu()
+            raise EvaluationError
+        assert self._plain is not None
         self.state.gather_into(self._plain, kind)
         for name, buffer in persistent_buffers(self.model).items():
             self._plain.get_buffer(name).copy_(buffer)
@@ -61,6 +70,13 @@ class Learner:
             yield self._plain
         finally:
             self._plain.cpu()
+
+    def _place_plain_model(self) -> None:
+        if self._plain is None:
+            self._plain = self.job.new_model().eval().requires_grad_(False)
+        self._plain.to(self.job.world.device)
+        # The room that gathering needs, where running out would leave the other ranks in a collective.
+        torch.empty(min(2 * GATHER_ELEMENTS, sum(map(math.prod, self.shapes.values()))), device=self.job.world.device)
 
     def describe(self) -> dict[str, Any]:
         optimizers = {part: engine.state() for part, engine in self.engines.items()}

@@ -30,7 +30,7 @@ class RunLock:
 
     def take_if_started(self) -> None:
         """Before a run is read. A new one is locked only when its folder is made."""
-        if self._run.lock.exists():
+        if self._run.lock.exists() or self._run.saved():
             self.take()
 
     def take(self) -> None:
@@ -66,12 +66,12 @@ class RunLock:
 
     def _wait_for_turn(self, file: BinaryIO) -> None:
         deadline = time.monotonic() + HANDOVER_SECONDS
-        while not _try_lock(file):
+        while (locked := _try_lock(file)) is False:
             if time.monotonic() > deadline:
                 raise self._refusal()
             time.sleep(0.1)
         host, touched = self._holder()
-        if host.partition(" ")[0] in ("", socket.gethostname()):
+        if not host or (locked and host.partition(" ")[0] == socket.gethostname()):
             return
         console.say(f"Waiting {TOUCH_SECONDS * _MISSED_TOUCHES:g} s to see whether the job on {host} has ended.")
         for _ in range(_MISSED_TOUCHES):
@@ -98,11 +98,12 @@ class RunLock:
                 os.utime(self._run.lock)
 
 
-def _try_lock(file: BinaryIO) -> bool:
+def _try_lock(file: BinaryIO) -> bool | None:
+    """None on a file system that has no locks."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError:
-        pass  # this file system has no locks
+        return None
     return True

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NoReturn
 
 from tts_ds.data.loader import Share
@@ -16,7 +16,7 @@ from tts_ds.train import banner
 from tts_ds.train.damage import DamageCount
 from tts_ds.train.held_out import HeldOut
 from tts_ds.train.job import Job, open_job
-from tts_ds.train.learner import Learner
+from tts_ds.train.learner import EvaluationError, Learner
 from tts_ds.train.lock import RunLock
 from tts_ds.train.recorder import Recorder
 from tts_ds.train.saving import Saver
@@ -77,8 +77,7 @@ class Trainer:
                 if failure := self._damage.error() or self._watch.stop_error(probe):
                     self._save_and_stop(learner, failure)
                 is_due = number % job.recipe.checkpoint.every == 0 or update.news["save is due"]
-                # Weights that give no finite loss would be no place to resume from.
-                if (is_due and self._skips.in_a_row < 2) or number == updates[-1]:
+                if (is_due and not self._skips.is_diverging) or number == updates[-1]:
                     self._save(learner)
         self._saver.finish()
         job.world.pulse.is_training = False
@@ -123,21 +122,22 @@ class Trainer:
             self._save_and_stop(learner, self._paused(f"Rank {rank} {reason}"))
         if update.news["outage"]:
             cause = next(filter(None, world.gather(update.share.outage)))
-            fix = "Resume it when the storage is back, or raise data.retry_seconds."
+            fix = "Resume it when the storage is back, or raise data.retry_seconds and cluster.stall_seconds."
             outage = OutageError(f"{cause} The run stopped after update {self._update}, with nothing lost. {fix}")
             self._save_and_stop(learner, outage)
 
     def _paused(self, reason: str) -> PausedError:
-        return PausedError(
-            f"{reason}, so the run saved after update {self._update}. The same command goes on from there."
-        )
+        saved = self._saver.update if self._skips.is_diverging else self._update
+        outcome = f"saved after update {saved}" if saved else "stopped with nothing to save"
+        return PausedError(f"{reason}, so the run {outcome}. The same command goes on from there.")
 
     def _evaluate(self, learner: Learner) -> dict[str, Any]:
         settings = self._job.recipe.train
         every = settings.held_out_every
         if not (every and len(self._held_out) and (self._update % every == 0 or self._update == settings.updates)):
             return {}
-        with learner.plain_model("ema") as model:
+        loss = None
+        with suppress(EvaluationError), learner.plain_model("ema") as model:
             loss = self._held_out.loss(model, learner.phase, self._update)
         return {} if loss is None else {"held_out_loss": loss}
 
@@ -151,7 +151,7 @@ class Trainer:
         self._saved_at = self._stop.minutes()
 
     def _save_and_stop(self, learner: Learner, reason: ExplainedError) -> NoReturn:
-        if self._update > self._saver.update:
+        if self._update > self._saver.update and not self._skips.is_diverging:
             self._save(learner)
         self._finish_with(reason)
 

@@ -18,7 +18,7 @@ from tts_ds.monitor.timing import Standing
 from tts_ds.monitor.verdict import data_is_sound
 from tts_ds.train.held_out import HeldOut
 from tts_ds.train.job import Job
-from tts_ds.train.learner import Learner
+from tts_ds.train.learner import EvaluationError, Learner
 
 T = TypeVar("T")
 
@@ -26,10 +26,6 @@ _CLIPS_OF_EACH_SOURCE = 16
 _LEAK_CLIPS = 4
 # The other ranks wait while the first trains the sidecar, and must not time out.
 _SIDECAR_UPDATES_A_PROBE = 1000
-
-
-class ProbeError(Exception):
-    """Raised on all ranks together, after a warning has named the cause."""
 
 
 class Prober:
@@ -77,7 +73,7 @@ class Prober:
 
     def _gathered(self, work: Callable[[], T]) -> list[T]:
         if (results := self._job.world.attempt("A probe of the text", work)) is None:
-            raise ProbeError
+            raise EvaluationError
         return results
 
     def _by_clip(self, measure: Callable[[Batch], Mapping[int, T]]) -> dict[int, T]:

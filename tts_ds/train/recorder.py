@@ -61,7 +61,7 @@ class Recorder:
                 self._job.world.warn(f"{what} failed, and training goes on. {type(error).__name__}: {error}")
 
     def _check_shared(self) -> None:
-        if not storage.appears([self._job.run.description], storage.SHARING_SECONDS):
+        if not storage.appears(self._job.run.description, storage.SHARING_SECONDS):
             raise UserError(
                 f"run.dir is {self._job.run.path}, which this node does not share with the first. Choose one that is."
             )
@@ -71,6 +71,21 @@ class Recorder:
             return
         job = self._job
         self._lock.take()
+        try:
+            self._make_ready(done)
+        except OSError as error:
+            raise UserError(
+                f"run.dir is {job.run.path}, which cannot be written ({error}). Make room, or choose another."
+            ) from error
+        self._progress = Progress(done, self._last_update)
+        self._tracker = Tracker(job.recipe, job.run)
+
+    def _make_ready(self, done: int) -> None:
+        job = self._job
+        if not job.resumed and job.run.saved():
+            raise UserError(
+                f"Another job began a run in {job.run.path} while this one started. Start again to resume it."
+            )
         resume.claim(job.run, job.recipe, done)
         if not (job.resumed and job.run.held_out.exists()):
             indexes = [source.index for source in job.data.plan.sources]
@@ -78,5 +93,3 @@ class Recorder:
         HeldOutClips.open(job.run.held_out)
         for path in (job.run.metrics, job.run.monitor, job.run.damaged):
             journal.cut_after(path, done)
-        self._progress = Progress(done, self._last_update)
-        self._tracker = Tracker(job.recipe, job.run)

@@ -57,15 +57,10 @@ def changed_keys(before: Recipe, after: Recipe) -> dict[str, str]:
 
 def claim(run: RunFolder, recipe: Recipe, done: int) -> None:
     """Record how the run was last started, and set aside the damaged checkpoints that it has passed over."""
-    try:
-        write_atomically(run.description, json.dumps({"version": FORMAT_VERSION, "recipe": recipe.to_dict()}, indent=1))
-        for path in run.saved():
-            if run.update_of(path) > done:
-                path.rename(path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
-    except OSError as error:
-        raise UserError(
-            f"run.dir is {run.path}, which cannot be written ({error}). Make room, or choose another."
-        ) from error
+    write_atomically(run.description, json.dumps({"version": FORMAT_VERSION, "recipe": recipe.to_dict()}, indent=1))
+    for path in run.saved():
+        if run.update_of(path) > done:
+            path.rename(path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
 
 
 def _differences(checkpoint: Checkpoint, recipe: Recipe) -> list[str]:

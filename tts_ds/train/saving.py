@@ -79,7 +79,7 @@ class Saver:
 
     def newest(self) -> checkpoint.Checkpoint:
         """After `finish`, on any node."""
-        storage.appears([self.path], storage.SHARING_SECONDS)
+        storage.appears(self.path, storage.SHARING_SECONDS)
         return checkpoint.Checkpoint(self.path)
 
     @property
@@ -101,7 +101,7 @@ class Saver:
 
     def _make_folder(self) -> None:
         for unfinished in self.path.parent.glob(".update-*.tmp"):
-            shutil.rmtree(unfinished)
+            shutil.rmtree(unfinished, ignore_errors=unfinished != self._temporary)
         self._temporary.mkdir(parents=True)
 
     def _checksum_of_rank(self, rank: int) -> Path:
@@ -109,15 +109,19 @@ class Saver:
 
     def _write_own(self, tensors: dict[str, Tensor], starts: str) -> None:
         path = self._temporary / checkpoint.rank_file(self._job.world.rank)
-        storage.appears([self._temporary], storage.SHARING_SECONDS)
+        storage.appears(self._temporary, storage.SHARING_SECONDS)
         _write_tensors(tensors, path, {"starts": starts})
-        storage.write_atomically(self._checksum_of_rank(self._job.world.rank), checkpoint.checksum_line(path))
+        # The rename is this rank's last touch of the folder, which may be published the moment after.
+        note = self._checksum_of_rank(self._job.world.rank)
+        note.with_suffix(".tmp").write_text(checkpoint.checksum_line(path))
+        note.with_suffix(".tmp").rename(note)
 
     def _publish(self, shared: dict[str, dict[str, Tensor]], described: str) -> None:
         folder, notes = self._temporary, [self._checksum_of_rank(rank) for rank in range(self._job.world.size)]
-        while not storage.appears(notes, 0.2):
-            if self._abandoned.is_set():
-                return
+        for note in notes:
+            while not storage.appears(note, 0.2):
+                if self._abandoned.is_set():
+                    return
         for name, tensors in shared.items():
             _write_tensors(tensors, folder / name)
         storage.write_atomically(folder / checkpoint.TOKENIZER_FILE, self._job.tokenizer.model)

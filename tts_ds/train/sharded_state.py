@@ -9,7 +9,7 @@ from tts_ds.checkpoint import Checkpoint
 from tts_ds.distributed import World
 from tts_ds.train.zero_layout import MOMENTS, Piece
 
-_GATHER_ELEMENTS = 32_000_000
+GATHER_ELEMENTS = 32_000_000
 
 
 class ShardedState:
@@ -50,7 +50,7 @@ class ShardedState:
         size = 0
         for name, parameter in model.named_parameters():
             bucket[name], size = parameter, size + parameter.numel()
-            if size >= _GATHER_ELEMENTS:
+            if size >= GATHER_ELEMENTS:
                 self._gather_bucket(bucket, kind)
                 bucket, size = {}, 0
         if bucket:

@@ -20,6 +20,11 @@ class Skips:
     _scale_at_last_skip: float = math.inf
     _skips_at_that_scale: int = 0
 
+    @property
+    def is_diverging(self) -> bool:
+        """Weights that keep giving no finite loss would be no place to resume from."""
+        return self.in_a_row >= 2
+
     def note(self, line: dict[str, Any], world: World) -> None:
         if not line.get("skipped"):
             self.in_a_row = self._skips_at_that_scale = 0

@@ -3,8 +3,13 @@
 import os
 import signal
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
+import psutil
+
+from tts_ds.data import store
 from tts_ds.errors import ExplainedError
 from tts_ds.launch import PAUSED, STOP_SIGNALS
 
@@ -18,8 +23,7 @@ class StopRequest:
     def __init__(self) -> None:
         self._started = time.monotonic()
         self._signal: str | None = None
-        # Set by the launchers that stay for as long as their ranks do.
-        self._launcher = os.getppid() if "LOCAL_SIZE" in os.environ else None
+        self._launchers = _launchers()
 
     @classmethod
     def on_signals(cls) -> Self:
@@ -32,7 +36,7 @@ class StopRequest:
         return request
 
     def reason(self) -> str | None:
-        if self._launcher and os.getppid() != self._launcher:
+        if not all(map(is_alive, self._launchers)):
             return "lost its launcher"
         return self._signal and f"got {self._signal}"
 
@@ -41,6 +45,27 @@ class StopRequest:
 
     def _note(self, number: int, _: object) -> None:
         self._signal = signal.Signals(number).name
+        store.GIVE_UP.set()
         if number == signal.SIGINT:
             # A second Ctrl-C does not wait.
             signal.signal(number, signal.SIG_DFL)
+
+
+def _launchers() -> list[psutil.Process]:
+    """The processes that stay for as long as their ranks should. They set LOCAL_SIZE."""
+    if "LOCAL_SIZE" not in os.environ:
+        return []
+    found = [psutil.Process(os.getppid())]
+    # The `deepspeed` command works through a second process, and dies of SIGTERM without telling it.
+    with suppress(psutil.Error):
+        above = found[0].parent()
+        if above and "deepspeed" in [Path(word).name for word in above.cmdline()[:2]]:
+            found.append(above)
+    return found
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False

@@ -17,8 +17,8 @@ from tts_ds.monitor.sidecar import updates_for_a_fair_trial
 from tts_ds.monitor.verdict import judge, unmeasured
 from tts_ds.train import schedule
 from tts_ds.train.job import Job
-from tts_ds.train.learner import Learner
-from tts_ds.train.probing import ProbeError, Prober
+from tts_ds.train.learner import EvaluationError, Learner
+from tts_ds.train.probing import Prober
 
 
 class NotLearningError(ExplainedError):
@@ -41,7 +41,7 @@ class Watch:
             return None
         try:
             probe = self._probe(learner, update, first)
-        except ProbeError:
+        except EvaluationError:
             return None
         self._announce(probe)
         self.verdict = probe.verdict
@@ -78,7 +78,7 @@ class Watch:
             self._job.world.warn(
                 "The model's output on the held-out clips is not finite, so its text cannot be probed."
             )
-            raise ProbeError
+            raise EvaluationError
         self._write_samples(learner, update)
         return Probe(update, judge(reading, standing, self.verdict), reading)
 

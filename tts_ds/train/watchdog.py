@@ -7,6 +7,7 @@ import faulthandler
 import json
 import os
 import re
+import signal
 import socket
 import sys
 import threading
@@ -26,8 +27,8 @@ T = TypeVar("T")
 
 _BEAT_SECONDS = 1.0
 _ANSWER_SECONDS = 5.0
-# For a rank whose Python has stopped running threads, and so cannot end itself as below.
-_BACKSTOP_SECONDS = 20
+_SUSPENDED_SECONDS = 10
+_DIAGNOSERS = 16
 _LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)|Broken pipe")
 _WAITING_IN = re.compile(r"torch/distributed/|deepspeed/comm/|tts_ds/distributed")
 
@@ -40,6 +41,8 @@ class Watchdog:
         self._ending = threading.Lock()  # taken, for good, by the thread that ends the process
 
     def __enter__(self) -> Self:
+        # `kill -s URG` prints the stacks of a rank, even of one whose Python is stuck.
+        faulthandler.register(signal.SIGURG, file=2)
         self._threads = [threading.Thread(target=work, daemon=True) for work in (self._beat, self._wait_for_a_stall)]
         for thread in self._threads:
             thread.start()
@@ -49,7 +52,6 @@ class Watchdog:
         self._stopped.set()
         for thread in self._threads:
             thread.join(_ANSWER_SECONDS)
-        faulthandler.cancel_dump_traceback_later()
 
     def guard(self, work: Callable[[], None]) -> int:
         """The exit status of `work`. A failure that the ranks have not agreed on ends the process here."""
@@ -91,12 +93,17 @@ class Watchdog:
                 self._stopped.wait(_BEAT_SECONDS)
 
     def _wait_for_a_stall(self) -> None:
+        pulse, awake_at = self._world.pulse, time.monotonic()
         while not self._stopped.wait(_BEAT_SECONDS / 4):
-            faulthandler.dump_traceback_later(self._limit() + _BACKSTOP_SECONDS, exit=True, file=2)
+            if time.monotonic() - awake_at > _SUSPENDED_SECONDS:
+                # The whole process was suspended, and with luck so was the rest of the job.
+                pulse.last_tick = time.monotonic()
             if self._idle_seconds() > self._limit():
-                rounds = self._two_rounds()
+                ticks, rounds = pulse.ticks, self._two_rounds()
                 cause = self._silence(rounds) or _laggard(rounds[1] if rounds else [])
-                self._end(f"No progress for {self._limit():g} s (cluster.stall_seconds): {cause}")
+                if pulse.ticks == ticks:
+                    self._end(f"No progress for {self._limit():g} s (cluster.stall_seconds): {cause}")
+            awake_at = time.monotonic()
 
     def _ask(self, question: Callable[[], T]) -> T | None:
         """None if the store does not answer in time."""
@@ -116,8 +123,10 @@ class Watchdog:
 
         def read() -> list[Any]:
             store, keys = self._world.store, [f"beat/{rank}" for rank in range(self._world.size)]
-            return [json.loads(store.get(key)) if store.check([key]) else {"count": 0, "host": "?"} for key in keys]
+            return [json.loads(beat) for beat in store.multi_get(keys)]
 
+        # Every rank of a large job must not ask at once. The first to find a cause ends the others.
+        time.sleep(0 if self._world.rank < _DIAGNOSERS else 3 * _ANSWER_SECONDS)
         if not (before := self._ask(read)):
             return None
         time.sleep(2.5 * _BEAT_SECONDS)
