@@ -68,19 +68,22 @@ def test_a_cut_link_ends_both_nodes_with_the_cause(nodes, settings, tone_shards,
     assert re.search("error: .*rank 1 gets no answer from rank 0.*cut off", jobs[1].log)
 
 
-def test_the_first_node_starts_the_other_and_a_signal_pauses_both(nodes, settings, tone_shards, tmp_path):
+def test_the_first_node_starts_the_other_and_both_restart_and_pause_together(nodes, settings, tone_shards, tmp_path):
     """In place of ssh stands a command that also enters the node with an empty environment, in another folder."""
     ssh = tmp_path / "ssh"
     ssh.write_text(f'[ "$1" = {nodes[1].address} ] && shift && cd / && exec {" ".join(nodes[1].prefix)} env -i "$@"\n')
     run = tmp_path / "it's a $run; {1,2}"
     words = [*nodes[0].prefix, LAUNCH / "hostfile.sh", *ENDLESS, f"data.path={tone_shards}", f"run.dir={run}"]
     variables = {**settings, "SSH": f"sh {ssh}", "MAX_RESTARTS": "3", "FORWARD": "PATH|(PYTHON|GLOO_|OMP_|CUDA_).*"}
-    with running(words, tmp_path / "log", **variables) as job:
+    with running(words, tmp_path / "log", RESTART_SECONDS="5", **variables) as job:
         job.wait_for_update(run, 3)
-        assert nodes[1].processes()
+        assert job.rank(1).pid in nodes[1].processes()
+        job.rank(1).kill()
+        wait_until(lambda: job.log.count("Restart 1 of 3") == 2)
+        job.wait_for_update(run, last_update(run) + 3)
         job.process.terminate()
         assert job.status() == 75, job.log
     assert not any(node.processes() for node in nodes)
     assert "paused: Rank 0 got SIGUSR1" in job.log
-    assert "crashed" not in job.log
+    assert job.log.count("launch: crashed") == 2
     assert Checkpoint.find(run).update == last_update(run)

@@ -74,13 +74,15 @@ def test_crashes_are_counted_across_a_requeue_and_pauses_are_not(slurm, tmp_path
     assert not list(tmp_path.glob(".*.restarts"))
 
 
-def test_a_cancelled_job_stays_cancelled(slurm, tmp_path):
-    python = script(tmp_path / "python", "trap 'exit 75' TERM; touch up$SLURM_PROCID; sleep 200 & wait")
+def test_a_cancelled_job_has_time_to_save_and_stays_cancelled(slurm, tmp_path):
+    save = "trap '' TERM; sleep 3; touch saved$SLURM_PROCID; exit 75"
+    python = script(tmp_path / "python", f'trap "{save}" TERM; touch up$SLURM_PROCID; while :; do sleep 0.1; done')
     job = slurm.submit(*TRAIN, TOY, cwd=tmp_path, PYTHON=python)
     wait_until(lambda: len(list(tmp_path.glob("up?"))) == 2)
     slurm.run("scancel", job)
     slurm.wait_for(job, "PENDING")
     assert (slurm.field(job, "JobState"), slurm.field(job, "Restarts")) == ("CANCELLED", "0")
+    assert len(list(tmp_path.glob("saved?"))) == 2
 
 
 def test_a_warning_that_kills_ranks_as_they_start_still_requeues(slurm, tmp_path):
