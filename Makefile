@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-gpu lint digit-test bench-loader
+.PHONY: demo test test-slow test-gpu test-image lint digit-test bench-loader
 
 demo: $(VENV)/.base
 	$(BIN)/tts-ds demo
@@ -15,6 +15,10 @@ test-slow: $(VENV)/.dev
 
 test-gpu: $(VENV)/.dev
 	$(BIN)/pytest -m gpu
+
+# Needs root, buildah, debootstrap and about 20 GB of disk.
+test-image: $(VENV)/.dev
+	TTS_DS_BUILD_IMAGE=1 $(BIN)/pytest tests/cluster/test_image.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
