@@ -16,11 +16,12 @@ from pathlib import Path
 from corpora import rows_of, shards_of
 
 from tts_ds.data.prepare import PrepareOptions
-from tts_ds.distributed import join_world
 from tts_ds.monitor.timing import is_due
 from tts_ds.recipes import load_recipe
+from tts_ds.rendezvous import join_world
 from tts_ds.train.job import open_job
 from tts_ds.train.learner import Learner
+from tts_ds.train.lock import RunLock
 from tts_ds.train.recorder import Recorder
 from tts_ds.train.update import begin_update, run_update
 from tts_ds.train.watch import Watch
@@ -44,10 +45,10 @@ def main() -> None:
     ]
     with join_world() as world:
         job = open_job(load_recipe("flow-small", keys), world)
-        with closing(Learner(job, None)) as learner, closing(Recorder(job, UPDATES)) as recorder:
+        with closing(Learner(job, None)) as learner, closing(Recorder(job, UPDATES, RunLock(job.run))) as recorder:
             recorder.begin_phase(learner, 0)
             share, start = job.loader.share(1), time.process_time()
-            run_update(learner, begin_update(learner, share))
+            run_update(learner, begin_update(learner, share, {}))
             update = (time.process_time() - start) * shipped.data.batch_seconds / share.seconds
             start = time.process_time()
             assert Watch(job).after_update(learner, 1, is_last=True).reading
