@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-_UPDATES = 1200
+_UPDATES = 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
