@@ -134,7 +134,7 @@ def test_a_server_that_ignores_ranges_is_refused(loader_of, shards):
 @pytest.mark.parametrize(
     ("url", "message"),
     [
-        (f"http://127.0.0.1:{free_port()}/x", "Check the address"),
+        ("http://127.0.0.1:PORT/x", "Check the address"),
         ("pipe://cat x", "not a kind of storage"),
         ("http://me:secret@127.0.0.1/x", "^A URL of shards holds a password(?!.*secret)"),
         ("pipe:cat x", "does not exist"),
@@ -142,7 +142,7 @@ def test_a_server_that_ignores_ranges_is_refused(loader_of, shards):
 )
 def test_a_wrong_address_is_explained(loader_of, url, message):
     with pytest.raises(UserError, match=message):
-        loader_of(url)
+        loader_of(url.replace("PORT", str(free_port())))
 
 
 @pytest.mark.parametrize(("size", "fewest", "most"), [(2_000_000, 0, 0), (300_000, 10, 35)])
