@@ -1,6 +1,5 @@
 """Updates that were dropped because a loss or a gradient was not finite."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,7 @@ _SKIPS_BEFORE_THE_SCALE_FALLS = 2
 class Skips:
     total: int = 0
     in_a_row: int = 0
-    _scale_at_last_skip: float = math.inf
+    _scales_at_last_skip: tuple[float, ...] = ()
     _skips_at_that_scale: int = 0
 
     @property
@@ -32,7 +31,7 @@ class Skips:
         self.total += 1
         line["skipped_total"] = self.total
         clips = line["non_finite_clips"]
-        if not clips and self._is_searching(line.get("loss_scale")):
+        if not clips and self._is_searching(tuple(line[key] for key in line if key.endswith("loss_scale"))):
             return
         self.in_a_row += 1
         more = f" and {len(clips) - _NAMED_CLIPS} more" if len(clips) > _NAMED_CLIPS else ""
@@ -43,12 +42,12 @@ class Skips:
         )
         world.warn(f"update {line['update']} was skipped on all ranks: {cause}")
 
-    def _is_searching(self, scale: float | None) -> bool:
-        """fp16 finds its loss scale by overflowing on purpose. A scale that has stopped falling is no excuse."""
-        if scale is None:
+    def _is_searching(self, scales: tuple[float, ...]) -> bool:
+        """In fp16 each part finds its loss scale by overflowing on purpose. Scales that stop falling are no excuse."""
+        if not scales:
             return False
-        self._skips_at_that_scale = self._skips_at_that_scale + 1 if scale == self._scale_at_last_skip else 1
-        self._scale_at_last_skip = scale
+        self._skips_at_that_scale = self._skips_at_that_scale + 1 if scales == self._scales_at_last_skip else 1
+        self._scales_at_last_skip = scales
         return self._skips_at_that_scale <= _SKIPS_BEFORE_THE_SCALE_FALLS
 
     def error(self, update: int, settings: TrainConfig) -> ExplainedError | None:

@@ -100,8 +100,9 @@ def run_update(learner: Learner, update: Update) -> dict[str, Any]:
         learner.state.update_ema(schedule.ema_decay(job.recipe.train.ema_decay, done))
         with torch.no_grad():
             learner.model.advance({name: world.sum_(total).float() for name, total in tally.sums.items()})
-    if (loss_scale := learner.engines[learner.phase.parts[0]].loss_scale) is not None:
-        line["loss_scale"] = loss_scale
+    for part, engine in learner.engines.items():
+        if engine.loss_scale is not None:
+            line[_prefix(learner, part) + "loss_scale"] = engine.loss_scale
     layout = {"phase": learner.phase.name, "ranks": world.size, "zero_stage": job.deepspeed.stage}
     return line | layout | {"clips": share.clips, "audio_seconds": share.seconds, "micro_batches": len(passes)}
 
