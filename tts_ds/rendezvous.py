@@ -44,9 +44,14 @@ def join_world(cluster: ClusterConfig = _DEFAULTS) -> Iterator[World]:
             f"The ranks met at {place.host}, but cannot reach each other ({error}). "
             f"Set {backend.upper()}_SOCKET_IFNAME to the network interface that joins the nodes."
         ) from error
-    # A second connection, which the process group never holds up.
-    yield World(place.rank, place.size, device, backend, store.clone())
-    # Not after a failure: it can wait for ranks that are waiting for this one.
+    try:
+        # A second connection, which the process group never holds up.
+        yield World(place.rank, place.size, device, backend, store.clone())
+    except BaseException as error:
+        # After a failure that the others know nothing of, leaving can wait for ranks that wait for this one.
+        if place.size == 1 or getattr(error, "announced", False):
+            dist.destroy_process_group()
+        raise
     dist.destroy_process_group()
 
 

@@ -14,7 +14,7 @@ from tts_ds.audit.options import Options
 from tts_ds.audit.scoring import Scorer
 from tts_ds.audit.steps import audit, score_chunk
 from tts_ds.audit.store import Store
-from tts_ds.checkpoint import Checkpoint
+from tts_ds.checkpoint import CHECKSUMS_FILE, Checkpoint, checksum_line
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.data.sources import open_sources
 from tts_ds.errors import UserError
@@ -102,7 +102,9 @@ def test_the_cut_moves_and_no_list_is_ever_replaced(run, audited):
 @pytest.mark.parametrize("state", ["learning", "too_early", "not_learning"])
 def test_it_warns_unless_the_model_is_learning(run, audited, state):
     path = run / "checkpoints/update-00000080/state.json"
+    sums, old_line = path.with_name(CHECKSUMS_FILE), checksum_line(path)
     path.write_text(json.dumps(json.loads(path.read_text()) | {"monitor": {"state": state}}))
+    sums.write_text(sums.read_text().replace(old_line, checksum_line(path)))
     assert ("means little" in audited(run)["said"]) == (state != "learning")
 
 
