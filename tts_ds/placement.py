@@ -38,6 +38,10 @@ def started_by_a_launcher() -> bool:
     return bool(_variable_names())
 
 
+def ranks_on_this_node() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
+
+
 def _variable_names() -> tuple[str, ...]:
     if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
         return "RANK", "WORLD_SIZE", "LOCAL_RANK"

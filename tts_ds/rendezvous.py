@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from tts_ds.distributed import World
 from tts_ds.errors import ExplainedError, UserError
-from tts_ds.placement import Placement
+from tts_ds.placement import Placement, ranks_on_this_node
 from tts_ds.recipe import ClusterConfig
 
 _DEFAULTS = ClusterConfig()
@@ -129,5 +129,4 @@ def _claim_device(local_rank: int) -> torch.device:
 def _share_cores() -> None:
     """Ranks that each take every core spend their time waiting for one another's threads."""
     if "OMP_NUM_THREADS" not in os.environ:
-        neighbours = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
-        torch.set_num_threads(max(1, torch.get_num_threads() // neighbours))
+        torch.set_num_threads(max(1, torch.get_num_threads() // ranks_on_this_node()))

@@ -24,6 +24,7 @@ from tts_ds.audit.corpus import Corpus
 from tts_ds.checkpoint import STATE_FILE, Checkpoint
 from tts_ds.errors import UserError
 from tts_ds.run_folder import RunFolder
+from tts_ds.storage import user_path
 
 # Scores of different versions must not meet in one ranking, so a change to the score raises this too.
 FORMAT_VERSION = 1
@@ -75,7 +76,7 @@ class Store:
     def open(cls, given: Path, checkpoint: Checkpoint, corpus: Corpus, chunk_rows: int = CHUNK_ROWS) -> Self:
         """The audit of `checkpoint`. If a run was `given`, an unfinished audit of an older one comes first."""
         is_in_a_run = checkpoint.path.resolve().parent.name == RunFolder(given).checkpoints.name
-        was_named = checkpoint.path == given.expanduser()
+        was_named = checkpoint.path == user_path(given)
         run = RunFolder(checkpoint.path.resolve().parents[1] if was_named and is_in_a_run else given)
         for found in () if was_named else sorted(run.path.glob(f"audit/*/{_MANIFEST_FILE}"), reverse=True):
             store = cls._read(found.parent, run.checkpoints)

@@ -13,11 +13,11 @@ from tts_ds.report.probe_charts import ProbeCharts
 from tts_ds.report.status import read_status
 from tts_ds.report.training_charts import training_charts
 from tts_ds.run_folder import RunFolder
-from tts_ds.storage import write_atomically
+from tts_ds.storage import user_path, write_atomically
 
 
 def write_report(run: RunFolder, out: Path | None = None) -> Path:
-    path = out.expanduser() if out else run.path / "report.html"
+    path = user_path(out) if out else run.path / "report.html"
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out is {path}. Name a file that ends in .html.")
     with files.explaining_failures(run):

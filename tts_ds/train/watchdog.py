@@ -20,6 +20,7 @@ from typing import Any, NoReturn, Self, TypeVar
 from tts_ds import console
 from tts_ds.distributed import World
 from tts_ds.errors import ExplainedError
+from tts_ds.placement import ranks_on_this_node
 from tts_ds.recipe import ClusterConfig
 from tts_ds.rendezvous import ranks_named
 
@@ -158,8 +159,7 @@ class Watchdog:
         os._exit(status)
 
     def _shares_a_node_with(self, rank: int) -> bool:
-        local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
-        return 0 <= rank - self._world.rank < local_size
+        return 0 <= rank - self._world.rank < ranks_on_this_node()
 
 
 def _main_stack() -> list[str]:
