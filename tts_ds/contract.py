@@ -144,6 +144,14 @@ class Family(nn.Module, ABC):
         """The phases of a run of this many updates, in order."""
         return [Phase("main")]
 
+    def blocks(self) -> Sequence[nn.Module]:
+        """The repeated layers that do most of the work. The trainer may compile them, or run them twice."""
+        return ()
+
+    def flops(self, batch: Batch, step: Step) -> float | None:
+        """The useful floating-point operations of the batch's forward and backward passes, from lengths alone."""
+        return None
+
     def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
         """How many of each unit the batch holds. It is asked before any pass, and must not run the model."""
         return {"clips": len(batch), "frames": int(batch.frame_lengths.sum()), "tokens": int(batch.token_lengths.sum())}

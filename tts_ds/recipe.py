@@ -103,6 +103,14 @@ class TrainConfig:
     deepspeed: str = "zero2"
     # The most audio, padding included, in one pass on one rank. The accumulation follows from it.
     micro_batch_seconds: float = bounded(200.0, above=0)
+    # Whether torch.compile fuses the model's blocks. Unset: where the run is long enough to gain by it.
+    compile: bool | None = None
+    # Keep only each block's input, and compute the block again for its gradient: less memory, a third more work.
+    activation_checkpointing: bool = False
+    # Write a trace of a few updates to RUN/profile, soon after this start.
+    profile: bool = False
+    # One rank's peak speed, for the share of it that the run reports. Unset: known for GPUs, measured for others.
+    peak_teraflops: float | None = bounded(None, above=0)
     # The average of the weights that synthesis uses. It forgets faster early in the run.
     ema_decay: float = bounded(0.9999, at_least=0, below=1)
     # Updates between measurements of the held-out loss. 0 turns them off.

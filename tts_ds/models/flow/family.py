@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tts_ds.batch import Batch, Draws
 from tts_ds.contract import Alignment, Family, Infill, Loss, ModelSetup, Output, Prompt, SpeakOptions, Speech, Step
-from tts_ds.models.flow.backbones import DiT, UNetT
+from tts_ds.models.flow.backbones import DiT, DiTBlock, UNetBlock, UNetT
 from tts_ds.models.flow.config import FlowConfig
 from tts_ds.models.flow.infilling import Infilling
 from tts_ds.models.flow.text import FillerText, Script, TimedText
@@ -37,6 +37,9 @@ class Flow(Family):
         )
         self.text = (FillerText if config.alignment == "filler" else TimedText)(config, setup.vocabulary_size)
         self.backbone = (DiT if config.backbone == "dit" else UNetT)(config, mel.n_mels)
+
+    def blocks(self) -> Sequence[nn.Module]:
+        return [module for module in self.backbone.modules() if isinstance(module, DiTBlock | UNetBlock)]
 
     def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
         task = Infilling.drawn(self.config, batch.frame_lengths, step.draws)
