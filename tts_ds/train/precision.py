@@ -11,11 +11,11 @@ def choose_precision(wanted: str, world: World) -> str:
     """`auto` takes the fastest format that every rank's hardware computes natively."""
     if wanted != "auto":
         return wanted
-    native = world.gather(_native_formats(world.device))
+    native = world.gather(native_formats(world.device))
     return next(name for name in ("bf16", "fp16", "fp32") if all(name in formats for formats in native))
 
 
-def _native_formats(device: torch.device) -> list[str]:
+def native_formats(device: torch.device) -> list[str]:
     if device.type == "cuda":
         generation = torch.cuda.get_device_capability(device)[0]
         return ["fp32", *["fp16"] * (generation >= 7), *["bf16"] * (generation >= 8)]

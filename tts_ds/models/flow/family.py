@@ -3,7 +3,8 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +41,21 @@ class Flow(Family):
 
     def blocks(self) -> Sequence[nn.Module]:
         return [module for module in self.backbone.modules() if isinstance(module, DiTBlock | UNetBlock)]
+
+    def flops(self, batch: Batch, step: Step) -> float:
+        """Matrix products, convolutions and attention, with a backward pass at twice the forward one."""
+        frames, tokens = (float(lengths.sum()) for lengths in (batch.frame_lengths, batch.token_lengths))
+        text_rows = frames if isinstance(self.text, FillerText) else tokens
+        per_frame, per_text_row, per_token = self._weights_applied
+        attention = 2 * self.config.layers * self.config.width * float(batch.frame_lengths.square().sum())
+        return 6 * (per_frame * frames + per_text_row * text_rows + per_token * tokens + attention)
+
+    @cached_property
+    def _weights_applied(self) -> tuple[int, int, int]:
+        """To each frame, each row of the text encoder and each token. Those applied once a clip are left out."""
+        once_a_clip = ("modulation", "time")
+        backbone = [layer for name, layer in self.backbone.named_modules() if not any(map(name.count, once_a_clip))]
+        return _weights(backbone), _weights(self.text.blocks.modules()), _weights(self.timing.modules())
 
     def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
         task = Infilling.drawn(self.config, batch.frame_lengths, step.draws)
@@ -148,6 +164,17 @@ class Flow(Family):
 
     def _noise(self, frames: Packing, draws: Draws) -> Tensor:
         return frames.pack(draws.normal("noise", frames.longest, self.setup.mel.n_mels))
+
+
+def _weights(modules: Iterable[nn.Module]) -> int:
+    """Counted from the layers' settings, because ZeRO-3 empties their tensors."""
+    total = 0
+    for layer in modules:
+        if isinstance(layer, nn.Linear):
+            total += layer.in_features * layer.out_features
+        elif isinstance(layer, nn.Conv1d):
+            total += layer.in_channels * layer.out_channels * layer.kernel_size[0] // layer.groups
+    return total
 
 
 def _times(steps: int, sway: float) -> list[float]:
