@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tts_ds import rng
 from tts_ds.audio.mel import MelSpectrogram
+from tts_ds.transfer import to_device, upload
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,16 @@ class Batch:
     token_lengths: Tensor  # (clips,), int64, on the host
 
     @classmethod
-    def of(cls, clips: Sequence[Clip], mel: MelSpectrogram, device: torch.device) -> Self:
-        """Move clips to `device` and compute their mels there."""
+    def of(cls, clips: Sequence[Clip], mel: MelSpectrogram, device: torch.device, padded: Tensor | None = None) -> Self:
+        """Move clips to `device` and compute their mels there. `padded` is their `padded_waveforms`, if at hand."""
         sample_lengths = torch.tensor([len(clip.waveform) for clip in clips])
-        waveform = padded_rows([torch.from_numpy(clip.waveform) for clip in clips], device)
+        waveform = upload(padded_waveforms(clips, device) if padded is None else padded, device)
         return cls(
             clips=tuple(clips),
             waveform=waveform,
             mel=mel(waveform, sample_lengths),
             tokens=padded_rows([torch.tensor(clip.tokens, dtype=torch.int64) for clip in clips], device),
-            speakers=torch.tensor([clip.speaker for clip in clips]).to(device, non_blocking=True),
+            speakers=to_device(torch.tensor([clip.speaker for clip in clips]), device),
             sample_lengths=sample_lengths,
             frame_lengths=torch.tensor([mel.settings.frames(len(clip.waveform)) for clip in clips]),
             token_lengths=torch.tensor([len(clip.tokens) for clip in clips]),
@@ -97,7 +98,7 @@ class Draws:
 
     def normal(self, purpose: str, *shape: int) -> Tensor:
         """(clips, *shape) float32 standard normals, on the device. Only `shape[0]` may depend on padding."""
-        keys = torch.from_numpy(self._bits(purpose).view(np.int64)).to(self._device, non_blocking=True)
+        keys = to_device(torch.from_numpy(self._bits(purpose).view(np.int64)), self._device)
         bits = keys[:, None] + torch.arange(math.prod(shape), device=self._device) * _signed(rng.GOLDEN)
         for shift, factor in rng.MIX_STEPS[:2]:
             # torch has no unsigned shift, so the copies of the sign bit are masked off.
@@ -114,9 +115,18 @@ def _signed(bits: int) -> int:
 
 
 def padded_rows(rows: Sequence[Tensor], device: torch.device) -> Tensor:
+    return _padded_on_host(rows, device).to(device, non_blocking=True)
+
+
+def padded_waveforms(clips: Sequence[Clip], device: torch.device) -> Tensor:
+    """(clips, samples) on the host, pinned if `device` is a GPU."""
+    return _padded_on_host([torch.from_numpy(clip.waveform) for clip in clips], device)
+
+
+def _padded_on_host(rows: Sequence[Tensor], device: torch.device) -> Tensor:
     longest = max(len(row) for row in rows)
     padded = torch.empty(len(rows), longest, dtype=rows[0].dtype, pin_memory=device.type == "cuda")
     for place, row in enumerate(rows):
         padded[place, : len(row)] = row
         padded[place, len(row) :] = 0
-    return padded.to(device, non_blocking=True)
+    return padded

@@ -36,6 +36,8 @@ class World:
     device: torch.device
     backend: str
     store: dist.Store
+    # Over gloo, for what the hosts know: through NCCL it would wait for all that the GPUs have queued.
+    hosts: dist.ProcessGroup | None = None
     pulse: Pulse = field(default_factory=Pulse)
 
     @property
@@ -58,14 +60,19 @@ class World:
         return tensor
 
     def totals(self, numbers: Sequence[float]) -> list[float]:
-        return self.sum_(torch.tensor(numbers, dtype=torch.float64, device=self.device)).tolist()
+        """Add up numbers over all ranks, without their devices."""
+        totals = torch.tensor(numbers, dtype=torch.float64)
+        self.pulse.tick()
+        if self.size > 1:
+            dist.all_reduce(totals, group=self.hosts)
+        return totals.tolist()
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         values: list[Any] = [value] * self.size
         self.pulse.tick()
         if self.size > 1:
-            dist.all_gather_object(values, value)
+            dist.all_gather_object(values, value, group=self.hosts)
         return values
 
     def together(self, work: Callable[[], T]) -> T:
@@ -103,7 +110,7 @@ class World:
         """Run work on the first rank alone, and give every rank its result."""
         results: list[Any] = [self.together(lambda: work() if self.is_first else None)]
         if self.size > 1:
-            dist.broadcast_object_list(results, src=0)
+            dist.broadcast_object_list(results, src=0, group=self.hosts)
         return results[0]
 
     def announced(self, error: ExplainedError) -> ExplainedError:

@@ -29,24 +29,22 @@ def join_world(cluster: ClusterConfig = _DEFAULTS) -> Iterator[World]:
     store = _meet(place, cluster.rendezvous_seconds) if place.size > 1 else dist.HashStore()
     device = _claim_device(place.local_rank)
     backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
-    try:
+    # Later than the watchdog, which can name the rank at fault.
+    timeout = timedelta(seconds=max(cluster.stall_seconds, cluster.rendezvous_seconds) + 60)
+    with _connecting(backend, place):
         dist.init_process_group(
             backend,
             rank=place.rank,
             world_size=place.size,
             store=dist.PrefixStore("group", store),
-            # Later than the watchdog, which can name the rank at fault.
-            timeout=timedelta(seconds=max(cluster.stall_seconds, cluster.rendezvous_seconds) + 60),
+            timeout=timeout,
             device_id=device if backend == "nccl" else None,
         )
-    except RuntimeError as error:
-        raise ExplainedError(
-            f"The ranks met at {place.host}, but cannot reach each other ({error}). "
-            f"Set {backend.upper()}_SOCKET_IFNAME to the network interface that joins the nodes."
-        ) from error
+    with _connecting("gloo", place):
+        hosts = dist.new_group(backend="gloo", timeout=timeout) if backend != "gloo" and place.size > 1 else None
     try:
         # A second connection, which the process group never holds up.
-        yield World(place.rank, place.size, device, backend, store.clone())
+        yield World(place.rank, place.size, device, backend, store.clone(), hosts)
     except BaseException as error:
         # After a failure that the others know nothing of, leaving can wait for ranks that wait for this one.
         if place.size == 1 or getattr(error, "announced", False):
@@ -58,6 +56,17 @@ def join_world(cluster: ClusterConfig = _DEFAULTS) -> Iterator[World]:
 def ranks_named(ranks: Sequence[int]) -> str:
     shown = ", ".join(map(str, ranks[:_RANKS_SHOWN])) + (", ..." if len(ranks) > _RANKS_SHOWN else "")
     return f"rank {shown}" if len(ranks) == 1 else f"ranks {shown}"
+
+
+@contextmanager
+def _connecting(backend: str, place: Placement) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise ExplainedError(
+            f"The ranks met at {place.host}, but cannot reach each other ({error}). "
+            f"Set {backend.upper()}_SOCKET_IFNAME to the network interface that joins the nodes."
+        ) from error
 
 
 def _meet(place: Placement, seconds: float) -> dist.Store:

@@ -8,6 +8,7 @@ RUN/
   held-out.safetensors          see data/held_out.py
   monitor.jsonl                 a line for each probe; see monitor/reading.py
   samples/update-00001000/      speech and pictures from that probe
+  profile/                      with train.profile: a trace of a few updates, and its table
   audit/                        see audit/store.py
   wandb/  wandb.json            W&B's own files, and the id of its run
   checkpoints/update-00001000/  see checkpoint.py
@@ -35,6 +36,7 @@ class RunFolder:
         self.damaged = self.path / "damaged.jsonl"
         self.held_out = self.path / "held-out.safetensors"
         self.samples = self.path / "samples"
+        self.profile = self.path / "profile"
         self.checkpoints = self.path / "checkpoints"
 
     def checkpoint(self, update: int) -> Path:

@@ -21,10 +21,29 @@ def test_json_has_the_newest_verdict_and_the_pace(tmp_path, capsys):
     assert main(["status", str(tmp_path), "--json"]) == 0
     shown = json.loads(capsys.readouterr().out)
     expected = {"update": 120, "verdict": "not_learning", "cause": "target_leak", "probed_at": 100, "updates": 400}
-    assert shown.items() >= {**expected, "seconds_left": 140, "times_real_time": 40, "evidence": ["It leaks."]}.items()
+    assert shown.items() >= expected.items()
+    assert (shown["seconds_left"], shown["audio_hours_per_hour"], shown["evidence"]) == (140, 40, ["It leaks."])
     assert 7200 <= shown["seconds_since_update"] < 10_000
     assert main(["status", str(tmp_path)]) == 0
     assert "not_learning (target_leak) since update 100. It can see." in capsys.readouterr().out
+
+
+def test_throughput_is_weighed_by_time_and_names_the_usual_slowest_rank(tmp_path):
+    run = make_run(tmp_path, done=0)
+    keys = ("ranks", "seconds", "peak_share", "data_wait_seconds", "slowest_rank", "slowest_rank_excess")
+    rows = [(8, 1, 0.5, 0, 7, 0.9), (4, 1, 0.5, 0, 2, 0.1), (4, 1, 0.5, 0, 0, 0.0), (4, 7, 0.1, 1, 2, 0.3)]
+    for update, row in enumerate(rows, 1):
+        others = {"update": update, "audio_seconds": 50, "padding_share": 0.02, "peak_memory_gigabytes": update}
+        journal.append_line(run.metrics, others | dict(zip(keys, row, strict=True)))
+    expected = {
+        "speed": "2.5 s an update, 20 h of audio/h",
+        "compute": "22.0% of peak",
+        "data wait": "10.0% of the time",
+        "padding": "2.0% of frames",
+        "memory": "4.0 GB a rank at most",
+        "slowest": "rank 2 in 67% of updates, by 20%",
+    }
+    assert read_status(run).facts().items() >= expected.items()
 
 
 @pytest.mark.parametrize(("done", "enabled", "words"), [(0, True, "not been probed"), (7, False, "monitor is off")])

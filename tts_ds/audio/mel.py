@@ -9,6 +9,7 @@ from torchaudio.functional import melscale_fbanks
 
 from tts_ds.errors import UserError
 from tts_ds.recipe import AudioConfig
+from tts_ds.transfer import to_device
 
 MAGNITUDE_FLOOR = 1e-5
 _DEFAULT_FRAMES_PER_SECOND = 50
@@ -61,7 +62,7 @@ class MelSpectrogram:
         if device not in self._constants:
             self._constants[device] = torch.hann_window(settings.n_fft).to(device), settings.filters().to(device)
         window, filters = self._constants[device]
-        lengths = sample_lengths.to(device, non_blocking=True)[:, None]
+        lengths = to_device(sample_lengths, device)[:, None]
         extended = _reflect_ends(waveform.float(), lengths, settings.n_fft // 2)
         spectrum = torch.fft.rfft(extended.unfold(1, settings.n_fft, settings.hop_length) * window)
         # Several times faster on a CPU than the complex `abs`.

@@ -1,6 +1,7 @@
 """Where a run stands, from the ends of its files."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,18 @@ _RECENT_UPDATES = 200
 _MONITOR_OFF = Verdict(
     summary="The monitor is off, so the text is not probed.", advice="Resume the run with monitor.enabled=true."
 )
+
+
+@dataclass(frozen=True)
+class SlowestRank:
+    """The rank that was slowest most often, and its mean excess over the ranks' mean at those times."""
+
+    rank: int
+    share_of_updates: float
+    excess: float
+
+    def __str__(self) -> str:
+        return f"rank {self.rank} in {self.share_of_updates:.0%} of updates, by {self.excess:.0%}"
 
 
 @dataclass(frozen=True)
@@ -34,7 +47,12 @@ class Status:
     phase: str | None
     loss: float | None
     seconds_per_update: float | None
-    times_real_time: float | None
+    audio_hours_per_hour: float | None
+    peak_share: float | None
+    data_wait_share: float | None
+    padding_share: float | None
+    peak_memory_gigabytes: float | None
+    slowest_rank: SlowestRank | None
     seconds_left: float | None
     seconds_since_update: float | None
     checkpoint: str | None
@@ -47,7 +65,15 @@ class Status:
         if self.update:
             facts["loss"] = "not finite" if self.loss is None else f"{self.loss:.4f}"
         if self.seconds_per_update:
-            facts["speed"] = f"{self.seconds_per_update:.3g} s an update, {self.times_real_time:,.0f}x real time"
+            facts["speed"] = f"{self.seconds_per_update:.3g} s an update, {self.audio_hours_per_hour:,.0f} h of audio/h"
+        shares = {"compute": (self.peak_share, "peak"), "data wait": (self.data_wait_share, "the time")}
+        for name, (share, whole) in (shares | {"padding": (self.padding_share, "frames")}).items():
+            if share is not None:
+                facts[name] = f"{share:.1%} of {whole}"
+        if self.peak_memory_gigabytes:
+            facts["memory"] = f"{self.peak_memory_gigabytes:.1f} GB a rank at most"
+        if self.slowest_rank:
+            facts["slowest"] = str(self.slowest_rank)
         if self.seconds_left:
             facts["time left"] = clock(self.seconds_left)
         return facts
@@ -62,7 +88,7 @@ def read_status(run: RunFolder) -> Status:
         saved = run.saved()
     last: dict[str, Any] = recent[-1] if recent else {"update": 0}
     verdict = probe.verdict if probe else Verdict() if recipe.get("monitor.enabled", True) else _MONITOR_OFF
-    seconds = _mean(recent, "seconds")
+    seconds, waited = _mean(recent, "seconds"), _mean(recent, "data_wait_seconds")
     return Status(
         run=str(run.path),
         update=last["update"],
@@ -78,7 +104,12 @@ def read_status(run: RunFolder) -> Status:
         phase=last.get("phase"),
         loss=files.number(last, "loss"),
         seconds_per_update=seconds or None,
-        times_real_time=_mean(recent, "audio_seconds") / seconds if seconds else None,
+        audio_hours_per_hour=(_mean(recent, "audio_seconds") or 0) / seconds if seconds else None,
+        peak_share=_mean(recent, "peak_share", weight="seconds"),
+        data_wait_share=waited / seconds if seconds and waited is not None else None,
+        padding_share=_mean(recent, "padding_share"),
+        peak_memory_gigabytes=files.number(last, "peak_memory_gigabytes"),
+        slowest_rank=_slowest_rank(recent),
         seconds_left=seconds * max(0, recipe["train.updates"] - last["update"]) if seconds else None,
         seconds_since_update=age,
         checkpoint=str(saved[-1]) if saved else None,
@@ -104,9 +135,24 @@ def describe(status: Status) -> str:
     return "\n".join(map(_printable, lines))
 
 
-def _mean(lines: Sequence[Mapping[str, Any]], key: str) -> float:
-    values = [value for line in lines if (value := files.number(line, key)) is not None]
-    return sum(values) / len(values) if values else 0.0
+def _mean(lines: Sequence[Mapping[str, Any]], key: str, weight: str | None = None) -> float | None:
+    pairs = [(files.number(line, key), files.number(line, weight) if weight else 1) for line in lines]
+    known = [(value, size) for value, size in pairs if value is not None and size and size > 0]
+    return sum(value * size for value, size in known) / sum(size for _, size in known) if known else None
+
+
+def _slowest_rank(recent: Sequence[Mapping[str, Any]]) -> SlowestRank | None:
+    # A resume on another number of ranks numbers them anew.
+    lines = [
+        line
+        for line in recent
+        if line.get("ranks") == recent[-1].get("ranks") != 1 and isinstance(line.get("slowest_rank"), int)
+    ]
+    if not lines:
+        return None
+    rank, times = Counter(line["slowest_rank"] for line in lines).most_common(1)[0]
+    excess = _mean([line for line in lines if line["slowest_rank"] == rank], "slowest_rank_excess")
+    return SlowestRank(rank, times / len(lines), excess or 0.0)
 
 
 def _printable(line: str) -> str:

@@ -11,6 +11,7 @@ from tts_ds.report.thinning import Bin
 
 _BINS = 240
 _MOST_SERIES = 8
+_LOG_TITLES = ("Loss", "Loss terms", "Gradient norm")
 
 
 def training_charts(metrics: Path, last_update: int) -> list[Chart]:
@@ -25,9 +26,11 @@ def training_charts(metrics: Path, last_update: int) -> list[Chart]:
         "Loss terms": "Each before its weight.",
         "Gradient norm": "Before clipping. Bands reach the extremes.",
         "Learning rate": "As scheduled.",
+        "Speed": "Hours of audio in an hour, over all ranks.",
+        "Efficiency": "Useful work as a share of the hardware's peak, and padding as a share of frames.",
     }
     return [
-        Chart(title, note, x, series[title][:_MOST_SERIES], allow_log=title != "Learning rate")
+        Chart(title, note, x, series[title][:_MOST_SERIES], title == "Efficiency", allow_log=title in _LOG_TITLES)
         for title, note in notes.items()
     ]
 
@@ -37,6 +40,7 @@ def _title_of(key: str) -> str | None:
     if key.startswith("loss/"):
         return "Loss terms"
     endings = {"loss": "Loss", "grad_norm": "Gradient norm", "learning_rate": "Learning rate"}
+    endings |= {"audio_hours_per_hour": "Speed", "peak_share": "Efficiency", "padding_share": "Efficiency"}
     return next((title for ending, title in endings.items() if key.endswith(ending)), None)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any, NoReturn
 
+from torch.profiler import record_function
+
 from tts_ds.data.loader import Share
 from tts_ds.data.store import OutageError
 from tts_ds.distributed import World
@@ -12,12 +14,15 @@ from tts_ds.errors import ExplainedError
 from tts_ds.monitor.reading import Probe
 from tts_ds.recipe import Recipe
 from tts_ds.run_folder import RunFolder
-from tts_ds.train import banner
+from tts_ds.train import banner, throughput
 from tts_ds.train.damage import DamageCount
 from tts_ds.train.held_out import HeldOut
 from tts_ds.train.job import Job, open_job
 from tts_ds.train.learner import EvaluationError, Learner
 from tts_ds.train.lock import RunLock
+from tts_ds.train.peak import find_peak
+from tts_ds.train.pinning import loader_for
+from tts_ds.train.profiling import Profiler
 from tts_ds.train.recorder import Recorder
 from tts_ds.train.saving import Saver
 from tts_ds.train.skips import Skips
@@ -42,6 +47,8 @@ class Trainer:
         self._skips = Skips(total=job.resumed.state["skipped_updates"] if job.resumed else 0)
         self._damage = DamageCount(job)
         self._held_out = HeldOut(job)
+        self._peak = find_peak(job.world, job.precision, job.recipe.train.peak_teraflops)
+        self._profiler = Profiler(job, range(self._update + 1, self._last + 1))
         self._watch = job.world.together(lambda: Watch(job))
         self._recorder = Recorder(job, self._last, lock)
         self._saver = Saver(job)
@@ -55,8 +62,9 @@ class Trainer:
             )
             return
         banner.introduce(job, self._update + 1)
+        world.say(f"peak:       {self._peak.teraflops:,.4g} TFLOP/s over all ranks, {self._peak.source}")
         checkpoint = job.resumed
-        with closing(self._recorder), closing(self._saver):
+        with closing(self._recorder), closing(self._saver), closing(self._profiler):
             while self._update < self._last:
                 self._train_phase(Learner(job, checkpoint))
                 checkpoint = world.together(self._saver.newest)
@@ -68,7 +76,7 @@ class Trainer:
         job = self._job
         self._recorder.begin_phase(learner, self._update)
         updates = range(self._update + 1, min(learner.updates[-1], self._last) + 1)
-        with closing(job.loader.shares(updates)) as shares:
+        with closing(loader_for(job.loader, job.world.device).shares(updates)) as shares:
             for number in updates:
                 update, probe = self._train_once(learner, shares)
                 job.world.pulse.is_training = True
@@ -84,12 +92,15 @@ class Trainer:
         learner.close()
 
     def _train_once(self, learner: Learner, shares: Iterator[Share]) -> tuple[Update, Probe | None]:
-        started = time.monotonic()
-        share = next(shares)
-        update = begin_update(learner, share, self._own_news(share))
-        self._stop_if_told(learner, update)
-        line = run_update(learner, update)
-        line["seconds"] = time.monotonic() - started
+        with self._profiler.update(self._update + 1):
+            started = time.monotonic()
+            with record_function("data"):
+                share = next(shares)
+            waited_seconds = time.monotonic() - started
+            update = begin_update(learner, share, self._own_news(share), waited_seconds)
+            self._stop_if_told(learner, update)
+            line = run_update(learner, update)
+            line |= throughput.rates(line, time.monotonic() - started, self._peak)
         self._update += 1
         self._skips.note(line, self._job.world)
         self._damage.note(share, update.news["damaged clips"], line)

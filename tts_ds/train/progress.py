@@ -11,6 +11,7 @@ from tqdm import tqdm
 from tts_ds import console
 
 _SECONDS_BETWEEN_LINES = 15
+_NOTABLE_WAIT = 0.02
 
 
 class Progress:
@@ -40,4 +41,11 @@ class Progress:
         seconds = sum(recent["seconds"] for recent in self._recent)
         speed = sum(recent["audio_seconds"] for recent in self._recent) / seconds
         left = console.clock(seconds / len(self._recent) * (self._last - line["update"]))
-        return f"update {line['update']}/{self._last}  loss {line['loss']:.4f}  {speed:.0f}x real time  {left} left"
+        parts = [f"update {line['update']}/{self._last}", f"loss {line['loss']:.4f}", f"{speed:.0f} h of audio/h"]
+        if line["peak_share"] is not None:
+            busy = sum((recent["peak_share"] or 0) * recent["seconds"] for recent in self._recent)
+            parts.append(f"{busy / seconds:.0%} of peak")
+        waited = sum(recent["data_wait_seconds"] for recent in self._recent) / seconds
+        if waited >= _NOTABLE_WAIT:
+            parts.append(f"{waited:.0%} waiting for data")
+        return "  ".join([*parts, f"{line['peak_memory_gigabytes']:.1f} GB", f"{left} left"])

@@ -8,13 +8,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.profiler import record_function
 
 from tts_ds import rng
 from tts_ds.batch import Batch
 from tts_ds.contract import Output, Step
 from tts_ds.data.loader import Share
-from tts_ds.train import schedule
+from tts_ds.distributed import World
+from tts_ds.train import schedule, throughput
 from tts_ds.train.learner import Learner
+from tts_ds.train.pinning import PaddedShare
+from tts_ds.transfer import to_device
 
 
 @dataclass(frozen=True)
@@ -58,12 +62,15 @@ class Update:
     unit_totals: dict[str, float]
     # The sums over ranks of the counts given to `begin_update`.
     news: dict[str, int]
+    meter: throughput.Meter
 
 
-def begin_update(learner: Learner, share: Share, news: Mapping[str, int]) -> Update:
+def begin_update(learner: Learner, share: Share, news: Mapping[str, int], waited_seconds: float = 0.0) -> Update:
+    """`waited_seconds` is how long this rank waited for its share. Nothing here waits for a GPU."""
     job = learner.job
-    batches = [(job.batch(clips or [job.stand_in_clip()]), float(bool(clips))) for clips in share.micro_batches]
-    passes = [_Pass(batch, learner.step(batch, share.update), weight) for batch, weight in batches]
+    meter = throughput.Meter(job.world, job.deepspeed.stage, waited_seconds)
+    with record_function("data"), meter.own_work():
+        passes = [_pass_over(learner, share, place) for place in range(len(share.micro_batches))]
     counts = [(learner.model.units(current.batch, current.step), current.weight) for current in passes]
     names = sorted(counts[0][0])
     own_units = [sum(units[name] * weight for units, weight in counts) for name in names]
@@ -73,6 +80,7 @@ def begin_update(learner: Learner, share: Share, news: Mapping[str, int]) -> Upd
         passes,
         dict(zip(names, totals, strict=False)),
         dict(zip(news, map(int, totals[len(names) :]), strict=True)),
+        meter,
     )
 
 
@@ -85,44 +93,80 @@ def run_update(learner: Learner, update: Update) -> dict[str, Any]:
     for current in passes:
         tally.handover.clear()
         for part in learner.phase.parts:
-            _accumulate(learner, part, current, tally)
+            _accumulate(learner, part, current, tally, update.meter)
+        update.meter.count(learner.model, current.batch, current.step, current.weight)
 
     done = share.update - learner.updates.start + 1
     learning_rate = schedule.learning_rate(job.recipe.optimizer, done, len(learner.updates))
-    norms = {
-        _prefix(learner, part) + "grad_norm": engine.step(learning_rate) for part, engine in learner.engines.items()
-    }
-    losses = dict(zip(tally.losses, world.sum_(torch.stack(list(tally.losses.values()))).tolist(), strict=True))
+    with record_function("optimizer"):
+        steps = {
+            _prefix(learner, part) + "grad_norm": engine.step(learning_rate) for part, engine in learner.engines.items()
+        }
+    with record_function("metrics"):
+        losses, norms, efforts, sums = _reduce(world, tally, steps, update.meter.numbers())
     line: dict[str, Any] = {"update": share.update, **losses, **norms, "learning_rate": learning_rate}
     if None in norms.values():
         line |= {"skipped": True, "non_finite_clips": _non_finite_clips(learner, tally, losses)}
     else:
-        learner.state.update_ema(schedule.ema_decay(job.recipe.train.ema_decay, done))
+        # After the host's one wait, so that a GPU does this while the host begins the next update.
+        with record_function("EMA"):
+            learner.state.update_ema(schedule.ema_decay(job.recipe.train.ema_decay, done))
         with torch.no_grad():
-            learner.model.advance({name: world.sum_(total).float() for name, total in tally.sums.items()})
+            learner.model.advance(sums)
     for part, engine in learner.engines.items():
         if engine.loss_scale is not None:
             line[_prefix(learner, part) + "loss_scale"] = engine.loss_scale
     layout = {"phase": learner.phase.name, "ranks": world.size, "zero_stage": job.deepspeed.stage}
-    return line | layout | {"clips": share.clips, "audio_seconds": share.seconds, "micro_batches": len(passes)}
+    size = {"clips": share.clips, "audio_seconds": share.seconds, "micro_batches": len(passes)}
+    return line | layout | size | throughput.figures(efforts)
+
+
+def _pass_over(learner: Learner, share: Share, place: int) -> _Pass:
+    job, clips = learner.job, share.micro_batches[place]
+    padded = share.waveforms.get(place) if isinstance(share, PaddedShare) else None
+    batch = Batch.of(clips or [job.stand_in_clip()], job.mel, job.world.device, padded)
+    return _Pass(batch, learner.step(batch, share.update), float(bool(clips)))
+
+
+def _reduce(
+    world: World, tally: _Tally, norms: Mapping[str, Tensor | float | None], efforts: list[float]
+) -> tuple[dict[str, float], dict[str, float | None], list[float], dict[str, Tensor]]:
+    """Losses, norms, efforts and sums of the whole job, by one collective and one read. Sums stay on the device."""
+    # Every rank has the same norms. Those that are still on the device come along to be read.
+    unread = {name: norm.double() * world.is_first for name, norm in norms.items() if isinstance(norm, Tensor)}
+    named = tally.losses | unread
+    pieces = [*named.values(), torch.tensor(efforts, dtype=torch.float64), *tally.sums.values()]
+    flat = world.sum_(torch.cat([to_device(piece, world.device).flatten() for piece in pieces]))
+    for_host, *totals = flat.split([len(named) + len(efforts), *(total.numel() for total in tally.sums.values())])
+    numbers = for_host.tolist()
+    read = dict(zip(named, numbers, strict=False))
+    return (
+        {name: read[name] for name in tally.losses},
+        {name: read[name] if isinstance(norm, Tensor) else norm for name, norm in norms.items()},
+        numbers[len(named) :],
+        {name: total.view_as(own).float() for (name, own), total in zip(tally.sums.items(), totals, strict=True)},
+    )
 
 
 def _prefix(learner: Learner, part: str) -> str:
     return "" if part == learner.phase.parts[0] else f"{part}_"
 
 
-def _accumulate(learner: Learner, part: str, current: _Pass, tally: _Tally) -> None:
+def _accumulate(learner: Learner, part: str, current: _Pass, tally: _Tally, meter: throughput.Meter) -> None:
     def compute_loss() -> Tensor:
-        output = learner.model.losses(part, current.batch, current.step, dict(tally.handover))
-        loss = tally.add(_prefix(learner, part) + "loss", output, current)
+        with record_function("forward"), meter.own_work():
+            output = learner.model.losses(part, current.batch, current.step, dict(tally.handover))
+            loss = tally.add(_prefix(learner, part) + "loss", output, current)
+        # All that the engine does from here on.
+        until_done.enter_context(record_function("backward"))
         # The sum over ranks is wanted, not their mean. The second term spoils the gradient of an infinite
         # loss, which can be finite, so that every rank skips the step.
         return loss * (learner.job.world.size + 0 * loss.detach())
 
-    with ExitStack() as others:
+    with ExitStack() as until_done:
         for name, engine in learner.engines.items():
             if name != part:
-                others.enter_context(engine.frozen())
+                until_done.enter_context(engine.frozen())
         learner.engines[part].accumulate(compute_loss)
 
 

@@ -1,0 +1,33 @@
+"""For a GPU, the loader's threads also pad each micro-batch into pinned memory, while earlier updates train."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from tts_ds.batch import padded_waveforms
+from tts_ds.data.loader import Loader, Share
+
+
+@dataclass(frozen=True)
+class PaddedShare(Share):
+    # (clips, samples) on the host, by the place of each micro-batch that has clips.
+    waveforms: dict[int, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PinningLoader(Loader):
+    device: torch.device = field(kw_only=True)
+
+    def share(self, update: int) -> PaddedShare:
+        share = super().share(update)
+        # A new thread would pin through GPU 0, and take memory there.
+        with torch.cuda.device(self.device if self.device.type == "cuda" else -1):
+            waveforms = {
+                place: padded_waveforms(clips, self.device) for place, clips in enumerate(share.micro_batches) if clips
+            }
+        return PaddedShare(**vars(share), waveforms=waveforms)
+
+
+def loader_for(loader: Loader, device: torch.device) -> Loader:
+    return PinningLoader(**vars(loader), device=device) if device.type == "cuda" else loader
