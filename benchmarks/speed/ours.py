@@ -1,0 +1,43 @@
+"""Our trainer's whole updates: from shards, through DeepSpeed, to the EMA."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import closing
+from types import SimpleNamespace
+
+from speed.trial import HOP, RATE, Recording, Trial
+from tts_ds.recipes import load_recipe
+from tts_ds.rendezvous import join_world
+from tts_ds.train.job import open_job
+from tts_ds.train.learner import Learner
+from tts_ds.train.update import begin_update, run_update
+
+
+def passes(trial: Trial, batches: list[list[Recording]], recipe: str, *overrides: str) -> Iterator[SimpleNamespace]:
+    """Trains on every clip once for each item taken, in as many updates as the peer has batches."""
+    seconds = sum(clip.seconds for batch in batches for clip in batch)
+    keys = {
+        "model.width": trial.width,
+        "model.layers": trial.layers,
+        "model.heads": trial.heads,
+        "model.text_width": trial.text_width,
+        "data.path": trial.work / "shards",
+        "data.batch_seconds": seconds / len(batches),
+        "train.micro_batch_seconds": 2 * trial.update_frames * HOP / RATE,
+        "train.precision": trial.precision,
+        "run.dir": trial.work / "run",
+    }
+    with join_world() as world:
+        job = open_job(load_recipe(recipe, [*(f"{key}={value}" for key, value in keys.items()), *overrides]), world)
+        updates = round(job.loader.plan.updates_per_pass(0))
+        with closing(Learner(job, None)) as learner, closing(job.loader.shares(learner.updates)) as shares:
+            parameters = sum(parameter.numel() for parameter in learner.model.parameters())
+            while True:
+                lengths, losses, flops = [], [], 0.0
+                for share in itertools.islice(shares, updates):
+                    update = begin_update(learner, share, {})
+                    losses.append(run_update(learner, update)["loss"])
+                    for done in update.passes:
+                        lengths += done.batch.frame_lengths.tolist()
+                        flops += learner.model.flops(done.batch, done.step)
+                yield SimpleNamespace(parameters=parameters, lengths=lengths, losses=losses, flops=flops)

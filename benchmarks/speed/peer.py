@@ -1,0 +1,67 @@
+"""The f5-tts package's model, sampler and EMA, updated as its trainer does it.
+
+Its fastest settings: mels computed beforehand, no attention mask, no dropout, no activation checkpointing, fused
+AdamW, and an EMA that moves on every tenth update.
+"""
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+
+import soundfile
+import torch
+
+from speed.trial import HOP, RATE, Recording, Trial
+
+_CLIPS_AT_MOST = 64
+
+
+def sorted_batches(seconds: list[float], frames: int) -> list[list[int]]:
+    from f5_tts.model.dataset import DynamicBatchSampler
+    from torch.utils.data import SequentialSampler
+
+    class Lengths(list):
+        def get_frame_len(self, place: int) -> float:
+            return self[place] * RATE / HOP
+
+    return DynamicBatchSampler(SequentialSampler(Lengths(seconds)), frames, _CLIPS_AT_MOST).batches
+
+
+def passes(trial: Trial, batches: list[list[Recording]], compiled: bool = False) -> Iterator[SimpleNamespace]:
+    """Trains on every batch once for each item taken."""
+    from ema_pytorch import EMA
+    from f5_tts.model import CFM, DiT
+    from f5_tts.model.dataset import collate_fn
+
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    transformer = DiT(
+        dim=trial.width, depth=trial.layers, heads=trial.heads, ff_mult=2, dropout=0.0, text_num_embeds=32,
+        text_dim=trial.text_width, conv_layers=4, attn_mask_enabled=False,
+    )  # fmt: skip
+    model = CFM(transformer, vocab_char_map={chr(ord("a") + place): place for place in range(26)})
+
+    def item(clip: Recording) -> dict[str, object]:
+        waveform = torch.from_numpy(soundfile.read(clip.path, dtype="float32")[0])
+        return {"mel_spec": model.mel_spec(waveform[None])[0], "text": clip.text}
+
+    items = [list(map(item, batch)) for batch in batches]
+    model.to(device)
+    ema = EMA(model, include_online_model=False, update_after_step=0).to(device)
+    for block in transformer.transformer_blocks if compiled else ():
+        block.compile(dynamic=True)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+    half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(trial.precision)
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    while True:
+        lengths, losses = [], []
+        for batch in map(collate_fn, items):
+            mel, frames = batch["mel"].to(device).permute(0, 2, 1), batch["mel_lengths"].to(device)
+            with torch.autocast(device.type, half, enabled=half is not None):
+                loss = model(mel, text=batch["text"], lens=frames)[0]
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+            ema.update()
+            losses.append(loss.item())
+            lengths += batch["mel_lengths"].tolist()
+        yield SimpleNamespace(parameters=parameters, lengths=lengths, losses=losses, flops=None)
