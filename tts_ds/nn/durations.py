@@ -6,28 +6,57 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tts_ds import console
 from tts_ds.nn.packing import Packing
+from tts_ds.transfer import to_device
+
+# The kernel keeps a clip's tokens in registers.
+_MOST_TOKENS_ON_GPU = 4096
+_without_kernel: set[torch.device] = set()
 
 
 def search(scores: Tensor, token_lengths: Tensor, frame_lengths: Tensor) -> Tensor:
     """(clips, tokens) int64 durations of the monotonic path with the highest total score; zero in the padding.
 
     `scores` is (clips, tokens, frames), and the lengths are on the host. Each token gets a frame or more. A clip
-    with too few frames for that is divided evenly. The search runs on the host, so a GPU waits for it.
+    with too few frames for that is divided evenly. On a GPU the search runs there, and the host does not wait for it.
     """
-    on_host = scores.detach().float().contiguous().cpu().numpy()
+    scores = scores.detach().float()
+    on_gpu = scores.is_cuda and scores.shape[1] <= _MOST_TOKENS_ON_GPU and scores.device not in _without_kernel
+    return (_search_by_kernel if on_gpu else _search_on_host)(scores, token_lengths, frame_lengths)
+
+
+def _search_by_kernel(scores: Tensor, token_lengths: Tensor, frame_lengths: Tensor) -> Tensor:
+    try:
+        from tts_ds.nn.search_kernel import search_on_device
+
+        return search_on_device(scores, token_lengths, frame_lengths)
+    except torch.OutOfMemoryError:
+        raise
+    # Triton may be missing, or lack a C compiler, or not know this GPU, and it has an exception for each.
+    except Exception as error:
+        _without_kernel.add(scores.device)
+        console.warn(
+            f"The alignment search runs on the host, and {scores.device} waits for it, because its kernel cannot run "
+            f"({type(error).__name__}: {error}). For full speed, install Triton and a C compiler."
+        )
+        return _search_on_host(scores, token_lengths, frame_lengths)
+
+
+def _search_on_host(scores: Tensor, token_lengths: Tensor, frame_lengths: Tensor) -> Tensor:
+    on_host = scores.contiguous().cpu().numpy()
     durations = np.zeros(scores.shape[:2], dtype=np.int64)
     for clip, (tokens, frames) in enumerate(zip(token_lengths.tolist(), frame_lengths.tolist(), strict=True)):
         if 0 < tokens <= frames:
             _trace_best_path(on_host[clip], tokens, frames, durations[clip])
         elif tokens:
             durations[clip, :tokens] = np.diff(np.arange(tokens + 1) * frames // tokens)
-    return torch.from_numpy(durations).to(scores.device, non_blocking=True)
+    return to_device(torch.from_numpy(durations), scores.device)
 
 
 def even_durations(tokens: Packing, frame_lengths: Tensor) -> Tensor:
     """(tokens,) int64: each clip's frames shared out evenly among its tokens."""
-    frames = frame_lengths.to(tokens.device, non_blocking=True)[tokens.clip]
+    frames = to_device(frame_lengths, tokens.device)[tokens.clip]
     count = tokens.device_lengths[tokens.clip]
     return (tokens.position + 1) * frames // count - tokens.position * frames // count
 
