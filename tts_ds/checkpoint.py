@@ -36,6 +36,8 @@ KINDS = ("weights", "ema", "exp_avg", "exp_avg_sq")
 BUFFERS_FILE = "buffers.safetensors"
 MONITOR_FILE = "monitor.safetensors"
 CHECKSUMS_FILE = "SHA256SUMS"
+# What has been read of a mapped file counts as the process's memory, so the files are let go after this much.
+_MAPPED_ELEMENTS = 16_000_000
 
 
 def rank_file(rank: int) -> str:
@@ -90,6 +92,8 @@ def newest_whole(saved: Sequence[Path], fault: Callable[[Path], str | None], war
 class Checkpoint:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._files: dict[int, Any] = {}
+        self._mapped_elements = 0
         try:
             self.state: dict[str, Any] = json.loads((path / STATE_FILE).read_bytes())
             if self.state["version"] > FORMAT_VERSION:
@@ -116,11 +120,15 @@ class Checkpoint:
         stop = math.prod(self.state["parameters"][name]) if stop is None else stop
         values = torch.empty(stop - start)
         found = 0
-        for first, stored in self._slices[f"{kind}/{name}"]:
-            low, high = max(start, first), min(stop, first + stored.get_shape()[0])
+        if self._mapped_elements > _MAPPED_ELEMENTS:
+            self.release()
+        for rank, first, size in self._slices[f"{kind}/{name}"]:
+            low, high = max(start, first), min(stop, first + size)
             if low < high:
+                stored = self._file(rank).get_slice(f"{kind}/{name}")
                 values[low - start : high - start] = stored[low - first : high - first]
                 found += high - low
+        self._mapped_elements += found
         if found != len(values):
             raise DamagedCheckpointError(self.path, f"{kind}/{name} is incomplete")
         return values
@@ -133,6 +141,13 @@ class Checkpoint:
 
     def load_into(self, model: nn.Module, ema: bool = True) -> None:
         """Set every parameter and buffer of a plain model, or list what does not fit."""
+        self.load_buffers_into(model)
+        with torch.no_grad():
+            for name, parameter in model.named_parameters():
+                parameter.copy_(self.read("ema" if ema else "weights", name).view(parameter.shape))
+
+    def load_buffers_into(self, model: nn.Module) -> None:
+        """Set the buffers alone. The parameters must fit too."""
         saved_buffers = self.tensors(BUFFERS_FILE)
         parameters, buffers = dict(model.named_parameters()), persistent_buffers(model)
         self._check_shapes(
@@ -140,14 +155,13 @@ class Checkpoint:
             wanted={name: list(tensor.shape) for name, tensor in (parameters | buffers).items()},
         )
         with torch.no_grad():
-            for name, parameter in parameters.items():
-                parameter.copy_(self.read("ema" if ema else "weights", name).view(parameter.shape))
             for name, buffer in buffers.items():
                 buffer.copy_(saved_buffers[name])
 
     def release(self) -> None:
         """Unmap the files, so that they can be deleted. They are opened again if needed."""
-        vars(self).pop("_slices", None)
+        self._files.clear()
+        self._mapped_elements = 0
 
     def _check_shapes(self, saved: dict[str, list[int]], wanted: dict[str, list[int]]) -> None:
         differences = [
@@ -161,16 +175,24 @@ class Checkpoint:
                 "Use the recipe that it was trained with, or a new run.dir.\n" + "\n".join(differences)
             )
 
+    def _file(self, rank: int) -> Any:
+        if rank not in self._files:
+            try:
+                self._files[rank] = safe_open(self.path / rank_file(rank), framework="pt")
+            except (OSError, SafetensorError) as error:
+                raise DamagedCheckpointError(self.path, f"{rank_file(rank)}: {error}") from error
+        return self._files[rank]
+
     @cached_property
-    def _slices(self) -> dict[str, list[tuple[int, Any]]]:
-        """For each KIND/NAME, its stored slices and where they start."""
+    def _slices(self) -> dict[str, list[tuple[int, int, int]]]:
+        """For each KIND/NAME, the (rank, start, size) of its stored slices."""
         slices = defaultdict(list)
         for rank in range(self.state["ranks"]):
+            file = self._file(rank)
             try:
-                file = safe_open(self.path / rank_file(rank), framework="pt")
                 starts = json.loads(file.metadata()["starts"])
                 for key in file.keys():  # noqa: SIM118 (not a mapping)
-                    slices[key].append((starts[key.partition("/")[2]], file.get_slice(key)))
-            except (OSError, SafetensorError, KeyError, ValueError) as error:
+                    slices[key].append((rank, starts[key.partition("/")[2]], file.get_slice(key).get_shape()[0]))
+            except (SafetensorError, KeyError, ValueError) as error:
                 raise DamagedCheckpointError(self.path, f"{rank_file(rank)}: {error}") from error
         return slices

@@ -1,6 +1,7 @@
 """The DeepSpeed configuration: the user's plain JSON, completed from the recipe."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,28 @@ _SET_BY_RECIPE = {
     "fp16.enabled": "train.precision",
     "bf16.enabled": "train.precision",
 }
-# DeepSpeed's own default is 5e8 elements: 2 GB a bucket, however small the model.
-_LARGEST_BUCKET = 50_000_000
+# In elements. DeepSpeed's own default is 5e8: 2 GB a bucket, however small the model.
+_SMALLEST_BUCKET, _LARGEST_BUCKET = 2_000_000, 25_000_000
+# A bucket travels while the next one fills, so only the last of these is waited for.
+_BUCKETS_A_PASS = 8
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """In elements."""
+
+    reduce: int  # gradients that are summed over the ranks at once
+    gather: int  # weights that are stepped and sent round at once
+    prefetch: int  # at stage 3: weights that are fetched ahead of their use
+    live: int  # at stage 3: weights that stay whole for a later use
+
+
+_BUCKET_KEYS = {
+    "reduce": "reduce_bucket_size",
+    "gather": "allgather_bucket_size",
+    "prefetch": "stage3_prefetch_bucket_size",
+    "live": "stage3_max_live_parameters",
+}
 
 
 class DeepSpeedConfig:
@@ -39,12 +60,37 @@ class DeepSpeedConfig:
             raise UserError(f"zero_optimization.stage is {self.stage!r} in {name}. Set it to 0, 1, 2 or 3.")
         if "nvme" in flat.values():
             raise UserError(f"{name} offloads to NVMe, which checkpoints cannot read. Set its device to cpu.")
+        self.offloads_optimizer = self.stage > 0 and flat.get("zero_optimization.offload_optimizer.device") == "cpu"
+        self.offloads_weights = self.stage == 3 and flat.get("zero_optimization.offload_param.device") == "cpu"
+        self._buckets = {}
+        for field, key in _BUCKET_KEYS.items():
+            if (value := flat.get(f"zero_optimization.{key}")) is not None:
+                if not (isinstance(value, int | float) and 0 <= value < float("inf")):
+                    raise UserError(f"zero_optimization.{key} is {value!r} in {name}. Give a number, or leave it out.")
+                self._buckets[field] = int(value)
+
+    def buckets(self, parameters: int) -> Buckets:
+        """The file's own sizes, and for the rest those that suit a part with so many parameters."""
+        bucket = min(max(parameters // _BUCKETS_A_PASS, min(parameters, _SMALLEST_BUCKET)), _LARGEST_BUCKET)
+        bucket += -bucket % 1024
+        sized = {"reduce": bucket, "gather": 2 * _LARGEST_BUCKET, "prefetch": bucket, "live": 2 * _LARGEST_BUCKET}
+        return Buckets(**sized | self._buckets)
+
+    def overlaps(self, on_gpu: bool) -> bool:
+        # DeepSpeed refuses to overlap unmanaged accumulation below stage 2, and a CPU has no second stream.
+        return self.stage >= 2 and on_gpu and self._values["zero_optimization"].get("overlap_comm", True)
 
     def complete(self, *, precision: str, clip_norm: float, parameters: int, on_gpu: bool) -> dict[str, Any]:
-        bucket = min(parameters, _LARGEST_BUCKET)
-        bucket += -bucket % 1024
-        buckets = ["reduce_bucket_size", "allgather_bucket_size"] + ["stage3_prefetch_bucket_size"] * (self.stage == 3)
-        defaults = {"zero_optimization": dict.fromkeys(buckets, bucket), "zero_force_ds_cpu_optimizer": False}
+        buckets = self.buckets(parameters)
+        sizes = {key: getattr(buckets, field) for field, key in _BUCKET_KEYS.items()}
+        defaults = {
+            # Left at 1e9, stage 3 keeps a smaller model whole from the forward pass to the backward.
+            "zero_optimization": {**sizes, "stage3_max_reuse_distance": buckets.live},
+            # Its optimizer needs a compiler, and torch's fused AdamW does the same on the host.
+            "zero_force_ds_cpu_optimizer": False,
+            # It waits for the device twice a pass.
+            "timers": {"throughput": {"enabled": False}},
+        }
         required: dict[str, Any] = {
             # The trainer makes as many passes as an update needs, and weights them itself.
             "managed_gradient_accumulation": False,
@@ -53,10 +99,8 @@ class DeepSpeedConfig:
             "gradient_clipping": clip_norm,
             "bf16": {"enabled": precision == "bf16"},
             "fp16": {"enabled": precision == "fp16"},
+            "zero_optimization": {"overlap_comm": self.overlaps(on_gpu)},
         }
-        if self.stage < 2 or not on_gpu:
-            # DeepSpeed refuses to overlap unmanaged accumulation below stage 2, and a CPU has no second stream.
-            required["zero_optimization"] = {"overlap_comm": False}
         return config.merge(config.merge(defaults, self._values), required)
 
 

@@ -11,6 +11,9 @@ from tts_ds.errors import UserError
 from tts_ds.train import zero_layout
 from tts_ds.train.job import Job
 
+# Gives a named parameter its values, on the device and in the run's precision.
+Place = Callable[[str, nn.Parameter], None]
+
 _SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter")
 
 
@@ -26,22 +29,32 @@ class _Part(nn.Module):
         return compute()
 
 
-def parameter_groups(parameters: Sequence[nn.Parameter], weight_decay: float) -> list[dict[str, Any]]:
-    """Matrices and kernels decay; biases and norms do not."""
-    groups = [
-        {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": weight_decay},
-        {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return [group for group in groups if group["params"]]
+def parameter_groups(parameters: Sequence[nn.Parameter], weight_decay: float, largest: int) -> list[dict[str, Any]]:
+    """Matrices and kernels decay; biases and norms do not.
+
+    A step copies a group's gradient and weights whole, so a group ends once it has `largest` elements.
+    """
+    groups: list[dict[str, Any]] = []
+    for decays in (True, False):
+        size = largest
+        for parameter in (parameter for parameter in parameters if (parameter.ndim > 1) == decays):
+            if size >= largest:
+                groups.append({"params": [], "weight_decay": weight_decay * decays})
+                size = 0
+            groups[-1]["params"].append(parameter)
+            size += parameter.numel()
+    return groups
 
 
 class PartEngine:
-    def __init__(self, job: Job, model: nn.Module, children: Sequence[str], saved: Mapping[str, Any]) -> None:
+    def __init__(
+        self, job: Job, model: nn.Module, children: Sequence[str], saved: Mapping[str, Any], place: Place
+    ) -> None:
         """`saved` is an earlier `state()`, or empty."""
         self._pulse = job.world.pulse
         part = _Part(model, children)
         self._parameters = {name: parameter for name, parameter in part.named_parameters() if parameter.requires_grad}
-        self._engine = _initialize(job, part, list(self._parameters.values()))
+        self._engine = _initialize(job, part, list(self._parameters.values()), place)
         self._steps: int = saved.get("steps", 0)
         self._scaler = zero_layout.loss_scaler(self._engine) if job.precision == "fp16" else None
         if self._scaler:
@@ -92,14 +105,21 @@ class PartEngine:
         self._engine.destroy()
 
 
-def _initialize(job: Job, part: nn.Module, parameters: list[nn.Parameter]) -> Any:
+def _initialize(job: Job, part: nn.Module, parameters: list[nn.Parameter], place: Place) -> Any:
     deepspeed = zero_layout.import_deepspeed(job.world)
     if job.precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
         raise job.world.announced(UserError("train.precision is fp16, which this hardware lacks. Set it to auto."))
     settings = job.recipe.optimizer
     guarded = job.deepspeed.stage == 0 and job.precision == "fp32"
+    elements = sum(parameter.numel() for parameter in parameters)
+    completed = job.deepspeed.complete(
+        precision=job.precision,
+        clip_norm=0.0 if guarded else settings.clip_norm,
+        parameters=elements,
+        on_gpu=job.world.device.type == "cuda",
+    )
     optimizer = (zero_layout.GuardedAdamW if guarded else torch.optim.AdamW)(
-        parameter_groups(parameters, settings.weight_decay),
+        parameter_groups(parameters, settings.weight_decay, job.deepspeed.buckets(elements).gather),
         lr=0.0,
         betas=(settings.beta1, settings.beta2),
         eps=settings.epsilon,
@@ -107,13 +127,12 @@ def _initialize(job: Job, part: nn.Module, parameters: list[nn.Parameter]) -> An
     )
     if isinstance(optimizer, zero_layout.GuardedAdamW):
         optimizer.clip_norm = settings.clip_norm
-    completed = job.deepspeed.complete(
-        precision=job.precision,
-        clip_norm=0.0 if guarded else settings.clip_norm,
-        parameters=sum(parameter.numel() for parameter in parameters),
-        on_gpu=job.world.device.type == "cuda",
-    )
+    partitioner = zero_layout.Partitioner(deepspeed, completed)
     try:
+        for name, parameter in part.named_parameters():
+            place(name, parameter)
+            if job.deepspeed.stage == 3:
+                partitioner.partition(parameter)
         return deepspeed.initialize(model=part, optimizer=optimizer, config=completed)[0]
     except (ValueError, AssertionError, NotImplementedError, deepspeed.DeepSpeedConfigError) as error:
         message = f"DeepSpeed refuses train.deepspeed={job.deepspeed.name}. Mend it, or start from zero2.\n{error}"

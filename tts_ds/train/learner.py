@@ -1,21 +1,24 @@
 """A model under DeepSpeed for the length of one phase."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tts_ds.batch import Batch
 from tts_ds.checkpoint import Checkpoint, persistent_buffers
 from tts_ds.contract import Family, Phase, Step
 from tts_ds.errors import UserError
+from tts_ds.train.acceleration import accelerate
 from tts_ds.train.engine import PartEngine
+from tts_ds.train.heap import return_freed_memory
+from tts_ds.train.hollow import build_hollow
 from tts_ds.train.job import Job
-from tts_ds.train.precision import DTYPES
-from tts_ds.train.sharded_state import GATHER_ELEMENTS, ShardedState
+from tts_ds.train.model_size import is_trained
+from tts_ds.train.sharded_state import FlatCopy, ShardedState
+from tts_ds.train.weights import SharedWeights, WholeWeights
 
 
 class EvaluationError(Exception):
@@ -27,30 +30,21 @@ class Learner:
 
     def __init__(self, job: Job, checkpoint: Checkpoint | None) -> None:
         self.job = job
-        self.model = job.world.together(lambda: _restored_model(job, checkpoint))
+        weights = job.world.together(
+            lambda: SharedWeights(job, checkpoint) if job.deepspeed.stage == 3 else WholeWeights(job, checkpoint)
+        )
+        self.model = weights.model
         last = job.recipe.train.updates
         self.phases = self.model.phases(last)
         self.phase, self.updates = _phase_at(self.phases, checkpoint.update + 1 if checkpoint else 1, last)
         self.shapes = {name: list(parameter.shape) for name, parameter in self.model.named_parameters()}
         job.world.together(self._freeze_what_does_not_train)
-        # Engines give the parameters new storage, and these references keep the fp32 values.
-        weights = {name: parameter.detach() for name, parameter in self.model.named_parameters()}
-        same_phase = checkpoint is not None and checkpoint.state["phase"] == self.phase.name
-        saved = checkpoint.state["optimizers"] if checkpoint and same_phase else {}
-        frozen = {name: weights[name] for name, value in self.model.named_parameters() if not value.requires_grad}
-        self.model.to(job.world.device)
-        for parameter in self.model.parameters():
-            parameter.data = parameter.data.to(DTYPES[job.precision])
-        children = self.model.parts()
-        self.engines = {
-            part: PartEngine(job, self.model, children[part], saved.get(part, {})) for part in self.phase.parts
-        }
-        pieces = [piece for engine in self.engines.values() for piece in engine.pieces]
-        self.state = ShardedState(job.world, pieces, job.deepspeed.stage == 0, frozen)
-        job.world.together(lambda: self.state.start_from(weights, checkpoint, same_phase))
-        if checkpoint:
-            checkpoint.release()
+        accelerate(job, self.model.blocks(), len(self.updates))
+        self._start_engines(weights, checkpoint)
         self._plain: Family | None = None
+        self._copy: FlatCopy | None = None
+        del weights
+        return_freed_memory()
 
     def step(self, batch: Batch, update: int) -> Step:
         return Step(update, self.phase, batch.draws(self.job.recipe.train.seed, update))
@@ -58,25 +52,28 @@ class Learner:
     @contextmanager
     def plain_model(self, kind: str) -> Iterator[Family]:
         """An unwrapped fp32 copy with the `weights` or the `ema`. All ranks enter; inside, each is on its own."""
-        if self.job.world.attempt("Copying the model for evaluation", self._place_plain_model) is None:
-            if self._plain is not None:
-                self._plain.cpu()
-            raise EvaluationError
-        assert self._plain is not None
-        self.state.gather_into(self._plain, kind)
-        for name, buffer in persistent_buffers(self.model).items():
-            self._plain.get_buffer(name).copy_(buffer)
         try:
+            if self.job.world.attempt("Copying the model for evaluation", self._place_plain_model) is None:
+                raise EvaluationError
+            assert self._plain is not None
+            assert self._copy is not None
+            self.state.gather_into(self._copy, kind)
+            for name, buffer in persistent_buffers(self.model).items():
+                self._plain.get_buffer(name).copy_(buffer)
             yield self._plain
         finally:
-            self._plain.cpu()
+            self._copy = None
+            for parameter in self._plain.parameters() if self._plain else ():
+                parameter.data = torch.empty(0)
 
     def _place_plain_model(self) -> None:
         if self._plain is None:
-            self._plain = self.job.new_model().eval().requires_grad_(False)
-        self._plain.to(self.job.world.device)
-        # The room that gathering needs, where running out would leave the other ranks in a collective.
-        torch.empty(min(2 * GATHER_ELEMENTS, sum(map(math.prod, self.shapes.values()))), device=self.job.world.device)
+            self._plain = build_hollow(self.job.new_model).model.eval().requires_grad_(False)
+            _move_buffers(self._plain, self.job.world.device)
+        return_freed_memory()
+        self._copy = FlatCopy(self.shapes, self.job.world.device)
+        for name, parameter in self._plain.named_parameters():
+            parameter.data = self._copy.tensors[name]
 
     def describe(self) -> dict[str, Any]:
         optimizers = {part: engine.state() for part, engine in self.engines.items()}
@@ -86,14 +83,33 @@ class Learner:
         for engine in self.engines.values():
             engine.close()
 
+    def _start_engines(self, weights: WholeWeights | SharedWeights, checkpoint: Checkpoint | None) -> None:
+        job, model, children = self.job, self.model, self.model.parts()
+        same_phase = checkpoint is not None and checkpoint.state["phase"] == self.phase.name
+        saved = checkpoint.state["optimizers"] if checkpoint and same_phase else {}
+        frozen = {name: value.numel() for name, value in model.named_parameters() if not value.requires_grad}
+        _move_buffers(model, job.world.device)
+        in_engines = tuple(f"{child}." for part in self.phase.parts for child in children[part])
+        for name, parameter in model.named_parameters():
+            if not name.startswith(in_engines):
+                weights.place(name, parameter)
+        self.engines = {
+            part: PartEngine(job, model, children[part], saved.get(part, {}), weights.place)
+            for part in self.phase.parts
+        }
+        pieces = [piece for engine in self.engines.values() for piece in engine.pieces]
+        self.state = ShardedState(job.world, pieces, job.deepspeed.stage == 0, frozen)
+        job.world.together(lambda: self.state.start_from(weights.read, checkpoint, same_phase))
+        if checkpoint:
+            checkpoint.release()
+
     def _freeze_what_does_not_train(self) -> None:
         model, phase = self.model, self.phase
-        trained = tuple(f"{child}." for part in phase.parts for child in model.parts()[part])
         owned = tuple(f"{child}." for children in model.parts().values() for child in children)
         for name, parameter in model.named_parameters():
             if not name.startswith(owned):
                 raise UserError(f"The parameter {name} is in no part of the family. Put it in a part's child module.")
-            if not name.startswith(trained) or name.startswith(tuple(f"{module}." for module in phase.frozen)):
+            if not is_trained(name, model, phase):
                 parameter.requires_grad_(False)
         # Left in, they would decay under some ZeRO stages and not under others.
         if unused := self._parameters_without_gradient():
@@ -114,17 +130,24 @@ class Learner:
             own = {
                 name: p for name, p in self.model.named_parameters() if p.requires_grad and name.startswith(children)
             }
-            total = torch.stack([loss.per_clip.sum() for loss in output.losses.values()]).sum()
-            gradients = torch.autograd.grad(total, list(own.values()), allow_unused=True)
-            unused += [name for name, gradient in zip(own, gradients, strict=True) if gradient is None]
+            reached = _leaves_of(torch.stack([loss.per_clip.sum() for loss in output.losses.values()]))
+            unused += [name for name, parameter in own.items() if parameter not in reached]
         return unused
 
 
-def _restored_model(job: Job, checkpoint: Checkpoint | None) -> Family:
-    model = job.new_model()
-    if checkpoint:
-        checkpoint.load_into(model, ema=False)
-    return model
+def _leaves_of(result: Tensor) -> set[Tensor]:
+    """What a backward pass would give a gradient, without the memory for those gradients."""
+    seen, waiting = set(), [result.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return {node.variable for node in seen if hasattr(node, "variable")}
+
+
+def _move_buffers(model: nn.Module, device: torch.device) -> None:
+    for buffer in model.buffers():
+        buffer.data = buffer.data.to(device)
 
 
 def _phase_at(phases: Sequence[Phase], update: int, last: int) -> tuple[Phase, range]:

@@ -1,6 +1,7 @@
 """Writing checkpoints in the background.
 
-Training waits only while each rank copies its slices to the host. A thread writes them to a temporary folder, and
+Training waits only while each rank copies its slices from its GPU. Slices that live on the host are not held twice:
+there, it waits until the file system has taken them. A thread writes them to a temporary folder, syncs them, and
 leaves their checksum beside them. The first rank's thread waits for all of those, adds the shared files, and renames
 the folder. The threads never use the process group, which training goes on using.
 """
@@ -14,6 +15,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
+import safetensors.numpy
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
@@ -43,14 +45,19 @@ class Saver:
         world, self.update = self._job.world, update
         world.from_first(lambda: self._explained(self._make_folder))
         pieces = learner.state.owned
-        own = _on_host({f"{kind}/{piece.name}": tensor for piece in pieces for kind, tensor in piece.tensors.items()})
+        # Frozen pieces are on the host too, but they do not change.
+        in_place = any(piece.tensors["weights"].is_cpu and "exp_avg" in piece.tensors for piece in pieces)
+        own = {f"{kind}/{piece.name}": tensor.cpu() for piece in pieces for kind, tensor in piece.tensors.items()}
         starts = json.dumps({piece.name: piece.start for piece in pieces})
-        self._writing = self._thread.submit(self._explained, lambda: self._write_own(own, starts))
+        handed_over = self._thread.submit(self._explained, lambda: self._write_own(own, starts))
+        self._writing = self._thread.submit(self._explained, lambda: self._seal_own(handed_over))
         if world.is_first:
             shared = {checkpoint.BUFFERS_FILE: _on_host(checkpoint.persistent_buffers(learner.model))}
             shared |= {checkpoint.MONITOR_FILE: monitor} if monitor else {}
             described = json.dumps(_description(learner, update) | state, indent=1)
             self._publishing = self._thread.submit(self._explained, lambda: self._publish(shared, described))
+        if in_place:
+            wait([handed_over])
 
     def has_failed(self) -> bool:
         return any(work and work.done() and work.exception() for work in (self._writing, self._publishing))
@@ -110,7 +117,13 @@ class Saver:
     def _write_own(self, tensors: dict[str, Tensor], starts: str) -> None:
         path = self._temporary / checkpoint.rank_file(self._job.world.rank)
         storage.appears(self._temporary, storage.SHARING_SECONDS)
-        _write_tensors(tensors, path, {"starts": starts})
+        # Through NumPy, as a frozen piece's weights and EMA are one tensor, which the torch writer refuses.
+        safetensors.numpy.save_file({key: tensor.numpy() for key, tensor in tensors.items()}, path, {"starts": starts})
+
+    def _seal_own(self, written: Future[None]) -> None:
+        written.result()
+        path = self._temporary / checkpoint.rank_file(self._job.world.rank)
+        storage.sync(path)
         # The rename is this rank's last touch of the folder, which may be published the moment after.
         note = self._checksum_of_rank(self._job.world.rank)
         note.with_suffix(".tmp").write_text(checkpoint.checksum_line(path))
@@ -160,6 +173,6 @@ def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
 
 
-def _write_tensors(tensors: dict[str, Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
-    save_file(tensors, path, metadata)
+def _write_tensors(tensors: dict[str, Tensor], path: Path) -> None:
+    save_file(tensors, path)
     storage.sync(path)

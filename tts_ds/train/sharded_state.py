@@ -1,37 +1,49 @@
 """The fp32 weights, moments and EMA, of which each rank owns a part. No rank ever holds all of them."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tts_ds.checkpoint import Checkpoint
 from tts_ds.distributed import World
-from tts_ds.train.zero_layout import MOMENTS, Piece
+from tts_ds.train.zero_layout import MOMENTS, Piece, own_range
 
-GATHER_ELEMENTS = 32_000_000
+# Gives a range of a flattened parameter's fp32 weights, from (name, start, stop).
+ReadWeights = Callable[[str, int, int], Tensor]
+
+# In elements. Fast kernels want their weights aligned as an allocator would.
+_ALIGNMENT = 64
 
 
 class ShardedState:
-    def __init__(self, world: World, held: Sequence[Piece], replicated: bool, frozen: Mapping[str, Tensor]) -> None:
-        """`held` is what the optimizers keep here, the same on all ranks if `replicated`. `frozen` is the rest."""
+    def __init__(self, world: World, held: Sequence[Piece], replicated: bool, frozen: Mapping[str, int]) -> None:
+        """`held` is what the optimizers keep here, the same on all ranks if `replicated`. `frozen` sizes the rest."""
         self._world = world
         self._held = held
         self._trained = [self._own_part(piece) for piece in held] if replicated else list(held)
+        self._averages: list[Tensor] = []
+        self._masters: list[Tensor] = []
+        neighbours = defaultdict(list)
         for piece in self._trained:
-            piece.tensors["ema"] = torch.empty_like(piece.tensors["weights"])
-        self.owned = list(self._trained)
-        for name, values in frozen.items():
-            piece = self._own_part(Piece(name, 0, {"weights": values.flatten()}))
+            neighbours[piece.tensors["weights"].untyped_storage().data_ptr()].append(piece)
+        for pieces in neighbours.values():
+            self._add_average(pieces)
+        self._frozen = []
+        for name, elements in frozen.items():
+            own = own_range(world, elements)
             # The parts that train adapt to a frozen part's live weights, so its average must be those too.
-            self.owned.append(
-                Piece(name, piece.start, dict.fromkeys(("weights", "ema"), piece.tensors["weights"].clone()))
-            )
+            tensors = dict.fromkeys(("weights", "ema"), torch.empty(own.stop - own.start))
+            self._frozen.append(Piece(name, own.start, tensors))
+        self.owned = self._trained + self._frozen
 
-    def start_from(self, weights: Mapping[str, Tensor], checkpoint: Checkpoint | None, with_moments: bool) -> None:
+    def start_from(self, read: ReadWeights, checkpoint: Checkpoint | None, with_moments: bool) -> None:
         """Fill in the state. The weights too: in half precision DeepSpeed made its own from the rounded ones."""
+        for piece in (*self._held, *self._frozen):
+            piece.tensors["weights"].copy_(read(piece.name, piece.start, piece.stop))
         for piece in self._held:
-            piece.tensors["weights"].copy_(weights[piece.name].flatten()[piece.start : piece.stop])
             for moment in MOMENTS if checkpoint and with_moments else ():
                 assert checkpoint
                 piece.tensors[moment].copy_(checkpoint.read(moment, piece.name, piece.start, piece.stop))
@@ -40,34 +52,41 @@ class ShardedState:
             piece.tensors["ema"].copy_(piece.tensors["weights"] if saved is None else saved)
 
     def update_ema(self, decay: float) -> None:
-        if self._trained:
-            averages, weights = ([piece.tensors[kind] for piece in self._trained] for kind in ("ema", "weights"))
-            torch._foreach_lerp_(averages, weights, 1 - decay)
+        if self._averages:
+            torch._foreach_lerp_(self._averages, self._masters, 1 - decay)
 
-    def gather_into(self, model: nn.Module, kind: str) -> None:
-        """Give a plain model on every rank the whole `weights` or `ema`."""
-        bucket: dict[str, nn.Parameter] = {}
-        size = 0
-        for name, parameter in model.named_parameters():
-            bucket[name], size = parameter, size + parameter.numel()
-            if size >= GATHER_ELEMENTS:
-                self._gather_bucket(bucket, kind)
-                bucket, size = {}, 0
-        if bucket:
-            self._gather_bucket(bucket, kind)
-
-    def _gather_bucket(self, parameters: Mapping[str, nn.Parameter], kind: str) -> None:
-        sizes = [parameter.numel() for parameter in parameters.values()]
-        flat = torch.zeros(sum(sizes), device=self._world.device)
-        views = dict(zip(parameters, flat.split(sizes), strict=True))
+    def gather_into(self, copy: "FlatCopy", kind: str) -> None:
+        """Give every rank the whole `weights` or `ema`, in a copy that holds zeros."""
         for piece in self.owned:
-            if piece.name in views:
-                views[piece.name][piece.start : piece.stop] = piece.tensors[kind]
+            copy.tensors[piece.name].view(-1)[piece.start : piece.stop] = piece.tensors[kind]
         # Each element has one owner and zeros elsewhere, so the sum is exact whatever the layout.
-        self._world.sum_(flat)
-        for name, parameter in parameters.items():
-            parameter.detach().copy_(views[name].view(parameter.shape))
+        self._world.sum_(copy.flat)
+
+    def _add_average(self, pieces: Sequence[Piece]) -> None:
+        """One flat EMA for pieces of one flat tensor, with any padding that lies between them."""
+        weights = [piece.tensors["weights"] for piece in pieces]
+        first = min(each.storage_offset() for each in weights)
+        last = max(each.storage_offset() + len(each) for each in weights)
+        master = weights[0].as_strided((last - first,), (1,), first)
+        average = torch.zeros_like(master)
+        for piece, each in zip(pieces, weights, strict=True):
+            piece.tensors["ema"] = average.narrow(0, each.storage_offset() - first, len(each))
+        self._masters.append(master)
+        self._averages.append(average)
 
     def _own_part(self, whole: Piece) -> Piece:
-        start, stop = (whole.stop * rank // self._world.size for rank in (self._world.rank, self._world.rank + 1))
-        return Piece(whole.name, start, {kind: tensor[start:stop] for kind, tensor in whole.tensors.items()})
+        own = own_range(self._world, whole.stop)
+        return Piece(whole.name, own.start, {kind: tensor[own] for kind, tensor in whole.tensors.items()})
+
+
+class FlatCopy:
+    """Zeros for all of a model's parameters in one allocation, which is gathered in place and freed at once."""
+
+    def __init__(self, shapes: Mapping[str, Sequence[int]], device: torch.device) -> None:
+        sizes = [math.prod(shape) for shape in shapes.values()]
+        rooms = [size + -size % _ALIGNMENT for size in sizes]
+        self.flat = torch.zeros(sum(rooms), device=device)
+        self.tensors = {
+            name: room[:size].view(shapes[name])
+            for name, size, room in zip(shapes, sizes, self.flat.split(rooms), strict=True)
+        }

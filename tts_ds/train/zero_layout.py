@@ -1,5 +1,6 @@
 """Where DeepSpeed keeps a parameter's fp32 weights and moments. All use of its private parts is in this file."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -37,6 +38,28 @@ def import_deepspeed(world: World) -> ModuleType:
     # On a CPU this op takes 40 s and a compiler to build, and leaves files in /dev/shm.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     return deepspeed
+
+
+def own_range(world: World, elements: int) -> slice:
+    """This rank's share of a flattened parameter, as ZeRO-3 cuts it. The last ranks' may be empty."""
+    size = -(-elements // world.size)
+    return slice(min(world.rank * size, elements), min((world.rank + 1) * size, elements))
+
+
+class Partitioner:
+    """Hands parameters to ZeRO-3 one at a time. An engine would first bring all of them to the device."""
+
+    def __init__(self, deepspeed: ModuleType, config: Mapping[str, Any]) -> None:
+        self._deepspeed, self._config = deepspeed, config
+        self._first: Any = None
+
+    def partition(self, parameter: nn.Parameter) -> None:
+        if self._first is None:
+            holder = nn.ParameterList([parameter])
+            self._deepspeed.zero.Init(module=holder, config_dict_or_path=self._config, dtype=parameter.dtype)
+            self._first = parameter
+        else:
+            self._first.convert_to_zero_parameters(param_list=[parameter])
 
 
 def local_pieces(engine: Any, parameters: Mapping[str, nn.Parameter], world: World, steps: int) -> list[Piece]:
@@ -106,13 +129,15 @@ class GuardedAdamW(torch.optim.AdamW):
 
     clip_norm = 0.0
     overflow = False
-    _global_grad_norm: Tensor
+    _global_grad_norm = 0.0
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         parameters = [parameter for group in self.param_groups for parameter in group["params"]]
-        self._global_grad_norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in parameters])
-        self.overflow = not self._global_grad_norm.isfinite()
+        norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in parameters])
+        # The step's one wait for the device, as DeepSpeed has one at the other stages.
+        self._global_grad_norm = float(norm)
+        self.overflow = not math.isfinite(self._global_grad_norm)
         if not self.overflow:
             if self.clip_norm:
-                torch.nn.utils.clip_grads_with_norm_(parameters, self.clip_norm, self._global_grad_norm)
+                torch.nn.utils.clip_grads_with_norm_(parameters, self.clip_norm, norm)
             super().step()
