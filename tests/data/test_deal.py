@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.indexes import plan_of, write_index
-from tts_ds.data.deal import Packer, cost, deal
+from tts_ds.data.deal import Packer, cost, deal, pass_order
 from tts_ds.recipe import DataConfig
 
 F5_SECONDS = 307_200 * 256 / 24_000
@@ -36,6 +36,20 @@ def test_the_busiest_rank_is_within_five_percent_of_the_mean(plan, ranks):
         lengths = plan.update(update).milliseconds
         loads = [cost(lengths[share]).sum() for share in deal(lengths, ranks)]
         assert max(loads) <= 1.05 * np.mean(loads)
+
+
+@pytest.mark.parametrize("ranks", [8, 16])
+def test_packed_passes_are_even_across_ranks_too(plan, ranks):
+    packer, waited_for, mean = Packer(200_000, padding_is_free=True), 0, 0
+    for update in range(1, 20):
+        lengths = plan.update(update).milliseconds
+        shares = [lengths[places] for places in deal(lengths, ranks)]
+        passes = max(map(packer.passes, shares))
+        packed = [[share[cut] for cut in packer.pack(share, passes)] for share in shares]
+        costs = np.array([[cost(own[place]).sum() for place in pass_order(own)] for own in packed])
+        waited_for, mean = waited_for + costs.max(axis=0).sum(), mean + costs.mean(axis=0).sum()
+    assert passes > 1
+    assert waited_for <= 1.08 * mean
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -1,6 +1,7 @@
 """How an update's clips are shared among ranks and cut into micro-batches. None of it changes the gradient."""
 
 import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -34,6 +35,11 @@ def deal(milliseconds: NDArray[np.int64], ranks: int) -> list[Places]:
         shares = _costliest_first(costs, ranks)
         _even_out(shares, costs)
     return [share[np.argsort(-milliseconds[share], kind="stable")] for share in shares]
+
+
+def pass_order(micro_batches: Sequence[NDArray[np.int64]]) -> list[int]:
+    """Costliest first, by their clips' milliseconds, so that the long passes of all ranks fall together."""
+    return sorted(range(len(micro_batches)), key=lambda place: -cost(micro_batches[place]).sum())
 
 
 def _even_out(shares: list[Places], costs: NDArray[np.int64]) -> float:
@@ -111,8 +117,7 @@ class Packer:
             return [slice(place, place + 1) for place in range(clips)]
         rooms = np.array([self._room(length) for length in milliseconds])
         sizes = np.arange(1, min(rooms.max(), clips - passes + 1) + 1)
-        # A power just above 1 puts padding first, and then prefers even micro-batches, which keep ranks in step.
-        prices = np.where(sizes <= rooms[:, None], (milliseconds[:, None] * sizes) ** 1.2, np.inf)
+        prices = np.where(sizes <= rooms[:, None], self._prices(milliseconds, sizes), np.inf)
         ends = np.minimum(np.arange(clips)[:, None] + sizes, clips + 1)
         cheapest_rest = np.append(np.full(clips, np.inf), [0, np.inf])
         best_sizes = []
@@ -124,6 +129,18 @@ class Packer:
         for best_size in reversed(best_sizes):
             cuts.append(cuts[-1] + int(best_size[cuts[-1]]))
         return [slice(start, stop) for start, stop in pairwise(cuts)]
+
+    def _prices(self, milliseconds: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.float64]:
+        """(clips, sizes) for a micro-batch of each size from each clip on.
+
+        Under ZeRO-2 and 3 the ranks meet in every pass, so even shares are not enough: the passes must be even too.
+        """
+        if not self.padding_is_free:
+            # A power just above 1 puts padding first, and then prefers even micro-batches.
+            return (milliseconds[:, None] * sizes) ** 1.2
+        before = np.append(0, np.cumsum(cost(milliseconds))).astype(np.float64)
+        ends = np.minimum(np.arange(len(milliseconds))[:, None] + sizes, len(milliseconds))
+        return (before[ends] - before[:-1, None]) ** 2
 
     def _room(self, longest: int) -> int:
         return max(1, int(self.budget_milliseconds // longest))

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.profiler import record_function
@@ -13,6 +14,7 @@ from torch.profiler import record_function
 from tts_ds import rng
 from tts_ds.batch import Batch
 from tts_ds.contract import Output, Step
+from tts_ds.data.deal import pass_order
 from tts_ds.data.loader import Share
 from tts_ds.distributed import World
 from tts_ds.train import schedule, throughput
@@ -69,8 +71,10 @@ def begin_update(learner: Learner, share: Share, news: Mapping[str, int], waited
     """`waited_seconds` is how long this rank waited for its share. Nothing here waits for a GPU."""
     job = learner.job
     meter = throughput.Meter(job.world, job.deepspeed.stage, waited_seconds)
+    samples = [np.array([len(clip.waveform) for clip in clips], np.int64) for clips in share.micro_batches]
+    order = pass_order([lengths * 1000 // job.setup.mel.sample_rate for lengths in samples])
     with record_function("data"), meter.own_work():
-        passes = [_pass_over(learner, share, place) for place in range(len(share.micro_batches))]
+        passes = [_pass_over(learner, share, place) for place in order]
     counts = [(learner.model.units(current.batch, current.step), current.weight) for current in passes]
     names = sorted(counts[0][0])
     own_units = [sum(units[name] * weight for units, weight in counts) for name in names]
