@@ -42,6 +42,7 @@ def join_world(cluster: ClusterConfig = _DEFAULTS) -> Iterator[World]:
         )
     with _connecting("gloo", place):
         hosts = dist.new_group(backend="gloo", timeout=timeout) if backend != "gloo" and place.size > 1 else None
+    assert not isinstance(hosts, int), "every rank is a member"
     try:
         # A second connection, which the process group never holds up.
         yield World(place.rank, place.size, device, backend, store.clone(), hosts)
