@@ -71,7 +71,7 @@ class PartEngine:
         self._pulse.tick()
         self._engine.backward(loss, scale_wrt_gas=False)
 
-    def step(self, learning_rate: float) -> float | None:
+    def step(self, learning_rate: float) -> Tensor | float | None:
         """Apply the accumulated gradient and return its norm. One that is not finite is dropped, for None."""
         for group in self._engine.basic_optimizer.param_groups:
             group["lr"] = learning_rate

@@ -20,7 +20,7 @@ from tts_ds.contract import Family
 # Given a parameter's number of elements, which of them to keep.
 Keep = Callable[[int], slice]
 
-_ALIASES = {"detach", "alias"}
+_IGNORE_VALUES = {"detach", "alias", "empty_like", "_has_compatible_shallow_copy_type"}
 _FILLS = {"uniform_", "normal_", "fill_", "zero_", "copy_"}
 
 
@@ -72,8 +72,9 @@ class _Builder(TorchDispatchMode):
         if nn.parameter.is_lazy(parameter) or parameter.ndim < 2 or _storage(parameter) in self._kept:
             return
         kept, stand_in = self.kept_of(parameter), torch.tensor(torch.nan).expand(parameter.shape)
-        self._given_up.add(_storage(parameter))
+        original = _storage(parameter)
         parameter.data = stand_in
+        self._given_up.add(original)
         self._kept[_storage(parameter)] = kept
 
     def kept_of(self, parameter: Tensor) -> Tensor:
@@ -89,7 +90,7 @@ class _Builder(TorchDispatchMode):
         if self._given_up.intersection(storages):
             raise _NeedsValuesError
         is_hollow = [storage in self._kept for storage in storages]
-        if not any(is_hollow) or name in _ALIASES:
+        if not any(is_hollow) or name in _IGNORE_VALUES:
             return operator(*arguments, **options)
         # Only where each new value follows from the old one in its place can a range be worked on alone.
         is_local = name in _FILLS or (name.endswith("_") and torch.Tag.pointwise in operator.tags)

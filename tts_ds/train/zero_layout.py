@@ -119,9 +119,10 @@ def missing_loss_scale(engine: Any) -> float:
     return loss_scaler(engine).cur_scale if engine.fp16_enabled() and engine.zero_optimization_stage() == 0 else 1.0
 
 
-def gradient_norm(engine: Any) -> float:
-    """Of the last applied step, before clipping."""
-    return float(engine.get_global_grad_norm()) / missing_loss_scale(engine)
+def gradient_norm(engine: Any) -> Tensor | float:
+    """Of the last applied step, before clipping. It stays on a GPU, where reading it would wait for the step."""
+    norm = engine.get_global_grad_norm() / missing_loss_scale(engine)
+    return norm.reshape(()) if isinstance(norm, Tensor) and norm.is_cuda else float(norm)
 
 
 class GuardedAdamW(torch.optim.AdamW):
