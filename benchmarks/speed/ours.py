@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from types import SimpleNamespace
 
-from speed.trial import HOP, RATE, Recording, Trial
+from speed.trial import HOP, LEARNING_RATE, RATE, Recording, Trial
 from tts_ds.recipes import load_recipe
 from tts_ds.rendezvous import join_world
 from tts_ds.train.job import open_job
@@ -23,6 +23,8 @@ def passes(trial: Trial, batches: list[list[Recording]], recipe: str, *overrides
         "model.text_width": trial.text_width,
         "data.path": trial.work / "shards",
         "data.batch_seconds": seconds / len(batches),
+        "optimizer.learning_rate": LEARNING_RATE,
+        "optimizer.warmup_updates": 0,
         "train.micro_batch_seconds": 2 * trial.update_frames * HOP / RATE,
         "train.precision": trial.precision,
         "run.dir": trial.work / "run",

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import soundfile
 import torch
 
-from speed.trial import HOP, RATE, Recording, Trial
+from speed.trial import HOP, LEARNING_RATE, RATE, Recording, Trial
 
 _CLIPS_AT_MOST = 64
 
@@ -48,7 +48,7 @@ def passes(trial: Trial, batches: list[list[Recording]], compiled: bool = False)
     ema = EMA(model, include_online_model=False, update_after_step=0).to(device)
     for block in transformer.transformer_blocks if compiled else ():
         block.compile(dynamic=True)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
     half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(trial.precision)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     while True:

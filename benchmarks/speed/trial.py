@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 RATE, HOP = 24_000, 256
+LEARNING_RATE = 7.5e-5
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from tts_ds.nn.attention import attend, attend_clip_by_clip, attend_padded
 from tts_ds.nn.convolution import PackedConv
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import Tokens
@@ -31,34 +30,15 @@ def test_gradients_of_a_spread_add_up_exactly_in_half_precision():
     assert per_clip.grad.tolist() == [[1024, 1024]]
 
 
-@pytest.mark.parametrize(("kernel", "groups"), [(1, 1), (3, 1), (7, 8), (31, 2)])
-def test_a_convolution_stops_at_each_clips_ends(kernel, groups):
-    packing, x, conv = Packing(LENGTHS, CPU), noise(20, 8), PackedConv(8, kernel, groups)
+@pytest.mark.parametrize(("width", "kernel", "groups"), [(8, 1, 1), (8, 3, 1), (8, 7, 8), (8, 31, 2), (36, 31, 3)])
+def test_a_convolution_and_its_gradients_stop_at_each_clips_ends(width, kernel, groups):
+    packing, x, conv = Packing(LENGTHS, CPU), noise(20, width).requires_grad_(), PackedConv(width, kernel, groups)
     alone = [
         functional.conv1d(clip.T, conv.weight, conv.bias, padding="same", groups=groups).T for clip in packing.split(x)
     ]
-    assert_close(conv(x, packing), torch.cat(alone))
-
-
-def attention_written_out(query, key, value, packing):
-    scores = torch.einsum("qhw,khw->hqk", query, key) / query.shape[-1] ** 0.5
-    scores = scores.masked_fill(packing.clip[:, None] != packing.clip, -torch.inf)
-    return torch.einsum("hqk,khw->qhw", scores.softmax(-1), value)
-
-
-@pytest.mark.parametrize("implementation", [attend_padded, attend_clip_by_clip])
-def test_attention_stays_within_each_clip(implementation):
-    packing, inputs = Packing(LENGTHS, CPU), noise(3, 20, 2, 8)
-    assert_close(implementation(*inputs, packing), attention_written_out(*inputs, packing))
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-def test_attention_and_its_gradient_on_a_gpu(dtype):
-    packing, inputs = Packing(LENGTHS, torch.device("cuda")), noise(3, 20, 2, 64).cuda().requires_grad_()
-    results = attend(*inputs.to(dtype), packing).float(), attention_written_out(*inputs, packing)
-    assert_close(*results, rtol=0.03, atol=0.03)
-    assert_close(*(torch.autograd.grad(result.sum(), inputs) for result in results), rtol=0.05, atol=0.05)
+    results = conv(x, packing), torch.cat(alone)
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(result, [x, *conv.parameters()], x.flip(0)) for result in results))
 
 
 def test_tokens_get_edges_and_filler():

@@ -1,10 +1,15 @@
 """Convolutions over packed clips. Each clip sees zeros beyond its own ends."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from tts_ds.nn.packing import Packing, placed
+
+# Inputs to one output, from which `_LongGroupedConv` is the faster way.
+_LONG_WINDOW = 256
 
 
 class PackedConv(nn.Conv1d):
@@ -13,12 +18,49 @@ class PackedConv(nn.Conv1d):
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:  # type: ignore[override]
         """(rows, width) to the same."""
-        reach = self.kernel_size[0] // 2
-        spaced, slots = packing.widened(0, reach)
+        kernel = self.kernel_size[0]
+        spaced, slots = packing.widened(0, kernel // 2)
+        x = placed(x, slots, spaced.rows)
+        if x.is_cpu and self.groups > 1 and kernel * self.in_channels // self.groups >= _LONG_WINDOW:
+            return _LongGroupedConv.apply(x, self.weight, self.bias, self.groups).index_select(0, slots)
         # Read as a channels-last image one row high, the packed tensor needs no transposing.
-        image = placed(x, slots, spaced.rows)[None, None].permute(0, 3, 1, 2)
-        image = functional.conv2d(image, self.weight[:, :, None], self.bias, padding=(0, reach), groups=self.groups)
+        image = x[None, None].permute(0, 3, 1, 2)
+        image = functional.conv2d(image, self.weight[:, :, None], self.bias, padding="same", groups=self.groups)
         return image.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, slots)
+
+
+class _LongGroupedConv(torch.autograd.Function):
+    """The convolution of (rows, width). On a CPU, torch's own gradient of such weights is several times slower."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.groups = groups
+        return _down_a_column(x, weight, bias, groups)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        x, weight = ctx.saved_tensors
+        reversed_weight = weight.unflatten(0, (ctx.groups, -1)).transpose(1, 2).flip(3).flatten(0, 1)
+        of_x = _down_a_column(gradient.contiguous(), reversed_weight, None, ctx.groups)
+        of_weight = _weight_gradient(x.float(), gradient.float(), weight.shape[2], ctx.groups)
+        return of_x, of_weight.to(weight.dtype), gradient.sum(0), None
+
+
+def _down_a_column(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> Tensor:
+    image = functional.conv2d(x[None, :, None].permute(0, 3, 1, 2), weight[..., None], bias, 1, "same", 1, groups)
+    return image.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+def _weight_gradient(x: Tensor, gradient: Tensor, kernel: int, groups: int) -> Tensor:
+    """Windows that start a whole kernel apart lie end to end, so each such set is a matrix without any copying."""
+    reach, spare, inputs = kernel // 2, -len(x) % kernel, x.shape[1] // groups
+    seen = functional.pad(x, (0, 0, reach, reach + spare)).view(-1, groups, inputs).transpose(0, 1).contiguous()
+    outputs = functional.pad(gradient, (0, 0, 0, spare)).view(-1, kernel, groups, inputs).permute(1, 2, 0, 3)
+    total = x.new_zeros(groups, inputs, kernel * inputs)
+    for start, output in enumerate(outputs.contiguous()):
+        total.baddbmm_(output.mT, seen[:, start : start + len(x) + spare].view(groups, -1, kernel * inputs))
+    return total.view(-1, kernel, inputs).mT.contiguous()
 
 
 class ConvStack(nn.Module):
@@ -43,8 +85,9 @@ class GlobalResponseNorm(nn.Module):
         self.gain = nn.Parameter(torch.zeros(width))
         self.bias = nn.Parameter(torch.zeros(width))
 
-    def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        strength = packing.sum(x.float().square()).clamp_min(1e-20).sqrt()
+    def forward(self, x: Tensor, packing: Packing, copies: Tensor | None = None) -> Tensor:
+        squares = x.float().square()
+        strength = packing.sum(squares if copies is None else squares * copies[:, None]).clamp_min(1e-20).sqrt()
         relative = strength / (strength.mean(1, keepdim=True) + 1e-6)
         return torch.addcmul(self.bias, x, packing.spread((1 + self.gain * relative).to(x.dtype)))
 
@@ -52,14 +95,18 @@ class GlobalResponseNorm(nn.Module):
 class ConvNeXtBlock(nn.Module):
     """A block of ConvNeXt V2 (Woo et al., 2023), along time."""
 
+    # How many rows it sees on each side.
+    REACH = 3
+
     def __init__(self, width: int, inner_width: int) -> None:
         super().__init__()
-        self.conv = PackedConv(width, 7, groups=width)
+        self.conv = PackedConv(width, 2 * self.REACH + 1, groups=width)
         self.norm = nn.LayerNorm(width, eps=1e-6)
         self.expand = nn.Linear(width, inner_width)
         self.response_norm = GlobalResponseNorm(inner_width)
         self.contract = nn.Linear(inner_width, width)
 
-    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+    def forward(self, x: Tensor, packing: Packing, copies: Tensor | None = None) -> Tensor:
+        """`copies` is (rows,) how many equal rows each one stands for."""
         inner = functional.gelu(self.expand(self.norm(self.conv(x, packing))))
-        return x + self.contract(self.response_norm(inner, packing))
+        return x + self.contract(self.response_norm(inner, packing, copies))

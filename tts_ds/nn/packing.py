@@ -1,10 +1,13 @@
 """Clips laid end to end in one tensor, so that no work is spent on padding."""
 
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from tts_ds.transfer import to_device
 
 
 class Packing:
@@ -23,7 +26,7 @@ class Packing:
 
     @cached_property
     def device_lengths(self) -> Tensor:
-        return self.lengths.to(self.device, non_blocking=True)
+        return to_device(self.lengths, self.device)
 
     @cached_property
     def offsets(self) -> Tensor:
@@ -68,7 +71,7 @@ class Packing:
 
     def spread(self, per_clip: Tensor) -> Tensor:
         """(clips, width) to (rows, width): each clip's vector at all of its rows."""
-        return repeated(per_clip, self.clip)
+        return _Spread.apply(per_clip, self.clip)
 
     def widened(self, before: int, after: int) -> tuple["Packing", Tensor]:
         """The packing with extra rows around each clip, and (rows,) where the present rows lie in it."""
@@ -76,6 +79,22 @@ class Packing:
             slots = torch.arange(self.rows, device=self.device) + self.clip * (before + after) + before
             self._widened[before, after] = Packing(self.lengths + before + after, self.device), slots
         return self._widened[before, after]
+
+
+class _Spread(torch.autograd.Function):
+    """Its gradient is a matrix product. Thousands of atomic additions to each vector would be slow, and unordered."""
+
+    @staticmethod
+    def forward(ctx: Any, per_clip: Tensor, clip: Tensor) -> Tensor:
+        ctx.save_for_backward(clip)
+        ctx.clips = per_clip.shape[0]
+        return per_clip.index_select(0, clip)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (clip,) = ctx.saved_tensors
+        is_member = torch.arange(ctx.clips, device=clip.device)[:, None] == clip
+        return is_member.to(gradient.dtype) @ gradient, None
 
 
 def placed(rows: Tensor, slots: Tensor, size: int) -> Tensor:

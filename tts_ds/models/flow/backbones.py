@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tts_ds.models.flow.config import FlowConfig
-from tts_ds.nn.attention import LONGEST_WAVELENGTH, SelfAttention, rotations
+from tts_ds.nn.attention import LONGEST_WAVELENGTH, Attending, SelfAttention
 from tts_ds.nn.convolution import PackedConv
 from tts_ds.nn.packing import Packing, placed
 
@@ -43,9 +43,8 @@ class Backbone(nn.Module):
         """(frames, width) and (clips, width) to (frames, width), normalised."""
         raise NotImplementedError
 
-    def rotation(self, packing: Packing) -> Tensor:
-        config = self.config
-        return rotations(packing, config.heads, config.width // config.heads, config.rotary_heads)
+    def attending(self, x: Tensor, packing: Packing) -> Attending:
+        return Attending(packing, x, self.config.heads, self.config.rotary_heads)
 
 
 class DiTBlock(nn.Module):
@@ -56,9 +55,10 @@ class DiTBlock(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
         self.feed_forward = _feed_forward(config)
 
-    def forward(self, x: Tensor, time: Tensor, frames: Packing, rotation: Tensor) -> Tensor:
+    def forward(self, x: Tensor, time: Tensor, attending: Attending) -> Tensor:
+        frames = attending.packing
         shift, scale, gate, next_shift, next_scale, next_gate = self.modulation(time).chunk(6, dim=1)
-        attended = self.dropout(self.attention(_modulated(x, shift, scale, frames), frames, rotation))
+        attended = self.dropout(self.attention(_modulated(x, shift, scale, frames), attending))
         x = torch.addcmul(x, frames.spread(gate), attended)
         fed = self.feed_forward(_modulated(x, next_shift, next_scale, frames))
         return torch.addcmul(x, frames.spread(next_gate), fed)
@@ -73,9 +73,10 @@ class DiT(Backbone):
         self.modulation = _zeroed(nn.Linear(config.width, 2 * config.width))
 
     def transform(self, x: Tensor, time: Tensor, frames: Packing) -> Tensor:
-        time, rotation = functional.silu(time), self.rotation(frames)
+        # With a spare row, a batch of one clip has no size of 1, for which the blocks would be compiled again.
+        time, attending = functional.pad(functional.silu(time), (0, 0, 0, 1)), self.attending(x, frames)
         for block in self.blocks:
-            x = block(x, time, frames, rotation)
+            x = block(x, time, attending)
         scale, shift = self.modulation(time).chunk(2, dim=1)
         return _modulated(x, shift, scale, frames)
 
@@ -89,8 +90,8 @@ class UNetBlock(nn.Module):
         self.feed_forward_norm = _rms_norm(config)
         self.feed_forward = _feed_forward(config)
 
-    def forward(self, x: Tensor, rows: Packing, rotation: Tensor) -> Tensor:
-        x = x + self.dropout(self.attention(self.attention_norm(x), rows, rotation))
+    def forward(self, x: Tensor, attending: Attending) -> Tensor:
+        x = x + self.dropout(self.attention(self.attention_norm(x), attending))
         return x + self.feed_forward(self.feed_forward_norm(x))
 
 
@@ -108,12 +109,12 @@ class UNetT(Backbone):
     def transform(self, x: Tensor, time: Tensor, frames: Packing) -> Tensor:
         rows, slots = frames.widened(1, 0)
         x = placed(x, slots, rows.rows).index_copy(0, rows.offsets[:-1].long(), time)
-        rotation, skips = self.rotation(rows), []
+        attending, skips = self.attending(x, rows), []
         for block in self.down:
             skips.append(x)
-            x = block(x, rows, rotation)
+            x = block(x, attending)
         for join, block in zip(self.joins, self.up, strict=True):
-            x = block(join(torch.cat([x, skips.pop()], dim=1)), rows, rotation)
+            x = block(join(torch.cat([x, skips.pop()], dim=1)), attending)
         return self.norm(x.index_select(0, slots))
 
 

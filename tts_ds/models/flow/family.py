@@ -19,6 +19,7 @@ from tts_ds.models.flow.timing import Pace, even_script, plan_by_aligner, plan_b
 from tts_ds.nn.aligner import Aligner
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import Tokens
+from tts_ds.transfer import to_device
 
 
 class Flow(Family):
@@ -45,17 +46,16 @@ class Flow(Family):
     def flops(self, batch: Batch, step: Step) -> float:
         """Matrix products, convolutions and attention, with a backward pass at twice the forward one."""
         frames, tokens = (float(lengths.sum()) for lengths in (batch.frame_lengths, batch.token_lengths))
-        text_rows = frames if isinstance(self.text, FillerText) else tokens
-        per_frame, per_text_row, per_token = self._weights_applied
+        per_frame, per_token = self._weights_applied
         attention = 2 * self.config.layers * self.config.width * float(batch.frame_lengths.square().sum())
-        return 6 * (per_frame * frames + per_text_row * text_rows + per_token * tokens + attention)
+        return 6 * (per_frame * frames + per_token * tokens + attention)
 
     @cached_property
-    def _weights_applied(self) -> tuple[int, int, int]:
-        """To each frame, each row of the text encoder and each token. Those applied once a clip are left out."""
+    def _weights_applied(self) -> tuple[int, int]:
+        """To each frame and to each token. Those applied once a clip are left out."""
         once_a_clip = ("modulation", "time")
         backbone = [layer for name, layer in self.backbone.named_modules() if not any(map(name.count, once_a_clip))]
-        return _weights(backbone), _weights(self.text.blocks.modules()), _weights(self.timing.modules())
+        return _weights(backbone), _weights(self.text.blocks.modules()) + _weights(self.timing.modules())
 
     def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
         task = Infilling.drawn(self.config, batch.frame_lengths, step.draws)
@@ -69,7 +69,7 @@ class Flow(Family):
         if isinstance(self.timing, Aligner):
             return Output(losses)
         totals = torch.tensor([script.frames.rows, script.tokens.packing.rows], dtype=torch.float32)
-        return Output(losses, sums={"frames_and_tokens": totals.to(batch.device, non_blocking=True)})
+        return Output(losses, sums={"frames_and_tokens": to_device(totals, batch.device)})
 
     def advance(self, sums: Mapping[str, Tensor]) -> None:
         if isinstance(self.timing, Pace):
@@ -111,9 +111,9 @@ class Flow(Family):
 
     def _velocity(self, target: Tensor, noise: Tensor, script: Script, task: Infilling) -> Tensor:
         frames = script.frames
-        time = task.time.to(frames.device, non_blocking=True)
+        time = to_device(task.time, frames.device)
         noisy = torch.lerp(noise, target, time[frames.clip, None])
-        text = self.text_condition(script, task.text_dropped.to(frames.device, non_blocking=True))
+        text = self.text_condition(script, to_device(task.text_dropped, frames.device))
         return self.backbone(noisy, self.audio_condition(target, task.is_hidden(frames)), text, time, frames)
 
     def text_condition(self, script: Script, dropped: Tensor) -> Tensor:

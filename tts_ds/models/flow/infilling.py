@@ -9,6 +9,7 @@ from torch import Tensor
 from tts_ds.batch import Draws
 from tts_ds.models.flow.config import FlowConfig
 from tts_ds.nn.packing import Packing
+from tts_ds.transfer import to_device
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,6 @@ class Infilling:
 
     def is_hidden(self, frames: Packing) -> Tensor:
         """(frames,) bool, on the device."""
-        span = torch.stack([self.first_hidden, self.hidden_frames]).to(frames.device, non_blocking=True)
+        span = to_device(torch.stack([self.first_hidden, self.hidden_frames]), frames.device)
         first, count = span[:, frames.clip]
         return (frames.position >= first) & (frames.position < first + count)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tts_ds.models.flow.config import FlowConfig
 from tts_ds.nn.attention import position_angles
 from tts_ds.nn.convolution import ConvNeXtBlock
-from tts_ds.nn.packing import Packing, repeated
+from tts_ds.nn.packing import Packing, placed, repeated
 from tts_ds.nn.tokens import BLANK, Tokens
 
 _PROGRESS_WAVES = 4
@@ -40,17 +40,21 @@ class FillerText(TextEncoder):
 
     def forward(self, script: Script, dropped: Tensor) -> Tensor:
         frames = script.frames
-        ids = script.tokens.filled_to(frames)
-        x = self.embedding(ids.masked_fill(dropped[frames.clip], BLANK))
         if not self.blocks:
-            return x
+            return self.embedding(script.tokens.filled_to(frames).masked_fill(dropped[frames.clip], BLANK))
+        # Out of the text's reach all filler rows are equal, so the first of them stands for the rest.
+        rows = Packing(frames.lengths.minimum(script.tokens.packing.lengths + ConvNeXtBlock.REACH + 1), frames.device)
+        is_last = rows.position == rows.device_lengths[rows.clip] - 1
+        copies = 1 + is_last * (frames.device_lengths - rows.device_lengths)[rows.clip]
+        ids = script.tokens.filled_to(rows)
+        x = self.embedding(ids.masked_fill(dropped[rows.clip], BLANK))
         # As in F5-TTS, a dropped text still shows how long it was.
         is_filler = (ids == BLANK)[:, None]
-        angles = position_angles(frames.position, x.shape[1] // 2)
+        angles = position_angles(rows.position, x.shape[1] // 2)
         x = (x + torch.cat([angles.cos(), angles.sin()], dim=1).to(x.dtype)).masked_fill(is_filler, 0.0)
         for block in self.blocks:
-            x = block(x, frames).masked_fill(is_filler, 0.0)
-        return x
+            x = block(x, rows, copies).masked_fill(is_filler, 0.0)
+        return placed(x, frames.offsets[rows.clip] + rows.position, frames.rows)
 
 
 class TimedText(TextEncoder):
