@@ -25,7 +25,7 @@ def accelerate(job: Job, blocks: Sequence[nn.Module], updates: int) -> None:
     """Replace each block's `forward`, for a phase of so many updates. Call it before the engines start."""
     settings, is_sharded = job.recipe.train, job.deepspeed.stage == 3
     compiles = _pays_to_compile(job, blocks, updates) if settings.compile is None else settings.compile
-    compiler = _Compiler(job)
+    compiler = BlockCompiler(job.world.say)
     for block in blocks:
         if is_sharded:
             # One large gather for a block, and no hook inside what is compiled or computed again.
@@ -34,7 +34,7 @@ def accelerate(job: Job, blocks: Sequence[nn.Module], updates: int) -> None:
         if settings.activation_checkpointing:
             forward = functools.partial(checkpoint, forward, use_reentrant=False)
         elif compiles and is_sharded:
-            forward = _letting_go_of_weights(block, forward)
+            forward = letting_go_of_weights(block, forward)
         block.forward = forward  # type: ignore[method-assign]
 
 
@@ -44,11 +44,11 @@ def _pays_to_compile(job: Job, blocks: Sequence[nn.Module], updates: int) -> boo
     return 6 * weights * frames * updates / _ROUGH_SPEED[job.world.device.type] >= _LEAST_SECONDS_TO_COMPILE
 
 
-class _Compiler:
+class BlockCompiler:
     """Blocks of one class share one graph, in which the numbers of clips and of frames are free."""
 
-    def __init__(self, job: Job) -> None:
-        self._world = job.world
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
         self._has_begun = self._has_failed = False
 
     def compiled(self, block: nn.Module) -> Forward:
@@ -58,7 +58,7 @@ class _Compiler:
         def forward(*arguments: Any, **named: Any) -> Any:
             if not self._has_begun:
                 self._has_begun = True
-                self._world.say("compiling the model's blocks, for about a minute (train.compile=false skips this)")
+                self._say("compiling the model's blocks, for about a minute (train.compile=false skips this)")
             if not self._has_failed:
                 try:
                     with _one_graph_for_all_shapes(), _torch_linear():
@@ -71,10 +71,10 @@ class _Compiler:
 
     def _give_up(self, error: Exception) -> None:
         self._has_failed = True
-        console.say(
-            f"warning: rank {self._world.rank} goes on without compiling, a little slower: "
-            f"{str(error).strip().splitlines()[0]}\nInstall gcc and g++, or set train.compile=false."
-        )
+        cause = str(error).strip().splitlines()[0]
+        fix = "It needs gcc, g++ and Python's headers. train.compile=false does not try."
+        # On any rank, since one node may lack what the others have.
+        console.say(f"warning: the model cannot be compiled, and trains a little slower: {cause}\n{fix}")
 
 
 def _one_graph_for_all_shapes() -> Any:
@@ -94,7 +94,7 @@ def _torch_linear() -> Iterator[None]:
         functional.linear = replaced
 
 
-def _letting_go_of_weights(block: nn.Module, forward: Forward) -> Forward:
+def letting_go_of_weights(block: nn.Module, forward: Forward) -> Forward:
     """A compiled graph saves views of its weights, which would keep all of ZeRO-3's gathered copies alive."""
 
     def wrapped(*arguments: Any, **named: Any) -> Any:

@@ -2,6 +2,16 @@
 
 import ctypes
 
+# Options of glibc's `mallopt`.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """Otherwise each update gives its activations back to the system, and the next pays for every page again."""
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(_MMAP_THRESHOLD, 32 << 20)
+        set_option(_TRIM_THRESHOLD, 2**31 - 1)
+
 
 def return_freed_memory() -> None:
     """Worth its time before one large allocation, which cannot use the gaps that many small ones have left."""

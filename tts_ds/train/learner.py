@@ -13,7 +13,7 @@ from tts_ds.contract import Family, Phase, Step
 from tts_ds.errors import UserError
 from tts_ds.train.acceleration import accelerate
 from tts_ds.train.engine import PartEngine
-from tts_ds.train.heap import return_freed_memory
+from tts_ds.train.heap import keep_freed_memory, return_freed_memory
 from tts_ds.train.hollow import build_hollow
 from tts_ds.train.job import Job
 from tts_ds.train.model_size import is_trained
@@ -45,6 +45,7 @@ class Learner:
         self._copy: FlatCopy | None = None
         del weights
         return_freed_memory()
+        keep_freed_memory()
 
     def step(self, batch: Batch, update: int) -> Step:
         return Step(update, self.phase, batch.draws(self.job.recipe.train.seed, update))

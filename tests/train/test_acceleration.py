@@ -1,0 +1,96 @@
+"""Compiled and checkpointed blocks against plain PyTorch."""
+
+import weakref
+
+import pytest
+import torch
+
+from tests.models.tiny import batch_of, clip_losses, noise_clip, tiny_model
+from tests.plain_loop import assert_same_as_plain, plain_run, relative_error
+from tests.ranks import TINY_FLOW, train_all
+from tts_ds.nn.attention import Attending, attend_variable_length
+from tts_ds.nn.packing import Packing
+from tts_ds.recipes import load_recipe
+from tts_ds.train.acceleration import BlockCompiler, letting_go_of_weights
+
+# Heads as wide as the CPU's own attention kernel needs.
+SMALL = ["model.width=32", "model.heads=2", "model.position_groups=2", "model.position_kernel=17", "train.updates=4"]
+CHECKPOINTED, COMPILED = "train.activation_checkpointing=true", "train.compile=true"
+
+
+def check_runs(ranks, runs, shards, folder):
+    common = [TINY_FLOW, f"data.path={shards}", "checkpoint.every=1", *SMALL]
+    plain = plain_run(load_recipe(common[0], common[1:]))
+    outcomes = train_all(
+        ranks, {name: [*common, "train.micro_batch_seconds=1.1", *runs[name]] for name in runs}, folder
+    )
+    for outcome in outcomes.values():
+        assert_same_as_plain(outcome, plain)
+    return {name: outcome.log for name, outcome in outcomes.items()}
+
+
+@pytest.mark.slow
+def test_fast_and_lean_paths_give_the_plain_run_on_every_stage(tone_shards, tmp_path):
+    ways = {"compiled": [COMPILED], "checkpointed": [CHECKPOINTED], "both": [COMPILED, CHECKPOINTED]}
+    runs = {f"{way}-{stage}": [f"train.deepspeed=zero{stage}", *ways[way]] for stage in range(4) for way in ways}
+    for name, log in check_runs(2, runs, tone_shards, tmp_path).items():
+        assert ("compiling the model" in log) == (COMPILED in runs[name])
+        assert "cannot be compiled" not in log
+
+
+@pytest.mark.slow
+def test_without_a_compiler_the_run_says_so_and_is_the_same(tone_shards, tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    log = check_runs(1, {"run": [COMPILED]}, tone_shards, tmp_path)["run"]
+    assert log.count("cannot be compiled") == log.count("attention takes a slower path") == 1
+
+
+def loss_and_gradients(model, samples, device):
+    clips = [noise_clip(key, count, 3) for key, count in enumerate(samples)]
+    model.zero_grad()
+    loss = sum(values.sum() for values in clip_losses(model, batch_of(model, clips, device)).values())
+    loss.backward()
+    return loss.item(), {name: value.grad.float() for name, value in model.named_parameters()}
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype", "backbone", "tolerance"),
+    [
+        pytest.param("cpu", torch.float32, "dit", 1e-4, marks=pytest.mark.slow),
+        pytest.param("cuda", torch.bfloat16, "dit", 0.05, marks=pytest.mark.gpu),
+        pytest.param("cuda", torch.bfloat16, "unett", 0.05, marks=pytest.mark.gpu),
+    ],
+)
+def test_one_graph_serves_every_batch(device, dtype, backbone, tolerance, capsys):
+    torch.compiler.reset()
+    plain, fast = (tiny_model(TINY_FLOW, [*SMALL, f"model.backbone={backbone}"]).to(device, dtype) for _ in range(2))
+    compiler = BlockCompiler(print)
+    for block in fast.blocks():
+        block.forward = compiler.compiled(block)
+    for place, samples in enumerate([(3000, 4000), (5000,), (900, 2000, 40_000, 700, 1200), (200,) * 32]):
+        with torch.compiler.set_stance("fail_on_recompile" if place else "default"):
+            (loss, gradients), wanted = (loss_and_gradients(model, samples, device) for model in (fast, plain))
+        assert loss == pytest.approx(wanted[0], rel=tolerance)
+        assert relative_error(gradients, wanted[1]) < tolerance
+    assert "cannot be compiled" not in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_block_with_the_gpus_attention_is_one_graph():
+    block = tiny_model(TINY_FLOW, SMALL).blocks()[0].to("meta", torch.bfloat16)
+    x, time = (torch.empty(rows, 32, device="meta", dtype=torch.bfloat16) for rows in (30, 3))
+    attending = Attending(Packing(torch.tensor([10, 20]), x.device), x, heads=2)
+    attending.kernel = attend_variable_length
+    torch.compile(block.forward, backend="aot_eager", fullgraph=True, dynamic=True)(x, time, attending).sum().backward()
+    assert all(parameter.grad is not None for parameter in block.parameters())
+
+
+def test_a_forward_pass_keeps_no_gathered_weight_alive():
+    layer, x = torch.nn.Linear(3, 2), torch.ones(1, 3, requires_grad=True)
+    values, storage = layer.weight.detach().clone(), weakref.ref(layer.weight.untyped_storage())
+    output = letting_go_of_weights(layer, layer.forward)(x)
+    layer.weight.data = values
+    assert storage() is None
+    output.sum().backward()
+    assert torch.equal(x.grad[0], values.sum(0))
