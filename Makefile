@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-gpu test-image lint digit-test bench-loader
+.PHONY: demo test test-slow test-gpu test-image lint digit-test bench-loader bench-train gpu
 
 demo: $(VENV)/.base
 	$(BIN)/tts-ds demo
@@ -32,6 +32,21 @@ digit-test: $(VENV)/.eval
 bench-loader: $(VENV)/.base
 	$(BIN)/pip install lhotse
 	$(BIN)/python benchmarks/loader_speed.py
+
+bench-train: $(VENV)/.f5
+	@$(BIN)/python benchmarks/train_speed.py
+
+# The tests and the benchmark of the CUDA path. It ends with a table for docs/benchmarks.md.
+gpu: $(VENV)/.dev $(VENV)/.f5
+	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch sees no GPU.')"
+	$(BIN)/pytest -n 2 --dist loadfile -m gpu
+	@$(BIN)/python benchmarks/train_speed.py
+
+# What its model and sampler import, without its web interface and recognisers.
+$(VENV)/.f5: $(VENV)/.base
+	$(BIN)/pip install accelerate datasets ema_pytorch librosa pypinyin rjieba torchdiffeq x_transformers
+	$(BIN)/pip install --no-deps f5-tts
+	touch $@
 
 $(VENV)/.base: setup.py
 	$(PYTHON) -m venv $(VENV)

@@ -35,10 +35,10 @@ CONTENDERS = {
     "ours-uncompiled": (ours.passes, "flow-f5", "train.compile=false"),
     "f5-tts-compiled": (peer.passes, True),
 }
-# On a GPU, the published model and the published batch of one GPU.
+# On a GPU, the published model, and half the batch that it gives to a GPU of 80 GB.
 SIZES = {
     "cpu": {"width": 384, "layers": 6, "text_width": 192, "update_frames": 5_625, "updates": 4},
-    "cuda": {"width": 1024, "layers": 22, "text_width": 512, "update_frames": 38_400, "updates": 8},
+    "cuda": {"width": 1024, "layers": 22, "text_width": 512, "update_frames": 19_200, "updates": 16},
 }
 
 
@@ -53,6 +53,8 @@ def serve(name: str, trial: Trial, batches: list[list[Recording]], caller: Conne
             if torch.cuda.is_available():
                 torch.cuda.synchronize()
             done.seconds = time.perf_counter() - started
+            # The contenders share one GPU's memory.
+            torch.cuda.empty_cache()
             assert all(map(math.isfinite, done.losses)), f"{name} diverged"
             caller.send(done)
 
@@ -89,18 +91,18 @@ def summary(passes: list[SimpleNamespace]) -> dict[str, object]:
         "seconds": [round(done.seconds, 2) for done in passes],
         "frames_per_second": round(statistics.median(speeds), 1),
         "spread": round((max(speeds) - min(speeds)) / statistics.median(speeds), 3),
-        "teraflops": passes[0].flops and round(statistics.median(p.flops / p.seconds for p in passes) / 1e12, 4),
     }
 
 
-def print_table(figures: dict[str, dict]) -> None:
-    print("| Trainer | Parameters | Frames a round | Seconds | Frames a second | Spread | Over f5-tts |")
-    print("|---" * 7 + "|")
+def print_table(figures: dict[str, dict], peak_frames_per_second: float) -> None:
+    print("| Trainer | Parameters | Frames a round | Seconds | Frames a second | Spread | Of peak | Over f5-tts |")
+    print("|---" * 8 + "|")
     for name, own in figures.items():
-        frames, seconds = (", ".join(map(str, values)) for values in (dict.fromkeys(own["frames"]), own["seconds"]))
-        speed, ratio = own["frames_per_second"], own["frames_per_second"] / figures[PEER]["frames_per_second"]
-        cells = [name, f"{own['parameters']:,}", frames, seconds, f"{speed:,.0f}", f"{own['spread']:.1%}"]
-        print(f"| {' | '.join(cells)} | {ratio:.2f} |")
+        frames = ", ".join(f"{count:,}" for count in dict.fromkeys(own["frames"]))
+        speed, seconds = own["frames_per_second"], ", ".join(map(str, own["seconds"]))
+        cells = [name, f"{own['parameters']:,}", frames, seconds, f"{speed:,.0f}", f"{own['spread']:.0%}"]
+        cells += [f"{speed / peak_frames_per_second:.0%}", f"{speed / figures[PEER]['frames_per_second']:.2f}"]
+        print(f"| {' | '.join(cells)} |")
 
 
 def main() -> None:
@@ -121,8 +123,10 @@ def main() -> None:
         results = race([PEER, "ours", *arguments.also], trial, batches, arguments.rounds)
     figures = {name: summary(passes) for name, passes in results.items()}
     name = torch.cuda.get_device_name() if device.type == "cuda" else f"{trial.threads} CPU threads"
-    print(f"{name}, {precision}, width {trial.width}, {trial.layers} layers\n")
-    print_table(figures)
+    torch.set_num_threads(trial.threads)
+    peak, first = ours.peak_flops(precision), results["ours"][0]
+    print(f"{name}, {precision}, peak {peak / 1e12:.3g} TFLOP/s; width {trial.width}, {trial.layers} layers\n")
+    print_table(figures, peak / (first.flops / sum(first.lengths)))
     ratio = figures["ours"]["frames_per_second"] / figures[PEER]["frames_per_second"]
     print(json.dumps({"ratio": round(ratio, 3), "device": name, "precision": precision, **figures}))
 

@@ -10,6 +10,8 @@ from tts_ds.recipes import load_recipe
 from tts_ds.rendezvous import join_world
 from tts_ds.train.job import open_job
 from tts_ds.train.learner import Learner
+from tts_ds.train.peak import find_peak
+from tts_ds.train.pinning import loader_for
 from tts_ds.train.update import begin_update, run_update
 
 
@@ -32,14 +34,20 @@ def passes(trial: Trial, batches: list[list[Recording]], recipe: str, *overrides
     with join_world() as world:
         job = open_job(load_recipe(recipe, [*(f"{key}={value}" for key, value in keys.items()), *overrides]), world)
         updates = round(job.loader.plan.updates_per_pass(0))
-        with closing(Learner(job, None)) as learner, closing(job.loader.shares(learner.updates)) as shares:
+        loader = loader_for(job.loader, world.device)
+        with closing(Learner(job, None)) as learner, closing(loader.shares(learner.updates)) as shares:
             parameters = sum(parameter.numel() for parameter in learner.model.parameters())
             while True:
                 lengths, losses, flops = [], [], 0.0
                 for share in itertools.islice(shares, updates):
                     update = begin_update(learner, share, {})
-                    losses.append(run_update(learner, update)["loss"])
-                    for done in update.passes:
-                        lengths += done.batch.frame_lengths.tolist()
-                        flops += learner.model.flops(done.batch, done.step)
+                    line = run_update(learner, update)
+                    losses.append(line["loss"])
+                    flops += line["flops"]
+                    lengths += [length for done in update.passes for length in done.batch.frame_lengths.tolist()]
                 yield SimpleNamespace(parameters=parameters, lengths=lengths, losses=losses, flops=flops)
+
+
+def peak_flops(precision: str) -> float:
+    with join_world() as world:
+        return find_peak(world, precision, None).teraflops * 1e12
