@@ -13,7 +13,7 @@ from tts_ds.audio.mel import MelSettings
 from tts_ds.contract import ModelSetup
 from tts_ds.models import build_model
 from tts_ds.recipes import load_recipe
-from tts_ds.train.hollow import build_hollow
+from tts_ds.train.hollow import build_hollow, initial_text_table
 
 
 def seeded(construct):
@@ -82,6 +82,10 @@ def test_the_shares_of_three_ranks_make_the_whole_model(name):
         assert torch.equal(torch.cat([share.kept[key] for share in shares]), parameter.flatten()), key
     for key, buffer in whole.named_buffers():
         assert torch.equal(shares[1].model.get_buffer(key), buffer)
+
+
+def test_the_text_table_can_be_had_alone():
+    assert torch.equal(initial_text_table(flow()), flow()().text_embedding().weight)
 
 
 def test_one_matrix_at_a_time_is_in_memory():

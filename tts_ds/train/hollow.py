@@ -55,6 +55,14 @@ def build_hollow(build: Callable[[], Family], keep: Keep = nothing, dtype: torch
     return Hollow(model, kept, was_never_whole)
 
 
+def initial_text_table(build: Callable[[], Family]) -> Tensor:
+    """The initial weights of the model's text embedding, without the memory for the rest."""
+    shape = build_hollow(build).model.text_embedding().weight.shape
+    hollow = build_hollow(build, lambda elements: slice(0, elements * (elements == shape.numel())))
+    table = hollow.model.text_embedding().weight
+    return next(hollow.kept[name] for name, each in hollow.model.named_parameters() if each is table).view(shape)
+
+
 class _NeedsValuesError(Exception):
     pass
 

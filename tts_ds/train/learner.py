@@ -1,5 +1,6 @@
 """A model under DeepSpeed for the length of one phase."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,12 +14,15 @@ from tts_ds.contract import Family, Phase, Step
 from tts_ds.errors import UserError
 from tts_ds.train.acceleration import accelerate
 from tts_ds.train.engine import PartEngine
-from tts_ds.train.heap import keep_freed_memory, return_freed_memory
+from tts_ds.train.heap import keep_freed_memory, keep_no_freed_memory, return_freed_memory
 from tts_ds.train.hollow import build_hollow
 from tts_ds.train.job import Job
 from tts_ds.train.model_size import is_trained
 from tts_ds.train.sharded_state import FlatCopy, ShardedState
 from tts_ds.train.weights import SharedWeights, WholeWeights
+
+# In parameters. From here on, a CPU's memory is dearer than its page faults.
+_LARGE_MODEL = 200_000_000
 
 
 class EvaluationError(Exception):
@@ -30,6 +34,7 @@ class Learner:
 
     def __init__(self, job: Job, checkpoint: Checkpoint | None) -> None:
         self.job = job
+        keep_no_freed_memory()
         weights = job.world.together(
             lambda: SharedWeights(job, checkpoint) if job.deepspeed.stage == 3 else WholeWeights(job, checkpoint)
         )
@@ -45,7 +50,8 @@ class Learner:
         self._copy: FlatCopy | None = None
         del weights
         return_freed_memory()
-        keep_freed_memory()
+        if job.world.device.type != "cpu" or sum(map(math.prod, self.shapes.values())) < _LARGE_MODEL:
+            keep_freed_memory()
 
     def step(self, batch: Batch, update: int) -> Step:
         return Step(update, self.phase, batch.draws(self.job.recipe.train.seed, update))
