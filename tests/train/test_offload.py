@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 
 from tests.plain_loop import assert_same_as_plain, plain_run, relative_error
 from tests.ranks import TINY_FLOW, TOY, train_all
@@ -73,3 +74,13 @@ def test_offload_skips_an_update_that_is_not_finite_and_goes_on(runs, name):
 def test_many_buckets_and_groups_change_nothing(runs, stage, precision):
     check = assert_same_as_plain if precision == "fp32" else assert_close_to_plain
     check(*run_and_plain(runs, f"small-{stage}-{precision}"))
+
+
+@pytest.mark.gpu
+def test_offload_from_a_gpu_follows_the_cpu_through_a_resume(tone_shards, tmp_path):
+    keys = [f"data.path={tone_shards}", "model.width=64", "train.micro_batch_seconds=2"]
+    legs = [[TINY_FLOW, *keys, f"train.deepspeed={name}", f"run.dir={tmp_path}/run"] for name in OFFLOADS]
+    runs = {"first": [*legs[0], "train.stop_at=5"], "second": legs[1]}
+    outcome = train_all(torch.cuda.device_count(), runs, tmp_path, gpu=True)["second"]
+    assert "over nccl" in outcome.log
+    assert_close_to_plain(outcome, plain_run(load_recipe(TINY_FLOW, keys)))
