@@ -72,6 +72,14 @@ class TextConfig:
 
 
 @dataclass(frozen=True)
+class FinetuneConfig:
+    # The run, checkpoint, bundle or hub name whose averaged weights the run starts from.
+    source: str | None = None
+    # Modules or weights that stay as the source has them, by dotted name. `*` stands for any characters.
+    freeze: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class OptimizerConfig:
     """AdamW and its schedule. Each phase of a family runs the schedule from its start."""
 
@@ -181,6 +189,7 @@ class Recipe:
     data: DataConfig = DataConfig()
     audio: AudioConfig = AudioConfig()
     text: TextConfig = TextConfig()
+    finetune: FinetuneConfig = FinetuneConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     train: TrainConfig = TrainConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
