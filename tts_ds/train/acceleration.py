@@ -35,7 +35,7 @@ def accelerate(job: Job, blocks: Sequence[nn.Module], updates: int) -> None:
             forward = functools.partial(checkpoint, forward, use_reentrant=False)
         elif compiles and is_sharded:
             forward = letting_go_of_weights(block, forward)
-        block.forward = forward  # type: ignore[method-assign]
+        block.forward = forward
 
 
 def _pays_to_compile(job: Job, blocks: Sequence[nn.Module], updates: int) -> bool:
@@ -81,7 +81,7 @@ def _one_graph_for_all_shapes() -> Any:
     """By default, sizes that happen to equal each other are tied together, and the next batch compiles again."""
     from torch.fx.experimental import _config
 
-    return _config.patch(use_duck_shape=False)
+    return _config.patch(use_duck_shape=False)  # type: ignore[attr-defined]
 
 
 @contextmanager

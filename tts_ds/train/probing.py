@@ -17,6 +17,7 @@ from tts_ds.monitor.sidecar import Sidecar
 from tts_ds.monitor.timing import Standing
 from tts_ds.monitor.verdict import data_is_sound
 from tts_ds.train.held_out import HeldOut
+from tts_ds.train.hollow import initial_text_table
 from tts_ds.train.job import Job
 from tts_ds.train.learner import EvaluationError, Learner
 
@@ -106,7 +107,7 @@ class Prober:
 
     @cached_property
     def _initial_table(self) -> Tensor:
-        return self._job.new_model().text_embedding().weight.detach()
+        return initial_text_table(self._job.new_model)
 
     @cached_property
     def _unknown_share(self) -> float:
