@@ -58,6 +58,14 @@ class AudioConfig:
     n_fft: int | None = bounded(None, at_least=16)
     # The highest mel frequency in hertz, if it is below half the sample rate.
     f_max: float | None = bounded(None, above=0)
+    # Whose mels these are. The two vocoders differ in their filters and in where their frames lie.
+    convention: Literal["vocos", "bigvgan"] = "vocos"
+
+
+@dataclass(frozen=True)
+class VocoderConfig:
+    # griffin-lim, vocos, bigvgan, a folder or a hub name. Unset: Vocos if the mels are its own, else Griffin-Lim.
+    name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -188,6 +196,7 @@ class Recipe:
     model: dict[str, Any] = field(default_factory=dict)
     data: DataConfig = DataConfig()
     audio: AudioConfig = AudioConfig()
+    vocoder: VocoderConfig = VocoderConfig()
     text: TextConfig = TextConfig()
     finetune: FinetuneConfig = FinetuneConfig()
     optimizer: OptimizerConfig = OptimizerConfig()

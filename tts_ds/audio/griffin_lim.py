@@ -11,6 +11,8 @@ from tts_ds.audio.mel import MelSettings
 
 
 class GriffinLim:
+    name = "griffin-lim"
+
     def __init__(self, settings: MelSettings, iterations: int = 32) -> None:
         self.settings = settings
         self.iterations = iterations
@@ -31,5 +33,7 @@ class GriffinLim:
             waveform = griffinlim(
                 magnitude, self._window, n_fft, hop, n_fft,
                 power=1.0, n_iter=self.iterations, momentum=0.99, length=None, rand_init=True,
-            )[: len(mel) * hop]  # fmt: skip
+            )  # fmt: skip
+        # The transform centres its first frame on the first sample, and BigVGAN's lies half a hop later.
+        waveform = functional.pad(waveform, (n_fft // 2 - self.settings.margin, 0))[: len(mel) * hop]
         return waveform / waveform.abs().max().clamp_min(1.0)

@@ -1,7 +1,10 @@
-"""Log-mel spectrograms in Vocos's convention: centred frames, magnitudes, HTK filters, natural log."""
+"""Log-mel spectrograms: the natural log of filtered magnitudes, in the convention of one of two vocoders.
+
+Vocos centres a frame on every hop and uses HTK filters. BigVGAN centres one between hops and uses Slaney's.
+"""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from torch import Tensor
@@ -13,6 +16,7 @@ from tts_ds.transfer import to_device
 
 MAGNITUDE_FLOOR = 1e-5
 _DEFAULT_FRAMES_PER_SECOND = 50
+_BIGVGAN_ADDED_POWER = 1e-9
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class MelSettings:
     n_fft: int
     # In hertz. None: half the sample rate.
     f_max: float | None = None
+    convention: Literal["vocos", "bigvgan"] = "vocos"
 
     @classmethod
     def of(cls, audio: AudioConfig, shard_rate: int) -> Self:
@@ -38,15 +43,21 @@ class MelSettings:
         if audio.n_mels > n_fft // 2:
             raise UserError(f"audio.n_mels is {audio.n_mels}. Set it to {n_fft // 2} or less, or raise audio.n_fft.")
         f_max = audio.f_max if audio.f_max is not None and audio.f_max < rate / 2 else None
-        return cls(rate, audio.n_mels, hop, n_fft, f_max)
+        return cls(rate, audio.n_mels, hop, n_fft, f_max, audio.convention)
+
+    @property
+    def margin(self) -> int:
+        """How many samples the first frame starts before the clip."""
+        return (self.n_fft - self.hop_length if self.convention == "bigvgan" else self.n_fft) // 2
 
     def frames(self, samples: int) -> int:
-        return samples // self.hop_length + 1
+        return max(0, samples + 2 * self.margin - self.n_fft) // self.hop_length + 1
 
     def filters(self) -> Tensor:
         """(n_fft / 2 + 1, n_mels) the weight of each frequency in each mel bin."""
         f_max = self.f_max or self.sample_rate / 2
-        return melscale_fbanks(self.n_fft // 2 + 1, 0.0, f_max, self.n_mels, self.sample_rate)
+        norm, scale = ("slaney", "slaney") if self.convention == "bigvgan" else (None, "htk")
+        return melscale_fbanks(self.n_fft // 2 + 1, 0.0, f_max, self.n_mels, self.sample_rate, norm, scale)
 
 
 class MelSpectrogram:
@@ -63,12 +74,17 @@ class MelSpectrogram:
             self._constants[device] = torch.hann_window(settings.n_fft).to(device), settings.filters().to(device)
         window, filters = self._constants[device]
         lengths = to_device(sample_lengths, device)[:, None]
-        extended = _reflect_ends(waveform.float(), lengths, settings.n_fft // 2)
+        # Enough for one whole frame of even the shortest clip.
+        reach = settings.n_fft - settings.margin
+        end = reach + max(waveform.shape[1] + settings.margin, reach)
+        extended = _reflect_ends(waveform.float(), lengths, reach)[:, reach - settings.margin : end]
         spectrum = torch.fft.rfft(extended.unfold(1, settings.n_fft, settings.hop_length) * window)
         # Several times faster on a CPU than the complex `abs`.
-        magnitude = (spectrum.real.square() + spectrum.imag.square()).clamp_min(1e-30).sqrt()
+        power = spectrum.real.square() + spectrum.imag.square()
+        magnitude = (power + _BIGVGAN_ADDED_POWER if settings.convention == "bigvgan" else power.clamp_min(1e-30)).sqrt()
         mel = (magnitude @ filters).clamp_min(MAGNITUDE_FLOOR).log()
-        is_padding = torch.arange(mel.shape[1], device=device) > lengths // settings.hop_length
+        last_frame = (lengths + 2 * settings.margin - settings.n_fft).clamp_min(0) // settings.hop_length
+        is_padding = torch.arange(mel.shape[1], device=device) > last_frame
         return mel.masked_fill(is_padding[..., None], 0.0)
 
 

@@ -13,13 +13,13 @@ from tts_ds import rng
 from tts_ds.audio.decode import read_recording, resample
 from tts_ds.audio.griffin_lim import GriffinLim
 from tts_ds.audio.mel import MelSpectrogram
+from tts_ds.audio.vocoders import Vocoder, load_vocoder
 from tts_ds.batch import Draws
-from tts_ds.checkpoint import Checkpoint
 from tts_ds.console import warn
 from tts_ds.contract import Family, Prompt, SpeakOptions, Speech
 from tts_ds.errors import ExplainedError, UserError
 from tts_ds.inference.texts import check_text
-from tts_ds.inference.trained import trained_model
+from tts_ds.inference.trained import open_trained
 from tts_ds.text.tokenizer import Tokenizer
 
 MAX_PROMPT_SECONDS = 30
@@ -29,19 +29,26 @@ _SYMBOLS_SHOWN = 20
 
 
 class Synthesizer:
-    def __init__(self, model: Family, tokenizer: Tokenizer) -> None:
+    def __init__(self, model: Family, tokenizer: Tokenizer, vocoder: Vocoder | None = None) -> None:
         self.model = model.eval()
         self.tokenizer = tokenizer
         self.sample_rate = model.setup.mel.sample_rate
         self._device = next(model.parameters()).device
-        self._vocoder = GriffinLim(model.setup.mel)
+        self.vocoder = vocoder or GriffinLim(model.setup.mel)
 
     @classmethod
-    def load(cls, run_dir: str | Path, device: str | torch.device | None = None) -> Self:
-        """The averaged weights of a run's newest checkpoint, or of one checkpoint. On a GPU if there is one."""
-        checkpoint = Checkpoint.find(run_dir)
-        model = trained_model(checkpoint, device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        return cls(model, Tokenizer.of(checkpoint))
+    def load(
+        cls, source: str | Path, device: str | torch.device | None = None, vocoder: str | Path | None = None
+    ) -> Self:
+        """From a bundle, its name on the hub, a run or a checkpoint. On a GPU if there is one.
+
+        `vocoder` takes the place of the recipe's `vocoder.name`.
+        """
+        trained = open_trained(source)
+        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        name = vocoder or trained.recipe.vocoder.name
+        loaded = load_vocoder(name, trained.setup.mel, device, may_run_code=bool(vocoder))
+        return cls(trained.model(device), trained.tokenizer, loaded)
 
     def prompt(self, audio: str | Path, text: str, language: str = "") -> Prompt:
         """A voice to continue, from an audio file and the words said in it."""
@@ -89,7 +96,7 @@ class Synthesizer:
                 yield self._samples(speech, rng.key_of(seed, "vocoder", place))
 
     def _samples(self, speech: Speech, seed: int) -> NDArray[np.float32]:
-        waveform = speech.waveform if speech.mel is None else self._vocoder(speech.mel, seed)
+        waveform = speech.waveform if speech.mel is None else self.vocoder(speech.mel, seed)
         assert waveform is not None
         if not waveform.isfinite().all():
             raise ExplainedError("The model's output is not finite. Lower the guidance, or use an earlier checkpoint.")

@@ -1,0 +1,95 @@
+"""Choosing and loading what turns a mel into sound."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from tts_ds.audio.griffin_lim import GriffinLim
+from tts_ds.audio.mel import MelSettings
+from tts_ds.audio.vocoders import bigvgan, vocos
+from tts_ds.audio.vocoders.neural import NeuralVocoder
+from tts_ds.console import warn
+from tts_ds.errors import UserError
+from tts_ds.hub import PREFIX, HubError, Repository
+from tts_ds.storage import user_path
+
+GRIFFIN_LIM = "griffin-lim"
+SHORT_NAMES = {
+    "vocos": f"{PREFIX}charactr/vocos-mel-24khz",
+    "bigvgan": f"{PREFIX}nvidia/bigvgan_v2_24khz_100band_256x",
+}
+_MELS_OF_DEFAULT = MelSettings(sample_rate=24_000, n_mels=100, hop_length=256, n_fft=1024)
+_CHOICES = f"Give {GRIFFIN_LIM}, {', '.join(SHORT_NAMES)}, a folder, or a name on the Hugging Face hub."
+
+
+class Vocoder(Protocol):
+    name: str
+
+    def __call__(self, mel: Tensor, seed: int = 0) -> Tensor:
+        """(frames, n_mels) to (frames * hop_length,) float32 on the host, within full scale."""
+
+
+def load_vocoder(
+    name: str | Path | None, settings: MelSettings, device: str | torch.device = "cpu", *, may_run_code: bool = True
+) -> Vocoder:
+    """The vocoder with this name, or else the default for these mels.
+
+    BigVGAN's folder holds its code. Unset `may_run_code` for a name that was read from a file, and not typed.
+    """
+    if name is None:
+        return _default(settings, device)
+    if name == GRIFFIN_LIM:
+        return GriffinLim(settings)
+    source = SHORT_NAMES.get(name, name) if isinstance(name, str) else str(name.absolute())
+    shown = source.removeprefix(PREFIX)
+    try:
+        generator = _generator(source, shown, settings, may_run_code)
+    except HubError as error:
+        raise _UnfetchedError(shown, error) from error
+    return NeuralVocoder(shown, generator, settings, device)
+
+
+def portable_name(name: str | None) -> str | None:
+    """The name as it reads on any machine, or None if it is a path."""
+    if name is None or name == GRIFFIN_LIM or name in SHORT_NAMES:
+        return name
+    repository = Repository.unless_local(name)
+    return f"{PREFIX}{repository}" if repository else None
+
+
+class _UnfetchedError(UserError):
+    def __init__(self, name: str, cause: HubError) -> None:
+        self.problem = f"The vocoder {name} cannot be fetched from the Hugging Face hub ({cause})."
+        super().__init__(f"{self.problem} No folder has that name either. {_CHOICES}")
+
+
+def _default(settings: MelSettings, device: str | torch.device) -> Vocoder:
+    if settings == _MELS_OF_DEFAULT:
+        try:
+            return load_vocoder("vocos", settings, device, may_run_code=False)
+        except _UnfetchedError as error:
+            warn(f"{error.problem} Using Griffin-Lim, which sounds metallic. Give a copy with --vocoder FOLDER.")
+    elif settings.convention == "bigvgan":
+        warn("Using Griffin-Lim, which sounds metallic. These mels are made for BigVGAN: name one with --vocoder.")
+    return GriffinLim(settings)
+
+
+def _generator(source: str, name: str, settings: MelSettings, may_run_code: bool) -> torch.nn.Module:
+    markers = (vocos.CONFIG_FILE, bigvgan.CONFIG_FILE)
+    fetch: Callable[[tuple[str, ...]], Path]
+    if repository := Repository.unless_local(source):
+        snapshot = repository.find(markers)
+        folder, marker, fetch = snapshot.folder, snapshot.marker, snapshot.fetch
+        may_run_code &= repository.name.startswith(bigvgan.MAKERS_PREFIX)
+    else:
+        folder = user_path(source)
+        marker, fetch = next((file for file in markers if (folder / file).is_file()), ""), lambda files: folder
+        if not marker:
+            problem = f"is not a folder that holds {' or '.join(markers)}" if folder.exists() else "does not exist"
+            raise UserError(f"The vocoder {name} {problem}. {_CHOICES}")
+    if marker == vocos.CONFIG_FILE:
+        return vocos.load(name, folder, fetch, settings)
+    return bigvgan.load(name, folder, fetch, settings, may_run_code)

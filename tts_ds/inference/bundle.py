@@ -1,0 +1,241 @@
+"""The bundle format: all that a trained model needs to speak, and nothing of the machine that trained it.
+
+    BUNDLE/
+      bundle.json         format version, recipe, mel settings, the monitor's verdict, checksums of the next two
+      model.safetensors   the averaged parameters and the buffers, by name
+      tokenizer.model     SentencePiece
+      README.md           the model card, which is never read back
+
+A bundle may come from anyone. Nothing in it is unpickled or run.
+"""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from tts_ds import config, storage
+from tts_ds.audio.mel import MelSettings
+from tts_ds.audio.vocoders import portable_name
+from tts_ds.checkpoint import persistent_buffers
+from tts_ds.contract import Family, ModelSetup
+from tts_ds.errors import UserError
+from tts_ds.fit import check_fit, no_larger_than
+from tts_ds.inference import shareable
+from tts_ds.inference.card import model_card
+from tts_ds.inference.family_guard import check_family
+from tts_ds.models import build_model
+from tts_ds.recipe import AudioConfig, Recipe
+from tts_ds.run_folder import STATE_FILE, TOKENIZER_FILE
+from tts_ds.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "bundle.json"
+WEIGHTS_FILE = "model.safetensors"
+CARD_FILE = "README.md"
+DATA_FILES = (TOKENIZER_FILE, WEIGHTS_FILE)
+_LARGEST_MANIFEST_BYTES = 1 << 20
+_LARGEST_MEL_SETTINGS = {"sample_rate": 384_000, "n_fft": 16_384}
+_VOICE = re.compile(r"[\w+-]+(/[\w+-]+)?", re.ASCII)
+_UNFINISHED = re.compile(r"\.bundle-\d+\.tmp")
+
+
+class DamagedBundleError(UserError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"The bundle {path} is damaged ({cause}). Copy, download or export it again.")
+
+
+def is_bundle(folder: Path) -> bool:
+    """Also true of one that has lost its manifest."""
+    has = {name: os.path.lexists(folder / name) for name in (MANIFEST_FILE, *DATA_FILES, STATE_FILE)}
+    return has[MANIFEST_FILE] or (all(has[name] for name in DATA_FILES) and not has[STATE_FILE])
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    with _reading(folder):
+        if _plain_file(folder / MANIFEST_FILE).stat().st_size > _LARGEST_MANIFEST_BYTES:
+            raise ValueError(f"{MANIFEST_FILE} is larger than the limit of {_LARGEST_MANIFEST_BYTES >> 20} MB")
+        try:
+            manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
+        except ValueError as error:
+            raise ValueError(f"{MANIFEST_FILE} is not JSON: {error}") from error
+        if not isinstance(manifest, dict) or type(version := manifest["version"]) is not int or version < 1:
+            raise ValueError(f"{MANIFEST_FILE} states no format version")
+    if version > FORMAT_VERSION:
+        raise UserError(f"The bundle {folder} has format {version}, from a newer tts_ds. Upgrade tts_ds.")
+    return manifest
+
+
+class Bundle:
+    """A bundle that has been found whole. Its attributes mean what a Checkpoint's do."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = read_manifest(path)
+        with _reading(path):
+            for name in DATA_FILES:
+                _check_file(path / name, self.state["sha256"][name])
+            self.update: int | None = self.state["update"]
+            self.setup: dict[str, Any] = self.state["setup"]
+            self.recipe = _harmless(config.parse(Recipe, self.state["recipe"]))
+            self.tokenizer = (path / TOKENIZER_FILE).read_bytes()
+            self.state.setdefault("espeak", None)
+            _check_setup(config.parse(ModelSetup, self.setup), Tokenizer(self.tokenizer))
+            with safe_open(path / WEIGHTS_FILE, framework="pt") as file:
+                self.shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+        check_family(str(self.recipe.model.get("family")), path)
+
+    def read(self, name: str) -> Tensor:
+        # Opened for each tensor, as what has been read of a mapped file counts as the process's memory.
+        with _reading(self.path), safe_open(self.path / WEIGHTS_FILE, framework="pt") as file:
+            return file.get_tensor(name).clone()
+
+    def model(self) -> Family:
+        with _reading(self.path):
+            with no_larger_than(sum(map(math.prod, self.shapes.values()))):
+                model = build_model(self.recipe.model, config.parse(ModelSetup, self.setup))
+            tensors = _tensors(model)
+            check_fit(self.shapes, {name: tensor.shape for name, tensor in tensors.items()})
+        with torch.no_grad():
+            for name, tensor in tensors.items():
+                tensor.copy_(self.read(name))
+        return model
+
+
+def write_bundle(
+    folder: str | Path,
+    model: Family,
+    recipe: Recipe,
+    tokenizer: Tokenizer,
+    update: int | None = None,
+    verdict: Mapping[str, Any] | None = None,
+) -> None:
+    """`folder` must be new or empty. `update` and `verdict` are those of the checkpoint, if there was one."""
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in _tensors(model).items()}
+    if broken := [name for name, tensor in tensors.items() if tensor.isnan().any()]:
+        raise UserError(f"{len(broken)} weights hold NaN, such as {broken[0]}. Export an earlier checkpoint.")
+    manifest = {
+        "version": FORMAT_VERSION,
+        "update": update,
+        "espeak": tokenizer.espeak_version(),
+        "setup": dataclasses.asdict(model.setup),
+        "recipe": shareable.recipe_keys(recipe, model),
+        "monitor": shareable.verdict_fields(verdict, recipe) if verdict else None,
+    }
+    with new_folder(folder, last=MANIFEST_FILE) as staged:
+        (staged / TOKENIZER_FILE).write_bytes(shareable.tokenizer_model(tokenizer.model))
+        save_file(tensors, staged / WEIGHTS_FILE, {"format": "pt"})
+        shutil.copymode(staged / TOKENIZER_FILE, staged / WEIGHTS_FILE)  # safetensors ignores the umask
+        manifest["sha256"] = {name: _sha256(staged / name) for name in DATA_FILES}
+        (staged / MANIFEST_FILE).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+        (staged / CARD_FILE).write_text(model_card(manifest, model, tokenizer), encoding="utf-8")
+
+
+def check_free(folder: str | Path) -> None:
+    path = storage.user_path(folder)
+    try:
+        is_taken = os.path.lexists(path) and (
+            not path.is_dir() or any(not _UNFINISHED.fullmatch(entry.name) for entry in path.iterdir())
+        )
+    except OSError as error:
+        raise UserError(f"{folder} cannot be read ({error.strerror}). Give another folder.") from error
+    if is_taken:
+        raise UserError(f"{folder} exists, and an export overwrites nothing. Give a new or empty folder.")
+
+
+@contextmanager
+def new_folder(folder: str | Path, last: str) -> Iterator[Path]:
+    """A hidden folder to fill, which then becomes `folder`.
+
+    An empty folder that is there already may be a mount point or a shell's own, so the files move into it instead,
+    ending with the one named `last`.
+    """
+    check_free(folder)
+    final = storage.user_path(folder)
+    in_place = final.is_dir()
+    staged = (final if in_place else final.parent) / f".bundle-{os.getpid()}.tmp"
+    try:
+        shutil.rmtree(staged, ignore_errors=True)
+        staged.mkdir(parents=True)
+        yield staged
+        files = sorted(staged.iterdir(), key=lambda file: file.name == last)
+        check_free(folder)
+        for file in files:
+            storage.publish(file, final / file.name) if in_place else storage.sync(file)
+        if not in_place:
+            storage.publish(staged, final)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"{folder} cannot be written ({error}). Make room, or give another folder.") from error
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+def _tensors(model: nn.Module) -> dict[str, Tensor]:
+    return dict(model.named_parameters()) | persistent_buffers(model)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _plain_file(path: Path) -> Path:
+    """A link to a device or a pipe would be read for ever."""
+    if not path.is_file():
+        raise ValueError(f"{path.name} is missing")
+    return path
+
+
+def _check_file(path: Path, checksum: str) -> None:
+    if _sha256(_plain_file(path)) != checksum:
+        with path.open("rb") as file:
+            is_pointer = file.read(64).startswith(b"version https://git-lfs")
+        problem = "is only a pointer: run `git lfs pull`" if is_pointer else "does not match its checksum"
+        raise ValueError(f"{path.name} {problem}")
+
+
+def _harmless(recipe: Recipe) -> Recipe:
+    """Only the keys that an export writes, so that no path of a stranger's choosing is ever opened."""
+    if recipe.text.phonemes and not _VOICE.fullmatch(recipe.text.phonemes):
+        raise ValueError("text.phonemes is not the name of a voice")
+    if portable_name(recipe.vocoder.name) != recipe.vocoder.name:
+        raise ValueError("vocoder.name is neither a short name nor hf://OWNER/NAME")
+    return config.parse(Recipe, shareable.kept_keys(recipe))
+
+
+def _check_setup(setup: ModelSetup, tokenizer: Tokenizer) -> None:
+    mel = setup.mel
+    audio = config.parse(AudioConfig, dataclasses.asdict(mel), "setup.mel")
+    too_large = any(getattr(mel, key) > limit for key, limit in _LARGEST_MEL_SETTINGS.items())
+    if too_large or MelSettings.of(audio, mel.sample_rate) != mel:
+        raise ValueError("its mel settings are out of range")
+    if tokenizer.size > setup.vocabulary_size:
+        raise ValueError(f"its tokenizer has {tokenizer.size} tokens, and its model {setup.vocabulary_size}")
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except config.UnknownKeyError as error:
+        raise UserError(
+            f"The bundle {folder} sets {error.key!r}, which this tts_ds does not know. Upgrade tts_ds."
+        ) from error
+    except PermissionError as error:
+        raise UserError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.") from error
+    except KeyError as error:
+        raise DamagedBundleError(folder, f"{MANIFEST_FILE} lacks {error}") from error
+    except (UserError, OSError, ValueError, TypeError, RuntimeError, ArithmeticError, SafetensorError) as error:
+        raise DamagedBundleError(folder, error) from error

@@ -1,0 +1,84 @@
+"""The model card of a bundle, in the hub's Markdown. All that came from a user is set as code, so it stays text."""
+
+import re
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from tts_ds import config
+from tts_ds.contract import Family
+from tts_ds.text.tokenizer import Tokenizer
+
+_SYMBOLS_SHOWN = 300
+_VERDICTS = {
+    "learning": "The monitor found that this model uses its text. Listen to it too: that comes before clear speech.",
+    "too_early": "**It was too early for the monitor to tell whether this model uses its text.**",
+    "not_learning": "**The monitor found that this model is not learning its text. Expect gibberish.**",
+}
+_CARD = """\
+---
+library_name: tts-ds
+pipeline_tag: text-to-speech
+---
+
+# A text-to-speech model
+
+It has {parameters:,} parameters and speaks at {sample_rate:,} Hz.{trained}
+
+```python
+import tts_ds
+synthesizer = tts_ds.Synthesizer.load("BUNDLE")  # this folder, or its name on the hub
+synthesizer.save("Words to say.", "speech.wav")
+```
+
+## Verdict
+
+{verdict}
+
+## Symbols
+
+It can say only what is written with these{phonemes}:
+
+{symbols}
+
+## Recipe
+
+{recipe}
+
+## Data, licence and intended use
+
+An export does not know them. Whoever publishes this model should state them here.
+"""
+
+
+def model_card(manifest: Mapping[str, Any], model: Family, tokenizer: Tokenizer) -> str:
+    update = manifest["update"]
+    pieces = (tokenizer.decode([token]) for token in range(tokenizer.size) if token != tokenizer.unknown_id)
+    symbols = sorted({symbol for piece in pieces for symbol in piece if not symbol.isspace()})
+    more = [f"and {len(symbols) - _SYMBOLS_SHOWN:,} more"] if len(symbols) > _SYMBOLS_SHOWN else []
+    keys = config.flatten(manifest["recipe"]) | config.flatten(manifest["setup"]["mel"], "audio")
+    return _CARD.format(
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        sample_rate=model.setup.mel.sample_rate,
+        trained=f" Its weights are those of update {update:,}." if isinstance(update, int) else "",
+        verdict=_verdict(manifest["monitor"]),
+        phonemes=" phonemes, into which espeak-ng turns each text" if tokenizer.voice else "",
+        symbols=_as_code([" ".join(symbols[:_SYMBOLS_SHOWN] + more)]),
+        recipe=_as_code([f"{key}: {value}" for key, value in keys.items() if value is not None]),
+    )
+
+
+def _verdict(verdict: Mapping[str, Any] | None) -> str:
+    if not verdict:
+        return "The monitor gave no verdict on these weights."
+    state = verdict["state"] + (f" ({verdict['cause']})" if verdict["cause"] else "")
+    lines = [f"{state}: {verdict['summary']}", *verdict["evidence"]]
+    return f"{_VERDICTS.get(verdict['state'], '')}\n\n{_as_code(lines)}"
+
+
+def _as_code(lines: list[str]) -> str:
+    """Behind a fence that is longer than any run of backticks inside it."""
+    printable = ("".join(symbol if symbol.isprintable() else ascii(symbol)[1:-1] for symbol in line) for line in lines)
+    body = "\n".join(textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False) for line in printable)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{fence}text\n{body}\n{fence}"
