@@ -31,6 +31,7 @@ setup(
         "jinja2>=3.1",
         "numba>=0.60",
         "numpy>=1.26",
+        "packaging>=22",
         "pillow>=10",
         "protobuf>=4.21",
         "protobuf>=4",

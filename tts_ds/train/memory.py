@@ -67,14 +67,16 @@ class Machine:
     gpu_process_bytes: int | None = None
 
 
-def rank_memory(recipe: Recipe, size: ModelSize, precision: str, machine: Machine) -> RankMemory:
-    """`precision` is the one that the run will use, so not `auto`."""
+def rank_memory(
+    recipe: Recipe, size: ModelSize, precision: str, machine: Machine, pass_seconds: float | None = None
+) -> RankMemory:
+    """`precision` is the one that the run will use, so not `auto`. `pass_seconds` is its largest pass, if known."""
     on_gpu = machine.gpu_process_bytes is not None
     host, gpu = (
         defaultdict(int, process=machine.process_bytes),
         defaultdict(int, process=machine.gpu_process_bytes or 0),
     )
-    for part, amount, is_on_host in _Arithmetic(recipe, size, precision, machine.ranks, on_gpu).shares():
+    for part, amount, is_on_host in _Arithmetic(recipe, size, precision, machine.ranks, on_gpu).shares(pass_seconds):
         (gpu if on_gpu and not is_on_host else host)[part] += round(amount)
     return RankMemory(Memory(**host), Memory(**gpu) if on_gpu else None)
 
@@ -88,12 +90,16 @@ class _Arithmetic:
         self._own = size.trained / ranks
         self._seconds = recipe.data.batch_seconds / ranks
 
-    def shares(self) -> Iterator[_Share]:
+    def shares(self, pass_seconds: float | None) -> Iterator[_Share]:
         recipe, size, stage = self._recipe, self._size, self._zero.stage
         yield from self._state()
         yield from self._gradients()
         yield "buckets", self._buckets(), False
-        yield "activations", size.activations(min(self._seconds, recipe.train.micro_batch_seconds)), False
+        yield (
+            "activations",
+            size.activations(pass_seconds or min(self._seconds, recipe.train.micro_batch_seconds)),
+            False,
+        )
         if recipe.monitor.enabled or recipe.train.held_out_every:
             yield "evaluation", _FP32 * size.parameters, False
         if self._on_gpu and not self._zero.offloads_optimizer:

@@ -1,7 +1,10 @@
 """Whether a folder is finished, and its tars are what its index says."""
 
+import os
 import zlib
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -10,6 +13,7 @@ from tts_ds.data import store
 from tts_ds.data.index import Index
 from tts_ds.data.prepare.record import progress
 from tts_ds.errors import UserError
+from tts_ds.recipe import DataConfig
 from tts_ds.storage import user_path
 
 _FIX = "Copy the shards again, or run `tts-ds prepare` anew."
@@ -18,38 +22,50 @@ _REQUESTS_AT_ONCE = 8
 _PIECE_BYTES = 8 << 20
 
 
-def open_finished(location: str) -> Index:
+def open_finished(location: str, data: DataConfig | None = None) -> Index:
     if not store.is_remote(location) and (unfinished := progress(user_path(location))):
         raise UserError(f"{unfinished} Unless it is still running, run the same `tts-ds prepare` again to finish it.")
-    return Index(location)
+    return Index(location, data or DataConfig())
 
 
 def check_shards(index: Index, every_byte: bool = False) -> None:
     """Raise on the first shard that is missing or of the wrong size, or, with `every_byte`, that has changed."""
+    with closing(shard_faults(index, every_byte)) as faults:
+        if fault := next(faults, None):
+            raise UserError(f"{fault}. {_FIX}")
+
+
+def shard_faults(index: Index, every_byte: bool = False) -> Generator[str, None, None]:
+    """What is wrong with each such shard. An outage raises, so that it is not waited out for every one."""
     firsts = np.cumsum([0, *(shard.clips for shard in index.summary.shards)]).tolist()
     for column in ("offset", "size", "checksum") if every_byte else ():
         index[column]  # fetched once, before the threads want it
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        list(pool.map(partial(_check_shard, index, every_byte), range(len(firsts) - 1), firsts))
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    try:
+        yield from filter(None, pool.map(partial(_fault, index, every_byte), range(len(firsts) - 1), firsts))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _check_shard(index: Index, every_byte: bool, number: int, first_row: int) -> None:
+def _fault(index: Index, every_byte: bool, number: int, first_row: int) -> str | None:
     shard, location = index.summary.shards[number], index.shard_location(number)
     try:
         size = store.patiently(lambda: store.size_of(location), location, _RETRY_SECONDS)
         if size is not None and size != shard.size:
-            raise UserError(f"{location} has {size:,} bytes, and should have {shard.size:,}. {_FIX}")
-        if every_byte:
-            _check_clips(index, location, slice(first_row, first_row + shard.clips))
+            return f"{location} has {size:,} bytes, and should have {shard.size:,}"
+        if not (store.is_remote(location) or os.access(location, os.R_OK)):
+            return f"{location} cannot be read (permission denied)"
+        return _damaged_clip(index, location, slice(first_row, first_row + shard.clips)) if every_byte else None
     except store.MissingError as error:
-        raise UserError(f"{location} cannot be read ({error}). {_FIX}") from error
+        return f"{location} cannot be read ({error})"
 
 
-def _check_clips(index: Index, location: str, rows: slice) -> None:
+def _damaged_clip(index: Index, location: str, rows: slice) -> str | None:
     start, piece = 0, memoryview(b"")
     columns = (index[name][rows].tolist() for name in ("offset", "size", "checksum"))
     for offset, size, checksum in zip(*columns, strict=True):
         if offset + size > start + len(piece):
             start, piece = offset, memoryview(store.read(location, offset, max(size, _PIECE_BYTES), _RETRY_SECONDS))
         if zlib.crc32(piece[offset - start :][:size]) != checksum:
-            raise UserError(f"{location} is damaged in the clip at byte {offset:,}. {_FIX}")
+            return f"{location} is damaged in the clip at byte {offset:,}"
+    return None

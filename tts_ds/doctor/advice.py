@@ -1,0 +1,125 @@
+"""The memory of each way to lay a run out on some hardware, and the cheapest way that fits."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+from tts_ds.doctor.hardware import Hardware
+from tts_ds.doctor.workload import Workload
+from tts_ds.recipe import Recipe
+from tts_ds.train.job import Job
+from tts_ds.train.memory import Machine, RankMemory, rank_memory
+from tts_ds.train.model_size import ModelSize
+
+# Advice leaves room for a run that takes a quarter more than the arithmetic says.
+SAFE_SHARE = 0.8
+# A rank's process before it has a model, as in docs/benchmarks.md, until a trial has measured it.
+_PROCESS_BYTES = 640_000_000
+# In smaller passes than this a GPU waits for the host, so a costlier stage is the better buy.
+_FULL_PASS_SECONDS = 50
+_ROUND_NUMBERS = [step * scale for scale in (1, 10, 100, 1000) for step in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8)]
+# From the fastest to the smallest: a DeepSpeed configuration, and whether blocks are computed twice.
+_LADDER = [("zero2", False), ("zero3", False), ("zero2", True), ("zero3", True)]
+_OFFLOADS = [("zero2-offload", False), ("zero2-offload", True), ("zero3-offload", True)]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The keys of `train` that change a run's cost, and not what it learns."""
+
+    deepspeed: str
+    micro_batch_seconds: float
+    activation_checkpointing: bool
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> Self:
+        return cls(recipe.train.deepspeed, recipe.train.micro_batch_seconds, recipe.train.activation_checkpointing)
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        return replace(recipe, train=replace(recipe.train, **vars(self)))
+
+    def words(self) -> list[str]:
+        return [
+            f"train.deepspeed={self.deepspeed}",
+            f"train.micro_batch_seconds={self.micro_batch_seconds:g}",
+            f"train.activation_checkpointing={str(self.activation_checkpointing).lower()}",
+        ]
+
+    def __str__(self) -> str:
+        return shlex.join(self.words())
+
+
+class Adviser:
+    def __init__(self, job: Job, workload: Workload) -> None:
+        self._job, self._workload = job, workload
+        self._sizes = cache(self._watch_model)
+        self.process_bytes = _PROCESS_BYTES
+        # A trial that took more than the arithmetic raises this.
+        self.excess = 1.0
+
+    def size(self, hardware: Hardware, recomputes: bool) -> ModelSize:
+        is_half = hardware.precision(self._job.recipe.train.precision) != "fp32"
+        return self._sizes("bf16" if is_half else "fp32", recomputes)
+
+    def memory(self, layout: Layout, hardware: Hardware) -> RankMemory:
+        """A GPU's leaves out the CUDA context, as a run's `peak_memory_gigabytes` does."""
+        recipe = layout.applied_to(self._job.recipe)
+        return rank_memory(
+            recipe,
+            self.size(hardware, layout.activation_checkpointing),
+            hardware.precision(recipe.train.precision),
+            Machine(hardware.ranks, self.process_bytes, 0 if hardware.gpu else None),
+            self._workload.pass_seconds(layout.micro_batch_seconds),
+        )
+
+    def peak(self, layout: Layout, hardware: Hardware) -> float:
+        memory = self.memory(layout, hardware)
+        return (memory.gpu or memory.host).peak * self.excess
+
+    def fits(self, layout: Layout, hardware: Hardware, share: float = 1.0) -> bool:
+        host_fits = self.memory(layout, hardware).host.peak <= share * (hardware.host_bytes or math.inf)
+        return host_fits and self.peak(layout, hardware) <= share * hardware.room_bytes
+
+    def advise(self, hardware: Hardware, most_seconds: float = math.inf) -> Layout | None:
+        """The first rung that holds a full pass, or else the first that holds the longest clip."""
+        sizes = self._micro_batches(hardware, most_seconds)
+        enough = min(sizes[-1], _FULL_PASS_SECONDS) if hardware.gpu else 0
+        cramped = None
+        for layout in self._largest_that_fit(_LADDER, sizes, hardware):
+            if layout.micro_batch_seconds >= enough:
+                return self._tidied(layout, sizes, hardware)
+            cramped = cramped or layout
+        # Even small passes cost less than a step on the host.
+        found = cramped or next(self._largest_that_fit(_OFFLOADS if hardware.gpu else [], sizes, hardware), None)
+        return found and self._tidied(found, sizes, hardware)
+
+    def _micro_batches(self, hardware: Hardware, most_seconds: float) -> list[float]:
+        least = math.ceil(self._workload.longest_seconds)
+        whole = next((size for size in _ROUND_NUMBERS if size >= self._workload.one_pass_seconds), math.inf)
+        # A CPU gains nothing from a larger pass.
+        most = min(whole, most_seconds, math.inf if hardware.gpu else self._job.recipe.train.micro_batch_seconds)
+        return [least, *(size for size in _ROUND_NUMBERS if least < size <= most)]
+
+    def _largest_that_fit(
+        self, rungs: list[tuple[str, bool]], sizes: list[float], hardware: Hardware
+    ) -> Iterator[Layout]:
+        for name, recomputes in rungs:
+            layouts = (Layout(name, size, recomputes) for size in reversed(sizes))
+            if found := next((layout for layout in layouts if self.fits(layout, hardware, SAFE_SHARE)), None):
+                yield found
+
+    def _tidied(self, layout: Layout, sizes: list[float], hardware: Hardware) -> Layout:
+        passes = self._workload.passes(layout.micro_batch_seconds)
+        # Memory that buys no fewer passes is better left free.
+        layout = replace(layout, micro_batch_seconds=next(s for s in sizes if self._workload.passes(s) <= passes))
+        # Stage 2 sums the gradients over the ranks after every pass, and stage 1 after the last alone.
+        stage_1 = replace(layout, deepspeed="zero1")
+        is_chatty = layout.deepspeed == "zero2" and passes >= 2 and hardware.ranks > 1
+        return stage_1 if is_chatty and self.fits(stage_1, hardware, SAFE_SHARE) else layout
+
+    def _watch_model(self, precision: str, recomputes: bool) -> ModelSize:
+        recipe = replace(Layout.of(self._job.recipe), activation_checkpointing=recomputes).applied_to(self._job.recipe)
+        return ModelSize.of(recipe, self._job.setup, precision, min(4.0, self._workload.longest_seconds))

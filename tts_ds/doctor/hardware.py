@@ -1,0 +1,138 @@
+"""This machine, and the hardware that a run is planned for."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import psutil
+import torch
+
+from tts_ds.doctor.findings import counted
+from tts_ds.errors import UserError, suggest
+from tts_ds.train.peak import known_teraflops
+from tts_ds.train.precision import native_formats
+
+# Gigabytes as sold, and the name by which train/peak.py knows the speed.
+GPU_KINDS = {
+    "B200": (180, "B200"),
+    "H200": (141, "H200"),
+    "H100": (80, "H100"),
+    "H100-PCIe": (80, "H100 PCIe"),
+    "H100-NVL": (94, "H100 NVL"),
+    "A100-80GB": (80, "A100"),
+    "A100-40GB": (40, "A100"),
+    "A40": (48, "A40"),
+    "A10": (24, "A10"),
+    "L40S": (48, "L40S"),
+    "L4": (24, "L4"),
+    "RTX-4090": (24, "RTX 4090"),
+    "RTX-3090": (24, "RTX 3090"),
+    "V100-32GB": (32, "V100-SXM2"),
+    "V100-16GB": (16, "V100-SXM2"),
+    "T4": (16, "T4"),
+}
+# A name that leaves the size open stands for the smaller.
+_SHORT_NAMES = {"A100": "A100-40GB", "V100": "V100-16GB"}
+# For the CUDA context and NCCL, which torch does not count.
+GPU_RESERVE_BYTES = 1.5e9
+_MOST_GPUS = 16_384
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory_bytes: float
+    formats: tuple[str, ...]
+
+    def teraflops(self, precision: str) -> float | None:
+        return known_teraflops(GPU_KINDS[self.name][1] if self.name in GPU_KINDS else self.name, precision)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    ranks: int
+    gpu: Gpu | None
+    # The host memory that falls to each rank, where it is known.
+    host_bytes: float | None = None
+
+    @property
+    def room_bytes(self) -> float:
+        """For one rank, where it trains."""
+        return self.gpu.memory_bytes - GPU_RESERVE_BYTES if self.gpu else self.host_bytes or 0
+
+    @property
+    def formats(self) -> tuple[str, ...]:
+        return self.gpu.formats if self.gpu else tuple(native_formats(torch.device("cpu")))
+
+    def precision(self, wanted: str) -> str:
+        """What `train.precision` comes to here, or the best there is if this hardware lacks it."""
+        if wanted in self.formats or (wanted == "bf16" and not self.gpu):
+            return wanted
+        return next(name for name in ("bf16", "fp16", "fp32") if name in self.formats)
+
+    def __str__(self) -> str:
+        if self.gpu:
+            return f"{self.ranks} x {self.gpu.name} ({self.gpu.memory_bytes / 1e9:.0f} GB)"
+        return f"{counted(self.ranks, 'rank')} on this CPU"
+
+
+def this_machine(ranks: int | None, most_ranks: int | None = None) -> Hardware:
+    """With one rank for each GPU, unless `ranks` says otherwise. No CUDA context is made."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if ranks is not None and ranks < 1:
+        raise UserError(f"--nproc is {ranks}. Set it to 1 or more.")
+    if ranks and 0 < count < ranks:
+        raise UserError(
+            f"--nproc is {ranks}, and this machine shows {counted(count, 'GPU')}. Plan for more with --gpus."
+        )
+    ranks = ranks or max(1, min(count, most_ranks or count))
+    smallest = min(map(_local_gpu, range(min(ranks, count))), key=lambda gpu: gpu.memory_bytes, default=None)
+    return Hardware(ranks, smallest, min(psutil.virtual_memory().available, memory_limit()) / ranks)
+
+
+def planned(here: Hardware, gpus: int | None, kind: str | None, gigabytes: float | None) -> Hardware:
+    """What the options describe. Whatever they leave open is as on this machine."""
+    if gpus is not None and not 1 <= gpus <= _MOST_GPUS:
+        raise UserError(f"--gpus is {gpus}. Give a number from 1 to {_MOST_GPUS:,}.")
+    if gigabytes is not None and not 2 <= gigabytes <= 10_000:
+        raise UserError(f"--gpu-gigabytes is {gigabytes:g}. Give the memory of one GPU, from 2 to 10,000.")
+    if kind is None and gigabytes is None:
+        if gpus and not here.gpu:
+            raise UserError("This machine has no GPU, so --gpus needs their kind too. Add, for example, --gpu H100.")
+        return here if gpus in (None, here.ranks) else Hardware(gpus or 1, here.gpu)
+    return Hardware(gpus or (here.ranks if here.gpu else 1), _named_gpu(kind or "GPU", gigabytes))
+
+
+def memory_limit(groups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
+    """The bytes that Slurm or a container allows this process, under either version of control groups."""
+    limits = [float("inf")]
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers in ("", "memory"):
+            own = PurePosixPath(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                file = root / controllers / folder / ("memory.limit_in_bytes" if controllers else "memory.max")
+                with suppress(OSError, ValueError):  # no such file, or "max"
+                    limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def _local_gpu(number: int) -> Gpu:
+    properties = torch.cuda.get_device_properties(number)
+    return Gpu(properties.name, properties.total_memory, tuple(native_formats(torch.device("cuda", number))))
+
+
+def _named_gpu(kind: str, gigabytes: float | None) -> Gpu:
+    known = {_plain(name): name for name in GPU_KINDS} | {_plain(short): name for short, name in _SHORT_NAMES.items()}
+    known |= {_plain(f"{name}-{size}GB"): name for name, (size, _) in GPU_KINDS.items()}
+    if name := known.get(_plain(kind)):
+        formats = tuple(each for each in ("fp32", "fp16", "bf16") if known_teraflops(GPU_KINDS[name][1], each))
+        return Gpu(name, (gigabytes or GPU_KINDS[name][0]) * 1e9, formats)
+    if gigabytes is None:
+        raise UserError(f"--gpu is {kind!r}. {suggest(kind.upper(), GPU_KINDS)} For another kind, add --gpu-gigabytes.")
+    return Gpu(kind, gigabytes * 1e9, ("fp32", "fp16", "bf16"))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"nvidia|geforce|tesla|[\W_]", "", name.lower())

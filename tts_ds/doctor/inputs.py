@@ -1,0 +1,113 @@
+"""The checks of what a run reads: its recipe, shards and tokenizer."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from tts_ds.data.index import COLUMNS, Index
+from tts_ds.data.inspection import open_finished, shard_faults
+from tts_ds.data.sources import open_sources, source_configs
+from tts_ds.distributed import World
+from tts_ds.doctor.findings import Findings, counted
+from tts_ds.errors import ExplainedError
+from tts_ds.models import parse_model
+from tts_ds.recipe import DataConfig, Recipe, RunConfig, TrainConfig
+from tts_ds.text.tokenizer import Tokenizer
+from tts_ds.train.deepspeed_config import DeepSpeedConfig
+from tts_ds.train.job import Job, open_job
+
+_SHOWN = 10
+# Below this share of the text, unknown symbols are strays rather than a sign of the wrong tokenizer.
+_STRAY_SHARE = 0.01
+
+
+class _QuietWorld(World):
+    """Errors end up in the findings, and are not printed as well."""
+
+    def say(self, message: str) -> None:
+        pass
+
+
+def open_inputs(findings: Findings, recipe: Recipe, scratch: Path) -> Job | None:
+    """The job that `train` would open. A default stands in for each faulty key, so that the checks can go on."""
+    has_model = findings.attempt("recipe", lambda: parse_model(recipe.model))
+    if deepspeed := findings.attempt("recipe", lambda: DeepSpeedConfig(recipe.train.deepspeed)):
+        for key, ours in deepspeed.ignored.items():
+            findings.warn("recipe", f"{key} in {deepspeed.name} is ignored. Set the recipe's {ours} instead.")
+    else:
+        recipe = replace(recipe, train=replace(recipe.train, deepspeed=TrainConfig().deepspeed))
+    if recipe.text.tokenizer and not findings.attempt("tokenizer", partial(Tokenizer.load, recipe.text.tokenizer)):
+        recipe = replace(recipe, text=replace(recipe.text, tokenizer=None))
+    if not (_check_shards(findings, recipe.data) and has_model):
+        return None
+    # Never the GPU, whose memory the trial update needs whole.
+    world = _QuietWorld(0, 1, torch.device("cpu"), "gloo", dist.HashStore())
+    job = findings.attempt("recipe", lambda: open_job(recipe, world)) if recipe.run.dir else None
+    return job or findings.attempt("recipe", lambda: open_job(replace(recipe, run=RunConfig(str(scratch))), world))
+
+
+def check_tokenizer(findings: Findings, job: Job) -> None:
+    symbols = {symbol: count for symbol, count in job.symbols.items() if not symbol.isspace()}
+    missing = job.tokenizer.missing(symbols)
+    share = sum(missing.values()) / max(1, sum(symbols.values()))
+    known = f"{len(symbols) - len(missing):,} of the text's {counted(len(symbols), 'symbol')}"
+    findings.checks["tokenizer"] = f"{counted(job.tokenizer.size, 'token')}, which cover {known}"
+    if missing:
+        listed = _some([f"{symbol!r} x {count:,}" for symbol, count in Counter(missing).most_common()], ", ")
+        fix = "Unset text.tokenizer, so that one is trained on these shards."
+        if job.resumed:
+            fix = "A run keeps its tokenizer, so start a new run.dir, or fine-tune from this one."
+        tell = findings.warn if share < _STRAY_SHARE else findings.problem
+        tell("tokenizer", f"The tokenizer turns {share:.2%} of the text into the unknown token: {listed}. {fix}")
+
+
+def _check_shards(findings: Findings, data: DataConfig) -> bool:
+    """Whether the indexes can be read, whatever has become of the tars."""
+    configs = findings.attempt("shards", lambda: source_configs(data)) or {}
+    indexes = [findings.attempt("shards", partial(_whole_index, each.path, data)) for each in configs.values()]
+    for index in filter(None, indexes):
+        _check_tars(findings, index)
+    sources = findings.attempt("shards", lambda: open_sources(data)) if configs and all(indexes) else None
+    if not sources:
+        return False
+    totals = [source.selection.totals for source in sources]
+    left_out = sum((Counter(each.left_out) for each in totals), Counter())
+    findings.checks["shards"] = (
+        f"{counted(sum(len(source.index.summary.shards) for source in sources), 'tar')}, "
+        f"{counted(sum(each.clips for each in totals), 'clip')} and "
+        f"{sum(each.milliseconds for each in totals) / 3.6e6:,.2f} hours to train on"
+        + "".join(f"; {count:,} {reason}" for reason, count in left_out.items())
+    )
+    if data.exclude and "in data.exclude" not in left_out:
+        findings.warn("shards", f"{data.exclude} names no training clip. List audio paths as the corpus has them.")
+    if not any(len(source.selection.held_out_rows()) for source in sources):
+        findings.warn("shards", "No clip is held out, so the run gets no verdict. Prepare them with --held-out 32.")
+    return True
+
+
+def _whole_index(location: str, data: DataConfig) -> Index:
+    index = open_finished(location, data)
+    for column in COLUMNS:
+        index[column]
+    return index
+
+
+def _check_tars(findings: Findings, index: Index) -> None:
+    faults = []
+    try:
+        for fault in shard_faults(index):
+            faults.append(fault)
+    except ExplainedError as error:
+        findings.problem("shards", f"{error} Check the permissions, the credentials and the network.")
+    if faults:
+        share = f"{len(faults):,} of the {counted(len(index.summary.shards), 'tar')} of {index.location}"
+        fix = "Copy them again, or run `tts-ds prepare` anew."
+        findings.problem("shards", f"{share} cannot be used. {fix}\n" + _some(faults, "\n"))
+
+
+def _some(items: list[str], separator: str) -> str:
+    return separator.join(items[:_SHOWN] + [f"and {len(items) - _SHOWN:,} more"] * (len(items) > _SHOWN))

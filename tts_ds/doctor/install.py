@@ -1,0 +1,57 @@
+"""Whether the packages are there, in versions that suit, and load. This file must itself load without them."""
+
+import importlib
+import os
+import platform
+import shutil
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+
+from packaging.requirements import Requirement
+
+from tts_ds.doctor.findings import Findings
+
+# These hold compiled code, which can be installed and still not load. DeepSpeed is left to the trial update.
+_COMPILED = ("numpy", "torch", "torchaudio", "av", "numba", "safetensors", "sentencepiece", "soundfile", "soxr")
+
+
+def check_install(findings: Findings) -> bool:
+    """Whether the other checks can be loaded."""
+    try:
+        for fault in unmet(metadata.requires("tts-ds") or ()):
+            findings.problem("install", fault)
+    except metadata.PackageNotFoundError:
+        findings.warn("install", "tts-ds is not installed, so no version is checked. Run `pip install -e .`.")
+    faults = list(unloadable(_COMPILED))
+    for fault in faults:
+        findings.problem("install", fault)
+    if not shutil.which(os.environ.get("CXX") or "g++"):
+        findings.warn("install", "There is no C++ compiler, so training takes slower paths. Install g++.")
+    versions = [f"{name} {_version(name) or 'missing'}" for name in ("torch", "deepspeed")]
+    findings.checks["install"] = ", ".join([f"Python {platform.python_version()}", *versions])
+    return not faults
+
+
+def unmet(requirements: Iterable[str], extra: str = "") -> Iterator[str]:
+    for requirement in map(Requirement, requirements):
+        if requirement.marker and not requirement.marker.evaluate({"extra": extra}):
+            continue
+        name, wanted, found = requirement.name, requirement.specifier, _version(requirement.name)
+        if found is None or not wanted.contains(found, prereleases=True):
+            state = f"is at version {found}" if found else "is not installed"
+            yield f"{name} {state}. Run `pip install '{name}{wanted}'`."
+
+
+def unloadable(modules: Iterable[str]) -> Iterator[str]:
+    for name in modules:
+        try:
+            importlib.import_module(name)
+        except Exception as error:  # a library that does not match raises OSError or RuntimeError
+            yield f"{name} does not load ({type(error).__name__}: {error}). Install it again, in a build that suits."
+
+
+def _version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
