@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# A repackaging of the code that NVIDIA ships with its weights. Tests lay it out as a model's folder.
+BIGVGAN_FOR_TESTS := bigvgan==2.4.1
 
 .PHONY: demo test test-slow test-gpu test-image lint digit-test bench-loader bench-train gpu
 
@@ -55,4 +57,5 @@ $(VENV)/.base: setup.py
 
 $(VENV)/.dev $(VENV)/.eval: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/pip install -e ".[$*]"
+	$(if $(filter dev,$*),$(BIN)/pip install --no-deps $(BIGVGAN_FOR_TESTS))
 	touch $@

@@ -1,5 +1,21 @@
 """Text-to-speech pretraining on DeepSpeed. Importing this package loads neither torch nor DeepSpeed."""
 
+from typing import TYPE_CHECKING
+
 from tts_ds.errors import UserError
 
-__all__ = ["UserError"]
+__all__ = ["Synthesizer", "UserError"]
+
+if TYPE_CHECKING:
+    from tts_ds.inference.synthesizer import Synthesizer
+else:
+
+    def __getattr__(name: str) -> type:
+        if name != "Synthesizer":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from tts_ds.inference.synthesizer import Synthesizer
+
+        return Synthesizer
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -11,20 +11,23 @@ from tts_ds.inference.texts import check_text, read_texts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help="a run's folder, or one of its checkpoints")
+    parser.add_argument("model", metavar="RUN|BUNDLE", help="a run, a checkpoint, a bundle, or its name on the hub")
     what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("--text", help="one text to say")
+    what.add_argument("--text", help="one text to say; a long one is split at sentences")
     what.add_argument("--texts", metavar="FILE", type=Path, help="a file with one text a line")
     parser.add_argument(
         "--out", required=True, type=Path, help="a WAV file; with --texts, a folder for 00000.wav, 00001.wav, ..."
     )
-    parser.add_argument("--prompt", metavar="WAV", type=Path, help="a recording of the voice to use")
+    parser.add_argument("--prompt", metavar="WAV", type=Path, help="a recording of the voice, in any format")
     parser.add_argument("--prompt-text", metavar="TEXT", help="the words said in that recording")
     parser.add_argument("--language", default="", help="for a model of phonemes (default: its text.phonemes)")
     parser.add_argument("--seed", type=int, default=0, help="another seed gives another take (default: 0)")
     parser.add_argument("--speed", type=float, default=1.0, help="above 1 is faster (default: 1)")
     parser.add_argument("--steps", type=int, help="steps from noise to speech (default: the recipe's)")
     parser.add_argument("--guidance", type=float, help="how hard the text pulls; 0 is off (default: the recipe's)")
+    parser.add_argument(
+        "--vocoder", metavar="NAME", help="griffin-lim, vocos, bigvgan, a folder or a hub name (default: the recipe's)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -36,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
     from tts_ds.audio.decode import write_wav
     from tts_ds.inference.synthesizer import Synthesizer
 
-    synthesizer = Synthesizer.load(arguments.run)
+    synthesizer = Synthesizer.load(arguments.model, vocoder=arguments.vocoder)
     prompt = (
         synthesizer.prompt(arguments.prompt, arguments.prompt_text, arguments.language) if arguments.prompt else None
     )

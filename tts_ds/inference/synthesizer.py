@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from tts_ds import rng
-from tts_ds.audio.decode import read_recording, resample
+from tts_ds.audio.decode import read_recording, resample, write_wav
 from tts_ds.audio.griffin_lim import GriffinLim
 from tts_ds.audio.mel import MelSpectrogram
 from tts_ds.audio.vocoders import Vocoder, load_vocoder
@@ -18,17 +20,25 @@ from tts_ds.batch import Draws
 from tts_ds.console import warn
 from tts_ds.contract import Family, Prompt, SpeakOptions, Speech
 from tts_ds.errors import ExplainedError, UserError
+from tts_ds.inference.sentences import passages
 from tts_ds.inference.texts import check_text
 from tts_ds.inference.trained import open_trained
+from tts_ds.storage import user_path
 from tts_ds.text.tokenizer import Tokenizer
 
 MAX_PROMPT_SECONDS = 30
+_MAX_PROMPT_CHARACTERS = 1000
 _OPTION_RANGES = {"speed": (0.25, 4), "steps": (1, 1000), "guidance": (0, 100)}
 _TOKENS_PER_BATCH = 1000
 _SYMBOLS_SHOWN = 20
+_FADE_SECONDS = 0.005
+
+_Tokens = tuple[int, ...]
 
 
 class Synthesizer:
+    """Speaks with a trained model. Get one from `load`."""
+
     def __init__(self, model: Family, tokenizer: Tokenizer, vocoder: Vocoder | None = None) -> None:
         self.model = model.eval()
         self.tokenizer = tokenizer
@@ -52,13 +62,11 @@ class Synthesizer:
 
     def prompt(self, audio: str | Path, text: str, language: str = "") -> Prompt:
         """A voice to continue, from an audio file and the words said in it."""
-        check_text(text, "The prompt's text")
-        recording = read_recording(Path(audio), MAX_PROMPT_SECONDS)
+        check_text(text, "The prompt's text", _MAX_PROMPT_CHARACTERS)
+        recording = read_recording(user_path(audio), MAX_PROMPT_SECONDS)
         samples = resample(recording.samples, recording.sample_rate, self.sample_rate)
-        waveform = torch.from_numpy(samples).to(self._device)
-        mel = MelSpectrogram(self.model.setup.mel)(waveform[None], torch.tensor([len(waveform)]))[0]
         self._warn_of_missing_symbols([text], language)
-        return Prompt(mel, waveform, self.tokenizer.encode(text, language))
+        return self._prompt(samples, self.tokenizer.encode(text, language))
 
     def speak(
         self,
@@ -71,29 +79,59 @@ class Synthesizer:
         steps: int | None = None,
         guidance: float | None = None,
     ) -> Iterator[NDArray[np.float32]]:
-        """The samples of each text at `sample_rate`, in order, as they are made.
+        """The samples of each text at `sample_rate`, in order, as they are made. A long one is split at sentences.
 
         Everything is checked before the first is made. A text's noise follows from `seed` and its place in `texts`.
         """
         if isinstance(texts, str):
             raise UserError("texts is one string. Give a list of texts, such as [text].")
+        if not isinstance(prompt, Prompt | None):
+            raise UserError(f"The prompt is {prompt!r}. Make one with synthesizer.prompt(audio, text).")
         options = SpeakOptions(speed, steps, guidance)
         _check_options(options)
         for number, text in enumerate(texts, 1):
             check_text(text, f"Text {number}" if len(texts) > 1 else "The text")
-        self._warn_of_missing_symbols(texts, language)
-        return self._waveforms([self.tokenizer.encode(text, language) for text in texts], prompt, seed, options)
+        split = [passages(text) for text in texts]
+        self._warn_of_missing_symbols([passage for own in split for passage in own], language)
+        encoded = [[self.tokenizer.encode(passage, language) for passage in own] for own in split]
+        return self._waveforms(encoded, prompt, seed, options)
+
+    def save(self, text: str, path: str | Path, prompt: Prompt | None = None, **options: Any) -> None:
+        """Write one text as a 16-bit WAV file. The options are those of `speak`."""
+        if Path(path).suffix.lower() != ".wav":
+            raise UserError(f"{path} would be a WAV file. Give a name that ends in .wav.")
+        write_wav(user_path(path), next(self.speak([text], prompt, **options)), self.sample_rate)
 
     def _waveforms(
-        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, seed: int, options: SpeakOptions
+        self, texts: Sequence[Sequence[_Tokens]], prompt: Prompt | None, seed: int, options: SpeakOptions
     ) -> Iterator[NDArray[np.float32]]:
+        openings = self._speeches([text[0] for text in texts], range(len(texts)), prompt, seed, options)
+        for place, (opening, (first, *rest)) in enumerate(zip(openings, texts, strict=True)):
+            parts = [self._samples(opening, rng.key_of(seed, "vocoder", place))]
+            if rest:
+                # Left to chance, each passage would get another voice. The opening has its speed already.
+                voice = prompt or self._prompt(parts[0], first, opening.mel)
+                pace = options if prompt else replace(options, speed=1.0)
+                keys = [rng.key_of(place, "passage", number) for number in range(len(rest))]
+                speeches = zip(self._speeches(rest, keys, voice, seed, pace), keys, strict=True)
+                parts += [self._samples(speech, rng.key_of(seed, "vocoder", key)) for speech, key in speeches]
+            yield _joined(parts, round(_FADE_SECONDS * self.sample_rate))
+
+    def _speeches(
+        self, texts: Sequence[_Tokens], keys: Sequence[int], prompt: Prompt | None, seed: int, options: SpeakOptions
+    ) -> Iterator[Speech]:
         prompt_tokens = len(prompt.tokens) if prompt else 0
         for places in _batches([prompt_tokens + len(text) for text in texts]):
-            draws = Draws(places, rng.key_of(seed, "speak"), self._device)
+            draws = Draws([keys[place] for place in places], rng.key_of(seed, "speak"), self._device)
             with torch.no_grad():
                 speeches = self.model.speak([texts[place] for place in places], prompt, draws, options)
-            for place, speech in zip(places, speeches, strict=True):
-                yield self._samples(speech, rng.key_of(seed, "vocoder", place))
+            yield from speeches
+
+    def _prompt(self, samples: NDArray[np.float32], tokens: _Tokens, mel: Tensor | None = None) -> Prompt:
+        waveform = torch.from_numpy(samples).to(self._device)
+        if mel is None:
+            mel = MelSpectrogram(self.model.setup.mel)(waveform[None], torch.tensor([len(waveform)]))[0]
+        return Prompt(mel, waveform, tokens)
 
     def _samples(self, speech: Speech, seed: int) -> NDArray[np.float32]:
         waveform = speech.waveform if speech.mel is None else self.vocoder(speech.mel, seed)
@@ -115,6 +153,15 @@ def _check_options(options: SpeakOptions) -> None:
         value = getattr(options, name)
         if value is not None and not low <= value <= high:
             raise UserError(f"The {name} is {value}. Set it to a value from {low} to {high}.")
+
+
+def _joined(parts: list[NDArray[np.float32]], fade: int) -> NDArray[np.float32]:
+    """Both sides of each seam fade to nothing, so that it does not click."""
+    whole = np.concatenate(parts)
+    for seam in np.cumsum([len(part) for part in parts[:-1]]):
+        near = np.arange(max(0, seam - fade), min(len(whole), seam + fade))
+        whole[near] *= np.abs(near - seam) / fade
+    return whole
 
 
 def _batches(sizes: Sequence[int]) -> Iterator[list[int]]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tts_ds.errors import UserError
 
-# About a minute of speech: twice the longest clip that the recipes train on.
-MAX_CHARACTERS = 1000
+# About an hour of speech, which is held in memory until its file is written.
+MAX_CHARACTERS = 50_000
 MAX_FILE_BYTES = 16 << 20
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKED_ENCODINGS = {
@@ -16,11 +16,11 @@ _MARKED_ENCODINGS = {
 }
 
 
-def check_text(text: str, name: str) -> None:
+def check_text(text: str, name: str, limit: int = MAX_CHARACTERS) -> None:
     if not text.strip():
         raise UserError(f"{name} is empty. Give some words to say.")
-    if len(text) > MAX_CHARACTERS:
-        raise UserError(f"{name} has {len(text)} characters, and the limit is {MAX_CHARACTERS}. Split it at sentences.")
+    if len(text) > limit:
+        raise UserError(f"{name} has {len(text):,} characters, and the limit is {limit:,}. Give a shorter one.")
 
 
 def read_texts(path: Path) -> list[str]:

@@ -10,7 +10,7 @@ model:
   prior_updates: 10000
 data:
   batch_seconds: 3276.8 # 307,200 frames
-audio:
+audio: # Vocos's mels, which makes it the default vocoder
   sample_rate: 24000
   n_mels: 100
   hop_length: 256

@@ -1,0 +1,82 @@
+"""Cutting a long text into passages that a model can say in one go."""
+
+import bisect
+import itertools
+import math
+import re
+import unicodedata
+
+# About 13 s of English, so that a passage and its prompt together are no longer than the clips of training.
+PASSAGE_LENGTH = 200
+# A Chinese character, a kana or a hangul syllable takes as long to say as several letters.
+_WIDE_LENGTH = 3
+_SHORTEST_PASSAGE = 20
+
+_CLOSERS = r"""["'”’»›)\]}」』）】》〉]*"""
+_SENTENCE_END = re.compile(rf"(?P<mark>[.!?…]+)(?: [»›])?{_CLOSERS}(?=\s)|[。！？｡؟۔।॥።။។։][。！？…]*{_CLOSERS}|\n")
+_CLAUSE_END = re.compile(rf"[,;:—–]{_CLOSERS}(?=\s)|[，、；：،؛]{_CLOSERS}|(?<=\w)—(?=\w)")
+_WORD_END = re.compile("[ \n\u3000\u200b]")
+_LAST_WORD = re.compile(r"[\w.]*$")
+_NEXT_SYMBOL = re.compile(r"\W*(\w)")
+# Those that a name or a number follows. After the others, the small letter shows that the sentence goes on.
+_ABBREVIATIONS = re.compile(
+    "mrs?|ms|dr|prof|s[rt]|sra|srta|dra|jr|mt|rev|hon|gen|col|capt|lt|sgt|sen|gov|pres|mme|mlle|hr|fr|vs|cf|bzw|ca|sig"
+    "|ул|им|тов|проф|акад|св|см|стр",
+    re.IGNORECASE,
+)
+_BEFORE_NUMBERS = re.compile(
+    "nos?|nr|vol|figs?|pp|ch|sec|art|approx|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec", re.IGNORECASE
+)
+
+
+def passages(text: str) -> list[str]:
+    """The text itself if it is short. Else it is cut between sentences, or failing that clauses, words or letters."""
+    if sum(map(_length, text)) <= PASSAGE_LENGTH:
+        return [text]
+    text = re.sub(r"[ \t\r\n]+", lambda gap: "\n" if gap[0].count("\n") > 1 else " ", text.strip())
+    reach = [0, *itertools.accumulate(map(_length, text))]
+    sentence_ends = [end.end() for end in _SENTENCE_END.finditer(text) if _ends_sentence(text, end)]
+    clause_ends, word_ends = ([end.end() for end in kind.finditer(text)] for kind in (_CLAUSE_END, _WORD_END))
+
+    cuts = [0]
+    while (left := reach[-1] - reach[cuts[-1]]) > PASSAGE_LENGTH:
+        start = reach[cuts[-1]]
+        # Passages of even length leave no stray word for the last.
+        aim = start + left / math.ceil(left / PASSAGE_LENGTH)
+        first = bisect.bisect_left(reach, start + _SHORTEST_PASSAGE)
+        last = bisect.bisect_right(reach, start + PASSAGE_LENGTH) - 1
+        for ends in (sentence_ends, clause_ends, word_ends):
+            if choices := ends[bisect.bisect_left(ends, first) : bisect.bisect_right(ends, last)]:
+                break
+        else:
+            choices = [place for place in range(first, last + 1) if not _is_attached(text[place])] or [last]
+        cuts.append(min(choices, key=lambda place: abs(reach[place] - aim)))
+    found = (text[start:end].replace("\n", " ").strip() for start, end in itertools.pairwise([*cuts, len(text)]))
+    return [passage for passage in found if passage]
+
+
+def _length(symbol: str) -> int:
+    return _WIDE_LENGTH if unicodedata.east_asian_width(symbol) in "WF" else 1
+
+
+def _is_attached(symbol: str) -> bool:
+    """An accent, a vowel sign or a closing mark, which cannot begin a passage."""
+    return unicodedata.category(symbol) in ("Mn", "Mc", "Me", "Cf", "Lm", "Pe", "Pf", "Po")
+
+
+def _ends_sentence(text: str, end: re.Match[str]) -> bool:
+    if not end["mark"]:
+        return True
+    before = _LAST_WORD.search(text[max(0, end.start() - 12) : end.start()])
+    after = _NEXT_SYMBOL.match(text[end.end() : end.end() + 12])
+    word, following = before[0] if before else "", after[1] if after else ""
+    # Corpora in small letters only are common, and there a small letter says nothing.
+    has_capitals = any(map(str.isupper, text[max(0, end.start() - PASSAGE_LENGTH) : end.end() + PASSAGE_LENGTH]))
+    if following.islower() and has_capitals:
+        return False
+    if end["mark"] != ".":
+        return True
+    last_part = word.rpartition(".")[2]
+    is_initial = len(last_part) == 1 and (last_part.isupper() or last_part.islower()) and word != "I"
+    is_counted = following.isdigit() and _BEFORE_NUMBERS.fullmatch(word)
+    return not (is_initial or is_counted or _ABBREVIATIONS.fullmatch(word))
