@@ -168,6 +168,24 @@ class MonitorConfig:
 
 
 @dataclass(frozen=True)
+class EvalConfig:
+    # Updates between evaluations of speech. The last update has one too. Unset or 0: none.
+    every: int | None = bounded(None, at_least=0)
+    # Held-out clips in each.
+    clips: int = bounded(128, at_least=1)
+    # A Whisper or CTC model for the error rates, and an x-vector model for speaker similarity.
+    asr: str | None = None
+    speaker_model: str | None = None
+    # As the flags of `tts-ds eval`.
+    spell_digits: bool = False
+    language: str | None = None
+    # The figure that chooses RUN/best. Unset: wer with a recogniser, and mcd without.
+    best_by: Literal["wer", "cer", "mcd", "energy_error", "duration_error", "speaker_similarity"] | None = None
+    # The run stops early after this many evaluations in a row without a new best.
+    patience: int | None = bounded(None, at_least=1)
+
+
+@dataclass(frozen=True)
 class WandbConfig:
     # Naming a project turns Weights & Biases on.
     project: str | None = None
@@ -204,6 +222,7 @@ class Recipe:
     checkpoint: CheckpointConfig = CheckpointConfig()
     cluster: ClusterConfig = ClusterConfig()
     monitor: MonitorConfig = MonitorConfig()
+    eval: EvalConfig = EvalConfig()
     wandb: WandbConfig = WandbConfig()
     run: RunConfig = RunConfig()
 

@@ -7,11 +7,13 @@ RUN/
   damaged.jsonl                 a line for each clip that could not be read
   held-out.safetensors          see data/held_out.py
   monitor.jsonl                 a line for each probe; see monitor/reading.py
+  eval.jsonl                    a line for each evaluation; see evaluation/trend.py
   samples/update-00001000/      speech and pictures from that probe
   profile/                      with train.profile: a trace of a few updates, and its table
   audit/                        see audit/store.py
   wandb/  wandb.json            W&B's own files, and the id of its run
   checkpoints/update-00001000/  see checkpoint.py
+  best                          a link to the one that was evaluated best
 """
 
 import re
@@ -33,11 +35,13 @@ class RunFolder:
         self.lock = self.path / ".tts-ds-lock"
         self.metrics = self.path / "metrics.jsonl"
         self.monitor = self.path / "monitor.jsonl"
+        self.evaluations = self.path / "eval.jsonl"
         self.damaged = self.path / "damaged.jsonl"
         self.held_out = self.path / "held-out.safetensors"
         self.samples = self.path / "samples"
         self.profile = self.path / "profile"
         self.checkpoints = self.path / "checkpoints"
+        self.best = self.path / "best"
 
     def checkpoint(self, update: int) -> Path:
         return self.checkpoints / f"update-{update:08d}"

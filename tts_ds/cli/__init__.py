@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from tts_ds.console import exit_status
 
-COMMANDS = ("demo", "prepare", "inspect", "doctor", "train", "status", "report", "audit", "export", "synth")
+COMMANDS = ("demo", "prepare", "inspect", "doctor", "train", "status", "report", "audit", "eval", "export", "synth")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

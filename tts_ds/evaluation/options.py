@@ -1,0 +1,61 @@
+"""What an evaluation is asked to do. It loads no torch, so that the command line can use it."""
+
+import argparse
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+from tts_ds.errors import UserError
+
+# The judge of the published Seed-TTS and LibriSpeech-PC figures for English, and it knows a hundred languages.
+DEFAULT_ASR = "openai/whisper-large-v3"
+MOST_CLIPS = 100_000
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str
+    corpus: str
+    asr: str = DEFAULT_ASR
+    spell_digits: bool = False
+    language: str | None = None
+    speaker_model: str | None = None
+    vocoder: str | None = None
+    clips: int | None = None
+    held_out: bool = False
+    seed: int = 0
+    format: str | None = None
+    encoding: str | None = None
+    json: bool = False
+
+    def __post_init__(self) -> None:
+        if self.clips is not None and not 1 <= self.clips <= MOST_CLIPS:
+            raise UserError(f"--clips is {self.clips}. Set it to a number from 1 to {MOST_CLIPS}.")
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace) -> Self:
+        return cls(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(cls)})
+
+    def words(self) -> list[str]:
+        """The command line that gives these options."""
+        values = {f"--{name.replace('_', '-')}": value for name, value in dataclasses.asdict(self).items()}
+        positional = [values.pop("--model"), values.pop("--corpus")]
+        given = {flag: value for flag, value in values.items() if value is not None and value is not False}
+        return [*(flag if value is True else f"{flag}={value}" for flag, value in given.items()), "--", *positional]
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="RUN|BUNDLE", help="a run, one of its checkpoints such as RUN/best, or a bundle")
+    add("corpus", metavar="CORPUS", help="anything that `prepare` reads, shards, or a Seed-TTS or LibriSpeech-PC list")
+    add("--asr", metavar="MODEL", default=DEFAULT_ASR, help="a Whisper or CTC model, or none (default: %(default)s)")
+    add("--spell-digits", action="store_true", help="read 42 as `four two`, in the texts and in what is heard")
+    add("--language", help="of the texts, such as en (default: each clip's own)")
+    add("--speaker-model", metavar="MODEL", help="an x-vector model for similarity, such as microsoft/wavlm-base-sv")
+    add("--vocoder", help="as in `synth` (default: the recipe's)")
+    add("--clips", type=int, metavar="N", help="a sample of this many (default: all)")
+    add("--held-out", action="store_true", help="of shards, only the clips that are never trained on")
+    add("--seed", type=int, default=0, help="another seed gives other takes (default: 0)")
+    add("--format", metavar="LAYOUT", help="as in `prepare` (default: recognised)")
+    add("--encoding", metavar="NAME", help="of the list, such as cp1252 (default: UTF-8 or UTF-16)")
+    add("--json", action="store_true", help="print one JSON object")
