@@ -9,10 +9,10 @@ BIGVGAN_FOR_TESTS := bigvgan==2.4.1
 demo: $(VENV)/.base
 	$(BIN)/tts-ds demo
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(VENV)/.eval
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
-test-slow: $(VENV)/.dev
+test-slow: $(VENV)/.dev $(VENV)/.eval
 	$(BIN)/pytest -m slow
 
 test-gpu: $(VENV)/.dev

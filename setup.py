@@ -52,7 +52,7 @@ setup(
         "webdataset>=1.0",
     ],
     extras_require={
-        "eval": ["jiwer>=3", "transformers>=4.45"],
+        "eval": ["jiwer>=3", "transformers>=4.49"],
         # What NVIDIA's code imports. That code comes with the weights.
         "bigvgan": ["librosa>=0.10", "matplotlib>=3.8"],
         "s3": ["s3fs>=2024.6"],
