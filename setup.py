@@ -60,6 +60,7 @@ setup(
             "hypothesis",
             "import-linter",
             "librosa>=0.10",
+            "markdown-it-py",
             "matplotlib>=3.8",
             "moto[server]",
             "mypy",

@@ -40,6 +40,7 @@ class Repository:
     def find(self, markers: Sequence[str]) -> "Snapshot":
         """The commit that holds one of the files `markers`. If the hub does not answer at once, the cached one."""
         import huggingface_hub as hub
+        from huggingface_hub.errors import EntryNotFoundError
 
         cause = f"it holds no {' or '.join(markers)}"
         for marker in markers:
@@ -49,7 +50,7 @@ class Repository:
                 hub.get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
                 path = hub.hf_hub_download(self.name, marker, revision=self.revision)
                 return Snapshot(self, Path(path).parent, marker, online=True)
-            except hub.errors.EntryNotFoundError:
+            except EntryNotFoundError:
                 continue
             except Exception as error:  # the client lets through the errors of whichever HTTP library it uses
                 cause = _cause(error)

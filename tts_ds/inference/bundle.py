@@ -3,7 +3,7 @@
     BUNDLE/
       bundle.json         format version, recipe, mel settings, the monitor's verdict, checksums of the next two
       model.safetensors   the averaged parameters and the buffers, by name
-      tokenizer.model     SentencePiece
+      tokenizer.model     see text/tokenizer.py
       README.md           the model card, which is never read back
 
 A bundle may come from anyone. Nothing in it is unpickled or run.
@@ -88,10 +88,10 @@ class Bundle:
             for name in DATA_FILES:
                 _check_file(path / name, self.state["sha256"][name])
             self.update: int | None = self.state["update"]
+            _check_history(self.state)
             self.setup: dict[str, Any] = self.state["setup"]
             self.recipe = _harmless(config.parse(Recipe, self.state["recipe"]))
             self.tokenizer = (path / TOKENIZER_FILE).read_bytes()
-            self.state.setdefault("espeak", None)
             _check_setup(config.parse(ModelSetup, self.setup), Tokenizer(self.tokenizer))
             with safe_open(path / WEIGHTS_FILE, framework="pt") as file:
                 self.shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
@@ -135,7 +135,7 @@ def write_bundle(
         "monitor": shareable.verdict_fields(verdict, recipe) if verdict else None,
     }
     with new_folder(folder, last=MANIFEST_FILE) as staged:
-        (staged / TOKENIZER_FILE).write_bytes(shareable.tokenizer_model(tokenizer.model))
+        (staged / TOKENIZER_FILE).write_bytes(shareable.tokenizer_model(tokenizer))
         save_file(tensors, staged / WEIGHTS_FILE, {"format": "pt"})
         shutil.copymode(staged / TOKENIZER_FILE, staged / WEIGHTS_FILE)  # safetensors ignores the umask
         manifest["sha256"] = {name: _sha256(staged / name) for name in DATA_FILES}
@@ -213,6 +213,16 @@ def _harmless(recipe: Recipe) -> Recipe:
     if portable_name(recipe.vocoder.name) != recipe.vocoder.name:
         raise ValueError("vocoder.name is neither a short name nor hf://OWNER/NAME")
     return config.parse(Recipe, shareable.kept_keys(recipe))
+
+
+def _check_history(manifest: Mapping[str, Any]) -> None:
+    match manifest["update"], manifest["espeak"], manifest["monitor"]:
+        case int() | None, str() | None, None:
+            return
+        case int() | None, str() | None, {"state": str(), "cause": str() | None, "summary": str(), "evidence": [*lines]}:
+            if all(isinstance(line, str) for line in lines):
+                return
+    raise ValueError("its update, espeak or monitor is of the wrong kind")
 
 
 def _check_setup(setup: ModelSetup, tokenizer: Tokenizer) -> None:

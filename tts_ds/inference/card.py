@@ -53,14 +53,13 @@ An export does not know them. Whoever publishes this model should state them her
 
 def model_card(manifest: Mapping[str, Any], model: Family, tokenizer: Tokenizer) -> str:
     update = manifest["update"]
-    pieces = (tokenizer.decode([token]) for token in range(tokenizer.size) if token != tokenizer.unknown_id)
-    symbols = sorted({symbol for piece in pieces for symbol in piece if not symbol.isspace()})
+    symbols = sorted({symbol for piece in tokenizer.symbols for symbol in piece if not symbol.isspace()})
     more = [f"and {len(symbols) - _SYMBOLS_SHOWN:,} more"] if len(symbols) > _SYMBOLS_SHOWN else []
     keys = config.flatten(manifest["recipe"]) | config.flatten(manifest["setup"]["mel"], "audio")
     return _CARD.format(
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         sample_rate=model.setup.mel.sample_rate,
-        trained=f" Its weights are those of update {update:,}." if isinstance(update, int) else "",
+        trained=f" Its weights are those of update {update:,}." if update else "",
         verdict=_verdict(manifest["monitor"]),
         phonemes=" phonemes, into which espeak-ng turns each text" if tokenizer.voice else "",
         symbols=_as_code([" ".join(symbols[:_SYMBOLS_SHOWN] + more)]),

@@ -10,6 +10,7 @@ from tts_ds.console import warn
 from tts_ds.contract import Family
 from tts_ds.models import FAMILIES
 from tts_ds.recipe import Recipe
+from tts_ds.text.tokenizer import Tokenizer
 
 # A list of what to keep, so that a key that is added later stays behind until it is known to be harmless.
 _KEPT = (
@@ -58,11 +59,13 @@ def verdict_fields(verdict: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]
     }
 
 
-def tokenizer_model(model: bytes) -> bytes:
+def tokenizer_model(tokenizer: Tokenizer) -> bytes:
     """SentencePiece records the files that it was trained from, and may keep sentences of them."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-    proto = ModelProto.FromString(model)
+    if tokenizer.is_from_f5:
+        return tokenizer.model
+    proto = ModelProto.FromString(tokenizer.model)
     whole = proto.SerializeToString()
     proto.ClearField("self_test_data")
     for section, fields in {
@@ -74,4 +77,4 @@ def tokenizer_model(model: bytes) -> bytes:
             if field.name in fields:
                 getattr(proto, section).ClearField(field.name)
     cleared = proto.SerializeToString()
-    return model if cleared == whole else cleared
+    return tokenizer.model if cleared == whole else cleared

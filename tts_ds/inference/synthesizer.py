@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -36,6 +36,15 @@ _FADE_SECONDS = 0.005
 _Tokens = tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class _Text:
+    """The tokens of its passages."""
+
+    opening: _Tokens
+    rest: list[_Tokens]
+    opening_as_prompt: _Tokens
+
+
 class Synthesizer:
     """Speaks with a trained model. Get one from `load`."""
 
@@ -66,7 +75,7 @@ class Synthesizer:
         recording = read_recording(user_path(audio), MAX_PROMPT_SECONDS)
         samples = resample(recording.samples, recording.sample_rate, self.sample_rate)
         self._warn_of_missing_symbols([text], language)
-        return self._prompt(samples, self.tokenizer.encode(text, language))
+        return self._prompt(samples, self.tokenizer.encode_prompt(text, language))
 
     def speak(
         self,
@@ -93,8 +102,7 @@ class Synthesizer:
             check_text(text, f"Text {number}" if len(texts) > 1 else "The text")
         split = [passages(text) for text in texts]
         self._warn_of_missing_symbols([passage for own in split for passage in own], language)
-        encoded = [[self.tokenizer.encode(passage, language) for passage in own] for own in split]
-        return self._waveforms(encoded, prompt, seed, options)
+        return self._waveforms([self._encoded(own, language) for own in split], prompt, seed, options)
 
     def save(self, text: str, path: str | Path, prompt: Prompt | None = None, **options: Any) -> None:
         """Write one text as a 16-bit WAV file. The options are those of `speak`."""
@@ -102,18 +110,22 @@ class Synthesizer:
             raise UserError(f"{path} would be a WAV file. Give a name that ends in .wav.")
         write_wav(user_path(path), next(self.speak([text], prompt, **options)), self.sample_rate)
 
+    def _encoded(self, split: list[str], language: str) -> _Text:
+        opening, *rest = (self.tokenizer.encode(passage, language) for passage in split)
+        return _Text(opening, rest, self.tokenizer.encode_prompt(split[0], language) if rest else ())
+
     def _waveforms(
-        self, texts: Sequence[Sequence[_Tokens]], prompt: Prompt | None, seed: int, options: SpeakOptions
+        self, texts: Sequence[_Text], prompt: Prompt | None, seed: int, options: SpeakOptions
     ) -> Iterator[NDArray[np.float32]]:
-        openings = self._speeches([text[0] for text in texts], range(len(texts)), prompt, seed, options)
-        for place, (opening, (first, *rest)) in enumerate(zip(openings, texts, strict=True)):
+        openings = self._speeches([text.opening for text in texts], range(len(texts)), prompt, seed, options)
+        for place, (opening, text) in enumerate(zip(openings, texts, strict=True)):
             parts = [self._samples(opening, rng.key_of(seed, "vocoder", place))]
-            if rest:
+            if text.rest:
                 # Left to chance, each passage would get another voice. The opening has its speed already.
-                voice = prompt or self._prompt(parts[0], first, opening.mel)
+                voice = prompt or self._prompt(parts[0], text.opening_as_prompt, opening.mel)
                 pace = options if prompt else replace(options, speed=1.0)
-                keys = [rng.key_of(place, "passage", number) for number in range(len(rest))]
-                speeches = zip(self._speeches(rest, keys, voice, seed, pace), keys, strict=True)
+                keys = [rng.key_of(place, "passage", number) for number in range(len(text.rest))]
+                speeches = zip(self._speeches(text.rest, keys, voice, seed, pace), keys, strict=True)
                 parts += [self._samples(speech, rng.key_of(seed, "vocoder", key)) for speech, key in speeches]
             yield _joined(parts, round(_FADE_SECONDS * self.sample_rate))
 
