@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # A repackaging of the code that NVIDIA ships with its weights. Tests lay it out as a model's folder.
 BIGVGAN_FOR_TESTS := bigvgan==2.4.1
 
-.PHONY: demo test test-slow test-gpu test-image lint digit-test bench-loader bench-train gpu
+.PHONY: demo test test-slow test-gpu test-image lint digit-test f5-test bench-loader bench-train gpu
 
 demo: $(VENV)/.base
 	$(BIN)/tts-ds demo
@@ -30,6 +30,9 @@ lint: $(VENV)/.dev
 
 digit-test: $(VENV)/.eval
 	$(BIN)/python benchmarks/digit_test.py
+
+f5-test: $(VENV)/.f5
+	$(BIN)/python benchmarks/f5_exchange.py
 
 bench-loader: $(VENV)/.base
 	$(BIN)/pip install lhotse

@@ -12,7 +12,8 @@ from tts_ds.recipes import load_recipe, shipped_recipes
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_shipped_recipes_load_and_survive_being_stored(name):
     recipe = load_recipe(name)
-    assert parse_model(recipe.model)[0].__name__.lower() == name.partition("-")[0]
+    # `finetune` takes its model from its source.
+    assert name == "finetune" or parse_model(recipe.model)[0].__name__.lower() == name.partition("-")[0]
     assert config.parse(Recipe, recipe.to_dict()) == recipe
 
 

@@ -7,6 +7,9 @@ A family keeps four rules, which tests/models/test_conformance.py checks:
 - Within a phase, every batch runs the same modules in the same order. Conditions are dropped by masks,
   never by branches, because a rank that skips a module hangs ZeRO.
 - A parameter is used only inside the `forward` of the module that owns it, where ZeRO-3 has gathered it.
+
+Fine-tuning adds tokens at the end of every weight whose size follows the vocabulary's. So rows that a family keeps
+for itself, such as a blank, come before those of the tokens.
 """
 
 from abc import ABC, abstractmethod
@@ -135,6 +138,14 @@ class Family(nn.Module, ABC):
         super().__init__()
         self.config = config
         self.setup = setup
+
+    @classmethod
+    def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, Any]:
+        """Keys under `model.` to replace a source's, such as aids for an untrained model. None changes a shape.
+
+        `knows_text` is false if the source lacks some of the model's weights, or much of the corpus's alphabet.
+        """
+        return {}
 
     def parts(self) -> Mapping[str, Sequence[str]]:
         """The names of the child modules that each optimizer trains."""

@@ -9,7 +9,20 @@ from collections.abc import Sequence
 
 from tts_ds.console import exit_status
 
-COMMANDS = ("demo", "prepare", "inspect", "doctor", "train", "status", "report", "audit", "eval", "export", "synth")
+COMMANDS = (
+    "demo",
+    "prepare",
+    "inspect",
+    "doctor",
+    "train",
+    "status",
+    "report",
+    "audit",
+    "eval",
+    "export",
+    "synth",
+    "f5",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

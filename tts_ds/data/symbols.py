@@ -22,10 +22,19 @@ def spoken_symbols(sources: Sequence[Source], text: TextConfig) -> Counter[str]:
 def train_tokenizer(sources: Sequence[Source], text: TextConfig) -> Tokenizer:
     if not text.phonemes:
         return Tokenizer.train(text, symbols_of(sources), _sample(sources, text))
-    marks = [symbol for symbol in symbols_of(sources) if unicodedata.category(symbol).startswith("P")]
     # The inventory must not use up the room for longer pieces.
     roomier = dataclasses.replace(text, vocabulary_size=text.vocabulary_size + len(phonemes.INVENTORY))
-    return Tokenizer.train(roomier, Counter([*phonemes.INVENTORY, *marks]), _sample(sources, text))
+    return Tokenizer.train(roomier, Counter(_sounds_and_marks(sources)), _sample(sources, text))
+
+
+def extend_tokenizer(tokenizer: Tokenizer, sources: Sequence[Source], spoken: Counter[str]) -> Tokenizer:
+    """With a token for all that a tokenizer trained on these sources would know."""
+    return tokenizer.extended([*spoken, *(_sounds_and_marks(sources) if tokenizer.voice else ())])
+
+
+def _sounds_and_marks(sources: Sequence[Source]) -> list[str]:
+    marks = [symbol for symbol in symbols_of(sources) if unicodedata.category(symbol).startswith("P")]
+    return [*phonemes.INVENTORY, *marks]
 
 
 def _sample(sources: Sequence[Source], text: TextConfig) -> list[str]:

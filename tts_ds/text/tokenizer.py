@@ -1,11 +1,8 @@
-"""Text to token ids, through a SentencePiece model that the run owns."""
+"""Text to token ids, through a model that the run owns: SentencePiece's, or a list that came from F5-TTS."""
 
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import sentencepiece
 
 from tts_ds.console import warn
 from tts_ds.errors import UserError
@@ -14,59 +11,38 @@ from tts_ds.storage import user_path
 from tts_ds.text import espeak
 from tts_ds.text.normalize import normalize
 from tts_ds.text.phonemes import phonemize, voice_for
+from tts_ds.text.pieces import Pieces, train_pieces
+from tts_ds.text.symbol_list import SymbolList
 
 if TYPE_CHECKING:  # it would load torch
     from tts_ds.checkpoint import Checkpoint
 
-# SentencePiece drops these or gives them a meaning of its own, so it is shown Unicode noncharacters instead.
-_STAND_INS = {symbol: chr(0xFDD0 + number) for number, symbol in enumerate("\0\t\n\r\u2581\u2585")}
 _LARGEST_MODEL_BYTES = 64 << 20
 
 
 class Tokenizer:
-    """No id is kept for padding. Every text starts with a word boundary, so two encodings can simply be joined."""
+    """No id is kept for padding."""
 
     def __init__(self, model: bytes, voice: str | None = None) -> None:
         """With an espeak-ng `voice`, texts become phonemes first."""
         self.model = model
         self.voice = voice
-        self._processor = sentencepiece.SentencePieceProcessor()
-        self._processor.LoadFromSerializedProto(model)
-        self.size: int = self._processor.get_piece_size()
-        self.unknown_id: int = self._processor.unk_id()
-        stand_ins = {symbol: other for symbol, other in _STAND_INS.items() if self._knows(other)}
-        # A line break or an unusual space that the corpus never had still parts two words.
-        spaces = {space: " " for space in map(chr, range(0x3001)) if space.isspace() and not self._knows(space)}
-        self._escapes = str.maketrans(spaces | stand_ins)
-        self._unescapes = str.maketrans({other: symbol for symbol, other in stand_ins.items()})
+        self.is_from_f5 = SymbolList.is_stored_in(model)
+        self._cutter = SymbolList.parse(model) if self.is_from_f5 else Pieces(model)
+        # What each id stands for.
+        self.symbols: list[str] = self._cutter.symbols
+        self.size: int = len(self.symbols)
+        self.unknown_id = self._cutter.unknown_id
 
     @classmethod
     def train(cls, config: TextConfig, symbols: Mapping[str, int], texts: Sequence[str]) -> "Tokenizer":
         """A tokenizer with a piece for each of the corpus's `symbols`. Longer pieces are learned from `texts`."""
-        escapes = str.maketrans(_STAND_INS)
-        sample = [] if config.kind == "char" else [normalize(text).translate(escapes) for text in texts]
-        alphabet = sorted(set("".join(symbols).translate(escapes)).union(*sample) - {" "})
-        if not alphabet:
-            raise UserError("The corpus has no text to make a tokenizer from. Check it with `tts-ds inspect SHARDS`.")
-        smallest = len(alphabet) + 2  # with the word boundary and the unknown piece
-        model = io.BytesIO()
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter([*filter(None, sample), *alphabet]),
-            model_writer=model,
-            model_type=config.kind,
-            vocab_size=smallest if config.kind == "char" else max(smallest, config.vocabulary_size),
-            hard_vocab_limit=False,
-            required_chars="".join(alphabet),
-            character_coverage=1.0,
-            normalization_rule_name="identity",
-            remove_extra_whitespaces=False,
-            max_sentence_length=1 << 20,
-            bos_id=-1,
-            eos_id=-1,
-            num_threads=1,
-            minloglevel=2,
-        )
-        return cls(model.getvalue(), config.phonemes)
+        sample = [] if config.kind == "char" else [normalize(text) for text in texts]
+        return cls(train_pieces(config, symbols, sample), config.phonemes)
+
+    def extended(self, symbols: Iterable[str]) -> "Tokenizer":
+        """With new ids, after the old ones, for the `symbols` that it lacks."""
+        return Tokenizer(self._cutter.extended(symbols), self.voice)
 
     @classmethod
     def of(cls, checkpoint: "Checkpoint") -> "Tokenizer":
@@ -97,18 +73,19 @@ class Tokenizer:
         return normalize(phonemize(text, voice_for(language, self.voice))) if self.voice else text
 
     def encode(self, text: str, language: str = "") -> tuple[int, ...]:
-        # A lone surrogate, as in a command line that was not UTF-8, cannot be passed on as it is.
-        escaped = self.spelled(text, language).translate(self._escapes).encode(errors="surrogatepass")
-        ids = tuple(self._processor.encode(escaped))
+        ids = tuple(self._cutter.encode(self.spelled(text, language)))
         return ids or ((self.unknown_id,) if text else ())
 
+    def encode_prompt(self, text: str, language: str = "") -> tuple[int, ...]:
+        """Ids that another text's can follow. SentencePiece starts each text with a word boundary; F5-TTS does not."""
+        ids = self.encode(text, language)
+        is_unparted = self.is_from_f5 and self.spelled(text, language)[-1:] < "\u3000"
+        return (*ids, *self._cutter.encode(" ")) if is_unparted else ids
+
     def decode(self, ids: Iterable[int]) -> str:
-        return self._processor.decode([int(token) for token in ids]).translate(self._unescapes)
+        return self._cutter.decode(int(token) for token in ids)
 
     def missing(self, symbols: Mapping[str, int]) -> dict[str, int]:
         """The `symbols` that would become the unknown token, with their counts, commonest first."""
-        lost = [symbol for symbol in symbols if not self._knows(symbol.translate(self._escapes))]
+        lost = [symbol for symbol in symbols if self._cutter.lacks(symbol)]
         return {symbol: symbols[symbol] for symbol in sorted(lost, key=lambda symbol: (-symbols[symbol], symbol))}
-
-    def _knows(self, symbol: str) -> bool:
-        return self.unknown_id not in self._processor.encode(symbol.encode(errors="surrogatepass"))

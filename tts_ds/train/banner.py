@@ -11,7 +11,9 @@ import torch
 
 from tts_ds.data.deal import cost, deal
 from tts_ds.train import resume
+from tts_ds.train.freezing import is_named
 from tts_ds.train.job import Job
+from tts_ds.train.origin import Origin
 
 _SAMPLED_UPDATES = 8
 _NVIDIA_DEVICE = Path("/dev/nvidiactl")
@@ -30,6 +32,8 @@ def introduce(job: Job, first_update: int) -> None:
         _describe_data(job)
         _describe_batch(job, first_update)
         _describe_changes(job)
+        if job.origin:
+            _describe_origin(job, job.origin)
 
 
 def hardware_warnings(ranks: Mapping[str, int], gpus: Mapping[str, int], backend: str) -> Iterator[str]:
@@ -96,6 +100,27 @@ def _describe_batch(job: Job, first_update: int) -> None:
             f"the longest clip ({plan.longest_milliseconds / 1000:g} s) is over train.micro_batch_seconds, "
             "and gets a pass of its own. If memory runs out, lower data.max_seconds."
         )
+
+
+def _describe_origin(job: Job, origin: Origin) -> None:
+    fit, mel, freeze, say = origin.fit, job.setup.mel, job.recipe.finetune.freeze, job.world.say
+    say(f"source:     {job.recipe.finetune.source}, with {mel.n_mels} mels at {mel.sample_rate} Hz")
+    say(f"weights:    {len(fit.taken)} taken, {len(fit.missing)} missing, {len(fit.unused)} unused")
+    for name in fit.missing:
+        say(f"missing:    {name} starts untrained")
+    for name in fit.unused:
+        say(f"unused:     {name}")
+    if new := job.tokenizer.symbols[origin.source.tokenizer.size :]:
+        say(f"new tokens: {' '.join(map(repr, new))}, added to {', '.join(fit.grown)}")
+    for change in origin.changes(job.recipe):
+        say(f"changed:    {change}")
+    if freeze:
+        frozen = sum(is_named(name, freeze) for name in (*fit.taken, *fit.missing))
+        say(f"frozen:     {_count(frozen, 'weight')}, in {', '.join(freeze)}")
+    if stuck := [name for name in (*fit.grown, *fit.missing) if is_named(name, freeze)]:
+        job.world.warn(f"finetune.freeze keeps untrained values in {', '.join(stuck)}. Leave them out of it.")
+    if (lowest := min(source.index.summary.sample_rate for source in job.loader.plan.sources)) < mel.sample_rate:
+        job.world.warn(f"shards at {lowest} Hz are resampled to {mel.sample_rate}, and teach the model a duller sound.")
 
 
 def _describe_changes(job: Job) -> None:

@@ -59,8 +59,12 @@ def initial_text_table(build: Callable[[], Family]) -> Tensor:
     """The initial weights of the model's text embedding, without the memory for the rest."""
     shape = build_hollow(build).model.text_embedding().weight.shape
     hollow = build_hollow(build, lambda elements: slice(0, elements * (elements == shape.numel())))
-    table = hollow.model.text_embedding().weight
-    return next(hollow.kept[name] for name, each in hollow.model.named_parameters() if each is table).view(shape)
+    return hollow.kept[text_table_name(hollow.model)].view(shape)
+
+
+def text_table_name(model: Family) -> str:
+    table = model.text_embedding().weight
+    return next(name for name, parameter in model.named_parameters() if parameter is table)
 
 
 class _NeedsValuesError(Exception):

@@ -1,6 +1,5 @@
 """Everything that is settled before the first update."""
 
-import dataclasses
 from collections import Counter
 from dataclasses import dataclass
 
@@ -17,16 +16,18 @@ from tts_ds.data.plan import Plan
 from tts_ds.data.reader import ClipReader
 from tts_ds.data.sources import speakers_of
 from tts_ds.data.spans import SpanReader
-from tts_ds.data.symbols import spoken_symbols, train_tokenizer
+from tts_ds.data.symbols import extend_tokenizer, spoken_symbols, train_tokenizer
 from tts_ds.distributed import World
 from tts_ds.errors import UserError
+from tts_ds.inference.trained import Trained, open_trained
 from tts_ds.models import build_model, parse_model
 from tts_ds.recipe import Recipe
 from tts_ds.run_folder import RunFolder
 from tts_ds.text.tokenizer import Tokenizer
-from tts_ds.train import resume
+from tts_ds.train import inheritance, resume
 from tts_ds.train.data_history import LOCAL_KEYS, DataHistory
 from tts_ds.train.deepspeed_config import DeepSpeedConfig
+from tts_ds.train.origin import Origin
 from tts_ds.train.precision import choose_precision
 
 
@@ -44,8 +45,11 @@ class Job:
     data: DataHistory
     loader: Loader
     resumed: Checkpoint | None
+    # Of a fine-tuning run that has not saved yet.
+    origin: Origin | None
 
     def new_model(self) -> Family:
+        """Untrained, even where the run has a source."""
         return build_model(self.recipe.model, self.setup, self.recipe.train.seed)
 
     def batch(self, clips: list[Clip]) -> Batch:
@@ -59,18 +63,25 @@ class Job:
 
 def open_job(recipe: Recipe, world: World) -> Job:
     """Check the recipe against the shards and the run folder. Nothing is written."""
-    recipe = world.together(lambda: _with_every_model_key(recipe))
+    world.together(lambda: _check_run_dir(recipe))
     deepspeed = world.together(lambda: DeepSpeedConfig(recipe.train.deepspeed))
     run = RunFolder(recipe.run.dir)
     resumed = resume.find(run, recipe, world)
+    source = _open_source(recipe.finetune.source, world) if recipe.finetune.source and not resumed else None
+    typed, recipe = recipe, world.together(lambda: _completed(recipe, resumed, source))
+    if resumed:
+        resume.refuse_changes(run, resumed, recipe, world)
     data = world.together(lambda: DataHistory.open(recipe, run, resumed))
     _check_ranks_agree(recipe, data, world)
     plan = data.plan
     symbols = world.from_first(lambda: spoken_symbols(plan.sources, recipe.text))
-    pieces = world.from_first(lambda: (Tokenizer.of(resumed) if resumed else _tokenizer(recipe, plan)).model)
+    pieces = world.from_first(lambda: _tokenizer(recipe, plan, symbols, resumed, source).model)
     tokenizer = Tokenizer(pieces, recipe.text.phonemes)
     packer = Packer(recipe.train.micro_batch_seconds * 1000, parse_model(recipe.model)[0].packs_clips)
     setup = ModelSetup.from_dict(resumed.setup) if resumed else world.together(lambda: _setup(recipe, plan, tokenizer))
+    origin = Origin(source, recipe, setup, world) if source else None
+    if origin:
+        recipe = world.together(lambda: origin.adapted(recipe, typed.model, symbols))
     reader = ClipReader(SpanReader(plan.sources, recipe.data), tokenizer, setup.mel.sample_rate)
     return Job(
         recipe=recipe,
@@ -85,15 +96,28 @@ def open_job(recipe: Recipe, world: World) -> Job:
         data=data,
         loader=Loader(plan, reader, packer, world.rank, world.size, recipe.data.workers),
         resumed=resumed,
+        origin=origin,
     )
 
 
-def _with_every_model_key(recipe: Recipe) -> Recipe:
-    """Defaults are written out, so that a stored run does not depend on them."""
-    settings = parse_model(recipe.model)[1]
+def _check_run_dir(recipe: Recipe) -> None:
     if not recipe.run.dir:
         raise UserError("run.dir is not set. Add run.dir=FOLDER, where checkpoints and metrics will go.")
-    return dataclasses.replace(recipe, model={"family": recipe.model["family"], **dataclasses.asdict(settings)})
+
+
+def _open_source(name: str, world: World) -> Trained:
+    """The first rank chooses the checkpoint, as a live run may save between two ranks' looks."""
+    first = world.together(lambda: open_trained(name) if world.is_first else None)
+    chosen = world.from_first(lambda: first.path if first and RunFolder(name).saved() else name)
+    return world.together(lambda: first or open_trained(chosen))
+
+
+def _completed(recipe: Recipe, resumed: Checkpoint | None, source: Trained | None) -> Recipe:
+    if resumed:
+        recipe = inheritance.from_checkpoint(recipe, resumed.recipe)
+    if source:
+        recipe = inheritance.from_source(recipe, source.recipe, source.setup.mel)
+    return inheritance.with_every_model_key(recipe)
 
 
 def _check_ranks_agree(recipe: Recipe, data: DataHistory, world: World) -> None:
@@ -114,7 +138,13 @@ def _setup(recipe: Recipe, plan: Plan, tokenizer: Tokenizer) -> ModelSetup:
     return ModelSetup(tokenizer.size, MelSettings.of(recipe.audio, shard_rate), speakers_of(plan.sources))
 
 
-def _tokenizer(recipe: Recipe, plan: Plan) -> Tokenizer:
+def _tokenizer(
+    recipe: Recipe, plan: Plan, symbols: Counter[str], resumed: Checkpoint | None, source: Trained | None
+) -> Tokenizer:
+    if resumed:
+        return Tokenizer.of(resumed)
+    if source:
+        return extend_tokenizer(Tokenizer(source.tokenizer.model, recipe.text.phonemes), plan.sources, symbols)
     if recipe.text.tokenizer:
         return Tokenizer.load(recipe.text.tokenizer)
     return train_tokenizer(plan.sources, recipe.text)

@@ -14,10 +14,10 @@ from tts_ds.contract import Family, Phase, Step
 from tts_ds.errors import UserError
 from tts_ds.train.acceleration import accelerate
 from tts_ds.train.engine import PartEngine
+from tts_ds.train.freezing import check_freeze, is_trained
 from tts_ds.train.heap import keep_freed_memory, keep_no_freed_memory, return_freed_memory
 from tts_ds.train.hollow import build_hollow
 from tts_ds.train.job import Job
-from tts_ds.train.model_size import is_trained
 from tts_ds.train.sharded_state import FlatCopy, ShardedState
 from tts_ds.train.weights import SharedWeights, WholeWeights
 
@@ -111,12 +111,13 @@ class Learner:
             checkpoint.release()
 
     def _freeze_what_does_not_train(self) -> None:
-        model, phase = self.model, self.phase
+        model, phase, freeze = self.model, self.phase, self.job.recipe.finetune.freeze
+        check_freeze(model, self.phases, freeze)
         owned = tuple(f"{child}." for children in model.parts().values() for child in children)
         for name, parameter in model.named_parameters():
             if not name.startswith(owned):
                 raise UserError(f"The parameter {name} is in no part of the family. Put it in a part's child module.")
-            if not is_trained(name, model, phase):
+            if not is_trained(name, model, phase, freeze):
                 parameter.requires_grad_(False)
         # Left in, they would decay under some ZeRO stages and not under others.
         if unused := self._parameters_without_gradient():

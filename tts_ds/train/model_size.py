@@ -1,7 +1,7 @@
 """What a model of any family asks of memory, found by watching a hollow one. It takes seconds and little memory."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,6 +16,7 @@ from tts_ds.batch import Batch, Clip
 from tts_ds.contract import Family, ModelSetup, Phase, Step
 from tts_ds.models import build_model
 from tts_ds.recipe import Recipe
+from tts_ds.train.freezing import is_trained
 from tts_ds.train.hollow import build_hollow
 
 # About the pace of read speech, in letters or phonemes.
@@ -45,7 +46,7 @@ class ModelSize:
         one, two = (max(kept_bytes(model, phase, batch, recomputes) for phase in phases) for batch in batches)
         return cls(
             parameters=sum(parameter.numel() for parameter in model.parameters()),
-            trained=max(_trained(model, phase) for phase in phases),
+            trained=max(_trained(model, phase, recipe.finetune.freeze) for phase in phases),
             fixed_activations=max(0, 2 * one - two),
             activations_a_second=(two - one) / clip_seconds,
         )
@@ -100,10 +101,5 @@ class _Ledger:
         return self._bytes[None] + max((size for block, size in self._bytes.items() if block is not None), default=0)
 
 
-def _trained(model: Family, phase: Phase) -> int:
-    return sum(parameter.numel() for name, parameter in model.named_parameters() if is_trained(name, model, phase))
-
-
-def is_trained(name: str, model: Family, phase: Phase) -> bool:
-    trained = tuple(f"{child}." for part in phase.parts for child in model.parts()[part])
-    return name.startswith(trained) and not name.startswith(tuple(f"{module}." for module in phase.frozen))
+def _trained(model: Family, phase: Phase, freeze: Sequence[str]) -> int:
+    return sum(each.numel() for name, each in model.named_parameters() if is_trained(name, model, phase, freeze))

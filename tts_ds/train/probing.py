@@ -17,7 +17,7 @@ from tts_ds.monitor.sidecar import Sidecar
 from tts_ds.monitor.timing import Standing
 from tts_ds.monitor.verdict import data_is_sound
 from tts_ds.train.held_out import HeldOut
-from tts_ds.train.hollow import initial_text_table
+from tts_ds.train.initial_text import initial_text
 from tts_ds.train.job import Job
 from tts_ds.train.learner import EvaluationError, Learner
 
@@ -35,6 +35,7 @@ class Prober:
         wanted = job.recipe.monitor.clips
         self.clips = HeldOut(job, max(wanted // len(job.loader.plan.sources), min(wanted, _CLIPS_OF_EACH_SOURCE)))
         self.sidecar = Sidecar(job.setup, job.world.device)
+        self._initial_table: Tensor | None = None
 
     def measure(self, learner: Learner, standing: Standing) -> Reading:
         wrong_texts = self._decoys
@@ -103,11 +104,9 @@ class Prober:
         by_row = self._job.world.sum_(squares.view(table.shape).sum(dim=1))
         # One row may stand for "no text", and get a gradient even if no text ever arrives.
         gradient = float(by_row.sort().values[:-1].sum().sqrt())
+        if self._initial_table is None:
+            self._initial_table = initial_text(self._job, table)
         return statistics.embedding_reading(table, self._initial_table, gradient, self._unknown_share)
-
-    @cached_property
-    def _initial_table(self) -> Tensor:
-        return initial_text_table(self._job.new_model)
 
     @cached_property
     def _unknown_share(self) -> float:

@@ -13,9 +13,10 @@ from tts_ds.recipe import Recipe
 from tts_ds.run_folder import FORMAT_VERSION, RunFolder
 from tts_ds.storage import write_atomically
 from tts_ds.text.tokenizer import Tokenizer
+from tts_ds.train.inheritance import with_every_model_key
 
 # These decide what the weights mean. Keys that decide which clips come when are in data_history.py.
-_FIXED = ("model.", "audio.", "text.", "train.seed")
+_FIXED = ("model.", "audio.", "text.", "finetune.", "train.seed")
 
 
 def find(run: RunFolder, recipe: Recipe, world: World) -> Checkpoint | None:
@@ -31,10 +32,12 @@ def find(run: RunFolder, recipe: Recipe, world: World) -> Checkpoint | None:
         path = newest_whole(saved, fault, world.warn)
     except DamagedCheckpointError as error:
         raise world.announced(error) from None
-    checkpoint = world.together(lambda: Checkpoint(path))
+    return world.together(lambda: Checkpoint(path))
+
+
+def refuse_changes(run: RunFolder, checkpoint: Checkpoint, recipe: Recipe, world: World) -> None:
     if differences := world.from_first(lambda: _differences(checkpoint, recipe)):
         raise world.announced(refusal(run, differences, "Undo them, or choose a new run.dir."))
-    return checkpoint
 
 
 def _saved(run: RunFolder, recipe: Recipe) -> list[Path]:
@@ -64,7 +67,8 @@ def claim(run: RunFolder, recipe: Recipe, done: int) -> None:
 
 
 def _differences(checkpoint: Checkpoint, recipe: Recipe) -> list[str]:
-    changes = changed_keys(checkpoint.recipe, recipe)
+    # A model key that is newer than the checkpoint had its default then.
+    changes = changed_keys(with_every_model_key(checkpoint.recipe), recipe)
     found = [change for key, change in changes.items() if key.startswith(_FIXED) and key != "text.tokenizer"]
     if recipe.text.tokenizer and Tokenizer.load(recipe.text.tokenizer).model != checkpoint.tokenizer:
         found.append(f"{recipe.text.tokenizer} is not the tokenizer that it was trained with")

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from tts_ds.checkpoint import Checkpoint
+from tts_ds.checkpoint import Checkpoint, persistent_buffers
 from tts_ds.train.hollow import build_hollow
 from tts_ds.train.job import Job
 from tts_ds.train.precision import DTYPES
@@ -18,6 +18,8 @@ class WholeWeights:
         self.model = job.new_model()
         if checkpoint:
             checkpoint.load_into(self.model, ema=False)
+        elif job.origin:
+            job.origin.load_into(dict(self.model.named_parameters()) | persistent_buffers(self.model))
         # In fp32 a parameter keeps its values wherever it moves. In half precision they are held on to here.
         self._values = {
             name: parameter if job.precision == "fp32" else parameter.detach()
@@ -47,6 +49,10 @@ class SharedWeights:
             checkpoint.load_buffers_into(self.model)
             for name, size in self._sizes.items():
                 self._values[name] = checkpoint.read("weights", name, self._own(size).start, self._own(size).stop)
+        elif job.origin:
+            job.origin.load_into(persistent_buffers(self.model))
+            for name, size in self._sizes.items():
+                self._values[name] = job.origin.start(name, self._values[name], self._own(size))
 
     def place(self, name: str, parameter: nn.Parameter) -> None:
         world, own = self._job.world, self._own(self._sizes[name])

@@ -32,6 +32,8 @@ class FlowConfig:
     text_width: int = bounded(256, at_least=2)
     # ConvNeXt V2 blocks over the text.
     text_layers: int = bounded(4, at_least=0)
+    # For `filler`: whether those blocks see zeros after the text, as from F5-TTS v1 on, or the filler's embedding.
+    mask_filler: bool = True
     # For `monotonic`: the aligner and its duration predictor.
     aligner_width: int = bounded(192, at_least=1)
     aligner_layers: int = bounded(2, at_least=1)

@@ -21,6 +21,8 @@ from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import Tokens
 from tts_ds.transfer import to_device
 
+_LONGEST_FINE_TUNING_PRIOR = 2000
+
 
 class Flow(Family):
     """Learns the velocity on the straight path from noise to a mel, given the text and the frames around it."""
@@ -39,6 +41,11 @@ class Flow(Family):
         )
         self.text = (FillerText if config.alignment == "filler" else TimedText)(config, setup.vocabulary_size)
         self.backbone = (DiT if config.backbone == "dit" else UNetT)(config, mel.n_mels)
+
+    @classmethod
+    def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, int]:
+        """The prior would pull a trained aligner off its path. An untrained one must be free of it in good time."""
+        return {"prior_updates": 0 if knows_text else min(updates // 4, _LONGEST_FINE_TUNING_PRIOR)}
 
     def blocks(self) -> Sequence[nn.Module]:
         return [module for module in self.backbone.modules() if isinstance(module, DiTBlock | UNetBlock)]

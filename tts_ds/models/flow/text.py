@@ -38,10 +38,18 @@ class TextEncoder(nn.Module):
 class FillerText(TextEncoder):
     """The tokens lie on the first frames, and attention has to find them (E2 TTS, F5-TTS)."""
 
+    def __init__(self, config: FlowConfig, vocabulary_size: int) -> None:
+        super().__init__(config, vocabulary_size)
+        self._masks_filler = config.mask_filler
+
     def forward(self, script: Script, dropped: Tensor) -> Tensor:
         frames = script.frames
-        if not self.blocks:
-            return self.embedding(script.tokens.filled_to(frames).masked_fill(dropped[frames.clip], BLANK))
+        if not (self.blocks and self._masks_filler):
+            x = self.embedding(script.tokens.filled_to(frames).masked_fill(dropped[frames.clip], BLANK))
+            x = _with_positions(x, frames) if self.blocks else x
+            for block in self.blocks:
+                x = block(x, frames)
+            return x
         # Out of the text's reach all filler rows are equal, so the first of them stands for the rest.
         rows = Packing(frames.lengths.minimum(script.tokens.packing.lengths + ConvNeXtBlock.REACH + 1), frames.device)
         is_last = rows.position == rows.device_lengths[rows.clip] - 1
@@ -50,11 +58,15 @@ class FillerText(TextEncoder):
         x = self.embedding(ids.masked_fill(dropped[rows.clip], BLANK))
         # As in F5-TTS, a dropped text still shows how long it was.
         is_filler = (ids == BLANK)[:, None]
-        angles = position_angles(rows.position, x.shape[1] // 2)
-        x = (x + torch.cat([angles.cos(), angles.sin()], dim=1).to(x.dtype)).masked_fill(is_filler, 0.0)
+        x = _with_positions(x, rows).masked_fill(is_filler, 0.0)
         for block in self.blocks:
             x = block(x, rows, copies).masked_fill(is_filler, 0.0)
         return placed(x, frames.offsets[rows.clip] + rows.position, frames.rows)
+
+
+def _with_positions(x: Tensor, rows: Packing) -> Tensor:
+    angles = position_angles(rows.position, x.shape[1] // 2)
+    return x + torch.cat([angles.cos(), angles.sin()], dim=1).to(x.dtype)
 
 
 class TimedText(TextEncoder):

@@ -1,0 +1,75 @@
+"""vocab.txt: a symbol on each line, whose place is its id. The first is a space."""
+
+import codecs
+import re
+import unicodedata
+from pathlib import Path
+
+from tts_ds.console import warn
+from tts_ds.errors import UserError
+from tts_ds.text.symbol_list import SymbolList
+from tts_ds.text.tokenizer import Tokenizer
+
+FILE = "vocab.txt"
+_LARGEST_BYTES = 4 << 20
+# The longest pinyin syllable with its tone, zhuang4, and some room.
+_LONGEST_SYMBOL = 16
+_FIX = "Give the vocab.txt that the checkpoint was trained with, as --vocab."
+
+
+def read_vocabulary(path: Path, size: int) -> Tokenizer:
+    """`size` is how many tokens the checkpoint has."""
+    lines = [_symbol(line) for line in re.split(r"\r*\n|\r", _decoded(path))]
+    while len(lines) > size and not lines[-1]:
+        lines.pop()
+    # Editors strip the space from the first line.
+    if lines[0] == "" and " " not in lines:
+        lines[0] = " "
+    # f5-tts sizes its table by the distinct lines, and numbers them by their places all the same.
+    if size not in (len(lines), len(set(lines))):
+        raise UserError(f"{path} has {len(lines):,} lines, and the checkpoint has {size:,} tokens. {_FIX}")
+    if " " not in lines[:size]:
+        raise UserError(f"{path} has no line with a space, which should be its first. {_FIX}")
+    if long := next((number for number, line in enumerate(lines, 1) if len(line) > _LONGEST_SYMBOL), None):
+        raise UserError(f"Line {long} of {path} is too long to be a symbol. {_FIX}")
+    if beyond := [line for line in lines[size:] if line not in lines[:size]]:
+        warn(f"{path} repeats lines, so the checkpoint has no weights for its last symbols: {' '.join(beyond)}")
+    if lines[0] != " ":
+        warn(f"{path} does not start with a space, so unknown symbols are read as {lines[0]!r}. Is it in order?")
+    return Tokenizer(SymbolList(lines[:size]).stored())
+
+
+def exported_ids(tokenizer: Tokenizer) -> list[int]:
+    """For each line of a vocab.txt, the token that it stands for."""
+    symbols = tokenizer.symbols
+    if tokenizer.is_from_f5:
+        return list(range(len(symbols)))
+    if " " not in symbols or any(len(symbol) > 1 for symbol in symbols):
+        raise UserError("f5-tts reads single characters, and this model has longer pieces. Train with text.kind=char.")
+    return [symbols.index(" "), *(token for token, symbol in enumerate(symbols) if symbol not in ("", " ", "\n", "\r"))]
+
+
+def vocabulary_text(symbols: list[str]) -> str:
+    """Repeats would shrink the table that f5-tts builds. Those that it passes over get names that no text holds."""
+    last = {symbol: place for place, symbol in enumerate(symbols)}
+    return "".join(f"{symbol if last[symbol] == place else f'<{place}>'}\n" for place, symbol in enumerate(symbols))
+
+
+def _symbol(line: str) -> str:
+    """A character is kept as it is, even one that Unicode would compose into another."""
+    symbol = line.strip(" \t") or line[:1]
+    return symbol if len(symbol) == 1 else unicodedata.normalize("NFC", symbol)
+
+
+def _decoded(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(_LARGEST_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{path} cannot be read ({error.strerror}). {_FIX}") from error
+    if len(raw) > _LARGEST_BYTES:
+        raise UserError(f"{path} is larger than the limit of {_LARGEST_BYTES >> 20} MB. {_FIX}")
+    try:
+        return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from error

@@ -1,0 +1,125 @@
+"""Where a fine-tuning run starts: which of its source's weights fit the model, and their values."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from tts_ds.checkpoint import persistent_buffers
+from tts_ds.contract import Family, ModelSetup
+from tts_ds.distributed import World
+from tts_ds.errors import UserError
+from tts_ds.inference.trained import Trained
+from tts_ds.models import build_model, family_class
+from tts_ds.recipe import Recipe
+from tts_ds.train.hollow import build_hollow, initial_text_table, text_table_name
+from tts_ds.train.inheritance import USE_FINETUNE
+from tts_ds.train.resume import changed_keys
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+_MISFITS_SHOWN = 5
+# As a share of the corpus's text.
+_FEW_NEW_SYMBOLS = 0.05
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The model's weights and buffers against the source's, by name."""
+
+    # The model's shapes, of those that the source has values for.
+    taken: Shapes
+    # Of those, the ones that have more rows now, for new tokens.
+    grown: list[str]
+    missing: list[str]
+    unused: list[str]
+    text_table: str
+
+    @classmethod
+    def of(cls, source: Trained, recipe: Recipe, setup: ModelSetup) -> Self:
+        """A model built for the source's vocabulary, or for its speakers, shows which weights depend on them."""
+
+        def built(**sizes: int) -> Family:
+            return build_hollow(lambda: build_model(recipe.model, dataclasses.replace(setup, **sizes))).model
+
+        model, then = built(), source.setup
+        shapes = of_old_speakers = _shapes(model)
+        if model.numbers_speakers and setup.speakers != then.speakers:
+            of_old_speakers = _shapes(built(speakers=then.speakers))
+        is_extended = setup.vocabulary_size != then.vocabulary_size
+        of_old_tokens = _shapes(built(vocabulary_size=then.vocabulary_size)) if is_extended else shapes
+        taken = {name: shape for name, shape in shapes.items() if name in source.shapes}
+        taken = {name: shape for name, shape in taken.items() if of_old_speakers.get(name) == shape}
+        _check_shapes(source, recipe, {name: of_old_tokens[name] for name in taken})
+        return cls(
+            taken=taken,
+            grown=[name for name, shape in taken.items() if of_old_tokens[name] != shape],
+            missing=[name for name in shapes if name not in taken],
+            unused=[name for name in source.shapes if name not in taken],
+            text_table=text_table_name(model),
+        )
+
+
+class Origin:
+    def __init__(self, source: Trained, recipe: Recipe, setup: ModelSetup, world: World) -> None:
+        self.source = source
+        self.fit = world.from_first(lambda: Fit.of(source, recipe, setup))
+        # Read now, as the source may be a live run that prunes its checkpoints.
+        self.text_table = world.from_first(lambda: self._text_table(recipe, setup))
+
+    def start(self, name: str, initial: Tensor, own: slice = slice(None)) -> Tensor:
+        """A range of a flattened weight before the first update. `initial` is that range in an untrained model."""
+        if name not in self.fit.taken:
+            return initial
+        whole = torch.zeros(self.fit.taken[name], dtype=initial.dtype)
+        whole.view(-1)[own] = initial
+        old = self.source.read(name)
+        whole[tuple(map(slice, old.shape))] = old
+        return whole.view(-1)[own].clone()
+
+    def load_into(self, tensors: Mapping[str, Tensor]) -> None:
+        with torch.no_grad():
+            for name, tensor in tensors.items():
+                tensor.copy_(self.start(name, tensor.flatten()).view(tensor.shape))
+
+    def adapted(self, recipe: Recipe, typed: Mapping[str, Any], symbols: Counter[str]) -> Recipe:
+        """With the family's own keys for fine-tuning, but for those that the user has `typed`."""
+        unknown = sum(self.source.tokenizer.missing(symbols).values())
+        knows_text = not self.fit.missing and unknown <= _FEW_NEW_SYMBOLS * symbols.total()
+        keys = family_class(recipe.model["family"]).fine_tuning_keys(recipe.train.updates, knows_text)
+        untyped = {key: value for key, value in keys.items() if key not in typed}
+        return dataclasses.replace(recipe, model=recipe.model | untyped)
+
+    def changes(self, recipe: Recipe) -> list[str]:
+        return list(_changes(self.source, recipe))
+
+    def _text_table(self, recipe: Recipe, setup: ModelSetup) -> Tensor:
+        table = initial_text_table(lambda: build_model(recipe.model, setup, recipe.train.seed))
+        self.load_into({self.fit.text_table: table})
+        return table
+
+
+def _shapes(model: Family) -> Shapes:
+    return {name: tuple(each.shape) for name, each in (*model.named_parameters(), *persistent_buffers(model).items())}
+
+
+def _changes(source: Trained, recipe: Recipe) -> Iterator[str]:
+    for key, change in changed_keys(source.recipe, recipe).items():
+        if key == "text.phonemes" or (key.startswith("model.") and key.removeprefix("model.") in source.recipe.model):
+            yield change
+
+
+def _check_shapes(source: Trained, recipe: Recipe, shapes: Shapes) -> None:
+    misfits = [
+        f"{name} is {list(shape)}, and {list(source.shapes[name])} in the source"
+        for name, shape in shapes.items()
+        if shape != tuple(source.shapes[name])
+    ]
+    if misfits or not shapes:
+        count = f"{len(misfits)} weights of" if misfits else "The weights of"
+        problem = f"{count} {recipe.finetune.source} do not fit the model that these keys describe. {USE_FINETUNE}"
+        raise UserError("\n  ".join([problem, *_changes(source, recipe), *misfits[:_MISFITS_SHOWN]]))
