@@ -19,6 +19,7 @@ _KEPT = (
 )  # fmt: skip
 _LOCATION = re.compile(r"""\w+://\S*|(?<![^\s"'(=])(?:~\w*|\.{0,2})/[^\s/]\S*""")
 _LEFT_OUT = "[path]"
+_TOKENIZER_RECORDS = ("input", "model_prefix", "seed_sentencepieces_file", "normalization_rule_tsv", "self_test_data")
 
 
 def kept_keys(recipe: Recipe) -> dict[str, Any]:
@@ -67,14 +68,11 @@ def tokenizer_model(tokenizer: Tokenizer) -> bytes:
         return tokenizer.model
     proto = ModelProto.FromString(tokenizer.model)
     whole = proto.SerializeToString()
-    proto.ClearField("self_test_data")
-    for section, fields in {
-        "trainer_spec": ("input", "model_prefix", "seed_sentencepieces_file"),
-        "normalizer_spec": ("normalization_rule_tsv",),
-        "denormalizer_spec": ("normalization_rule_tsv",),
-    }.items():
-        for field, _ in getattr(proto, section).ListFields():
-            if field.name in fields:
-                getattr(proto, section).ClearField(field.name)
+    # Newer releases no longer know the field that holds the sentences.
+    proto.DiscardUnknownFields()
+    for section in (proto, proto.trainer_spec, proto.normalizer_spec, proto.denormalizer_spec):
+        for field, _ in section.ListFields():
+            if field.name in _TOKENIZER_RECORDS:
+                section.ClearField(field.name)
     cleared = proto.SerializeToString()
     return tokenizer.model if cleared == whole else cleared
