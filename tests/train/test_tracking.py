@@ -15,6 +15,8 @@ import soundfile
 from PIL import Image
 
 from tests.ranks import TINY_FLOW, command
+from tts_ds.evaluation.figures import Figure
+from tts_ds.evaluation.trend import Evaluation
 from tts_ds.monitor.reading import AlignerReading, EmbeddingReading, Gap, Probe, Reading, Verdict
 from tts_ds.recipe import Recipe, WandbConfig
 from tts_ds.run_folder import RunFolder
@@ -147,6 +149,20 @@ def test_metrics_probes_media_and_one_alert_arrive_and_a_resume_keeps_the_run(ru
     (alert,) = records(before, "alert")
     assert "transcripts_mismatch" in alert.title and "Listen." in alert.text
     assert [records(path, "exit")[0].exit_code for path in (before, after)] == [1, 0]
+
+
+@pytest.mark.slow
+def test_evaluations_arrive_with_one_alert_when_the_run_gets_worse(run):
+    logger = tracker(run)
+    for update, worse_since in [(1, None), (2, 2), (3, 2)]:
+        figures = {"wer": Figure(update / 10, 0.05, 0.4, 64)}
+        evaluation = Evaluation(update, figures, {"wer": Figure(0.03, None, None, 1)}, (), "wer", 1, 0.1, worse_since)
+        logger.log({"update": update} | evaluation.metrics(), None, evaluation)
+    logger.close()
+    (log,) = logs_of(run)
+    rows = [values(row.item) for row in records(log, "history")]
+    assert [(row["eval/wer"], row["eval/floor/wer"]) for row in rows] == [(0.1, 0.03), (0.2, 0.03), (0.3, 0.03)]
+    assert [alert.title for alert in records(log, "alert")] == ["Getting worse at update 2"]
 
 
 def test_a_wanted_login_is_one_warning_and_no_prompt(run, capfd):

@@ -4,12 +4,15 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tts_ds import config, run_folder
 from tts_ds.errors import UserError
+from tts_ds.evaluation import trend
+from tts_ds.evaluation.figures import KINDS
+from tts_ds.evaluation.trend import Evaluation
 from tts_ds.monitor import reading
 from tts_ds.monitor.reading import Probe
 from tts_ds.run_folder import RunFolder
@@ -68,6 +71,15 @@ def probe_of(line: Mapping[str, Any], path: Path) -> Probe:
             return config.parse(Probe, attempt)
         except (UserError, TypeError):
             continue
+    raise UserError(f"The line of update {line['update']} in {path} is damaged. Remove that line.")
+
+
+def evaluation_of(line: Mapping[str, Any], path: Path) -> Evaluation:
+    _check_version(line.get("version"), trend.FORMAT_VERSION, path)
+    with suppress(UserError, TypeError):
+        evaluation = config.parse(Evaluation, line)
+        if evaluation.best_by in evaluation.figures and evaluation.figures.keys() <= KINDS.keys():
+            return evaluation
     raise UserError(f"The line of update {line['update']} in {path} is damaged. Remove that line.")
 
 

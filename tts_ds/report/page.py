@@ -8,6 +8,7 @@ import jinja2
 from tts_ds import journal
 from tts_ds.errors import UserError
 from tts_ds.report import files
+from tts_ds.report.evaluation_charts import evaluation_charts
 from tts_ds.report.gallery import gallery
 from tts_ds.report.probe_charts import ProbeCharts
 from tts_ds.report.status import read_status
@@ -36,6 +37,7 @@ def _render(run: RunFolder) -> str:
     probes = [files.probe_of(line, run.monitor) for line in journal.read_lines(run.monitor)]
     # The curves end where the verdict does, although the run may have been probed again since.
     probes = [probe for probe in probes if probe.update <= (status.probed_at or 0)]
+    evaluations = [files.evaluation_of(line, run.evaluations) for line in journal.read_lines(run.evaluations)]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("tts_ds.report"),
         autoescape=True,
@@ -50,5 +52,6 @@ def _render(run: RunFolder) -> str:
         recipe=files.recipe_of(run),
         probes=ProbeCharts(probes, status.update),
         training=training_charts(run.metrics, status.update),
+        evaluations=evaluation_charts(evaluations, status.update),
         exhibits=gallery(run, probes),
     )

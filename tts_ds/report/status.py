@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tts_ds.console import clock
+from tts_ds.evaluation.figures import KINDS
+from tts_ds.evaluation.trend import Evaluation
 from tts_ds.monitor.reading import Gap, Verdict
 from tts_ds.report import files
 from tts_ds.run_folder import RunFolder
@@ -56,12 +58,21 @@ class Status:
     seconds_left: float | None
     seconds_since_update: float | None
     checkpoint: str | None
+    evaluation: Evaluation | None
+    best_checkpoint: str | None
+    getting_worse: bool
 
     def facts(self) -> dict[str, str]:
         """The figures that are known, in words."""
         facts = {"progress": f"update {self.update:,} of {self.updates:,} ({100 * self.update // self.updates}%)"}
         if self.text_gap:
             facts["text gap"] = f"{self.text_gap} at update {self.probed_at:,}"
+        if last := self.evaluation:
+            figure = last.figures[last.best_by].in_words(last.best_by)
+            facts["evaluation"] = f"{KINDS[last.best_by].title} {figure} at update {last.update:,}"
+            facts["best"] = last.best_in_words()
+            if last.stopped_early and last.update == self.update:
+                facts["progress"] += ", stopped early"
         if self.update:
             facts["loss"] = "not finite" if self.loss is None else f"{self.loss:.4f}"
         if self.seconds_per_update:
@@ -84,10 +95,15 @@ def read_status(run: RunFolder) -> Status:
         recipe = files.recipe_of(run)
         recent = files.last_lines(run.metrics, _RECENT_UPDATES)
         probe = next((files.probe_of(line, run.monitor) for line in files.last_lines(run.monitor, 1)), None)
+        evaluations = [files.evaluation_of(line, run.evaluations) for line in files.last_lines(run.evaluations, 1)]
         age = max(0.0, time.time() - run.metrics.stat().st_mtime) if recent else None
         saved = run.saved()
     last: dict[str, Any] = recent[-1] if recent else {"update": 0}
     verdict = probe.verdict if probe else Verdict() if recipe.get("monitor.enabled", True) else _MONITOR_OFF
+    evaluation = evaluations[-1] if evaluations else None
+    best = run.checkpoint(evaluation.best_update) if evaluation else None
+    has_stopped = evaluation and evaluation.stopped_early and evaluation.update == last["update"]
+    updates_left = 0 if has_stopped else max(0, recipe["train.updates"] - last["update"])
     seconds, waited = _mean(recent, "seconds"), _mean(recent, "data_wait_seconds")
     return Status(
         run=str(run.path),
@@ -110,9 +126,12 @@ def read_status(run: RunFolder) -> Status:
         padding_share=_mean(recent, "padding_share"),
         peak_memory_gigabytes=files.number(last, "peak_memory_gigabytes"),
         slowest_rank=_slowest_rank(recent),
-        seconds_left=seconds * max(0, recipe["train.updates"] - last["update"]) if seconds else None,
+        seconds_left=seconds * updates_left if seconds else None,
         seconds_since_update=age,
         checkpoint=str(saved[-1]) if saved else None,
+        evaluation=evaluation,
+        best_checkpoint=str(best) if best in saved else None,
+        getting_worse=bool(evaluation and evaluation.worse_since),
     )
 
 
@@ -127,7 +146,11 @@ def describe(status: Status) -> str:
     if status.seconds_since_update is not None:
         rows["last update"] = f"{clock(status.seconds_since_update)} ago"
     rows["checkpoint"] = status.checkpoint or "none yet"
+    if status.best_checkpoint:
+        rows["best"] += f", in {status.best_checkpoint}"
     lines = [f"{name + ':':<13}{value}" for name, value in rows.items()]
+    if status.evaluation and (warning := status.evaluation.warning()):
+        lines += ["", warning]
     if status.evidence:
         lines += ["", "Evidence:", *(f"  - {line}" for line in status.evidence)]
     if status.advice:

@@ -11,11 +11,13 @@ from tts_ds.data.loader import Share
 from tts_ds.data.store import OutageError
 from tts_ds.distributed import World
 from tts_ds.errors import ExplainedError
+from tts_ds.evaluation.trend import Evaluation
 from tts_ds.monitor.reading import Probe
 from tts_ds.recipe import Recipe
 from tts_ds.run_folder import RunFolder
 from tts_ds.train import banner, throughput
 from tts_ds.train.damage import DamageCount
+from tts_ds.train.evaluating import Evaluator
 from tts_ds.train.held_out import HeldOut
 from tts_ds.train.job import Job, open_job
 from tts_ds.train.learner import EvaluationError, Learner
@@ -50,6 +52,7 @@ class Trainer:
         self._peak = find_peak(job.world, job.precision, job.recipe.train.peak_teraflops)
         self._profiler = Profiler(job, range(self._update + 1, self._last + 1))
         self._watch = job.world.together(lambda: Watch(job))
+        self._evaluator = Evaluator(job, stop)
         self._recorder = Recorder(job, self._last, lock)
         self._saver = Saver(job)
         self._saved_at = stop.minutes()
@@ -61,20 +64,26 @@ class Trainer:
                 f"{job.run.path} is at update {self._update} already. Raise train.updates or train.stop_at to go on."
             )
             return
+        if reason := self._evaluator.reason_to_stop():
+            world.say(reason)
+            return
+        self._evaluator.start()
         banner.introduce(job, self._update + 1)
         world.say(f"peak:       {self._peak.teraflops:,.4g} TFLOP/s over all ranks, {self._peak.source}")
         checkpoint = job.resumed
         with closing(self._recorder), closing(self._saver), closing(self._profiler):
-            while self._update < self._last:
+            while self._update < self._last and not self._evaluator.reason_to_stop():
                 self._train_phase(Learner(job, checkpoint))
                 checkpoint = world.together(self._saver.newest)
         if self._skips.in_a_row:
             world.warn("The run ended on skipped updates, so its last checkpoint may have diverged.")
         world.say(f"saved {self._saver.path}")
+        if self._update < self._last:
+            world.say(str(self._evaluator.reason_to_stop()))
 
     def _train_phase(self, learner: Learner) -> None:
         job = self._job
-        self._recorder.begin_phase(learner, self._update)
+        self._recorder.begin_phase(learner, self._update, self._evaluator.best_update)
         updates = range(self._update + 1, min(learner.updates[-1], self._last) + 1)
         with closing(loader_for(job.loader, job.world.device).shares(updates)) as shares:
             for number in updates:
@@ -85,8 +94,11 @@ class Trainer:
                 if failure := self._damage.error() or self._watch.stop_error(probe):
                     self._save_and_stop(learner, failure)
                 is_due = number % job.recipe.checkpoint.every == 0 or update.news["save is due"]
-                if (is_due and not self._skips.is_diverging) or number == updates[-1]:
+                is_end = number == updates[-1] or self._evaluator.reason_to_stop()
+                if (is_due and not self._skips.is_diverging) or is_end or number == self._evaluator.best_update:
                     self._save(learner)
+                if is_end:
+                    break
         self._saver.finish()
         job.world.pulse.is_training = False
         learner.close()
@@ -104,10 +116,11 @@ class Trainer:
         self._update += 1
         self._skips.note(line, self._job.world)
         self._damage.note(share, update.news["damaged clips"], line)
-        line |= self._evaluate(learner)
-        is_last = self._update == self._last or bool(update.news["out of time"])
+        line |= self._held_out_loss(learner)
+        evaluation = self._evaluate(learner)
+        is_last = self._update == self._last or bool(update.news["out of time"] or self._evaluator.reason_to_stop())
         probe = self._watch.after_update(learner, self._update, is_last)
-        self._recorder.record(line, probe)
+        self._recorder.record(line, probe, evaluation)
         if update.news["out of time"] and self._update < self._last:
             self._save_and_stop(learner, self._paused("train.max_minutes is spent"))
         return update, probe
@@ -142,7 +155,11 @@ class Trainer:
         outcome = f"saved after update {saved}" if saved else "stopped with nothing to save"
         return PausedError(f"{reason}, so the run {outcome}. The same command goes on from there.")
 
-    def _evaluate(self, learner: Learner) -> dict[str, Any]:
+    def _evaluate(self, learner: Learner) -> Evaluation | None:
+        """Not of weights that are diverging: they are never saved, so they cannot be the best."""
+        return None if self._skips.is_diverging else self._evaluator.after_update(learner, self._update)
+
+    def _held_out_loss(self, learner: Learner) -> dict[str, Any]:
         settings = self._job.recipe.train
         every = settings.held_out_every
         if not (every and len(self._held_out) and (self._update % every == 0 or self._update == settings.updates)):
@@ -157,8 +174,9 @@ class Trainer:
             "skipped_updates": self._skips.total,
             "damaged_clips": self._damage.total,
             "monitor": self._watch.state(),
+            "evaluation": self._evaluator.state(),
         }
-        self._saver.start(learner, self._update, state, self._watch.tensors())
+        self._saver.start(learner, self._update, state, self._watch.tensors(), self._evaluator.best_update)
         self._saved_at = self._stop.minutes()
 
     def _save_and_stop(self, learner: Learner, reason: ExplainedError) -> NoReturn:

@@ -9,6 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from tts_ds import console
+from tts_ds.evaluation.trend import Evaluation
 
 _SECONDS_BETWEEN_LINES = 15
 _NOTABLE_WAIT = 0.02
@@ -22,7 +23,7 @@ class Progress:
         self._recent: deque[Mapping[str, Any]] = deque(maxlen=200)
         self._last_line_at = -float("inf")
 
-    def show(self, line: Mapping[str, Any]) -> None:
+    def show(self, line: Mapping[str, Any], evaluation: Evaluation | None = None) -> None:
         self._recent.append(line)
         if self._bar is not None:
             self._bar.set_description_str(self._describe(line), refresh=False)
@@ -32,6 +33,11 @@ class Progress:
             self._last_line_at = time.monotonic()
         if "held_out_loss" in line:
             console.say(f"update {line['update']}: held-out loss {line['held_out_loss']:.4f}")
+        if evaluation:
+            figures = ", ".join(f"{name} {figure.in_words(name)}" for name, figure in evaluation.figures.items())
+            console.say(f"update {line['update']}: {figures}. Best: {evaluation.best_in_words()}")
+            if warning := evaluation.warning():
+                console.warn(warning)
 
     def close(self) -> None:
         if self._bar is not None:

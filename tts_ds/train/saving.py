@@ -22,6 +22,7 @@ from torch import Tensor
 
 from tts_ds import checkpoint, storage
 from tts_ds.errors import ExplainedError
+from tts_ds.train.best import link_best
 from tts_ds.train.job import Job
 from tts_ds.train.learner import Learner
 
@@ -39,8 +40,10 @@ class Saver:
         # Of the newest checkpoint, which may still be on its way to the disk.
         self.update = job.resumed.update if job.resumed else 0
 
-    def start(self, learner: Learner, update: int, state: dict[str, Any], monitor: dict[str, Tensor]) -> None:
-        """Every rank calls this."""
+    def start(
+        self, learner: Learner, update: int, state: dict[str, Any], monitor: dict[str, Tensor], best: int | None = None
+    ) -> None:
+        """Every rank calls this. The checkpoint of update `best` is linked to, and never pruned."""
         self.finish()
         world, self.update = self._job.world, update
         world.from_first(lambda: self._explained(self._make_folder))
@@ -55,7 +58,7 @@ class Saver:
             shared = {checkpoint.BUFFERS_FILE: _on_host(checkpoint.persistent_buffers(learner.model))}
             shared |= {checkpoint.MONITOR_FILE: monitor} if monitor else {}
             described = json.dumps(_description(learner, update) | state, indent=1)
-            self._publishing = self._thread.submit(self._explained, lambda: self._publish(shared, described))
+            self._publishing = self._thread.submit(self._explained, lambda: self._publish(shared, described, best))
         if in_place:
             wait([handed_over])
 
@@ -129,7 +132,7 @@ class Saver:
         note.with_suffix(".tmp").write_text(checkpoint.checksum_line(path))
         note.with_suffix(".tmp").rename(note)
 
-    def _publish(self, shared: dict[str, dict[str, Tensor]], described: str) -> None:
+    def _publish(self, shared: dict[str, dict[str, Tensor]], described: str, best: int | None) -> None:
         folder, notes = self._temporary, [self._checksum_of_rank(rank) for rank in range(self._job.world.size)]
         for note in notes:
             while not storage.appears(note, 0.2):
@@ -145,12 +148,14 @@ class Saver:
         for note in notes:
             note.unlink()
         storage.publish(folder, self.path)
-        self._prune()
+        link_best(self._job.run, best)
+        self._prune(best)
 
-    def _prune(self) -> None:
+    def _prune(self, best: int | None) -> None:
         run, settings = self._job.run, self._job.recipe.checkpoint
         for path in run.saved()[: -settings.keep]:
-            if not settings.milestone_every or run.update_of(path) % settings.milestone_every:
+            update = run.update_of(path)
+            if update != best and (not settings.milestone_every or update % settings.milestone_every):
                 # Renamed first, so that half of it is never taken for a checkpoint.
                 shutil.rmtree(path.rename(path.with_name(f".{path.name}.tmp")), ignore_errors=True)
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from tts_ds import config, console
+from tts_ds.evaluation.trend import Evaluation
 from tts_ds.monitor.reading import Probe
 from tts_ds.recipe import Recipe
 from tts_ds.run_folder import RunFolder
@@ -47,13 +48,14 @@ class Tracker:
         self._listener.start()
         threading.Thread(target=self._send, args=(self._worker,), daemon=True).start()
 
-    def log(self, line: dict[str, Any], probe: Probe | None) -> None:
+    def log(self, line: dict[str, Any], probe: Probe | None, evaluation: Evaluation | None = None) -> None:
         if not self._worker or self._failure.locked():
             return
         if self._backlog.qsize() >= _LONGEST_BACKLOG:
             self._give_up(f"it is {_LONGEST_BACKLOG:,} updates behind")
         else:
-            self._backlog.put({"figures": _scalars(line)} | (_probe_message(line, probe) if probe else {}))
+            message = {"figures": _scalars(line)} | _evaluation_alert(evaluation)
+            self._backlog.put(message | (_probe_message(line, probe) if probe else {}))
 
     def close(self, failed: bool = False) -> None:
         """Waits for `wandb.timeout_seconds` at most."""
@@ -98,6 +100,12 @@ class Tracker:
             f"W&B is off until the next start, because {cause.rstrip('.')}. Training does not need it, and "
             f"{self._run.metrics} has every update. Without a login or a network, set wandb.mode=offline."
         )
+
+
+def _evaluation_alert(evaluation: Evaluation | None) -> dict[str, Any]:
+    if not evaluation or evaluation.worse_since != evaluation.update:
+        return {}
+    return {"alert": {"title": f"Getting worse at update {evaluation.update}", "text": evaluation.warning()}}
 
 
 def _probe_message(line: Mapping[str, Any], probe: Probe) -> dict[str, Any]:

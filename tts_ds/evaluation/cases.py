@@ -1,0 +1,124 @@
+"""The clips to evaluate on. A corpus lists them cheaply, and the rank that gets one reads it."""
+
+import zlib
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tts_ds.audio.decode import AudioError, Recording, read_recording, read_segment, resample
+from tts_ds.data import store
+from tts_ds.data.corpus import Entry
+from tts_ds.data.prepare.clip import check_recording
+from tts_ds.data.shards import parse_sample
+from tts_ds.inference.synthesizer import MAX_PROMPT_SECONDS
+from tts_ds.recipe import DataConfig
+
+MAX_SECONDS = 120
+_MIN_SECONDS = 0.1
+
+
+class Sound(NamedTuple):
+    samples: NDArray[np.float32]
+    rate: int
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / self.rate
+
+    def at(self, rate: int) -> NDArray[np.float32]:
+        return resample(self.samples, self.rate, rate)
+
+
+@dataclass(frozen=True)
+class Case:
+    # The audio's path in its corpus.
+    source: str
+    text: str
+    language: str
+    # A list with prompts need not have recordings of its texts.
+    recording: Sound | None
+    prompt: Sound | None = None
+    prompt_text: str = ""
+
+
+class Listed(Protocol):
+    @property
+    def name(self) -> str:
+        """Where a user finds it."""
+
+    def read(self) -> Case:
+        """Raises AudioError if the clip cannot be used."""
+
+
+@dataclass(frozen=True)
+class ListedEntry:
+    entry: Entry
+    prompt: Entry | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.entry.place or f'line {self.entry.line}'} ({self.entry.audio[:200]})"
+
+    def read(self) -> Case:
+        entry, prompt = self.entry, self.prompt
+        if entry.problem:
+            raise AudioError("malformed_row", entry.problem)
+        _check_text(entry.text)
+        voice = _read_entry(prompt, MAX_PROMPT_SECONDS)[1] if prompt else None
+        is_unrecorded = prompt is not None and not entry.find_audio()
+        source, recording = (entry.audio, None) if is_unrecorded else _read_entry(entry, MAX_SECONDS)
+        return Case(source, entry.text, entry.language, recording, voice, prompt.text if prompt else "")
+
+
+@dataclass(frozen=True)
+class ListedSpan:
+    """A clip in a tar."""
+
+    tar: str
+    offset: int
+    size: int
+    checksum: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"byte {self.offset} of {self.tar}"
+
+    def read(self) -> Case:
+        try:
+            span = store.read(self.tar, self.offset, self.size, DataConfig.retry_seconds)
+        except store.MissingError as error:
+            raise AudioError("missing_audio", str(error)) from error
+        if self.checksum not in (None, zlib.crc32(span)):
+            raise AudioError("malformed_clip", "its bytes have changed")
+        return case_in(span)
+
+
+def case_in(span: bytes) -> Case:
+    try:
+        sample = parse_sample(span)
+    except ValueError as error:
+        raise AudioError("malformed_clip", str(error)) from error
+    _check_text(sample.text)
+    recording = _checked(read_recording(sample.audio, MAX_SECONDS), sample.text)
+    return Case(sample.source, sample.text, sample.language, recording)
+
+
+def _read_entry(entry: Entry, max_seconds: float) -> tuple[str, Sound]:
+    _check_text(entry.text)
+    if (found := entry.open_audio()) is None:
+        raise AudioError("missing_audio", f"there is no {entry.audio[:200]} in {entry.folder}")
+    source, file = found
+    recording = read_segment(file, entry.segment, max_seconds) if entry.segment else read_recording(file, max_seconds)
+    return source, _checked(recording, entry.text)
+
+
+def _check_text(text: str) -> None:
+    if not any(map(str.isalnum, text)):
+        raise AudioError("empty_text", "it has no words")
+
+
+def _checked(recording: Recording, text: str) -> Sound:
+    check_recording(recording, text, _MIN_SECONDS)
+    return Sound(recording.samples, recording.sample_rate)

@@ -1,0 +1,84 @@
+"""What `eval` can be given: a list with prompts, shards, or anything that `prepare` reads."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from tts_ds import console, rng
+from tts_ds.data import store
+from tts_ds.data.corpus import open_corpus
+from tts_ds.data.index import SUMMARY_FILE, Index
+from tts_ds.data.prepare.find_tars import find_tars
+from tts_ds.data.prepare.part import Tar
+from tts_ds.data.prepare.tar_clips import TarClips
+from tts_ds.errors import UserError
+from tts_ds.evaluation.cases import Listed, ListedEntry, ListedSpan
+from tts_ds.evaluation.options import MOST_CLIPS, Options
+from tts_ds.evaluation.prompt_lists import prompt_list
+from tts_ds.storage import user_path
+
+_SAMPLE_KEY = rng.key_of("evaluation sample")
+
+
+def list_clips(options: Options) -> list[Listed]:
+    """In the corpus's order. With `clips`, a sample that is the same every time."""
+    if index := _index_at(options.corpus):
+        listed = _of_shards(index, options)
+    elif options.held_out:
+        raise UserError(f"--held-out needs shards from `tts-ds prepare`, and {options.corpus} is not. Drop it.")
+    else:
+        listed = _sample(_of_corpus(options), options.clips)
+    if not listed:
+        raise UserError(f"{options.corpus} has no {'held-out ' * options.held_out}clips. Give a corpus that has some.")
+    if len(listed) > MOST_CLIPS:
+        raise UserError(f"{options.corpus} has more than {MOST_CLIPS:,} clips. Take a sample, as with --clips 1000.")
+    return listed
+
+
+def _index_at(location: str) -> Index | None:
+    if not store.is_remote(location):
+        folder = user_path(location)
+        return Index(folder) if (folder / SUMMARY_FILE).is_file() and (folder / "index").is_dir() else None
+    try:
+        return None if location.partition("?")[0].endswith(".tar") else Index(location)
+    except UserError:
+        # It may be a folder of plain tars, whose reader reports a wrong address too.
+        return None
+
+
+def _of_shards(index: Index, options: Options) -> list[Listed]:
+    rows = index.held_out_rows if options.held_out else np.arange(len(index))
+    if not options.held_out and len(index.held_out_rows):
+        console.say("If the model was trained on these shards, add --held-out to use only the clips it has not seen.")
+    if options.clips:
+        rows = rows[np.sort(rng.permutation(_SAMPLE_KEY, len(rows))[: options.clips])]
+    rows = rows[: MOST_CLIPS + 1]
+    columns = (index[name][rows].tolist() for name in ("offset", "size", "checksum"))
+    tars = map(index.shard_location, index.shard_numbers(rows).tolist())
+    return list(map(ListedSpan, tars, *columns))
+
+
+def _of_corpus(options: Options) -> Iterable[Listed]:
+    path = user_path(options.corpus)
+    if not options.format and (prompted := prompt_list(path, options.encoding)):
+        return prompted
+    if tars := find_tars(options.corpus, options.format):
+        return (clip for tar in tars for clip in _of_tar(tar))
+    return map(ListedEntry, open_corpus(path, options.format, options.encoding).entries())
+
+
+def _of_tar(tar: Tar) -> Iterator[Listed]:
+    clips = TarClips(tar)
+    for group in clips.groups():
+        yield ListedSpan(tar.location, group[0].start, group[-1].end - group[0].start)
+    if clips.damage:
+        console.warn(f"{tar.location} is damaged: {clips.damage}. The clips before that are used.")
+
+
+def _sample(listed: Iterable[Listed], count: int | None) -> list[Listed]:
+    if count is None:
+        return list(islice(listed, MOST_CLIPS + 1))
+    chosen = heapq.nsmallest(count, enumerate(listed), key=lambda pair: rng.hashed(_SAMPLE_KEY, np.array(pair[:1]))[0])
+    return [clip for _, clip in sorted(chosen, key=lambda pair: pair[0])]

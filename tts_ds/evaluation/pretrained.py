@@ -1,0 +1,67 @@
+"""Loading the models that judge, from a folder or the Hugging Face hub. None may bring code of its own."""
+
+import importlib
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tts_ds.errors import UserError
+from tts_ds.storage import user_path
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+# Weights that only training uses, and that published checkpoints leave out.
+_SPARE_WEIGHTS = ("masked_spec_embed", "objective.weight", "classifier.weight", "classifier.bias")
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    name: str
+    # The flag or recipe key that named it, and what that should be.
+    setting: str
+    wanted: str
+
+    def part(self, loader: str, **options: Any) -> Any:
+        """`loader` is a class of transformers, such as AutoConfig."""
+        folder = user_path(self.name)
+        if not folder.is_dir() and (folder.exists() or not _HUB_NAME.fullmatch(self.name)):
+            raise self.refusal("is neither a folder nor a name on the hub")
+        transformers = self._transformers()
+        with self._explaining():
+            source = str(folder) if folder.is_dir() else self.name
+            return getattr(transformers, loader).from_pretrained(source, trust_remote_code=False, **options)
+
+    def model(self, loader: str) -> Any:
+        model, loaded = self.part(loader, output_loading_info=True)
+        # They would be filled at random, and the figures would mean nothing.
+        if missing := sorted(name for name in loaded["missing_keys"] if not name.endswith(_SPARE_WEIGHTS)):
+            raise self.refusal(f"lacks {len(missing)} weights that this needs, such as {missing[0]}")
+        return model.eval().requires_grad_(False)
+
+    def refusal(self, problem: str) -> UserError:
+        return UserError(f"{self.setting} is {self.name!r}, which {problem}. Give {self.wanted}.")
+
+    def _transformers(self) -> Any:
+        try:
+            importlib.import_module("jiwer")
+            transformers = importlib.import_module("transformers")
+        except ImportError as error:
+            raise UserError(
+                f"{self.setting} needs the extra [eval] ({error}). Install it with `pip install 'tts-ds[eval]'`. "
+                "The distances from the recordings need neither a recogniser nor a speaker model: set those to none."
+            ) from error
+        transformers.logging.set_verbosity_error()
+        if not sys.stderr.isatty():
+            transformers.logging.disable_progress_bar()
+        return transformers
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # The hub's client, the parsers and each model raise errors of their own.
+            cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
+            raise self.refusal(f"cannot be loaded ({type(error).__name__}: {cause})") from error

@@ -1,0 +1,125 @@
+"""Speaking a corpus's texts and scoring them, in chunks that do not depend on the number of ranks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+
+from tts_ds import rng
+from tts_ds.audio.decode import AudioError
+from tts_ds.audio.mel import MelSpectrogram
+from tts_ds.batch import Draws
+from tts_ds.contract import Prompt, SpeakOptions
+from tts_ds.distributed import World
+from tts_ds.errors import ExplainedError
+from tts_ds.evaluation.cases import Case, Listed, Sound
+from tts_ds.evaluation.figures import Score
+from tts_ds.evaluation.judges import Judges
+from tts_ds.inference.sentences import passages
+from tts_ds.inference.synthesizer import Synthesizer
+
+# Clips that share a batch. Small, so that a few dozen held-out clips keep many ranks busy.
+_CHUNK_CLIPS = 4
+_CLIPS_TRIED = 40
+
+
+class Skipped(NamedTuple):
+    reason: str
+    detail: str
+
+
+@dataclass
+class Scores:
+    speech: list[Score] = field(default_factory=list)
+    # Of the recordings, through the model's mel and the vocoder.
+    floor: list[Score] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def add(self, others: Sequence["Scores"]) -> None:
+        for other in others:
+            self.speech += other.speech
+            self.floor += other.floor
+            self.skipped += other.skipped
+
+
+def own_chunks(clips: int, world: World) -> Iterator[range]:
+    """This rank's places in each round. All ranks have as many rounds, so the last chunk may be empty."""
+    for first in range(0, clips, _CHUNK_CLIPS * world.size):
+        start = first + _CHUNK_CLIPS * world.rank
+        yield range(start, min(start + _CHUNK_CLIPS, clips))
+
+
+def some_cases(listed: Sequence[Listed]) -> list[Case]:
+    """The readable ones among a few from all over the list."""
+    cases = []
+    for clip in listed[:: -(-len(listed) // _CLIPS_TRIED) or 1]:
+        with suppress(AudioError):
+            cases.append(clip.read())
+    return cases
+
+
+class Scorer:
+    def __init__(self, synthesizer: Synthesizer, judges: Judges, listed: Sequence[Listed], seed: int) -> None:
+        self._synthesizer = synthesizer
+        self._judges = judges
+        self._listed = listed
+        self._seed = seed
+        self._rate = synthesizer.sample_rate
+        self._device = next(synthesizer.model.parameters()).device
+        self._mel = MelSpectrogram(synthesizer.model.setup.mel)
+
+    @torch.no_grad()
+    def score(self, places: range, with_floor: bool = True) -> Scores:
+        cases, skipped = {}, []
+        for place in places:
+            try:
+                cases[place] = self._listed[place].read()
+            except AudioError as error:
+                skipped.append(Skipped(error.reason, f"{self._listed[place].name}: {error.detail}"))
+        recordings = {place: case.recording for place, case in cases.items() if case.recording and with_floor}
+        vocoded = {place: self._vocoded(self._heard(sound)[0], place) for place, sound in recordings.items()}
+        return Scores(self._judges.score(cases, self._spoken(cases)), self._judges.score(cases, vocoded), skipped)
+
+    def _spoken(self, cases: Mapping[int, Case]) -> dict[int, Sound]:
+        """With the noise that `synth --texts` gives the text at each place."""
+        sounds = {
+            place: self._in_passages(case, place) for place, case in cases.items() if len(passages(case.text)) > 1
+        }
+        short = [place for place in cases if place not in sounds]
+        for places in [[place] for place in short if cases[place].prompt] or filter(None, [short]):
+            texts = [self._tokens(cases[place].text, cases[place]) for place in places]
+            draws = Draws(places, rng.key_of(self._seed, "speak"), self._device)
+            speeches = self._synthesizer.model.speak(texts, self._prompt(cases[places[0]]), draws, SpeakOptions())
+            for place, speech in zip(places, speeches, strict=True):
+                sounds[place] = self._sound(speech.waveform) if speech.mel is None else self._vocoded(speech.mel, place)
+        return {place: sounds[place] for place in cases}
+
+    def _in_passages(self, case: Case, place: int) -> Sound:
+        language, seed = self._language(case), rng.key_of(self._seed, place)
+        (samples,) = self._synthesizer.speak([case.text], self._prompt(case), language=language, seed=seed)
+        return Sound(samples, self._rate)
+
+    def _prompt(self, case: Case) -> Prompt | None:
+        return Prompt(*self._heard(case.prompt), self._tokens(case.prompt_text, case)) if case.prompt else None
+
+    def _tokens(self, text: str, case: Case) -> tuple[int, ...]:
+        return self._synthesizer.tokenizer.encode(text, self._language(case))
+
+    def _language(self, case: Case) -> str:
+        return case.language or self._judges.settings.language or ""
+
+    def _heard(self, sound: Sound) -> tuple[torch.Tensor, torch.Tensor]:
+        """Its mel and its waveform, as the model takes them."""
+        waveform = torch.from_numpy(sound.at(self._rate)).to(self._device)
+        return self._mel(waveform[None], torch.tensor([len(waveform)]))[0], waveform
+
+    def _vocoded(self, mel: torch.Tensor, place: int) -> Sound:
+        return self._sound(self._synthesizer.vocoder(mel, rng.key_of(self._seed, "vocoder", place)))
+
+    def _sound(self, waveform: torch.Tensor | None) -> Sound:
+        assert waveform is not None
+        if not waveform.isfinite().all():
+            raise ExplainedError("The model's output is not finite. Use an earlier checkpoint.")
+        return Sound(waveform.float().cpu().numpy(), self._rate)

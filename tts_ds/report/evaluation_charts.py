@@ -1,0 +1,39 @@
+"""The curves of eval.jsonl: each figure with its interval and its floor."""
+
+from collections.abc import Sequence
+
+from tts_ds.evaluation.figures import KINDS, Figure
+from tts_ds.evaluation.trend import Evaluation
+from tts_ds.report.chart import Axis, Chart, Point, Series
+
+_MOST_POINTS = 240
+
+
+def evaluation_charts(evaluations: Sequence[Evaluation], last_update: int) -> list[Chart]:
+    """The figure that chooses the best checkpoint comes first."""
+    if not evaluations:
+        return []
+    newest = evaluations[-1]
+    shown = evaluations[:: -(1 + len(evaluations) // _MOST_POINTS)][::-1]
+    charts = []
+    for name in sorted(KINDS, key=lambda name: name != newest.best_by):
+        kind, is_chosen = KINDS[name], name == newest.best_by
+        series = [
+            Series("the model", [_point(each.update, each.figures[name]) for each in shown if name in each.figures]),
+            Series("best", [Point(newest.best_update, newest.best_value)] if is_chosen else []),
+            Series(
+                "floor",
+                [Point(each.update, each.floor[name].value) for each in shown if name in each.floor],
+                is_reference=True,
+                has_dots=len(shown) == 1,
+            ),
+        ]
+        unit = "In decibels. " if kind.form.endswith("dB") else ""
+        note = f"{unit}{'Higher' if kind.higher_is_better else 'Lower'} is better."
+        x = Axis(0, max(last_update, newest.update))
+        charts.append(Chart(kind.title.capitalize(), note, x, series, is_share="%" in kind.form))
+    return charts
+
+
+def _point(update: int, figure: Figure) -> Point:
+    return Point(update, figure.value, None if figure.low is None or figure.high is None else (figure.low, figure.high))
