@@ -26,3 +26,11 @@ def tone_shards(tmp_path_factory):
         write_tone_corpus(folder / "corpus"), folder / "shards", PrepareOptions(held_out=2, workers=1, shard_clips=16)
     )
     return folder / "shards"
+
+
+@pytest.fixture
+def hub(tmp_path_factory, monkeypatch):
+    from tests.hub import local_hub
+
+    with local_hub(tmp_path_factory.mktemp("hub"), monkeypatch) as server:
+        yield server

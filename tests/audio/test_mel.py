@@ -31,6 +31,19 @@ def test_it_is_the_mel_that_vocos_takes(settings):
     assert_close(MelSpectrogram(settings)(waveform, torch.tensor([6400])), expected, rtol=0, atol=1e-4)
 
 
+@pytest.mark.parametrize("hop", [160, 125])
+def test_bigvgans_frames_are_the_same_alone_or_in_a_batch_however_short(hop):
+    settings = dataclasses.replace(SMALL, hop_length=hop, convention="bigvgan")
+    mel, lengths = MelSpectrogram(settings), [2000, 1999, 1600, 320, 319, 160, 159, 2, 1]
+    waveforms = noise(len(lengths), 2000)
+    together = mel(waveforms, torch.tensor(lengths))
+    for clip, length in enumerate(lengths):
+        alone = mel(waveforms[clip, None, :length], torch.tensor([length]))[0]
+        assert len(alone) == settings.frames(length) > 0
+        assert_close(together[clip, : len(alone)], alone, rtol=0, atol=1e-3)
+        assert not together[clip, len(alone) :].any()
+
+
 def test_a_clip_is_mirrored_at_its_own_end_however_short():
     mel, lengths = MelSpectrogram(SMALL), [2000, 1999, 1600, 257, 256, 160, 159, 2, 1]
     waveforms = noise(len(lengths), 2000)

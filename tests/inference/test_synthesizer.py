@@ -33,6 +33,52 @@ def test_texts_come_back_in_order_across_batches(synthesizer, monkeypatch):
     assert np.argsort([len(samples) for samples in together]).tolist() == [2, 0, 1, 3]
 
 
+def record_passages(synthesizer, monkeypatch):
+    """The text, prompt, speed and mel of each passage that the model speaks from now on."""
+    said, speak = [], synthesizer.model.speak
+
+    def recording(texts, prompt, draws, options):
+        speeches = speak(texts, prompt, draws, options)
+        for text, speech in zip(texts, speeches, strict=True):
+            said.append((synthesizer.tokenizer.decode(text), prompt, options.speed, speech.mel))
+        return speeches
+
+    monkeypatch.setattr(synthesizer.model, "speak", recording)
+    monkeypatch.setattr("tts_ds.inference.sentences.PASSAGE_LENGTH", 30)
+    return said
+
+
+def test_a_long_text_is_said_whole_in_the_voice_and_pace_of_its_opening(synthesizer, monkeypatch):
+    said, text = record_passages(synthesizer, monkeypatch), " ".join(["one two"] * 10)
+    (samples,) = synthesizer.speak([text], speed=2)
+    texts, prompts, speeds, mels = zip(*said, strict=True)
+    assert (" ".join(texts), speeds) == (text, (2, 1, 1))
+    assert prompts[0] is None and all(prompt.mel.equal(mels[0]) for prompt in prompts[1:])
+    assert len(samples) == 160 * sum(map(len, mels))
+    assert samples[160 * len(mels[0])] == 0
+
+
+def test_every_passage_follows_a_given_prompt_and_long_texts_keep_their_place(synthesizer, monkeypatch, tmp_path):
+    said = record_passages(synthesizer, monkeypatch)
+    soundfile.write(tmp_path / "voice.wav", np.sin(np.arange(4000)) / 9, 8000)
+    voice = synthesizer.prompt(tmp_path / "voice.wav", "one")
+    lengths = [len(samples) for samples in synthesizer.speak(["one two", "two one " * 7, "to"], voice, speed=2)]
+    assert len(said) == 4 and all(prompt is voice and speed == 2 for _, prompt, speed, _ in said)
+    assert lengths[2] < lengths[0] < lengths[1]
+
+
+@pytest.mark.parametrize(("name", "rate"), [("a.mp3", 44_100), ("a.ogg", 48_000), ("a.aiff", 11_025), ("a.wav", 4000)])
+def test_a_prompt_may_have_any_format_and_rate(synthesizer, tmp_path, name, rate):
+    def mel_of(path, rate):
+        soundfile.write(path, 0.3 * np.sin(2 * np.pi * 440 * np.arange(rate) / rate), rate)
+        return synthesizer.prompt(path, "one").mel
+
+    mel, plain = mel_of(tmp_path / name, rate), mel_of(tmp_path / "plain.wav", 8000)
+    assert len(mel) == pytest.approx(len(plain), abs=3)
+    assert mel[25].argmax() == plain[25].argmax()
+    assert float(mel[25].max()) == pytest.approx(float(plain[25].max()), abs=0.1)
+
+
 def test_symbols_outside_the_vocabulary_are_named(synthesizer, capsys):
     synthesizer.speak(["one two\n"])
     assert capsys.readouterr().err == ""
@@ -53,6 +99,8 @@ def test_a_prompt_is_brought_to_the_models_rate_and_limited_in_length(synthesize
     [
         (["one", " "], {}, "Text 2 is empty"),
         ("one", {}, "list of texts"),
+        (["one " * 12_501], {}, "limit is 50,000"),
+        (["one"], {"prompt": "me.wav"}, "Make one with"),
         (["one"], {"speed": 0}, "speed is 0"),
         (["one"], {"steps": 0}, "steps is 0"),
         (["one"], {"guidance": float("nan")}, "guidance is nan"),

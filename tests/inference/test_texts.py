@@ -18,8 +18,9 @@ def test_files_read_the_same_however_they_were_saved(tmp_path, encoding, line_en
         (b" \n\n", "holds no text"),
         ("café au lait".encode("cp1252"), "Save it as UTF-8"),
         ("one".encode("utf-16-le"), "Save it as UTF-8"),
-        (b"one\n\n" + b"a" * 1001, "Line 3 .* the limit is 1000"),
+        (b"one\n\n" + b"a" * 50_001, "Line 3 .* the limit is 50,000"),
     ],
+    ids=["blank", "cp1252", "unmarked", "long"],
 )
 def test_a_file_that_cannot_be_spoken_is_refused(tmp_path, content, message):
     (tmp_path / "texts.txt").write_bytes(content)

@@ -1,6 +1,7 @@
 """The model contract, checked in one process on every registered family."""
 
 import contextlib
+import dataclasses
 
 import pytest
 import torch
@@ -9,13 +10,19 @@ from torch.testing import assert_close
 from tests.models.tiny import CLIPS, VOCABULARY_SIZE, batch_of, clip_losses, outputs, tiny_model
 from tts_ds.batch import Draws
 from tts_ds.contract import Prompt, SpeakOptions, Step
+from tts_ds.inference.bundle import write_bundle
+from tts_ds.inference.trained import open_trained
 from tts_ds.models import FAMILIES
+from tts_ds.recipe import TextConfig
+from tts_ds.recipes import load_recipe
+from tts_ds.text.tokenizer import Tokenizer
 
 # Options that change which modules run, beside each family's tiny recipe as shipped.
 VARIANTS = {
     "flow": [
         ("model.backbone=unett",),
         ("model.alignment=filler",),
+        ("model.alignment=filler", "model.mask_filler=false"),
         ("model.alignment=stretch",),
         ("model.alignment=filler", "model.backbone=unett", "model.text_layers=0", "model.rotary_heads=1"),
     ]
@@ -48,6 +55,15 @@ def test_a_clips_loss_is_the_same_alone_or_in_a_batch(model):
         for name, values in together.items():
             assert values.isfinite().all()
             assert_close(values, torch.cat([losses[name] for losses in alone]), rtol=1e-4, atol=1e-4)
+
+
+@torch.no_grad()
+def test_new_tokens_go_after_all_the_old_rows(model):
+    setup = dataclasses.replace(model.setup, vocabulary_size=model.setup.vocabulary_size + 3)
+    grown, batch = type(model)(model.config, setup), batch_of(model)
+    for name, weight in model.state_dict().items():
+        grown.state_dict()[name][tuple(map(slice, weight.shape))] = weight
+    assert_close(grown.text_fit(batch, batch.draws(0), 0.9), model.text_fit(batch, batch.draws(0), 0.9))
 
 
 def test_units_cover_the_losses_and_add_up_over_clips(model):
@@ -189,3 +205,17 @@ def test_a_text_is_spoken_the_same_alone_or_in_a_batch(model, prompted):
     assert all(len(speech) and speech.isfinite().all() for speech in together)
     alone = [speak(model, [text], [key], prompt)[0] for key, text in enumerate(TEXTS)]
     assert_close(together, alone, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(("family", "overrides"), CASES)
+def test_an_exported_model_speaks_the_same(family, overrides, tmp_path):
+    model = tiny_model(f"{family}-tiny", overrides)
+    # So that its buffers are not those of a new model.
+    for output in outputs(model, batch_of(model)).values():
+        if output.sums:
+            model.advance(output.sums)
+    tokenizer = Tokenizer.train(TextConfig(), {"a": 1}, [])
+    write_bundle(tmp_path, model, load_recipe(f"{family}-tiny", overrides), tokenizer)
+    exported = open_trained(tmp_path).model()
+    assert_close(exported.state_dict(), model.state_dict(), rtol=0, atol=0)
+    assert_close(speak(exported, TEXTS, [0, 1]), speak(model, TEXTS, [0, 1]), rtol=0, atol=0)

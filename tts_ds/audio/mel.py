@@ -14,6 +14,7 @@ from tts_ds.errors import UserError
 from tts_ds.recipe import AudioConfig
 from tts_ds.transfer import to_device
 
+# As in F5-TTS and BigVGAN. Vocos's own is 1e-7, which only digital silence reaches.
 MAGNITUDE_FLOOR = 1e-5
 _DEFAULT_FRAMES_PER_SECOND = 50
 _BIGVGAN_ADDED_POWER = 1e-9
@@ -81,7 +82,9 @@ class MelSpectrogram:
         spectrum = torch.fft.rfft(extended.unfold(1, settings.n_fft, settings.hop_length) * window)
         # Several times faster on a CPU than the complex `abs`.
         power = spectrum.real.square() + spectrum.imag.square()
-        magnitude = (power + _BIGVGAN_ADDED_POWER if settings.convention == "bigvgan" else power.clamp_min(1e-30)).sqrt()
+        magnitude = (
+            power + _BIGVGAN_ADDED_POWER if settings.convention == "bigvgan" else power.clamp_min(1e-30)
+        ).sqrt()
         mel = (magnitude @ filters).clamp_min(MAGNITUDE_FLOOR).log()
         last_frame = (lengths + 2 * settings.margin - settings.n_fft).clamp_min(0) // settings.hop_length
         is_padding = torch.arange(mel.shape[1], device=device) > last_frame

@@ -219,7 +219,12 @@ def _check_history(manifest: Mapping[str, Any]) -> None:
     match manifest["update"], manifest["espeak"], manifest["monitor"]:
         case int() | None, str() | None, None:
             return
-        case int() | None, str() | None, {"state": str(), "cause": str() | None, "summary": str(), "evidence": [*lines]}:
+        case int() | None, str() | None, {
+            "state": str(),
+            "cause": str() | None,
+            "summary": str(),
+            "evidence": [*lines],
+        }:
             if all(isinstance(line, str) for line in lines):
                 return
     raise ValueError("its update, espeak or monitor is of the wrong kind")

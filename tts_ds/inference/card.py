@@ -27,6 +27,7 @@ It has {parameters:,} parameters and speaks at {sample_rate:,} Hz.{trained}
 
 ```python
 import tts_ds
+
 synthesizer = tts_ds.Synthesizer.load("BUNDLE")  # this folder, or its name on the hub
 synthesizer.save("Words to say.", "speech.wav")
 ```

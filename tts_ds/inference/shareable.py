@@ -1,5 +1,6 @@
 """What of a run may leave its machine: no path, address or account."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -32,7 +33,8 @@ def recipe_keys(recipe: Recipe, model: Family) -> dict[str, Any]:
     keys["vocoder"]["name"] = portable_name(recipe.vocoder.name)
     if recipe.vocoder.name and not keys["vocoder"]["name"]:
         warn(f"The vocoder {recipe.vocoder.name} is a folder, which the bundle cannot name. Give it with --vocoder.")
-    own = config.flatten(keys["model"])
+    # With its defaults, which a later release may change.
+    own = config.flatten({"family": recipe.model["family"], **dataclasses.asdict(model.config)})
     for key, value in list(own.items()):
         if _LOCATION.search(str(value)):
             warn(f"model.{key} is a path or an address, so the bundle leaves it at its default.")

@@ -1,0 +1,192 @@
+"""Vocos and BigVGAN, with random weights in the layout of the published ones."""
+
+import dataclasses
+import json
+import math
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.hub import asked_for, refuse_everything
+from tests.vocoders import bigvgan_package, write_bigvgan, write_vocos
+from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.audio.vocoders import load_vocoder
+from tts_ds.errors import UserError
+from tts_ds.recipes import load_recipe, shipped_recipes
+
+VOCOS = MelSettings(24_000, 100, 256, 1024)
+BIGVGAN = dataclasses.replace(VOCOS, convention="bigvgan")
+KINDS = {
+    "vocos": (write_vocos, VOCOS, "pytorch_model.bin"),
+    "bigvgan": (write_bigvgan, BIGVGAN, "bigvgan_generator.pt"),
+}
+PUBLISHED_VOCOS, PUBLISHED_BIGVGAN = "charactr/vocos-mel-24khz", "nvidia/bigvgan_v2_24khz_100band_256x"
+SOUND = torch.cat([0.1 * torch.randn(1, 3000, generator=torch.Generator().manual_seed(0)), torch.zeros(1, 2000)], 1)
+
+
+def mel_of(settings):
+    return MelSpectrogram(settings)(SOUND, torch.tensor([SOUND.shape[1]]))[0]
+
+
+def hide_installed_bigvgan(monkeypatch):
+    monkeypatch.setitem(sys.modules, "bigvgan", None)
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_our_mel_through_vocos_is_its_own_copy_synthesis(tmp_path, device):
+    network = write_vocos(tmp_path / "v", VOCOS)
+    # In digital silence Vocos's mel sinks to 1e-7. Ours stops at F5-TTS's floor, as those that it feeds Vocos do.
+    expected = network.decode(network.feature_extractor(SOUND).clamp_min(math.log(1e-5)))[0]
+    state = torch.get_rng_state()
+    vocoder = load_vocoder(tmp_path / "v", VOCOS, device)
+    assert torch.get_rng_state().equal(state)
+    waveform = vocoder(mel_of(VOCOS))
+    assert len(waveform) == 256 * len(mel_of(VOCOS)) and expected.abs().max() > 0.01
+    assert_close(waveform[: len(expected)], expected, rtol=0, atol=1e-4 if device == "cpu" else 1e-2)
+    assert [len(vocoder(mel_of(VOCOS)[:frames])) for frames in (0, 1, 2)] == [0, 256, 512]
+
+
+@pytest.mark.parametrize(
+    "keys", [(24_000, 100, 256, 1024, None), (22_050, 80, 256, 1024, 8000), (44_100, 128, 512, 2048, None)]
+)
+def test_the_bigvgan_convention_is_its_makers_mel(keys):
+    names = ("sample_rate", "n_mels", "hop_length", "n_fft", "f_max")
+    overrides = [f"audio.{name}={value}" for name, value in zip(names, keys, strict=True)]
+    settings = MelSettings.of(load_recipe("flow-small", [*overrides, "audio.convention=bigvgan"]).audio, 8000)
+    rate, n_mels, hop, n_fft, f_max = keys
+    expected = bigvgan_package().mel_spectrogram(SOUND, n_fft, n_mels, rate, hop, n_fft, 0, f_max)[0].T
+    assert_close(mel_of(settings), expected, rtol=0, atol=1e-3)
+    assert settings.frames(SOUND.shape[1]) == len(expected)
+
+
+@pytest.mark.parametrize("weight_norm", [True, False])
+def test_bigvgan_runs_from_its_folder_and_leaves_the_programs_modules_alone(tmp_path, monkeypatch, weight_norm):
+    expected = write_bigvgan(tmp_path, BIGVGAN, weight_norm)(mel_of(BIGVGAN).T[None]).flatten()
+    hide_installed_bigvgan(monkeypatch)
+    monkeypatch.setitem(sys.modules, "utils", own := types.ModuleType("utils"))
+    path, files = list(sys.path), set(tmp_path.rglob("*"))
+    assert expected.any()
+    assert_close(load_vocoder(str(tmp_path), BIGVGAN)(mel_of(BIGVGAN)), expected)
+    assert sys.modules["utils"] is own and "meldataset" not in sys.modules
+    assert (sys.path, set(tmp_path.rglob("*"))) == (path, files)
+
+
+def test_bigvgans_code_is_run_only_where_the_user_named_it(hub, tmp_path, monkeypatch):
+    ran = tmp_path / "ran"
+    for name in (PUBLISHED_BIGVGAN, "stranger/bigvgan"):
+        write_bigvgan(hub.repositories / name, BIGVGAN)
+        edit(hub.repositories / name / "env.py", "import os\n", f"import os\nopen({str(ran)!r}, 'w').close()\n")
+    # An installed copy serves any weights.
+    assert load_vocoder("stranger/bigvgan", BIGVGAN).name == "stranger/bigvgan"
+    hide_installed_bigvgan(monkeypatch)
+    for name, typed in [("stranger/bigvgan", True), ("bigvgan", False), (hub.repositories / PUBLISHED_BIGVGAN, False)]:
+        with pytest.raises(UserError, match="that you name with --vocoder"):
+            load_vocoder(name, BIGVGAN, may_run_code=typed)
+    assert not ran.exists() and not any(file.endswith(".py") for file in asked_for(hub))
+    assert load_vocoder("bigvgan", BIGVGAN).name == PUBLISHED_BIGVGAN
+    assert ran.exists() and "train.py" not in asked_for(hub)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "change", [{"sample_rate": 22_050}, {"n_mels": 80}, {"hop_length": 300}, {"n_fft": 2048}, {"f_max": 8e3}, {}]
+)
+def test_other_mels_are_refused_before_the_weights_are_fetched(hub, kind, change):
+    write, settings, weights = KINDS[kind]
+    write(hub.repositories / "some/one", settings)
+    change = change or {"convention": next(other for other in KINDS if other != kind)}
+    with pytest.raises(UserError, match=f"other mels(.|\n)*audio.{next(iter(change))}: "):
+        load_vocoder("some/one", dataclasses.replace(settings, **change))
+    assert weights not in asked_for(hub)
+
+
+def test_what_no_recipe_can_set_is_compared_too(tmp_path):
+    write_bigvgan(tmp_path, dataclasses.replace(BIGVGAN, f_max=12_000))
+    load_vocoder(tmp_path, BIGVGAN)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"fmin": 40, "win_size": 800}))
+    with pytest.raises(UserError, match=r"window: 800 .*\n.*f_min: 40"):
+        load_vocoder(tmp_path, BIGVGAN)
+
+
+class Touching:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_weights_that_are_damaged_or_hold_code_are_refused(tmp_path, kind):
+    write, settings, name = KINDS[kind]
+    write(tmp_path / "v", settings)
+    weights = tmp_path / "v" / name
+    whole = weights.read_bytes()
+    torch.save({"generator": Touching(tmp_path / "ran")}, weights)
+    for content in (weights.read_bytes(), whole[:-200], b""):
+        weights.write_bytes(content)
+        with pytest.raises(UserError, match=f"{name} of the vocoder .* cannot be used"):
+            load_vocoder(tmp_path / "v", settings)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("vocos.heads.ISTFTHead", "collections.OrderedDict", "no other class is loaded"),
+        ("MelSpectrogramFeatures", "EncodecFeatures", "no other class is loaded"),
+        ("num_layers: 2", "num_layers: !!python/object/apply:int [2]", "config.yaml .* cannot be used"),
+        ("num_layers: 2", "num_layers: 2000000000", "far larger model"),
+        ("num_layers: 2", "num_layers: 3", "weights do not fit"),
+        ("padding: center", "padding: same", "padding: same for the vocoder"),
+        ("head:", "tail:", "lacks 'head'"),
+    ],
+)
+def test_a_vocos_config_is_not_taken_on_trust(tmp_path, old, new, message):
+    write_vocos(tmp_path / "v", VOCOS)
+    edit(tmp_path / "v" / "config.yaml", old, new)
+    with pytest.raises(UserError, match=message):
+        load_vocoder(tmp_path / "v", VOCOS)
+
+
+def test_vocos_is_the_default_of_the_24_khz_recipes_and_stays_in_the_cache(hub, capsys):
+    write_vocos(hub.repositories / PUBLISHED_VOCOS, VOCOS)
+    recipes = [recipe for recipe in map(load_recipe, shipped_recipes()) if recipe.audio.sample_rate == 24_000]
+    assert len(recipes) >= 4
+    for recipe in recipes:
+        assert load_vocoder(recipe.vocoder.name, MelSettings.of(recipe.audio, 8000)).name == PUBLISHED_VOCOS
+        refuse_everything(hub, 503)
+    assert "Griffin-Lim" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("status", [403, 429, 503])
+def test_the_default_falls_back_without_retrying_and_a_named_one_fails(hub, capsys, status):
+    refuse_everything(hub, status)
+    assert load_vocoder(None, VOCOS).name == "griffin-lim"
+    assert len([path for path, _ in hub.requests if "/resolve/" in path]) == 1
+    assert f"(the hub answers {status}). Using Griffin-Lim" in capsys.readouterr().err
+    with pytest.raises(UserError, match=f"{PUBLISHED_VOCOS} cannot be fetched"):
+        load_vocoder("vocos", VOCOS)
+
+
+def test_the_hub_is_not_asked_about_other_mels_or_mistyped_paths(hub, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "vocoders").mkdir()
+    assert load_vocoder(None, MelSettings(8000, 48, 160, 512)).name == "griffin-lim"
+    assert capsys.readouterr().err == ""
+    assert load_vocoder(None, BIGVGAN).name == "griffin-lim"
+    assert "name one with --vocoder" in capsys.readouterr().err
+    for name, message in [("vocoders/typo", "does not exist"), ("hifigan", "Give griffin-lim"), ("vocoders", "holds")]:
+        with pytest.raises(UserError, match=message):
+            load_vocoder(name, VOCOS)
+    assert not hub.requests
