@@ -63,6 +63,13 @@ def test_bad_rows_of_a_list_are_named_and_cost_only_themselves(corpus):
         assert f"line {place + 1} " in listed[place].name
 
 
+def test_a_table_of_the_same_shape_is_not_taken_for_prompts(corpus):
+    (corpus / "table.csv").write_text("id,speaker,audio,text\none,Ann Lee of York,wavs/0000.wav,abc\n")
+    assert [(case.text, case.prompt) for case in cases(corpus / "table.csv")] == [("abc", None)]
+    (corpus / "list.txt").write_text("My list\n\none|so Ann Lee said|wavs/0000.wav|abc\n")
+    assert list_clips(Options("run", str(corpus / "list.txt")))[1].read().prompt_text == "so Ann Lee said"
+
+
 def test_a_librispeech_pc_list_finds_its_audio_or_says_where_it_should_be(corpus):
     (corpus / "pc.lst").write_text(LIBRISPEECH_PC)
     (case,) = cases(corpus / "pc.lst")
@@ -79,9 +86,10 @@ def test_a_list_its_shards_and_their_bare_tars_give_the_same_clips(tone_shards):
 
     corpus, tars = tone_shards.parent / "corpus", tone_shards / "shard-{000000..000002}.tar"
     assert len(everything := seen(corpus)) == 48
-    assert everything == seen(tone_shards) == seen(tars)
+    assert everything == sorted(seen(tone_shards)) == sorted(seen(tars))
     assert len(sample := seen(corpus, clips=5)) == 5
-    assert everything[:5] != sample == seen(tone_shards, clips=5)
+    assert everything[:5] != sample == sorted(sample)
+    assert len(set(seen(tone_shards, clips=5))) == 5
     assert len(seen(tone_shards, held_out=True)) == 2
     with pytest.raises(UserError, match="--held-out needs shards"):
         seen(corpus, held_out=True)

@@ -40,7 +40,7 @@ def test_loudness_rate_and_silence_at_the_ends_do_not_count():
 def test_a_ripple_in_the_spectrum_is_measured_in_decibels():
     noise = np.random.default_rng(0).normal(size=4 * RATE)
     mels = np.log1p(np.fft.rfftfreq(len(noise), 1 / RATE) / 700)
-    decibels = 3 * np.cos(2 * np.pi * mels / mels[-1])
+    decibels = 3 * np.cos(2 * np.pi * mels / np.log1p(3600 / 700))
     coloured = np.fft.irfft(np.fft.rfft(noise) * 10 ** (decibels / 20))
     assert distances(sound(coloured), sound(noise))["mcd"] == pytest.approx(3 / np.sqrt(2), rel=0.05)
 

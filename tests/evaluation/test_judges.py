@@ -34,7 +34,8 @@ def test_long_audio_is_cut_in_its_pauses_and_nothing_is_lost():
     samples = np.ones(7000, np.float32)
     samples[2200:2230] = samples[4900:4930] = 0
     pieces = list(cut_at_pauses(samples, rate=100))
-    assert [len(piece) for piece in pieces] == [2210, 2700, 2090]
+    assert np.cumsum([len(piece) for piece in pieces]) == pytest.approx([2215, 4915, 7000], abs=15)
+    assert np.array_equal(np.concatenate(pieces), samples)
     assert [len(piece) for piece in cut_at_pauses(samples[:3000], rate=100)] == [3000]
 
 

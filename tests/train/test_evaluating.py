@@ -33,7 +33,10 @@ def runs(tmp_path_factory):
         "bad model": [*evaluated, "eval.asr=./nowhere"],
         "no recogniser": [*evaluated, "eval.best_by=cer"],
         "no schedule": [*plain, "eval.patience=2"],
+        "foreign": plain,
     }
+    (folder / "foreign").mkdir()
+    (folder / "foreign/eval.jsonl").write_text("someone else's")
     return train_all(2, jobs, folder)
 
 
@@ -80,7 +83,12 @@ def test_an_evaluation_that_fails_or_hangs_on_one_rank_costs_only_itself(runs):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("bad model", "eval.asr is './nowhere'"), ("no recogniser", "Set eval.asr"), ("no schedule", "eval.every is not")],
+    [
+        ("bad model", "eval.asr is './nowhere'"),
+        ("no recogniser", "Set eval.asr"),
+        ("no schedule", "eval.every is not"),
+        ("foreign", "eval.jsonl is not from a tts_ds run"),
+    ],
 )
 def test_mistakes_are_refused_before_the_first_update(runs, name, message):
     assert runs[name].status == 2

@@ -12,6 +12,8 @@ from tts_ds.evaluation.cases import Sound
 
 # The analysis is the same for every model, so that their figures can be compared.
 _HIGHEST_RATE = 16_000
+# Resampling dulls the frequencies above this share of the highest.
+_BANDWIDTH = 0.9
 _BANDS, _COEFFICIENTS = 40, 13
 _HOP_SECONDS, _WINDOW_SECONDS = 0.016, 0.032
 # In decibels below the loudest. What is fainter than the first is all alike, and the second is silence.
@@ -51,7 +53,8 @@ def warping_path(first: NDArray[np.float64], second: NDArray[np.float64]) -> tup
 def _analysed(sound: Sound, rate: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """(frames, coefficients) cepstra and (frames,) energies, in decibels, from the first sound to the last."""
     samples = torch.from_numpy(np.pad(resample(sound.samples, sound.rate, rate), (0, 1)))
-    settings = MelSettings(rate, _BANDS, round(_HOP_SECONDS * rate), 2 * round(_WINDOW_SECONDS * rate / 2))
+    hop, window = round(_HOP_SECONDS * rate), 2 * round(_WINDOW_SECONDS * rate / 2)
+    settings = MelSettings(rate, _BANDS, hop, window, f_max=_BANDWIDTH * rate / 2)
     levelled = samples / samples.abs().max().clamp_min(1e-9)
     bands = (
         _DECIBELS_PER_NEPER * MelSpectrogram(settings)(levelled[None], torch.tensor([len(samples)]))[0].double().numpy()

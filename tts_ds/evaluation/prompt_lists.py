@@ -13,8 +13,10 @@ from tts_ds.data.corpus.entry import Entry, entry_of, names_audio
 from tts_ds.data.corpus.lines import is_filler, read_head, read_lines
 from tts_ds.errors import UserError
 from tts_ds.evaluation.cases import ListedEntry
+from tts_ds.evaluation.words import plain, words_of
 
 _UTTERANCE = re.compile(r"(\d+)-(\d+)-\d+")
+_AUDIO_COLUMN = re.compile(r"(^|[|\t;,])\W*(audio|wav|path|file)\w*\W*($|[|\t;,])", re.IGNORECASE)
 _SEPARATORS = ("|", "\t", ";", ",")
 _LIBRISPEECH_FOLDERS = (".", "test-clean", "LibriSpeech/test-clean", "../test-clean", "../LibriSpeech/test-clean")
 # The prompt's audio and text, and the target's.
@@ -35,10 +37,17 @@ def prompt_list(path: Path, encoding: str | None) -> Iterator[ListedEntry] | Non
         return None
     for parse in (_seed_tts, _librispeech_pc):
         for separator in _SEPARATORS:
-            if rows := [row for line in head if (row := _row(line, separator, parse))]:
+            rows = [row for line in head if (row := _row(line, separator, parse))]
+            if rows and (parse is _librispeech_pc or path.suffix.lower() == ".lst" or _has_prompts(rows, head)):
                 folder = path.parent if parse is _seed_tts else _librispeech_folder(path, rows)
                 return _entries(path, encoding, folder, separator, parse)
     return None
+
+
+def _has_prompts(rows: list[_Row], head: list[str]) -> bool:
+    """A table of id, speaker, audio and text has the same shape, but a header, or names for prompts' texts."""
+    is_headed = _AUDIO_COLUMN.search(head[0])
+    return not is_headed and 2 * sum(len(words_of(plain(row[1]))) > 3 for row in rows) > len(rows)
 
 
 def _entries(path: Path, encoding: str | None, folder: Path, separator: str, parse: _Parser) -> Iterator[ListedEntry]:

@@ -44,7 +44,8 @@ def evaluate(options: Options) -> None:
             raise world.announced(UserError(f"{options.corpus} has no recordings to compare with. Name an --asr."))
         judges = Judges.on_every_rank(world, settings)
         judges.to(world.device)
-        world.say(f"evaluating {source} on {len(listed):,} clips of {options.corpus}")
+        prompts = "each with its prompt" if cases[0].prompt else "without a prompt"
+        world.say(f"evaluating {source} on {len(listed):,} clips of {options.corpus}, {prompts}")
         if note := judges.assume_language_of(cases):
             world.say(note)
         world.together(lambda: _warn_of_missing_symbols(synthesizer, cases, options, world))

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +12,8 @@ import numpy as np
 from tts_ds.evaluation.figures import ERROR_RATES, KINDS, Example, Figure, Score
 
 FORMAT_VERSION = 1
-# The best of many evaluations is partly luck, so the usual two standard errors would flag a run that only wanders.
-_STANDARD_ERRORS = 3
+# The best of many evaluations is partly luck, so this chance of a false flag is shared out among all so far.
+_FALSE_FLAG_CHANCE = 0.002
 _LEAST_CHANGE = 0.02
 FEWEST_CLIPS = 8
 # Above this error rate a model does not speak yet, and silence scores better than its first babble.
@@ -67,24 +68,27 @@ class Trend:
     best_value: float = 0.0
     best: dict[str, Any] = field(default_factory=dict)
     previous: dict[str, Any] = field(default_factory=dict)
+    evaluations: int = 0
     evaluations_since_best: int = 0
     worse_since: int | None = None
 
     def after(self, update: int, scores: Sequence[Score]) -> Self:
         tallies = {str(score.place): score.tallies[self.figure] for score in scores if self.figure in score.tallies}
         value = sum(amount for amount, _ in tallies.values()) / sum(weight for _, weight in tallies.values())
+        count = self.evaluations + 1
         if self.best_update is None or self._sign * (value - self.best_value) < 0:
-            return type(self)(self.figure, self.yardstick, update, value, tallies)
+            return type(self)(self.figure, self.yardstick, update, value, tallies, evaluations=count)
         if self.figure in ERROR_RATES and self.best_value > _NOT_SPEECH:
             return self
         # One bad evaluation is not a trend: each of the last two must be worse, and the two together clearly so.
         is_worse = (
-            self._excess([self.previous, tallies]) > _STANDARD_ERRORS
+            self._excess([self.previous, tallies]) > _threshold(count, len(tallies))
             and min(self._excess([self.previous]), self._excess([tallies])) > 1
         )
         return dataclasses.replace(
             self,
             previous=tallies,
+            evaluations=count,
             evaluations_since_best=self.evaluations_since_best + 1,
             worse_since=(self.worse_since or update) if is_worse else None,
         )
@@ -104,6 +108,10 @@ class Trend:
         if change <= _LEAST_CHANGE * abs(self.best_value):
             return 0.0
         error = math.sqrt(np.square(changes - change * weights).sum() * clips / (clips - 1)) / weights.sum()
-        # Student's t has wider tails with few clips.
-        widening = 1 + (_STANDARD_ERRORS**2 + 1) / (4 * (clips - 1))
-        return float(change / (error * widening)) if error else math.inf
+        return float(change / error) if error else math.inf
+
+
+def _threshold(evaluations: int, clips: int) -> float:
+    """In standard errors: a little over 3, and more with few clips, where Student's t has wider tails."""
+    normal = NormalDist().inv_cdf(1 - _FALSE_FLAG_CHANCE / evaluations)
+    return normal + (normal**3 + normal) / (4 * max(1, clips - 1))

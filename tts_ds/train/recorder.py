@@ -94,6 +94,9 @@ class Recorder:
             raise UserError(
                 f"Another job began a run in {job.run.path} while this one started. Start again to resume it."
             )
+        for path in (job.run.evaluations, job.run.best) if not job.run.description.exists() else ():
+            if path.is_symlink() or path.is_file():
+                raise UserError(f"{path} is not from a tts_ds run, and would be overwritten. Choose another run.dir.")
         resume.claim(job.run, job.recipe, done)
         if not (job.resumed and job.run.held_out.exists()):
             indexes = [source.index for source in job.data.plan.sources]
