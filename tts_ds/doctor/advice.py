@@ -4,20 +4,21 @@ import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Self
+
+import psutil
 
 from tts_ds.doctor.hardware import Hardware
 from tts_ds.doctor.workload import Workload
 from tts_ds.recipe import Recipe
+from tts_ds.train.heap import return_freed_memory
 from tts_ds.train.job import Job
 from tts_ds.train.memory import Machine, RankMemory, rank_memory
 from tts_ds.train.model_size import ModelSize
 
 # Advice leaves room for a run that takes a quarter more than the arithmetic says.
 SAFE_SHARE = 0.8
-# A rank's process before it has a model, as in docs/benchmarks.md, until a trial has measured it.
-_PROCESS_BYTES = 640_000_000
 # In smaller passes than this a GPU waits for the host, so a costlier stage is the better buy.
 _FULL_PASS_SECONDS = 50
 _ROUND_NUMBERS = [step * scale for scale in (1, 10, 100, 1000) for step in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8)]
@@ -56,7 +57,6 @@ class Adviser:
     def __init__(self, job: Job, workload: Workload) -> None:
         self._job, self._workload = job, workload
         self._sizes = cache(self._watch_model)
-        self.process_bytes = _PROCESS_BYTES
         # A trial that took more than the arithmetic raises this.
         self.excess = 1.0
 
@@ -71,7 +71,7 @@ class Adviser:
             recipe,
             self.size(hardware, layout.activation_checkpointing),
             hardware.precision(recipe.train.precision),
-            Machine(hardware.ranks, self.process_bytes, 0 if hardware.gpu else None),
+            Machine(hardware.ranks, self._process_bytes, 0 if hardware.gpu else None),
             self._workload.pass_seconds(layout.micro_batch_seconds),
         )
 
@@ -96,6 +96,12 @@ class Adviser:
         found = cramped or next(self._largest_that_fit(_OFFLOADS if hardware.gpu else [], sizes, hardware), None)
         return found and self._tidied(found, sizes, hardware)
 
+    @cached_property
+    def _process_bytes(self) -> int:
+        """Once it has watched the model, this process has loaded what a rank loads, and holds no weights."""
+        return_freed_memory()
+        return psutil.Process().memory_info().rss
+
     def _micro_batches(self, hardware: Hardware, most_seconds: float) -> list[float]:
         least = math.ceil(self._workload.longest_seconds)
         whole = next((size for size in _ROUND_NUMBERS if size >= self._workload.one_pass_seconds), math.inf)
@@ -115,10 +121,18 @@ class Adviser:
         passes = self._workload.passes(layout.micro_batch_seconds)
         # Memory that buys no fewer passes is better left free.
         layout = replace(layout, micro_batch_seconds=next(s for s in sizes if self._workload.passes(s) <= passes))
+        given = Layout.of(self._job.recipe)
+        # The recipe's own size stays, where it makes the same passes.
+        if self._effect(given) == self._effect(layout) and given.micro_batch_seconds >= self._workload.longest_seconds:
+            layout = replace(layout, micro_batch_seconds=given.micro_batch_seconds)
         # Stage 2 sums the gradients over the ranks after every pass, and stage 1 after the last alone.
         stage_1 = replace(layout, deepspeed="zero1")
         is_chatty = layout.deepspeed == "zero2" and passes >= 2 and hardware.ranks > 1
         return stage_1 if is_chatty and self.fits(stage_1, hardware, SAFE_SHARE) else layout
+
+    def _effect(self, layout: Layout) -> tuple[float, float]:
+        work = self._workload
+        return work.passes(layout.micro_batch_seconds), work.pass_seconds(layout.micro_batch_seconds)
 
     def _watch_model(self, precision: str, recomputes: bool) -> ModelSize:
         recipe = replace(Layout.of(self._job.recipe), activation_checkpointing=recomputes).applied_to(self._job.recipe)

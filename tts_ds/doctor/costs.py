@@ -11,6 +11,8 @@ from tts_ds.doctor.findings import Figure, Findings, Forecast, counted, size_tex
 from tts_ds.doctor.hardware import Hardware
 from tts_ds.doctor.trial import Outcome, run_trial
 from tts_ds.doctor.workload import Workload
+from tts_ds.recipe import Recipe
+from tts_ds.train.freezing import check_freeze
 from tts_ds.train.hollow import build_hollow
 from tts_ds.train.job import Job
 
@@ -29,7 +31,9 @@ class Costs:
         self._given = Layout.of(job.recipe)
         self._updates_left = max(0, job.recipe.train.updates - self._workload.first_update + 1)
         model = build_hollow(job.new_model).model
-        self._phases = len(model.phases(job.recipe.train.updates))
+        phases = model.phases(job.recipe.train.updates)
+        findings.attempt("recipe", lambda: check_freeze(model, phases, job.recipe.finetune.freeze))
+        self._phases = len(phases)
         self._flops = self._workload.flops_an_update(model)
         # Set by a trial on the planned kind of device.
         self._tried: tuple[Layout, Outcome] | None = None
@@ -63,15 +67,15 @@ class Costs:
                 "Raise data.batch_seconds or use fewer ranks.",
             )
 
-    def try_update(self, scratch: Path) -> None:
-        findings, here, job = self._findings, self._here, self._job
+    def try_update(self, recipe: Recipe, scratch: Path) -> None:
+        findings, here = self._findings, self._here
         if not self._updates_left:
             return
         if (layout := self._trial_layout()) is None:
             findings.warn("update", "No update was tried, as this machine cannot hold one. Run doctor on a larger one.")
             return
         is_alike = here.gpu == self._target.gpu
-        recipe = layout.applied_to(job.recipe)
+        recipe = layout.applied_to(recipe)
         compiles = recipe.train.compile if is_alike else False
         recipe = replace(
             recipe,
@@ -84,7 +88,6 @@ class Costs:
         console.say(f"trying an update on {here}, with {layout} (--no-trial skips this)")
         outcome = run_trial(recipe, here.ranks, scratch, seconds, passes, self._target.ranks if is_alike else None)
         self._tell_of_trial(layout, outcome)
-        self._adviser.process_bytes = outcome.process_bytes or self._adviser.process_bytes
         if is_alike and outcome.out_of_memory and here.ranks == self._target.ranks:
             self._most_seconds = seconds / 2
         if is_alike and not outcome.failure:
@@ -97,6 +100,9 @@ class Costs:
         findings.target = f"{target}, in {target.precision(self._job.recipe.train.precision)}"
         findings.as_given = self._forecast(self._given)
         findings.advised = self._forecast(advised) if advised else None
+        evaluation = self._job.recipe.eval
+        if evaluation.every and (evaluation.asr or evaluation.speaker_model):
+            self._assume("the evaluation's models, at work, take no more memory than an update")
         self._check_memory(findings.as_given, advised)
         hours = findings.as_given.hours
         count = most_checkpoints(self._job.recipe, self._phases, hours.value if hours else None)
@@ -116,6 +122,8 @@ class Costs:
         if outcome.damage and all(problem.check != "shards" for problem in findings.problems):
             fix = "Copy that shard again; `tts-ds inspect --verify` reads every clip."
             findings.problem("shards", f"The trial found that {outcome.damage[0]}. {fix}")
+        if outcome.evaluation_refusal:
+            findings.problem("recipe", outcome.evaluation_refusal)
         if outcome.out_of_memory:
             findings.problem(
                 "update",

@@ -28,9 +28,11 @@ def most_checkpoints(recipe: Recipe, phases: int, hours: float | None) -> int:
     by_the_clock = 0.0
     if settings.every_minutes:
         by_the_clock = settings.keep if hours is None else hours * 60 / settings.every_minutes
-    saves = min(updates, math.ceil(updates / settings.every) + phases - 1 + int(by_the_clock))
+    # Any evaluation may be the best so far, which is saved and kept.
+    evaluations = updates // recipe.eval.every if recipe.eval.every else 0
+    saves = min(updates, math.ceil(updates / settings.every) + phases - 1 + int(by_the_clock) + evaluations)
     milestones = (updates - 1) // math.lcm(settings.every, settings.milestone_every or updates)
-    return min(saves, settings.keep + 1 + milestones)
+    return min(saves, settings.keep + 1 + milestones + bool(evaluations))
 
 
 def check_folder(findings: Findings, recipe: Recipe) -> None:

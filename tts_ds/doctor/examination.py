@@ -45,16 +45,16 @@ def _examine(findings: Findings, recipe: Recipe | None, options: Options, scratc
     if recipe is None:
         return
     disk.check_folder(findings, recipe)
-    if (job := inputs.open_inputs(findings, recipe, scratch / "run")) is None:
+    if (opened := inputs.open_inputs(findings, recipe, scratch / "run")) is None:
         return
-    inputs.check_tokenizer(findings, job)
+    inputs.check_tokenizer(findings, opened.job)
     if target is None:
         return
     try:
-        costs = Costs(findings, job, here, target)
+        costs = Costs(findings, opened.job, here, target)
         costs.check_batch()
         if options.trial:
-            costs.try_update(scratch)
+            costs.try_update(opened.recipe, scratch)
         costs.forecast(recipe.run.dir)
     except ExplainedError as error:
         findings.problem("recipe", str(error))

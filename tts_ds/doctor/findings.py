@@ -52,7 +52,7 @@ class Findings:
 
     def problem(self, check: str, message: str) -> None:
         # Two checks can stumble over one mistake.
-        if all(known.message != message for known in self.problems):
+        if all(known.message not in message for known in self.problems):
             self.problems.append(Finding(check, message))
 
     def warn(self, check: str, message: str) -> None:

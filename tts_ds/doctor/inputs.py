@@ -1,7 +1,7 @@
 """The checks of what a run reads: its recipe, shards and tokenizer."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from tts_ds.models import parse_model
 from tts_ds.recipe import DataConfig, Recipe, RunConfig, TrainConfig
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train.deepspeed_config import DeepSpeedConfig
+from tts_ds.train.evaluating import chosen_figure
 from tts_ds.train.job import Job, open_job
 
 _SHOWN = 10
@@ -32,22 +33,34 @@ class _QuietWorld(World):
         pass
 
 
-def open_inputs(findings: Findings, recipe: Recipe, scratch: Path) -> Job | None:
+@dataclass(frozen=True)
+class Opened:
+    job: Job
+    # Opens the same job again. The job's own has taken in the keys of a source or a checkpoint.
+    recipe: Recipe
+
+
+def open_inputs(findings: Findings, recipe: Recipe, scratch: Path) -> Opened | None:
     """The job that `train` would open. A default stands in for each faulty key, so that the checks can go on."""
-    has_model = findings.attempt("recipe", lambda: parse_model(recipe.model))
+    # A fine-tuning run learns its family from its source.
+    has_model = not recipe.model.get("family") or findings.attempt("recipe", lambda: parse_model(recipe.model))
     if deepspeed := findings.attempt("recipe", lambda: DeepSpeedConfig(recipe.train.deepspeed)):
         for key, ours in deepspeed.ignored.items():
             findings.warn("recipe", f"{key} in {deepspeed.name} is ignored. Set the recipe's {ours} instead.")
     else:
         recipe = replace(recipe, train=replace(recipe.train, deepspeed=TrainConfig().deepspeed))
+    findings.attempt("recipe", lambda: chosen_figure(recipe.eval))
     if recipe.text.tokenizer and not findings.attempt("tokenizer", partial(Tokenizer.load, recipe.text.tokenizer)):
         recipe = replace(recipe, text=replace(recipe.text, tokenizer=None))
     if not (_check_shards(findings, recipe.data) and has_model):
         return None
     # Never the GPU, whose memory the trial update needs whole.
     world = _QuietWorld(0, 1, torch.device("cpu"), "gloo", dist.HashStore())
-    job = findings.attempt("recipe", lambda: open_job(recipe, world)) if recipe.run.dir else None
-    return job or findings.attempt("recipe", lambda: open_job(replace(recipe, run=RunConfig(str(scratch))), world))
+    elsewhere = replace(recipe, run=RunConfig(str(scratch)))
+    for each in (recipe, elsewhere) if recipe.run.dir else (elsewhere,):
+        if job := findings.attempt("recipe", partial(open_job, each, world)):
+            return Opened(job, each)
+    return None
 
 
 def check_tokenizer(findings: Findings, job: Job) -> None:

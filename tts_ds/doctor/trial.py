@@ -29,7 +29,6 @@ class Outcome:
 
     stage: str = "loading its libraries"
     backend: str = ""
-    process_bytes: int = 0
     clips: int = 0
     seconds: float = 0.0
     loss: float | None = None
@@ -38,6 +37,7 @@ class Outcome:
     # Whether whole updates were timed, and not a few of their passes.
     timed_whole: bool = True
     damage: list[str] = field(default_factory=list)
+    evaluation_refusal: str | None = None
     failure: str | None = None
     out_of_memory: bool = False
 

@@ -12,7 +12,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from tts_ds import config
@@ -25,8 +24,10 @@ from tts_ds.errors import ExplainedError
 from tts_ds.recipe import Recipe
 from tts_ds.rendezvous import join_world
 from tts_ds.storage import write_atomically
+from tts_ds.train.evaluating import Evaluator
 from tts_ds.train.job import open_job
 from tts_ds.train.learner import EvaluationError, Learner
+from tts_ds.train.stopping import StopRequest
 from tts_ds.train.update import begin_update, run_update
 from tts_ds.train.zero_layout import import_deepspeed
 
@@ -48,9 +49,15 @@ class _Trial:
         outcome.backend = world.backend
         self._reach("loading DeepSpeed")
         import_deepspeed(world)
-        outcome.process_bytes = psutil.Process().memory_info().rss
-        self._reach("building the model")
+        self._reach("opening the job")
         job = open_job(recipe, world)
+        try:
+            # Held to the end, as a run holds its recogniser and vocoder.
+            self._evaluator = Evaluator(job, StopRequest())
+            self._evaluator.start()
+        except ExplainedError as error:
+            outcome.evaluation_refusal = str(error)
+        self._reach("building the model")
         with closing(Learner(job, job.resumed)) as learner:
             self._reach("updating on the longest batch")
             self._update_on_longest(learner)
