@@ -1,5 +1,7 @@
 """Compiled and checkpointed blocks against plain PyTorch."""
 
+import os
+import shutil
 import weakref
 
 import pytest
@@ -8,7 +10,9 @@ import torch
 from tests.models.tiny import batch_of, clip_losses, noise_clip, tiny_model
 from tests.plain_loop import assert_same_as_plain, plain_run, relative_error
 from tests.ranks import TINY_FLOW, train_all
-from tts_ds.nn.attention import Attending, attend_variable_length
+from tts_ds.checkpoint import Checkpoint
+from tts_ds.distributed import World
+from tts_ds.nn.attention import Attending, attend_padded, attend_variable_length
 from tts_ds.nn.packing import Packing
 from tts_ds.recipes import load_recipe
 from tts_ds.train.acceleration import BlockCompiler, letting_go_of_weights
@@ -46,6 +50,31 @@ def test_without_a_compiler_the_run_says_so_and_is_the_same(tone_shards, tmp_pat
     assert log.count("cannot be compiled") == log.count("attention takes a slower path") == 1
 
 
+@pytest.mark.slow
+def test_a_rank_that_cannot_compile_takes_the_others_with_it(tone_shards, tmp_path, monkeypatch):
+    compiler = tmp_path / "bin" / "g++"
+    compiler.parent.mkdir()
+    compiler.write_text(f'#!/bin/sh\n[ "$RANK" != 1 ] && exec {shutil.which("g++")} "$@"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("PATH", str(compiler.parent), prepend=os.pathsep)
+    log = check_runs(2, {"run": [COMPILED, "train.deepspeed=zero2"]}, tone_shards, tmp_path)["run"]
+    assert "cannot be compiled on rank 1" in log
+
+
+@pytest.mark.slow
+def test_zero3_trains_a_block_that_follows_only_frozen_layers(tone_shards, tmp_path):
+    keys = [TINY_FLOW, f"data.path={tone_shards}", "train.micro_batch_seconds=1.1", "train.updates=4"]
+    frozen = "finetune.freeze=text,backbone.time,backbone.input,backbone.position"
+    tuning = [*keys, f"finetune.source={tmp_path}/source", frozen]
+    runs = {"source": keys} | {f"zero{stage}": [*tuning, f"train.deepspeed=zero{stage}"] for stage in (0, 3)}
+    outcomes = train_all(2, runs, tmp_path)
+    norms = [[line["grad_norm"] for line in outcomes[name].metrics] for name in ("zero3", "zero0")]
+    assert norms[0] == pytest.approx(norms[1], rel=1e-4)
+    saved = [Checkpoint.find(outcomes[name].folder.path) for name in ("zero3", "zero0")]
+    names = [name for name in saved[0].state["parameters"] if name.startswith("backbone.blocks.0.")]
+    assert relative_error(*({name: each.read("exp_avg", name) for name in names} for each in saved)) < 1e-3
+
+
 def loss_and_gradients(model, samples, device):
     clips = [noise_clip(key, count, 3) for key, count in enumerate(samples)]
     model.zero_grad()
@@ -65,9 +94,9 @@ def loss_and_gradients(model, samples, device):
 def test_one_graph_serves_every_batch(device, dtype, backbone, tolerance, capsys):
     torch.compiler.reset()
     plain, fast = (tiny_model(TINY_FLOW, [*SMALL, f"model.backbone={backbone}"]).to(device, dtype) for _ in range(2))
-    compiler = BlockCompiler(print)
+    compiler = BlockCompiler(World(0, 1, torch.device(device), "gloo", torch.distributed.HashStore()))
     for block in fast.blocks():
-        block.forward = compiler.compiled(block)
+        block.forward = compiler.agreed(block, compiler.compiled(block))
     for place, samples in enumerate([(3000, 4000), (5000,), (900, 2000, 40_000, 700, 1200), (200,) * 32]):
         with torch.compiler.set_stance("fail_on_recompile" if place else "default"):
             (loss, gradients), wanted = (loss_and_gradients(model, samples, device) for model in (fast, plain))
@@ -77,11 +106,12 @@ def test_one_graph_serves_every_batch(device, dtype, backbone, tolerance, capsys
 
 
 @pytest.mark.slow
-def test_a_block_with_the_gpus_attention_is_one_graph():
+@pytest.mark.parametrize("kernel", [attend_variable_length, attend_padded])
+def test_a_block_with_the_gpus_attention_is_one_graph(kernel, monkeypatch):
+    monkeypatch.setattr("tts_ds.nn.attention.fastest_kernel", lambda *_: kernel)
     block = tiny_model(TINY_FLOW, SMALL).blocks()[0].to("meta", torch.bfloat16)
     x, time = (torch.empty(rows, 32, device="meta", dtype=torch.bfloat16) for rows in (30, 3))
     attending = Attending(Packing(torch.tensor([10, 20]), x.device), x, heads=2)
-    attending.kernel = attend_variable_length
     torch.compile(block.forward, backend="aot_eager", fullgraph=True, dynamic=True)(x, time, attending).sum().backward()
     assert all(parameter.grad is not None for parameter in block.parameters())
 
