@@ -1,5 +1,6 @@
 """Every attention kernel against the formula written out."""
 
+import inspect
 import sys
 
 import pytest
@@ -82,6 +83,19 @@ def test_the_kernel_is_right_for_older_processors_with_no_cache_to_write(instruc
 def test_the_fastest_kernel_is_the_compiled_one_where_the_width_allows():
     assert fastest_kernel(CPU, torch.float32, 64) is cpu_attention.attend
     assert fastest_kernel(CPU, torch.float32, 10) is attend_clip_by_clip
+
+
+@pytest.mark.slow
+def test_a_hopper_gpu_stays_on_the_flash_kernel(monkeypatch):
+    from torch.nn.attention import varlen
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    monkeypatch.setattr(torch.backends.cuda, "is_flash_attention_available", lambda: True)
+    monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 92400)
+    assert fastest_kernel(torch.device("cuda"), torch.bfloat16, 64) is attend_variable_length
+    # Its own switch is private, so a torch that no longer asks it must fail here.
+    assert "_should_use_cudnn(query" in inspect.getsource(varlen)
+    assert not varlen._should_use_cudnn(0)
 
 
 def test_positions_start_again_in_each_clip():

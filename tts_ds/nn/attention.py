@@ -30,6 +30,9 @@ class Attending:
         self.packing = packing
         self.rotation = torch.stack([angles.cos(), angles.sin()], dim=-1)  # (rows, heads or 1, head_width / 2, 2)
         self.kernel = fastest_kernel(like.device, like.dtype, head_width)
+        if self.kernel is attend_padded:
+            # Made on first use inside a compiled block, it would break the graph there, and in that block alone.
+            _ = packing.is_real
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Three of (rows, heads, head_width) to one."""
@@ -53,7 +56,10 @@ class SelfAttention(nn.Module):
 
 def fastest_kernel(device: torch.device, dtype: torch.dtype, head_width: int) -> Kernel:
     if device.type == "cuda":
-        return attend_variable_length if _has_flash_kernel(device, dtype, head_width) else attend_padded
+        if not _has_flash_kernel(device, dtype, head_width):
+            return attend_padded
+        _keep_off_cudnn()
+        return attend_variable_length
     if cpu_attention.suits(dtype, head_width) and cpu_attention.is_compiled(head_width):
         return cpu_attention.attend
     return attend_clip_by_clip
@@ -98,6 +104,13 @@ def _has_flash_kernel(device: torch.device, dtype: torch.dtype, head_width: int)
         and torch.backends.cuda.is_flash_attention_available()
         and torch.cuda.get_device_capability(device) >= (8, 0)
     )
+
+
+def _keep_off_cudnn() -> None:
+    """On Hopper and later torch prefers cuDNN, which builds a plan for each new shape: here, for every pass."""
+    from torch.nn.attention import varlen
+
+    varlen._should_use_cudnn = lambda device_index: False  # type: ignore[assignment]
 
 
 def _rotated(x: Tensor, rotation: Tensor) -> Tensor:
