@@ -1,11 +1,12 @@
 """The f5-tts package's model, sampler and EMA, updated as its trainer does it.
 
-Its fastest settings: mels computed beforehand, no attention mask, no dropout, no activation checkpointing, fused
-AdamW, and an EMA that moves on every tenth update.
+Its fastest settings: batches of mels made and pinned beforehand, no attention mask, no dropout, no activation
+checkpointing, fused AdamW, and an EMA that moves on every tenth update.
 """
 
 from collections.abc import Iterator
 from types import SimpleNamespace
+from typing import Any
 
 import soundfile
 import torch
@@ -43,7 +44,12 @@ def passes(trial: Trial, batches: list[list[Recording]], compiled: bool = False)
         waveform = torch.from_numpy(soundfile.read(clip.path, dtype="float32")[0])
         return {"mel_spec": model.mel_spec(waveform[None])[0], "text": clip.text}
 
-    items = [list(map(item, batch)) for batch in batches]
+    def collated(clips: list[Recording]) -> dict[str, Any]:
+        batch = collate_fn(list(map(item, clips)))
+        return batch | {"mel": batch["mel"].pin_memory()} if device.type == "cuda" else batch
+
+    # Its trainer has worker processes do this while the model trains.
+    ready = list(map(collated, batches))
     model.to(device)
     ema = EMA(model, include_online_model=False, update_after_step=0).to(device)
     for block in transformer.transformer_blocks if compiled else ():
@@ -53,10 +59,10 @@ def passes(trial: Trial, batches: list[list[Recording]], compiled: bool = False)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     while True:
         lengths, losses = [], []
-        for batch in map(collate_fn, items):
-            mel, frames = batch["mel"].to(device).permute(0, 2, 1), batch["mel_lengths"].to(device)
+        for batch in ready:
+            mel, frames = (batch[key].to(device, non_blocking=True) for key in ("mel", "mel_lengths"))
             with torch.autocast(device.type, half, enabled=half is not None):
-                loss = model(mel, text=batch["text"], lens=frames)[0]
+                loss = model(mel.permute(0, 2, 1), text=batch["text"], lens=frames)[0]
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
