@@ -11,7 +11,6 @@ import contextlib
 import io
 import sys
 import tempfile
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +33,8 @@ from tts_ds.nn.tokens import Tokens
 from tts_ds.text import espeak
 
 TOLERANCE = 1e-4
-# Two float32 Fourier transforms round differently, which the logarithm of a nearly empty bin magnifies.
-MEL_TOLERANCE = 1e-3
 DESIGNS = {"F5TTS_v1_Base": "model_1.safetensors", "F5TTS_Base": "model_1.pt", "E2TTS_Base": "model_1.safetensors"}
-PACKAGE = Path(str(files("f5_tts")))
+PACKAGE = Path(f5.__file__).parents[1]
 VOCAB = PACKAGE / "infer/examples/vocab.txt"
 SPOKEN = "Well,it’s a well-known café; 你好!"
 TEXTS = [
@@ -131,7 +128,7 @@ def compare(design: str, layers: int | None, waveform: Tensor, work: Path) -> bo
         f"| {design} | {parameters / 1e6:.0f}M | `{path.suffix}` | {same_ids} of {len(TEXTS)} | {mel:.1e} "
         f"| {float(wanted.std()):.1f} | {output:.1e} | {back:.1e} |"
     )
-    return same_ids == len(TEXTS) and mel <= MEL_TOLERANCE and max(output, back) <= TOLERANCE
+    return same_ids == len(TEXTS) and max(mel, output, back) <= TOLERANCE
 
 
 def main() -> int:

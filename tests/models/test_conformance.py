@@ -21,6 +21,7 @@ from tts_ds.text.tokenizer import Tokenizer
 VARIANTS = {
     "flow": [
         ("model.backbone=unett",),
+        ("audio.convention=bigvgan",),
         ("model.alignment=filler",),
         ("model.alignment=filler", "model.mask_filler=false"),
         ("model.alignment=stretch",),
