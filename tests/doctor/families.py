@@ -16,7 +16,7 @@ class Faulty(Flow):
         if fault == "always raise":
             raise ValueError("the family broke")
         # Only a trial has real clips.
-        if batch.clips[0].source:
+        if any(clip.source for clip in batch.clips):
             if fault == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
             if fault == "allocate":

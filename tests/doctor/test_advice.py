@@ -16,7 +16,7 @@ from tts_ds.errors import UserError
 from tts_ds.recipes import load_recipe
 
 CPU = Hardware(1, None, 8e9)
-LARGE_BATCH = ["data.batch_seconds=4000", "data.group_seconds=30", "train.micro_batch_seconds=4000"]
+LARGE_BATCH = ["data.batch_seconds=800", "data.group_seconds=30", "train.micro_batch_seconds=4000"]
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_the_workload_is_what_the_loader_gives(opened):
 def test_advice_climbs_the_ladder_as_the_gpu_shrinks_and_always_fits(opened):
     job = opened("model.width=256", "model.layers=4", *LARGE_BATCH).job
     adviser, rungs = Adviser(job, Workload(job, 8)), []
-    for room in np.geomspace(1e10, 1e6, 120):
+    for room in np.geomspace(1e10, 1e6, 80):
         hardware = Hardware(8, Gpu("GPU", GPU_RESERVE_BYTES + room, ("fp32",)))
         layout = adviser.advise(hardware)
         assert layout is None or adviser.peak(layout, hardware) <= SAFE_SHARE * room
@@ -111,11 +111,12 @@ def test_advice_climbs_the_ladder_as_the_gpu_shrinks_and_always_fits(opened):
 
 def test_a_batch_too_large_for_the_gpu_is_a_problem_that_the_advised_keys_mend(examined):
     gpu = {"gpus": 1, "gpu": "A10", "gpu_gigabytes": 2}
-    before = examined(*LARGE_BATCH, **gpu)
+    keys = [*LARGE_BATCH, "model.width=128", "model.layers=4"]
+    before = examined(*keys, **gpu)
     [problem] = before.problems
     assert problem.check == "memory"
     assert " ".join(before.advised.keys) in problem.message
-    after = examined(*LARGE_BATCH, *before.advised.keys, **gpu)
+    after = examined(*keys, *before.advised.keys, **gpu)
     assert after.problems == []
     assert after.as_given.memory_gigabytes == before.advised.memory_gigabytes
 

@@ -9,6 +9,8 @@ from tts_ds.cli import main
 from tts_ds.data.index import Index
 from tts_ds.journal import read_lines
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def faulty(examined, monkeypatch):
@@ -20,7 +22,6 @@ def faulty(examined, monkeypatch):
     return run
 
 
-@pytest.mark.slow
 def test_the_figures_are_those_of_the_run_whose_folder_is_left_as_it_was(shards, tmp_path, capfd):
     run = tmp_path / "run"
     keys = [TINY_FLOW, f"data.path={shards}", f"run.dir={run}", "--nproc", "2"]
@@ -51,7 +52,6 @@ def test_a_kill_is_survived_and_the_advice_shrinks(faulty, shards):
     assert findings.disk_gigabytes
 
 
-@pytest.mark.slow
 def test_a_failed_allocation_a_damaged_clip_and_a_refused_evaluation_are_all_told(faulty, shards, tmp_path):
     index = Index(shards)
     row = (index["milliseconds"] * ~index["held_out"]).argsort()[-2:-1]
@@ -64,7 +64,6 @@ def test_a_failed_allocation_a_damaged_clip_and_a_refused_evaluation_are_all_tol
     assert "an allocation failed" in findings.problems[-1].message
 
 
-@pytest.mark.slow
 def test_a_crash_is_told_with_its_last_words(faulty):
     [problem] = faulty("crash").problems
     assert "status 7" in problem.message

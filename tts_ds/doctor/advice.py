@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import Self
 
 import psutil
@@ -120,7 +121,9 @@ class Adviser:
     def _tidied(self, layout: Layout, sizes: list[float], hardware: Hardware) -> Layout:
         passes = self._workload.passes(layout.micro_batch_seconds)
         # Memory that buys no fewer passes is better left free.
-        layout = replace(layout, micro_batch_seconds=next(s for s in sizes if self._workload.passes(s) <= passes))
+        smaller = (size for size in reversed(sizes) if size <= layout.micro_batch_seconds)
+        as_good = takewhile(lambda size: self._workload.passes(size) <= passes, smaller)
+        layout = replace(layout, micro_batch_seconds=min(as_good))
         given = Layout.of(self._job.recipe)
         # The recipe's own size stays, where it makes the same passes.
         if self._effect(given) == self._effect(layout) and given.micro_batch_seconds >= self._workload.longest_seconds:

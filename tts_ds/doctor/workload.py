@@ -1,6 +1,7 @@
 """The work that the plan gives a rank, from the indexes alone."""
 
 from collections.abc import Sequence
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from tts_ds.data.sources import Source
 from tts_ds.train.job import Job
 
 _SAMPLED_UPDATES = 16
-_SAMPLED_CLIPS = 64
+_SAMPLED_CLIPS = 16
 _SCAN_ROWS = 1 << 20
 
 
@@ -30,24 +31,27 @@ class Workload:
         self._busy = [share for shares in self._shares for share in shares if len(share)]
         self.seconds_an_update = float(np.mean([each.milliseconds.sum() for each in self._updates])) / 1000
         self.clips_an_update = round(float(np.mean([len(each) for each in self._updates])))
+        self._largest = max(self._busy, key=np.sum)
+        # Advice asks about the same few sizes again and again.
+        self.passes = cache(self._passes)
 
-    @property
+    @cached_property
     def one_pass_seconds(self) -> float:
         """The micro-batch that holds any rank's whole share, padding included."""
         return max(self.longest_seconds, max(len(share) * int(share[0]) for share in self._busy) / 1000)
 
-    @property
+    @cached_property
     def idle_share(self) -> float:
         busiest = sum(max(int(cost(share).sum()) for share in shares) for shares in self._shares)
         return 1 - sum(int(cost(share).sum()) for share in self._busy) / (busiest * self.ranks)
 
-    def passes(self, micro_batch_seconds: float) -> float:
+    def _passes(self, micro_batch_seconds: float) -> float:
         packer = self._packer(micro_batch_seconds)
         return float(np.mean([max(map(packer.passes, shares)) for shares in self._shares]))
 
     def pass_seconds(self, micro_batch_seconds: float) -> float:
         """The most audio in one pass. A clip that is over the budget goes alone."""
-        packer, largest = self._packer(micro_batch_seconds), max(self._busy, key=np.sum)
+        packer, largest = self._packer(micro_batch_seconds), self._largest
         milliseconds = int(largest.sum())
         if not packer.padding_is_free:
             cuts = packer.pack(largest, packer.passes(largest))
