@@ -64,6 +64,10 @@ def test_a_text_without_spaces_keeps_its_vowel_signs():
     assert len(found) > 1 and not any(unicodedata.category(passage[0]) == "Mn" for passage in found)
 
 
+def test_the_longest_text_may_be_all_marks():
+    assert passages("." * 49_999 + "a") == ["." * 200] * 249 + ["." * 199 + "a"]
+
+
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(
     st.lists(st.tuples(st.text("aB1.!。,\n \u3000\u0301字”", min_size=1, max_size=6), st.integers(1, 90)), max_size=9)

@@ -48,7 +48,6 @@ CARD_FILE = "README.md"
 DATA_FILES = (TOKENIZER_FILE, WEIGHTS_FILE)
 _LARGEST_MANIFEST_BYTES = 1 << 20
 _LARGEST_MEL_SETTINGS = {"sample_rate": 384_000, "n_fft": 16_384}
-_VOICE = re.compile(r"[\w+-]+(/[\w+-]+)?", re.ASCII)
 _UNFINISHED = re.compile(r"\.bundle-\d+\.tmp")
 
 
@@ -208,7 +207,7 @@ def _check_file(path: Path, checksum: str) -> None:
 
 def _harmless(recipe: Recipe) -> Recipe:
     """Only the keys that an export writes, so that no path of a stranger's choosing is ever opened."""
-    if recipe.text.phonemes and not _VOICE.fullmatch(recipe.text.phonemes):
+    if (voice := recipe.text.phonemes) and (".." in voice or voice.startswith("/")):
         raise ValueError("text.phonemes is not the name of a voice")
     if portable_name(recipe.vocoder.name) != recipe.vocoder.name:
         raise ValueError("vocoder.name is neither a short name nor hf://OWNER/NAME")

@@ -13,7 +13,10 @@ _WIDE_LENGTH = 3
 _SHORTEST_PASSAGE = 20
 
 _CLOSERS = r"""["'”’»›)\]}」』）】》〉]*"""
-_SENTENCE_END = re.compile(rf"(?P<mark>[.!?…]+)(?: [»›])?{_CLOSERS}(?=\s)|[。！？｡؟۔।॥።။។։][。！？…]*{_CLOSERS}|\n")
+# A run of marks is tried once, from its start. Else a long one would take minutes.
+_SENTENCE_END = re.compile(
+    rf"(?<![.!?…])(?P<mark>[.!?…]++)(?: [»›])?{_CLOSERS}(?=\s)|[。！？｡؟۔।॥።။។։][。！？…]*{_CLOSERS}|\n"
+)
 _CLAUSE_END = re.compile(rf"[,;:—–]{_CLOSERS}(?=\s)|[，、；：،؛]{_CLOSERS}|(?<=\w)—(?=\w)")
 _WORD_END = re.compile("[ \n\u3000\u200b]")
 _LAST_WORD = re.compile(r"[\w.]*$")

@@ -18,7 +18,7 @@ _KEPT = (
     "model.", "audio.", "optimizer.", "text.phonemes", "text.kind", "text.vocabulary_size", "vocoder.name",
     "data.batch_seconds", "data.min_seconds", "data.max_seconds", "train.updates", "train.seed", "train.ema_decay",
 )  # fmt: skip
-_LOCATION = re.compile(r"""\w+://\S*|(?<![^\s"'(=])(?:~\w*|\.{0,2})/[^\s/]\S*""")
+_LOCATION = re.compile(r"""\b\w+://\S*|(?<![^\s"'(=])(?:~\w*|\.{0,2})/[^\s/]\S*""")
 _LEFT_OUT = "[path]"
 _TOKENIZER_RECORDS = ("input", "model_prefix", "seed_sentencepieces_file", "normalization_rule_tsv", "self_test_data")
 
@@ -64,7 +64,7 @@ def verdict_fields(verdict: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]
 
 def tokenizer_model(tokenizer: Tokenizer) -> bytes:
     """SentencePiece records the files that it was trained from, and may keep sentences of them."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     if tokenizer.is_from_f5:
         return tokenizer.model
