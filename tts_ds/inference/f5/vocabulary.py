@@ -22,6 +22,8 @@ def read_vocabulary(path: Path, size: int) -> Tokenizer:
     lines = [_symbol(line) for line in re.split(r"\r*\n|\r", _decoded(path))]
     while len(lines) > size and not lines[-1]:
         lines.pop()
+    if not any(lines):
+        raise UserError(f"{path} is empty. {_FIX}")
     # Editors strip the space from the first line.
     if lines[0] == "" and " " not in lines:
         lines[0] = " "
