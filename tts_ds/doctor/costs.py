@@ -43,9 +43,7 @@ class Costs:
         findings, work, budget = self._findings, self._workload, self._given.micro_batch_seconds
         parameters = self._adviser.size(self._target, self._given.activation_checkpointing).parameters
         resumes = f", resumed after update {self._job.resumed.update:,}" if self._job.resumed else ""
-        findings.checks["recipe"] = (
-            f"{parameters / 1e6:,.3g}M parameters, {counted(self._updates_left, 'update')} to go"
-        )
+        findings.checks["recipe"] = f"{counted(parameters, 'parameter')}, {counted(self._updates_left, 'update')} to go"
         findings.checks["recipe"] += resumes
         findings.checks["batch"] = (
             f"about {work.seconds_an_update:,.0f} s in {counted(work.clips_an_update, 'clip')} an update; "

@@ -43,7 +43,7 @@ class Opened:
 def open_inputs(findings: Findings, recipe: Recipe, scratch: Path) -> Opened | None:
     """The job that `train` would open. A default stands in for each faulty key, so that the checks can go on."""
     # A fine-tuning run learns its family from its source.
-    has_model = not recipe.model.get("family") or findings.attempt("recipe", lambda: parse_model(recipe.model))
+    has_model = not recipe.model.get("family") or findings.attempt("recipe", lambda: bool(parse_model(recipe.model)))
     if deepspeed := findings.attempt("recipe", lambda: DeepSpeedConfig(recipe.train.deepspeed)):
         for key, ours in deepspeed.ignored.items():
             findings.warn("recipe", f"{key} in {deepspeed.name} is ignored. Set the recipe's {ours} instead.")
