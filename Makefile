@@ -49,7 +49,7 @@ gpu: $(VENV)/.dev $(VENV)/.f5
 
 # What its model and sampler import, without its web interface and recognisers.
 $(VENV)/.f5: $(VENV)/.base
-	$(BIN)/pip install accelerate datasets ema_pytorch librosa pypinyin rjieba torchdiffeq x_transformers
+	$(BIN)/pip install accelerate datasets ema_pytorch librosa torchdiffeq x_transformers
 	$(BIN)/pip install --no-deps f5-tts==1.1.22
 	touch $@
 

@@ -39,7 +39,7 @@ setup(
         "pyarrow>=15",
         "pypinyin>=0.50",
         "pyyaml>=6",
-        "rjieba>=0.1.13",
+        "rjieba>=0.2",
         "safetensors>=0.4",
         "sentencepiece>=0.2",
         "soundfile>=0.12",

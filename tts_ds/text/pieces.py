@@ -48,7 +48,7 @@ class Pieces:
         return [symbol for symbol in text if not self._knows(symbol.translate(self._escapes))]
 
     def extended(self, characters: Iterable[str]) -> bytes:
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         # A model from elsewhere may normalise a character into others.
         seen = (self._processor.normalize(_STAND_INS.get(each, each)) for each in self.lacks("".join(characters)))

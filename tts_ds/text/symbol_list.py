@@ -35,7 +35,7 @@ class SymbolList:
     @classmethod
     def parse(cls, model: bytes) -> Self:
         from google.protobuf.message import DecodeError
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         try:
             stored = ModelProto.FromString(model)
@@ -46,7 +46,7 @@ class SymbolList:
         return cls([piece.piece for piece in stored.pieces])
 
     def stored(self) -> bytes:
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         pieces = [{"piece": symbol} for symbol in self.symbols]
         return ModelProto(pieces=pieces, normalizer_spec={"name": f"{_NAME}{FORMAT_VERSION}"}).SerializeToString()

@@ -43,7 +43,7 @@ class Fit:
     def of(cls, source: Trained, recipe: Recipe, setup: ModelSetup) -> Self:
         """A model built for the source's vocabulary, or for its speakers, shows which weights depend on them."""
 
-        def built(**sizes: int) -> Family:
+        def built(**sizes: Any) -> Family:
             return build_hollow(lambda: build_model(recipe.model, dataclasses.replace(setup, **sizes))).model
 
         model, then = built(), source.setup
