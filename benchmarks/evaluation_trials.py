@@ -1,6 +1,6 @@
 """Two trials of evaluation, on strings of spoken digits.
 
-    TTS_DS_CORPORA=DIR python -m benchmarks.evaluation_trials agreement RUN [--work DIR]
+    TTS_DS_CORPORA=DIR python -m benchmarks.evaluation_trials agreement RUN [--test N] [--work DIR]
     TTS_DS_CORPORA=DIR python -m benchmarks.evaluation_trials over-training [KEY=VALUE ...] [--work DIR]
 
 `agreement` compares `tts-ds eval` with the digit test's own whisper and jiwer code on what `synth` writes. RUN speaks
@@ -44,10 +44,12 @@ def tts_ds_json(*words: object) -> dict[str, Any]:
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def agreement(run: str, work: Path) -> dict[str, Any]:
+def agreement(run: str, strings: int, work: Path) -> dict[str, Any]:
     rows_of("digits", work)
-    corpus = work / "digit-strings" / "test"
-    texts = [line.split("|")[1] for line in (corpus / "metadata.csv").read_text().splitlines()[1:]]
+    corpus = work / "digit-strings" / "test" / "first.csv"
+    header, *rows = corpus.with_name("metadata.csv").read_text().splitlines()[: 1 + strings]
+    corpus.write_text("\n".join([header, *rows]) + "\n")
+    texts = [row.split("|")[1] for row in rows]
     ours = tts_ds_json("eval", run, corpus, "--asr", JUDGE, "--spell-digits")
     print(json.dumps(ours), file=sys.stderr)
     (work / "texts.txt").write_text("\n".join(texts) + "\n")
@@ -87,13 +89,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("trial", choices=("agreement", "over-training"))
     parser.add_argument("words", nargs="*", metavar="RUN | KEY=VALUE")
+    parser.add_argument("--test", type=int, default=120, help="how many test strings, for the agreement")
     parser.add_argument("--work", type=Path, help="keep the corpus and the run here")
     arguments = parser.parse_intermixed_args()
     if arguments.trial == "agreement" and len(arguments.words) != 1:
         parser.error("Give one run that speaks digits.")
     work = (arguments.work or Path(tempfile.mkdtemp(prefix="evaluation-trials-"))).resolve()
     is_agreement = arguments.trial == "agreement"
-    result = agreement(arguments.words[0], work) if is_agreement else over_training(arguments.words, work)
+    result = (
+        agreement(arguments.words[0], arguments.test, work) if is_agreement else over_training(arguments.words, work)
+    )
     print(json.dumps(result))
     return 0 if result["passed"] else 1
 

@@ -52,8 +52,10 @@ class Judges:
         return world.together(lambda: first or cls(settings, in_recipe))
 
     def to(self, device: torch.device) -> None:
-        for judge in filter(None, (self._recogniser, self._speaker)):
-            judge.to(device)
+        if self._recogniser:
+            self._recogniser.to(device)
+        if self._speaker:
+            self._speaker.to(device)
 
     def assume_language_of(self, cases: Sequence[Case]) -> str | None:
         """Settles the language of clips that name none, from a few of them. Returns what the user should be told."""

@@ -32,7 +32,8 @@ def as_table(scores: Scores) -> str:
         for name, figure in figures.items()
     ]
     runaways = [sum(score.is_runaway for score in side) for side in (scores.speech, scores.floor)]
-    rows += [("recogniser ran away", *(f"{count} clips, all wrong" for count in runaways))] if any(runaways) else []
+    if any(runaways):
+        rows.append(("recogniser looped on", f"{runaways[0]} clips", f"{runaways[1]} clips"))
     lines = [f"{title:<23}{model:<34}{real}".rstrip() for title, model, real in rows]
     for number, example in enumerate(worst_of(scores.speech, figures, _WORST_CLIPS)):
         name = next(iter(figures))

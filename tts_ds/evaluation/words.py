@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 from tts_ds.evaluation.figures import Tally
 
@@ -43,7 +44,7 @@ def error_tallies(text: str, heard: str, spell_digits: bool = False) -> dict[str
     wanted, found = plain(text, spell_digits), plain(heard, spell_digits)
     if not wanted:
         return {}
-    alignments = {
+    alignments: dict[str, Any] = {
         "wer": jiwer.process_words(" ".join(words_of(wanted)), " ".join(words_of(found))),
         "cer": jiwer.process_characters(wanted, found),
     }
