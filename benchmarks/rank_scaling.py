@@ -29,7 +29,8 @@ def train_at_once(work: Path, ranks: int, jobs: list[list[str]]) -> list[list[di
     for run, keys in zip(runs, jobs, strict=True):
         command = [sys.executable, "-m", "tts_ds", "train", "flow-small", f"run.dir={run}", *keys, f"--nproc={ranks}"]
         started.append(subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=sys.stderr))
-    if any([process.wait() for process in started]):
+    statuses = [process.wait() for process in started]
+    if any(statuses):
         sys.exit("A run failed.")
     return [list(read_lines(RunFolder(run).metrics))[1:] for run in runs]
 

@@ -7,6 +7,7 @@ RUN/
   damaged.jsonl                 a line for each clip that could not be read
   held-out.safetensors          see data/held_out.py
   monitor.jsonl                 a line for each probe; see monitor/reading.py
+  initial-text.safetensors      when fine-tuning: the embeddings that the run started from
   eval.jsonl                    a line for each evaluation; see evaluation/trend.py
   samples/update-00001000/      speech and pictures from that probe
   profile/                      with train.profile: a trace of a few updates, and its table

@@ -153,7 +153,10 @@ def test_it_speaks_both_alphabets(runs, capsys):
 
 def test_a_resume_needs_no_source_and_changes_nothing(runs):
     assert losses(runs["resumed"]) == losses(runs["whole"])
-    drifts = [list(read_lines(runs[name].folder.monitor))[-1]["reading"]["embedding"]["drift"] for name in ("resumed", "whole")]
+    drifts = [
+        list(read_lines(runs[name].folder.monitor))[-1]["reading"]["embedding"]["drift"]
+        for name in ("resumed", "whole")
+    ]
     # From the untrained table of the same seed it would be above 0.02, which is how far the source is from that.
     assert 0 < drifts[0] == drifts[1] < 0.01
     assert "finetune.source was" in runs["other source"].error

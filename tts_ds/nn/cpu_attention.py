@@ -87,7 +87,9 @@ def _library(head_width: int) -> Any:
     instructions = _INSTRUCTIONS.get(torch.backends.cpu.get_cpu_capability(), ())
     command = [os.environ.get("CXX", "g++"), *_FLAGS, *instructions, f"-DHEAD_WIDTH={head_width}"]
     name = hashlib.sha256(repr([command, platform.machine(), _SOURCE.read_text()]).encode()).hexdigest()[:16]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tts_ds", "kernels")
+    # Unlike pathlib's, this does not raise for a user without a home.
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    folder = Path(cache, "tts_ds", "kernels")
     with suppress(OSError):
         return ctypes.CDLL(str(folder / f"{name}.so"))
     with suppress(OSError):
