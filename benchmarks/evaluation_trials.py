@@ -29,11 +29,11 @@ from tts_ds.run_folder import RunFolder
 MAX_DIFFERENCE = 0.02
 TRAINED_CLIPS, HELD_OUT_CLIPS = 100, 48
 OVER_TRAINING = [
-    "train.updates=3000",
+    "train.updates=20000",
     "data.batch_seconds=16",
     "optimizer.schedule=constant",
     "monitor.enabled=false",
-    "eval.every=500",
+    "eval.every=2000",
     f"eval.asr={JUDGE}",
     "eval.spell_digits=true",
 ]
