@@ -34,7 +34,6 @@ setup(
         "packaging>=22",
         "pillow>=10",
         "protobuf>=4.21",
-        "protobuf>=4",
         "psutil>=5.9",
         "pyarrow>=15",
         "pypinyin>=0.50",
