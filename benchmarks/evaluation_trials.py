@@ -5,7 +5,8 @@
 
 `agreement` compares `tts-ds eval` with the digit test's own whisper and jiwer code on what `synth` writes. RUN speaks
 digits: the digit test leaves such a run. `over-training` trains flow-tiny on 100 clips for far too long, and checks
-that it is flagged and that its best checkpoint is not its last. The status is 1 if a trial fails. Needs [eval].
+that it is flagged and that its best checkpoint is not its last. It goes by the held-out loss: for the error rate, add
+`eval.asr=openai/whisper-base eval.spell_digits=true eval.best_by=wer`. The status is 1 if a trial fails. Needs [eval].
 """
 
 import argparse
@@ -29,13 +30,12 @@ from tts_ds.run_folder import RunFolder
 MAX_DIFFERENCE = 0.02
 TRAINED_CLIPS, HELD_OUT_CLIPS = 100, 48
 OVER_TRAINING = [
-    "train.updates=20000",
+    "train.updates=4000",
     "data.batch_seconds=16",
     "optimizer.schedule=constant",
     "monitor.enabled=false",
-    "eval.every=2000",
-    f"eval.asr={JUDGE}",
-    "eval.spell_digits=true",
+    "eval.every=250",
+    "eval.best_by=loss",
 ]
 
 

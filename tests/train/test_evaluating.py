@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.ranks import TOY, train_all
+from tests.ranks import TINY_FLOW, TOY, train_all
 from tests.tones import write_tone_corpus
 from tts_ds.checkpoint import Checkpoint
 from tts_ds.cli import main
@@ -34,6 +34,14 @@ def runs(tmp_path_factory):
         "no recogniser": [*evaluated, "eval.best_by=cer"],
         "no schedule": [*plain, "eval.patience=2"],
         "foreign": plain,
+        "by loss": [
+            TINY_FLOW,
+            plain[1],
+            "train.updates=6",
+            "eval.every=3",
+            "eval.best_by=loss",
+            "model.prior_updates=0",
+        ],
     }
     (folder / "foreign").mkdir()
     (folder / "foreign/eval.jsonl").write_text("someone else's")
@@ -54,6 +62,14 @@ def test_the_best_is_saved_off_schedule_and_the_decline_is_flagged(runs):
     assert updates_saved(whole.folder) == [2, 3, 6]
     assert Checkpoint.find(whole.folder.best).update == 2
     assert not whole.folder.best.readlink().is_absolute()
+
+
+def test_the_loss_can_choose_the_best(runs):
+    last = runs["by loss"].metrics[-1]
+    # Clips are weighed by their frames in one, and each term by its own unit in the other.
+    assert last["eval/loss"] == pytest.approx(last["held_out_loss"], rel=0.03)
+    assert last["eval/loss"] < runs["by loss"].metrics[2]["eval/loss"]
+    assert last["eval/best_update"] == 6
 
 
 def test_a_resume_remembers_the_best_and_never_prunes_it(runs):

@@ -26,6 +26,8 @@ KINDS = {
     "energy_error": Kind("energy error", "{:.2f} dB"),
     "duration_error": Kind("duration error", "{:.1%}"),
     "speaker_similarity": Kind("speaker similarity", "{:.3f}", higher_is_better=True),
+    # Only during training, and only where it is the chosen figure.
+    "loss": Kind("held-out loss", "{:.4f}"),
 }
 ERROR_RATES = ("wer", "cer")
 

@@ -46,7 +46,7 @@ def as_table(scores: Scores) -> str:
 
 def _side(figures: Mapping[str, Figure], runaways: int) -> dict[str, Any]:
     return {
-        **{name: figures[name].value if name in figures else None for name in KINDS},
+        **{name: figures[name].value if name in figures else None for name in KINDS if name != "loss"},
         "intervals": {name: [figure.low, figure.high] for name, figure in figures.items() if figure.low is not None},
         "runaways": runaways,
     }

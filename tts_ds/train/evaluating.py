@@ -14,11 +14,11 @@ import torch
 
 from tts_ds import config, rng
 from tts_ds.audio.vocoders import Vocoder, load_vocoder
-from tts_ds.contract import Family
+from tts_ds.contract import Family, Step
 from tts_ds.data.held_out import HeldOutClips
 from tts_ds.errors import ExplainedError, UserError
-from tts_ds.evaluation.cases import Case, Listed, case_in
-from tts_ds.evaluation.figures import ERROR_RATES, Figure, figures_of, worst_of
+from tts_ds.evaluation.cases import Case, case_in
+from tts_ds.evaluation.figures import ERROR_RATES, Figure, Tally, figures_of, worst_of
 from tts_ds.evaluation.judges import Judges, JudgeSettings
 from tts_ds.evaluation.scoring import Scorer, Scores, own_chunks, some_cases
 from tts_ds.evaluation.trend import FEWEST_CLIPS, Evaluation, Trend
@@ -147,10 +147,25 @@ class Evaluator:
         job = self._job
         scorer = Scorer(Synthesizer(model, job.tokenizer, self._vocoder), self._judges, self._listed, seed=0)
         with _time_limit(job.recipe.cluster.stall_seconds / 2):
-            return scorer.score(places, with_floor=self._floor is None)
+            scores = scorer.score(places, with_floor=self._floor is None)
+            for score in scores.speech if self._figure == "loss" else ():
+                score.tallies["loss"] = self._loss(model, self._listed[score.place])
+        return scores
+
+    @torch.no_grad()
+    def _loss(self, model: Family, clip: _HeldOutClip) -> Tally:
+        """As at the run's last update, so that no change of phase or schedule comes between two evaluations."""
+        job, stored, last = self._job, clip.stored, self._job.recipe.train.updates
+        speaker, key = (int(stored.column(name)[clip.place]) for name in ("speakers", "keys"))
+        decoded = job.loader.reader.decode(stored.spans([clip.place])[0], stored.corpora[clip.place], speaker, key)
+        batch, phase = job.batch([decoded]), model.phases(last)[-1]
+        step = Step(last, phase, batch.draws(job.recipe.train.seed, "held out"))
+        units, losses = model.units(batch, step), model.losses(phase.parts[0], batch, step, {}).losses.values()
+        mean = sum(loss.weight * float(loss.per_clip) / (units[loss.unit] or 1) for loss in losses)
+        return mean * int(batch.frame_lengths), int(batch.frame_lengths)
 
     @cached_property
-    def _listed(self) -> list[Listed]:
+    def _listed(self) -> list[_HeldOutClip]:
         """The sources take turns. It is first read once the first rank has made the run's copy of the clips."""
         stored = HeldOutClips.open(self._job.run.held_out)
         corpora = np.array(stored.corpora, dtype=str)
