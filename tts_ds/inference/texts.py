@@ -36,14 +36,20 @@ def read_texts(path: Path) -> list[str]:
     return texts
 
 
-def _decoded(path: Path) -> str:
+def read_within(path: Path, limit_bytes: int, if_unreadable: str, if_too_large: str) -> bytes:
+    """A user's file, of which no more than the limit is read. The last two arguments are the fixes to advise."""
     try:
         with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
+            raw = file.read(limit_bytes + 1)
     except OSError as error:
-        raise UserError(f"{path} cannot be read ({error.strerror}). Give a file with one text a line.") from error
-    if len(raw) > MAX_FILE_BYTES:
-        raise UserError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB. Split it into several files.")
+        raise UserError(f"{path} cannot be read ({error.strerror}). {if_unreadable}") from error
+    if len(raw) > limit_bytes:
+        raise UserError(f"{path} is larger than the limit of {limit_bytes >> 20} MB. {if_too_large}")
+    return raw
+
+
+def _decoded(path: Path) -> str:
+    raw = read_within(path, MAX_FILE_BYTES, "Give a file with one text a line.", "Split it into several files.")
     encoding = next((name for name, marks in _MARKED_ENCODINGS.items() if raw.startswith(marks)), "utf-8")
     try:
         content = raw.decode(encoding)

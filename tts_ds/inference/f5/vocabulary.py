@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tts_ds.console import warn
 from tts_ds.errors import UserError
+from tts_ds.inference.texts import read_within
 from tts_ds.text.symbol_list import SymbolList
 from tts_ds.text.tokenizer import Tokenizer
 
@@ -64,13 +65,7 @@ def _symbol(line: str) -> str:
 
 
 def _decoded(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(_LARGEST_BYTES + 1)
-    except OSError as error:
-        raise UserError(f"{path} cannot be read ({error.strerror}). {_FIX}") from error
-    if len(raw) > _LARGEST_BYTES:
-        raise UserError(f"{path} is larger than the limit of {_LARGEST_BYTES >> 20} MB. {_FIX}")
+    raw = read_within(path, _LARGEST_BYTES, _FIX, _FIX)
     try:
         return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
