@@ -33,9 +33,11 @@ from tqdm import tqdm
 from tts_ds.audio.decode import decode, resample
 from tts_ds.audio.griffin_lim import GriffinLim
 from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.recipes import load_recipe
 from tts_ds.storage import write_atomically
 
-MAX_TRAINING_SECONDS = 600
+# By family: the most minutes of training, and the highest word error rate. None stands for one near the floor.
+TARGETS = {"flow": (10, None), "gradtts": (15, None), "gpt": (30, 0.5), "vits": (45, 0.5), "styletts2": (45, 0.5)}
 MAX_WER_ABOVE_FLOOR = 0.03
 FLOOR_MEL = MelSettings(sample_rate=8000, n_mels=48, hop_length=160, n_fft=512)
 JUDGE = "openai/whisper-base"
@@ -122,6 +124,8 @@ def measure(arguments: argparse.Namespace, work: Path) -> dict[str, Any]:
     recordings = [corpus / "test" / row["audio_file"] for row in rows]
     heard_real = once(data / "floor.json", lambda: judge.transcribe([through_vocoder(path) for path in recordings]))
     wer, floor = jiwer.wer(texts, heard), jiwer.wer(texts, heard_real)
+    minutes, max_wer = TARGETS.get(load_recipe(arguments.recipe, arguments.overrides).model["family"], TARGETS["flow"])
+    max_wer = max_wer or floor + MAX_WER_ABOVE_FLOOR
     return {
         "recipe": arguments.recipe,
         "overrides": arguments.overrides,
@@ -130,7 +134,9 @@ def measure(arguments: argparse.Namespace, work: Path) -> dict[str, Any]:
         "training_seconds": seconds,
         "wer": round(wer, 4),
         "floor": round(floor, 4),
-        "passed": seconds is not None and seconds <= MAX_TRAINING_SECONDS and wer <= floor + MAX_WER_ABOVE_FLOOR,
+        "max_seconds": 60 * minutes,
+        "max_wer": round(max_wer, 4),
+        "passed": seconds is not None and seconds <= 60 * minutes and wer <= max_wer,
         "run": str(trial / "run"),
     }
 
@@ -152,8 +158,8 @@ def main() -> int:
     result = measure(arguments, (arguments.work or Path(tempfile.mkdtemp(prefix="digit-test-"))).resolve())
     seconds = result["training_seconds"]
     took = "not timed, because it was resumed" if seconds is None else f"{seconds:.0f} s"
-    print(f"training  {took} (at most {MAX_TRAINING_SECONDS} s)")
-    print(f"WER       {result['wer']:.3f} (at most {result['floor'] + MAX_WER_ABOVE_FLOOR:.3f})")
+    print(f"training  {took} (at most {result['max_seconds']} s)")
+    print(f"WER       {result['wer']:.3f} (at most {result['max_wer']:.3f})")
     print(f"floor     {result['floor']:.3f}")
     print(json.dumps(result))
     return 0 if result["passed"] else 1

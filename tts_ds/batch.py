@@ -31,6 +31,8 @@ class Clip:
     language: str = ""
     # Identifies the clip in its run, and seeds its random numbers.
     key: int = 0
+    # Another recording of its speaker, with other words, if the phase asks for one and the corpus has one.
+    reference: NDArray[np.float32] | None = None
 
 
 @dataclass(frozen=True)
@@ -96,15 +98,22 @@ class Draws:
         """(clips,) float32 in [0, 1), on the host."""
         return torch.from_numpy((self._bits(purpose) >> np.uint64(40)).astype(np.float32) * np.float32(2.0**-24))
 
+    def uniforms(self, purpose: str, *shape: int) -> Tensor:
+        """(clips, *shape) float32 in (0, 1), on the device. Only `shape[0]` may depend on padding."""
+        return (self._signed_uniforms(purpose, shape) / 2 + 0.5).clamp_max(1 - 2.0**-24)
+
     def normal(self, purpose: str, *shape: int) -> Tensor:
         """(clips, *shape) float32 standard normals, on the device. Only `shape[0]` may depend on padding."""
+        return torch.erfinv(self._signed_uniforms(purpose, shape)) * math.sqrt(2)
+
+    def _signed_uniforms(self, purpose: str, shape: tuple[int, ...]) -> Tensor:
+        """In (-1, 1)."""
         keys = to_device(torch.from_numpy(self._bits(purpose).view(np.int64)), self._device)
         bits = keys[:, None] + torch.arange(math.prod(shape), device=self._device) * _signed(rng.GOLDEN)
         for shift, factor in rng.MIX_STEPS[:2]:
             # torch has no unsigned shift, so the copies of the sign bit are masked off.
             bits = (bits ^ ((bits >> shift) & ((1 << (64 - shift)) - 1))) * _signed(factor)
-        inside_unit_interval = ((bits >> 40).float() + 0.5) * 2.0**-23  # in (-1, 1)
-        return (torch.erfinv(inside_unit_interval) * math.sqrt(2)).view(len(keys), *shape)
+        return (((bits >> 40).float() + 0.5) * 2.0**-23).view(len(keys), *shape)
 
     def _bits(self, purpose: str) -> NDArray[np.uint64]:
         return rng.hashed(rng.key_of(self._key, purpose), self._clip_keys)

@@ -28,9 +28,22 @@ _OTHER_TRAINERS_WORDS = {
 
 def bounded(default: Any, *, at_least: float | None = None, above: float | None = None,
             at_most: float | None = None, below: float | None = None) -> Any:  # fmt: skip
-    """A dataclass field for a number whose range `parse` checks."""
+    """A dataclass field for a number, or a tuple of one or more, whose range `parse` checks."""
     limits = {"at least": at_least, "above": above, "at most": at_most, "below": below}
     return dataclasses.field(default=default, metadata={"limits": {k: v for k, v in limits.items() if v is not None}})
+
+
+def require_multiple(settings: Any, name: str, factor: int, reason: str) -> None:
+    """For the `__post_init__` of a family's keys."""
+    if getattr(settings, name) % factor:
+        raise UserError(f"model.{name} is {getattr(settings, name)}. Set it to a multiple of {factor} ({reason}).")
+
+
+def require_odd(settings: Any, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        if any(number % 2 == 0 for number in (value if isinstance(value, tuple) else [value])):
+            raise UserError(f"model.{name} is {value}. Use only odd numbers there.")
 
 
 def parse(schema: type[T], values: Any, key: str = "") -> T:
@@ -167,6 +180,12 @@ def _number(text: str) -> int | float | None:
 
 def _check_limits(value: Any, limits: Mapping[str, float], key: str) -> None:
     if value is None:
+        return
+    if isinstance(value, tuple):
+        if limits and not value:
+            raise UserError(f"{key} is empty. Give it one number or more, with commas between them.")
+        for place, item in enumerate(value):
+            _check_limits(item, limits, f"{key}[{place}]")
         return
     for words, limit in limits.items():
         holds = {"at least": value >= limit, "above": value > limit, "at most": value <= limit, "below": value < limit}

@@ -14,7 +14,7 @@ for itself, such as a blank, come before those of the tokens.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
@@ -32,10 +32,13 @@ class ModelSetup:
     vocabulary_size: int
     mel: MelSettings
     speakers: int = 1
+    # By number, for a family that `numbers_speakers`.
+    speaker_names: tuple[str, ...] = ()
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{**stored, "mel": MelSettings(**stored["mel"])})
+        names = tuple(stored.get("speaker_names", ()))
+        return cls(**{**stored, "mel": MelSettings(**stored["mel"]), "speaker_names": names})
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,22 @@ class Phase:
     # Submodules of those parts that stay frozen, by dotted name.
     frozen: tuple[str, ...] = ()
     uses_text: bool = True
+    # Whether each clip comes with `Clip.reference`, which doubles the reading.
+    uses_references: bool = False
+    # Multiplies optimizer.learning_rate.
+    learning_rate_factor: float = 1.0
+
+
+def phases_by_share(updates: int, shares: Sequence[tuple[Phase, float]]) -> list[Phase]:
+    """The phases one after another, each for its share of the run. One without a share is left out."""
+    phases: list[Phase] = []
+    before = 0.0
+    for phase, share in shares:
+        if share > 0:
+            earliest = phases[-1].first_update + 1 if phases else 1
+            phases.append(replace(phase, first_update=max(earliest, round(before * updates) + 1)))
+            before += share
+    return phases
 
 
 @dataclass(frozen=True)
@@ -76,7 +95,7 @@ class Output:
     losses: Mapping[str, Loss]
     # For the parts that follow in the phase, such as a waveform for a discriminator. It arrives detached.
     handover: Mapping[str, Tensor] = field(default_factory=dict)
-    # Summed over the whole update and given to `Family.advance`.
+    # Summed over the whole update and given to `Family.advance` and `Family.metrics`.
     sums: Mapping[str, Tensor] = field(default_factory=dict)
 
 
@@ -114,6 +133,16 @@ class SpeakOptions:
     speed: float = 1.0
     steps: int | None = None
     guidance: float | None = None
+    # Higher is more varied, and 0 leaves nothing to chance.
+    temperature: float | None = None
+    top_p: float | None = None
+    repetition_penalty: float | None = None
+    # A number below `ModelSetup.speakers`.
+    speaker: int = 0
+
+
+def or_default(option: float | None, default: float) -> float:
+    return default if option is None else option
 
 
 @dataclass(frozen=True)
@@ -122,6 +151,8 @@ class Speech:
 
     mel: Tensor | None = None  # (frames, n_mels)
     waveform: Tensor | None = None  # (samples,)
+    # True if the model had not finished when it reached its limit of length.
+    is_cut_short: bool = False
 
 
 class Family(nn.Module, ABC):
@@ -133,6 +164,10 @@ class Family(nn.Module, ABC):
     packs_clips: ClassVar[bool] = False
     # Whether it has weights for each of `ModelSetup.speakers`, which ties it to the numbering of its shards.
     numbers_speakers: ClassVar[bool] = False
+    # Whether `speak` can take its voice from a recording. If not, it is never given one.
+    takes_prompts: ClassVar[bool] = True
+    # Whether it also speaks as fast as that recording.
+    keeps_prompts_pace: ClassVar[bool] = False
 
     def __init__(self, config: Any, setup: ModelSetup) -> None:
         super().__init__()
@@ -173,6 +208,10 @@ class Family(nn.Module, ABC):
 
     def advance(self, sums: Mapping[str, Tensor]) -> None:
         """Update buffers that depend on the whole batch, once an update, from the totals of `Output.sums`."""
+
+    def metrics(self, sums: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """Scalars of its own for the update's line of metrics. It is asked after `advance`."""
+        return {}
 
     @abstractmethod
     def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:

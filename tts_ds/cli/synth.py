@@ -20,11 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--prompt", metavar="WAV", type=Path, help="a recording of the voice, in any format")
     parser.add_argument("--prompt-text", metavar="TEXT", help="the words said in that recording")
+    parser.add_argument("--speaker", metavar="NAME", help="for a model that names its speakers (default: the first)")
     parser.add_argument("--language", default="", help="for a model of phonemes (default: its text.phonemes)")
     parser.add_argument("--seed", type=int, default=0, help="another seed gives another take (default: 0)")
     parser.add_argument("--speed", type=float, default=1.0, help="above 1 is faster (default: 1)")
     parser.add_argument("--steps", type=int, help="steps from noise to speech (default: the recipe's)")
     parser.add_argument("--guidance", type=float, help="how hard the text pulls; 0 is off (default: the recipe's)")
+    parser.add_argument("--temperature", type=float, help="higher is more varied (default: the recipe's)")
+    parser.add_argument("--top-p", type=float, help="sample from this share of the likeliest (default: the recipe's)")
+    parser.add_argument("--repetition-penalty", type=float, help="1 is off (default: the recipe's)")
     parser.add_argument(
         "--vocoder", metavar="NAME", help="griffin-lim, vocos, bigvgan, a folder or a hub name (default: the recipe's)"
     )
@@ -51,6 +55,10 @@ def run(arguments: argparse.Namespace) -> None:
         speed=arguments.speed,
         steps=arguments.steps,
         guidance=arguments.guidance,
+        temperature=arguments.temperature,
+        top_p=arguments.top_p,
+        repetition_penalty=arguments.repetition_penalty,
+        speaker=arguments.speaker,
     )
     seconds = 0.0
     for path in tqdm(paths, unit="text", leave=False, disable=None):

@@ -39,6 +39,7 @@ class Loader:
     rank: int = 0
     ranks: int = 1
     workers: int = 0
+    with_references: bool = False
 
     def share(self, update: int) -> Share:
         planned = self.plan.update(update)
@@ -47,7 +48,7 @@ class Loader:
         own = planned[places_by_rank[self.rank]]
         seconds = int(planned.milliseconds.sum()) / 1000
         try:
-            found = self.reader.read(own)
+            found = self.reader.read_with_references(own) if self.with_references else self.reader.read(own)
         except OutageError as error:
             return Share(update, [[]] * passes, len(planned), seconds, outage=str(error))
         cuts = self.packer.pack(own.milliseconds, passes)

@@ -1,8 +1,13 @@
 """From planned clips to decoded ones."""
 
+import dataclasses
+
+import numpy as np
+
 from tts_ds.audio.decode import AudioError, decode
 from tts_ds.batch import Clip
 from tts_ds.data.plan import PlannedClips
+from tts_ds.data.references import References
 from tts_ds.data.shards import parse_sample
 from tts_ds.data.spans import Damage, Span, SpanReader, damage_of
 from tts_ds.errors import UserError
@@ -14,6 +19,7 @@ class ClipReader:
         self.spans = spans
         self._tokenizer = tokenizer
         self._sample_rate = sample_rate
+        self._references = References(spans.sources)
 
     def read(self, planned: PlannedClips) -> list[Clip | Damage]:
         """In the order given. Raises OutageError when the storage stays away."""
@@ -27,6 +33,17 @@ class ClipReader:
                 )
             except (ValueError, AudioError) as error:
                 clips.append(damage_of(source.index, row, getattr(error, "detail", str(error))))
+        return clips
+
+    def read_with_references(self, planned: PlannedClips) -> list[Clip | Damage]:
+        """A reference that is damaged, or says the same words, is left off. Its own turn counts the damage."""
+        clips = self.read(planned)
+        rows = self._references.rows_for(planned)
+        places = np.flatnonzero(rows >= 0)
+        others = self.read(dataclasses.replace(planned[places], rows=rows[places]))
+        for place, other in zip(places.tolist(), others, strict=True):
+            if isinstance(clip := clips[place], Clip) and isinstance(other, Clip) and _words(other) != _words(clip):
+                clips[place] = dataclasses.replace(clip, reference=other.waveform)
         return clips
 
     def read_whole(self, planned: PlannedClips) -> list[Clip]:
@@ -48,3 +65,7 @@ class ClipReader:
             language=sample.language,
             key=key,
         )
+
+
+def _words(clip: Clip) -> str:
+    return "".join(filter(str.isalnum, clip.text.casefold()))

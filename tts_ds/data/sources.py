@@ -79,6 +79,15 @@ def speakers_of(sources: Sequence[Source]) -> int:
     return sum(max(1, source.index.summary.speakers) for source in sources)
 
 
+def speaker_names(sources: Sequence[Source]) -> tuple[str, ...]:
+    """By number. Among several sources each is SOURCE/NAME, or SOURCE where the corpus names nobody."""
+    return tuple(
+        name if len(sources) == 1 else "/".join(filter(None, (source.name, name)))
+        for source in sources
+        for name in source.index.speaker_names() or [""]
+    )
+
+
 def symbols_of(sources: Sequence[Source]) -> Counter[str]:
     return sum((Counter(source.index.summary.symbols) for source in sources), Counter())
 

@@ -19,7 +19,7 @@ from tts_ds.audio.vocoders import Vocoder, load_vocoder
 from tts_ds.batch import Draws
 from tts_ds.console import warn
 from tts_ds.contract import Family, Prompt, SpeakOptions, Speech
-from tts_ds.errors import ExplainedError, UserError
+from tts_ds.errors import ExplainedError, UserError, suggest
 from tts_ds.inference.sentences import passages
 from tts_ds.inference.texts import check_text
 from tts_ds.inference.trained import open_trained
@@ -28,9 +28,17 @@ from tts_ds.text.tokenizer import Tokenizer
 
 MAX_PROMPT_SECONDS = 30
 _MAX_PROMPT_CHARACTERS = 1000
-_OPTION_RANGES = {"speed": (0.25, 4), "steps": (1, 1000), "guidance": (0, 100)}
+_OPTION_RANGES = {
+    "speed": (0.25, 4),
+    "steps": (1, 1000),
+    "guidance": (0, 100),
+    "temperature": (0, 4),
+    "top_p": (0, 1),
+    "repetition_penalty": (1, 100),
+}
 _TOKENS_PER_BATCH = 1000
 _SYMBOLS_SHOWN = 20
+_SYMBOLS_OF_A_TEXT = 60
 _FADE_SECONDS = 0.005
 
 _Tokens = tuple[int, ...]
@@ -52,6 +60,8 @@ class Synthesizer:
         self.model = model.eval()
         self.tokenizer = tokenizer
         self.sample_rate = model.setup.mel.sample_rate
+        # The voices that `speak` takes by name. Empty for a model that takes its voice from a prompt.
+        self.speakers = model.setup.speaker_names
         self._device = next(model.parameters()).device
         self.vocoder = vocoder or GriffinLim(model.setup.mel)
 
@@ -71,11 +81,16 @@ class Synthesizer:
 
     def prompt(self, audio: str | Path, text: str, language: str = "") -> Prompt:
         """A voice to continue, from an audio file and the words said in it."""
+        self.check_takes_prompts()
         check_text(text, "The prompt's text", _MAX_PROMPT_CHARACTERS)
         recording = read_recording(user_path(audio), MAX_PROMPT_SECONDS)
         samples = resample(recording.samples, recording.sample_rate, self.sample_rate)
         self._warn_of_missing_symbols([text], language)
         return self._prompt(samples, self.tokenizer.encode_prompt(text, language))
+
+    def check_takes_prompts(self) -> None:
+        if not self.model.takes_prompts:
+            raise UserError("This model speaks only in the voices it was trained on. Leave out the prompt.")
 
     def speak(
         self,
@@ -87,6 +102,10 @@ class Synthesizer:
         speed: float = 1.0,
         steps: int | None = None,
         guidance: float | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        repetition_penalty: float | None = None,
+        speaker: str | None = None,
     ) -> Iterator[NDArray[np.float32]]:
         """The samples of each text at `sample_rate`, in order, as they are made. A long one is split at sentences.
 
@@ -96,7 +115,9 @@ class Synthesizer:
             raise UserError("texts is one string. Give a list of texts, such as [text].")
         if not isinstance(prompt, Prompt | None):
             raise UserError(f"The prompt is {prompt!r}. Make one with synthesizer.prompt(audio, text).")
-        options = SpeakOptions(speed, steps, guidance)
+        if prompt:
+            self.check_takes_prompts()
+        options = SpeakOptions(speed, steps, guidance, temperature, top_p, repetition_penalty, self._number(speaker))
         _check_options(options)
         for number, text in enumerate(texts, 1):
             check_text(text, f"Text {number}" if len(texts) > 1 else "The text")
@@ -110,6 +131,15 @@ class Synthesizer:
             raise UserError(f"{path} would be a WAV file. Give a name that ends in .wav.")
         write_wav(user_path(path), next(self.speak([text], prompt, **options)), self.sample_rate)
 
+    def _number(self, speaker: str | None) -> int:
+        if speaker is None:
+            return 0
+        if speaker not in self.speakers:
+            named = [name for name in self.speakers if name]
+            advice = suggest(str(speaker), named) if named else "It has no named speakers, so leave that out."
+            raise UserError(f"The speaker is {speaker!r}, whom this model does not know. {advice}")
+        return self.speakers.index(speaker)
+
     def _encoded(self, split: list[str], language: str) -> _Text:
         opening, *rest = (self.tokenizer.encode(passage, language) for passage in split)
         return _Text(opening, rest, self.tokenizer.encode_prompt(split[0], language) if rest else ())
@@ -121,9 +151,11 @@ class Synthesizer:
         for place, (opening, text) in enumerate(zip(openings, texts, strict=True)):
             parts = [self._samples(opening, rng.key_of(seed, "vocoder", place))]
             if text.rest:
-                # Left to chance, each passage would get another voice. The opening has its speed already.
-                voice = prompt or self._prompt(parts[0], text.opening_as_prompt, opening.mel)
-                pace = options if prompt else replace(options, speed=1.0)
+                voice, pace = prompt, options
+                if self.model.takes_prompts and not prompt:
+                    # Left to chance, each passage would get another voice.
+                    voice = self._prompt(parts[0], text.opening_as_prompt, opening.mel)
+                    pace = replace(options, speed=1.0) if self.model.keeps_prompts_pace else options
                 keys = [rng.key_of(place, "passage", number) for number in range(len(text.rest))]
                 speeches = zip(self._speeches(text.rest, keys, voice, seed, pace), keys, strict=True)
                 parts += [self._samples(speech, rng.key_of(seed, "vocoder", key)) for speech, key in speeches]
@@ -137,7 +169,14 @@ class Synthesizer:
             draws = Draws([keys[place] for place in places], rng.key_of(seed, "speak"), self._device)
             with torch.no_grad():
                 speeches = self.model.speak([texts[place] for place in places], prompt, draws, options)
-            yield from speeches
+            for place, speech in zip(places, speeches, strict=True):
+                if speech.is_cut_short:
+                    warn(
+                        f"The model reached its limit of length before it finished "
+                        f"{self.tokenizer.decode(texts[place])[:_SYMBOLS_OF_A_TEXT]!r}, and that speech is cut short. "
+                        "Try another seed, a higher repetition penalty or a shorter sentence."
+                    )
+                yield speech
 
     def _prompt(self, samples: NDArray[np.float32], tokens: _Tokens, mel: Tensor | None = None) -> Prompt:
         waveform = torch.from_numpy(samples).to(self._device)
@@ -164,7 +203,7 @@ def _check_options(options: SpeakOptions) -> None:
     for name, (low, high) in _OPTION_RANGES.items():
         value = getattr(options, name)
         if value is not None and not low <= value <= high:
-            raise UserError(f"The {name} is {value}. Set it to a value from {low} to {high}.")
+            raise UserError(f"The {name.replace('_', ' ')} is {value}. Set it to a value from {low} to {high}.")
 
 
 def _joined(parts: list[NDArray[np.float32]], fade: int) -> NDArray[np.float32]:

@@ -10,7 +10,11 @@ from tts_ds import config
 from tts_ds.contract import Family, ModelSetup
 from tts_ds.errors import UserError, suggest
 
-FAMILIES = {"flow": "tts_ds.models.flow:Flow"}
+FAMILIES = {
+    "flow": "tts_ds.models.flow:Flow",
+    "gradtts": "tts_ds.models.gradtts:GradTTS",
+    "gpt": "tts_ds.models.gpt:GPT",
+}
 
 
 def family_class(name: str) -> type[Family]:

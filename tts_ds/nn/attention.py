@@ -1,6 +1,7 @@
 """Self-attention within each of the packed clips, with rotary positions."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,11 @@ Kernel = Callable[[Tensor, Tensor, Tensor, Packing], Tensor]
 def position_angles(position: Tensor, count: int) -> Tensor:
     """(rows,) to (rows, count) float32 angles, at geometrically falling frequencies."""
     return position[:, None] * LONGEST_WAVELENGTH ** (-torch.arange(count, device=position.device) / count)
+
+
+class Attends(Protocol):
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Three of (rows, heads, head_width) to one."""
 
 
 class Attending:
@@ -36,7 +42,7 @@ class Attending:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Three of (rows, heads, head_width) to one."""
-        return self.kernel(_rotated(query, self.rotation), _rotated(key, self.rotation), value, self.packing)
+        return self.kernel(rotated(query, self.rotation), rotated(key, self.rotation), value, self.packing)
 
 
 class SelfAttention(nn.Module):
@@ -48,7 +54,7 @@ class SelfAttention(nn.Module):
         self.value = nn.Linear(width, width)
         self.out = nn.Linear(width, width)
 
-    def forward(self, x: Tensor, attending: Attending) -> Tensor:
+    def forward(self, x: Tensor, attending: Attends) -> Tensor:
         """(rows, width) to the same."""
         query, key, value = (layer(x).unflatten(1, (self.heads, -1)) for layer in (self.query, self.key, self.value))
         return self.out(attending.attend(query, key, value).flatten(1))
@@ -113,7 +119,7 @@ def _keep_off_cudnn() -> None:
     varlen._should_use_cudnn = lambda device_index: False  # type: ignore[assignment]
 
 
-def _rotated(x: Tensor, rotation: Tensor) -> Tensor:
+def rotated(x: Tensor, rotation: Tensor) -> Tensor:
     pairs = x.float().unflatten(-1, (-1, 2))
     # A complex product is one operation, but the compiler cannot fuse it.
     if torch.compiler.is_compiling():

@@ -13,19 +13,21 @@ _LONG_WINDOW = 256
 
 
 class PackedConv(nn.Conv1d):
-    def __init__(self, width: int, kernel: int, groups: int = 1) -> None:
-        super().__init__(width, width, kernel, groups=groups)
+    def __init__(self, width: int, kernel: int, groups: int = 1, outputs: int | None = None, dilation: int = 1) -> None:
+        """`kernel` is odd."""
+        super().__init__(width, outputs or width, kernel, groups=groups, dilation=dilation)
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:  # type: ignore[override]
-        """(rows, width) to the same."""
-        kernel = self.kernel_size[0]
-        spaced, slots = packing.widened(0, kernel // 2)
+        """(rows, width) to (rows, outputs)."""
+        kernel, dilation = self.kernel_size[0], self.dilation[0]
+        spaced, slots = packing.widened(0, kernel // 2 * dilation)
         x = placed(x, slots, spaced.rows)
-        if x.is_cpu and self.groups > 1 and kernel * self.in_channels // self.groups >= _LONG_WINDOW:
+        is_plain = dilation == 1 and self.in_channels == self.out_channels
+        if x.is_cpu and is_plain and self.groups > 1 and kernel * self.in_channels // self.groups >= _LONG_WINDOW:
             return _LongGroupedConv.apply(x, self.weight, self.bias, self.groups).index_select(0, slots)
         # Read as a channels-last image one row high, the packed tensor needs no transposing.
         image = x[None, None].permute(0, 3, 1, 2)
-        image = functional.conv2d(image, self.weight[:, :, None], self.bias, padding="same", groups=self.groups)
+        image = functional.conv2d(image, self.weight[:, :, None], self.bias, 1, "same", (1, dilation), self.groups)
         return image.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, slots)
 
 

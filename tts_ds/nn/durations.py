@@ -1,5 +1,7 @@
 """Frames for each token: by monotonic alignment search (Kim et al., 2020), evenly, or by rounding."""
 
+import math
+
 import numba
 import numpy as np
 import torch
@@ -10,6 +12,9 @@ from tts_ds import console
 from tts_ds.nn.packing import Packing
 from tts_ds.transfer import to_device
 
+# What an untrained predictor gives a token, and the most that any may.
+INITIAL_FRAMES = 4.0
+_MOST_FRAMES = 1000.0
 # The kernel keeps a clip's tokens in registers.
 _MOST_TOKENS_ON_GPU = 4096
 _without_kernel: set[torch.device] = set()
@@ -59,6 +64,22 @@ def even_durations(tokens: Packing, frame_lengths: Tensor) -> Tensor:
     frames = to_device(frame_lengths, tokens.device)[tokens.clip]
     count = tokens.device_lengths[tokens.clip]
     return (tokens.position + 1) * frames // count - tokens.position * frames // count
+
+
+def from_log_frames(log_frames: Tensor) -> Tensor:
+    return log_frames.float().clamp_max(math.log(_MOST_FRAMES)).exp()
+
+
+def duration_deviance(found: Tensor, predicted: Tensor) -> Tensor:
+    """The gamma deviance, which is least at the mean duration. A squared error of logs would make speech too fast."""
+    ratio = found.clamp_min(1) / predicted
+    return ratio - ratio.log() - 1
+
+
+def planned_frames(predicted: Tensor, tokens: Packing, speed: float) -> tuple[Tensor, Packing]:
+    """(tokens,) int64 durations for new speech, and its frames. As in the search, a token has a frame or more."""
+    durations = [whole_frames(own.clamp_min(1) / speed) for own in tokens.split(predicted.nan_to_num(1))]
+    return torch.cat(durations), Packing(torch.stack([own.sum() for own in durations]).cpu(), tokens.device)
 
 
 def whole_frames(durations: Tensor) -> Tensor:

@@ -102,6 +102,11 @@ def placed(rows: Tensor, slots: Tensor, size: int) -> Tensor:
     return rows.new_zeros(size, *rows.shape[1:]).index_copy_(0, slots, rows)
 
 
+def per_frame(rows: Tensor, durations: Tensor, frames: Packing) -> Tensor:
+    """(tokens, width) to (frames, width): each row as often as `durations` says."""
+    return repeated(rows, torch.repeat_interleave(durations, output_size=frames.rows))
+
+
 def repeated(rows: Tensor, index: Tensor) -> Tensor:
     """`rows[index]` for a matrix, with the gradients of a row's many copies added up in float32."""
     if rows.is_cuda:

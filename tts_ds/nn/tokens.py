@@ -19,6 +19,8 @@ BLANK = 0
 class Tokens:
     ids: Tensor  # (tokens,) int64, for a table of `vocabulary_size + 1` rows
     packing: Packing
+    # 2 where there are blanks between the tokens.
+    stride: int = 1
 
     @classmethod
     def of_batch(cls, batch: Batch) -> Self:
@@ -34,6 +36,12 @@ class Tokens:
         """A blank before and after each text, to take the silence at the ends of its clip."""
         packing, slots = self.packing.widened(1, 1)
         return Tokens(placed(self.ids, slots, packing.rows), packing)
+
+    def with_blanks(self) -> "Tokens":
+        """A blank at each end and between any two tokens, to take silences and the passage from sound to sound."""
+        packing = Packing(2 * self.packing.lengths + 1, self.packing.device)
+        slots = packing.offsets[self.packing.clip] + 2 * self.packing.position + 1
+        return Tokens(placed(self.ids, slots, packing.rows), packing, stride=2)
 
     def filled_to(self, frames: Packing) -> Tensor:
         """(frames,) each text followed by blanks, or cut short, to the length of its clip."""

@@ -14,7 +14,7 @@ from tts_ds.data.deal import Packer
 from tts_ds.data.loader import Loader
 from tts_ds.data.plan import Plan
 from tts_ds.data.reader import ClipReader
-from tts_ds.data.sources import speakers_of
+from tts_ds.data.sources import speaker_names, speakers_of
 from tts_ds.data.spans import SpanReader
 from tts_ds.data.symbols import extend_tokenizer, spoken_symbols, train_tokenizer
 from tts_ds.distributed import World
@@ -135,7 +135,8 @@ def _check_ranks_agree(recipe: Recipe, data: DataHistory, world: World) -> None:
 
 def _setup(recipe: Recipe, plan: Plan, tokenizer: Tokenizer) -> ModelSetup:
     shard_rate = min(source.index.summary.sample_rate for source in plan.sources)
-    return ModelSetup(tokenizer.size, MelSettings.of(recipe.audio, shard_rate), speakers_of(plan.sources))
+    names = speaker_names(plan.sources) if parse_model(recipe.model)[0].numbers_speakers else ()
+    return ModelSetup(tokenizer.size, MelSettings.of(recipe.audio, shard_rate), speakers_of(plan.sources), names)
 
 
 def _tokenizer(

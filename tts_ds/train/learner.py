@@ -1,7 +1,7 @@
 """A model under DeepSpeed for the length of one phase."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tts_ds.batch import Batch
 from tts_ds.checkpoint import Checkpoint, persistent_buffers
-from tts_ds.contract import Family, Phase, Step
+from tts_ds.contract import Family, Step
 from tts_ds.errors import UserError
 from tts_ds.train.acceleration import accelerate
 from tts_ds.train.engine import PartEngine
@@ -18,6 +18,7 @@ from tts_ds.train.freezing import check_freeze, is_trained
 from tts_ds.train.heap import keep_freed_memory, keep_no_freed_memory, return_freed_memory
 from tts_ds.train.hollow import build_hollow
 from tts_ds.train.job import Job
+from tts_ds.train.phases import phase_at, phases_after
 from tts_ds.train.sharded_state import FlatCopy, ShardedState
 from tts_ds.train.weights import SharedWeights, WholeWeights
 
@@ -40,8 +41,8 @@ class Learner:
         )
         self.model = weights.model
         last = job.recipe.train.updates
-        self.phases = self.model.phases(last)
-        self.phase, self.updates = _phase_at(self.phases, checkpoint.update + 1 if checkpoint else 1, last)
+        self.phases = phases_after(checkpoint, self.model.phases(last))
+        self.phase, self.updates = phase_at(self.phases, checkpoint.update + 1 if checkpoint else 1, last)
         self.shapes = {name: list(parameter.shape) for name, parameter in self.model.named_parameters()}
         job.world.together(self._freeze_what_does_not_train)
         accelerate(job, self.model.blocks(), len(self.updates))
@@ -84,7 +85,8 @@ class Learner:
 
     def describe(self) -> dict[str, Any]:
         optimizers = {part: engine.state() for part, engine in self.engines.items()}
-        return {"phase": self.phase.name, "parameters": self.shapes, "optimizers": optimizers}
+        starts = {phase.name: phase.first_update for phase in self.phases}
+        return {"phase": self.phase.name, "phase_starts": starts, "parameters": self.shapes, "optimizers": optimizers}
 
     def close(self) -> None:
         for engine in self.engines.values():
@@ -156,10 +158,3 @@ def _leaves_of(result: Tensor) -> set[Tensor]:
 def _move_buffers(model: nn.Module, device: torch.device) -> None:
     for buffer in model.buffers():
         buffer.data = buffer.data.to(device)
-
-
-def _phase_at(phases: Sequence[Phase], update: int, last: int) -> tuple[Phase, range]:
-    """The phase that holds `update`, and all its updates."""
-    later = [phase.first_update for phase in phases if phase.first_update > update]
-    phase = [phase for phase in phases if phase.first_update <= update][-1]
-    return phase, range(phase.first_update, min([*later, last + 1]))

@@ -85,7 +85,7 @@ class Trainer:
         job = self._job
         self._recorder.begin_phase(learner, self._update, self._evaluator.best_update)
         updates = range(self._update + 1, min(learner.updates[-1], self._last) + 1)
-        with closing(loader_for(job.loader, job.world.device).shares(updates)) as shares:
+        with closing(loader_for(job.loader, learner.phase, job.world.device).shares(updates)) as shares:
             for number in updates:
                 update, probe = self._train_once(learner, shares)
                 job.world.pulse.is_training = True

@@ -89,7 +89,9 @@ class Origin:
     def adapted(self, recipe: Recipe, typed: Mapping[str, Any], symbols: Counter[str]) -> Recipe:
         """With the family's own keys for fine-tuning, but for those that the user has `typed`."""
         unknown = sum(self.source.tokenizer.missing(symbols).values())
-        knows_text = not self.fit.missing and unknown <= _FEW_NEW_SYMBOLS * symbols.total()
+        # Weights that are missing only because the speakers have changed have nothing to do with the text.
+        is_whole = all(name in self.source.shapes for name in self.fit.missing)
+        knows_text = is_whole and unknown <= _FEW_NEW_SYMBOLS * symbols.total()
         keys = family_class(recipe.model["family"]).fine_tuning_keys(recipe.train.updates, knows_text)
         untyped = {key: value for key, value in keys.items() if key not in typed}
         return dataclasses.replace(recipe, model=recipe.model | untyped)

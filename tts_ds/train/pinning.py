@@ -1,11 +1,12 @@
 """For a GPU, the loader's threads also pad each micro-batch into pinned memory, while earlier updates train."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from tts_ds.batch import padded_waveforms
+from tts_ds.contract import Phase
 from tts_ds.data.loader import Loader, Share
 
 
@@ -29,5 +30,6 @@ class PinningLoader(Loader):
         return PaddedShare(**vars(share), waveforms=waveforms)
 
 
-def loader_for(loader: Loader, device: torch.device) -> Loader:
+def loader_for(loader: Loader, phase: Phase, device: torch.device) -> Loader:
+    loader = replace(loader, with_references=phase.uses_references)
     return PinningLoader(**vars(loader), device=device) if device.type == "cuda" else loader

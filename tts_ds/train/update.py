@@ -102,6 +102,7 @@ def run_update(learner: Learner, update: Update) -> dict[str, Any]:
 
     done = share.update - learner.updates.start + 1
     learning_rate = schedule.learning_rate(job.recipe.optimizer, done, len(learner.updates))
+    learning_rate *= learner.phase.learning_rate_factor
     with record_function("optimizer"):
         steps = {
             _prefix(learner, part) + "grad_norm": engine.step(learning_rate) for part, engine in learner.engines.items()
@@ -117,6 +118,7 @@ def run_update(learner: Learner, update: Update) -> dict[str, Any]:
             learner.state.update_ema(schedule.ema_decay(job.recipe.train.ema_decay, done))
         with torch.no_grad():
             learner.model.advance(sums)
+            line |= {name: float(value) for name, value in learner.model.metrics(sums).items()}
     for part, engine in learner.engines.items():
         if engine.loss_scale is not None:
             line[_prefix(learner, part) + "loss_scale"] = engine.loss_scale

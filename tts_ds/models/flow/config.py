@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tts_ds.config import bounded
-from tts_ds.errors import UserError
+from tts_ds.config import bounded, require_multiple, require_odd
 
 
 @dataclass(frozen=True)
@@ -57,14 +56,9 @@ class FlowConfig:
     temperature: float = bounded(1.0, at_least=0)
 
     def __post_init__(self) -> None:
-        self._require_multiple("width", 2 * self.heads, "twice model.heads")
-        self._require_multiple("width", self.position_groups, "model.position_groups")
-        self._require_multiple("text_width", 2, "positions take a sine and a cosine")
+        require_multiple(self, "width", 2 * self.heads, "twice model.heads")
+        require_multiple(self, "width", self.position_groups, "model.position_groups")
+        require_multiple(self, "text_width", 2, "positions take a sine and a cosine")
         if self.backbone == "unett":
-            self._require_multiple("layers", 2, "unett joins its layers in pairs")
-        if self.position_kernel % 2 == 0:
-            raise UserError(f"model.position_kernel is {self.position_kernel}. Set it to an odd number.")
-
-    def _require_multiple(self, key: str, factor: int, reason: str) -> None:
-        if getattr(self, key) % factor:
-            raise UserError(f"model.{key} is {getattr(self, key)}. Set it to a multiple of {factor} ({reason}).")
+            require_multiple(self, "layers", 2, "unett joins its layers in pairs")
+        require_odd(self, "position_kernel")

@@ -10,18 +10,29 @@ import torch
 from torch import Tensor, nn
 
 from tts_ds.batch import Batch, Draws
-from tts_ds.contract import Alignment, Family, Infill, Loss, ModelSetup, Output, Prompt, SpeakOptions, Speech, Step
+from tts_ds.contract import (
+    Alignment,
+    Family,
+    Infill,
+    Loss,
+    ModelSetup,
+    Output,
+    Prompt,
+    SpeakOptions,
+    Speech,
+    Step,
+    or_default,
+)
 from tts_ds.models.flow.backbones import DiT, DiTBlock, UNetBlock, UNetT
 from tts_ds.models.flow.config import FlowConfig
 from tts_ds.models.flow.infilling import Infilling
 from tts_ds.models.flow.text import FillerText, Script, TimedText
 from tts_ds.models.flow.timing import Pace, even_script, plan_by_aligner, plan_by_pace
 from tts_ds.nn.aligner import Aligner
+from tts_ds.nn.alignment import fine_tuning_prior, prior_strength
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import Tokens
 from tts_ds.transfer import to_device
-
-_LONGEST_FINE_TUNING_PRIOR = 2000
 
 
 class Flow(Family):
@@ -29,6 +40,7 @@ class Flow(Family):
 
     Config = FlowConfig
     packs_clips = True
+    keeps_prompts_pace = True
     config: FlowConfig
 
     def __init__(self, config: FlowConfig, setup: ModelSetup) -> None:
@@ -44,8 +56,7 @@ class Flow(Family):
 
     @classmethod
     def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, int]:
-        """The prior would pull a trained aligner off its path. An untrained one must be free of it in good time."""
-        return {"prior_updates": 0 if knows_text else min(updates // 4, _LONGEST_FINE_TUNING_PRIOR)}
+        return {"prior_updates": fine_tuning_prior(updates, knows_text)}
 
     def blocks(self) -> Sequence[nn.Module]:
         return [module for module in self.backbone.modules() if isinstance(module, DiTBlock | UNetBlock)]
@@ -69,8 +80,7 @@ class Flow(Family):
         return {**super().units(batch, step), "hidden_frames": int(task.hidden_frames.sum())}
 
     def losses(self, part: str, batch: Batch, step: Step, handover: Mapping[str, Tensor]) -> Output:
-        prior = max(0.0, 1 - step.update / self.config.prior_updates) if self.config.prior_updates else 0.0
-        mel, script, aligner_losses = self.read(batch, prior)
+        mel, script, aligner_losses = self.read(batch, prior_strength(step.update, self.config.prior_updates))
         task = Infilling.drawn(self.config, batch.frame_lengths, step.draws)
         losses = {"flow": Loss(self.flow_error(mel, script, task, step.draws), "hidden_frames"), **aligner_losses}
         if isinstance(self.timing, Aligner):
@@ -152,11 +162,11 @@ class Flow(Family):
     ) -> Tensor:
         """Euler steps from noise to the scaled mel, with classifier-free guidance."""
         config, frames = self.config, script.frames
-        guidance = config.guidance if options.guidance is None else options.guidance
+        guidance = or_default(options.guidance, config.guidance)
         kept = torch.zeros(frames.clips, dtype=torch.bool, device=frames.device)
         prompt, text = self.audio_condition(known, is_hidden), self.text_condition(script, kept)
         no_prompt, no_text = torch.zeros_like(prompt), self.text_condition(script, ~kept)
-        x = noise = self._noise(frames, draws) * config.temperature
+        x = noise = self._noise(frames, draws) * or_default(options.temperature, config.temperature)
         for start, end in itertools.pairwise(_times(options.steps or config.steps, config.sway)):
             time = torch.full((frames.clips,), start, device=frames.device)
             velocity = self.backbone(x, prompt, text, time, frames)

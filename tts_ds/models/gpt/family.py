@@ -1,0 +1,160 @@
+"""The gpt family: its two phases, and how it speaks. The comments in config.py explain its keys."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tts_ds.audio.mel import MelSpectrogram
+from tts_ds.batch import Batch, Draws
+from tts_ds.contract import (
+    GENERATOR,
+    Family,
+    Loss,
+    ModelSetup,
+    Output,
+    Phase,
+    Prompt,
+    SpeakOptions,
+    Speech,
+    Step,
+    or_default,
+    phases_by_share,
+)
+from tts_ds.models.gpt.config import GPTConfig
+from tts_ds.models.gpt.language_model import LanguageModel
+from tts_ds.models.gpt.sampling import Sampler
+from tts_ds.models.gpt.vae import FRAMES_A_CODE, DiscreteVAE, Grid
+from tts_ds.models.gpt.voice import VoiceEncoder
+from tts_ds.nn.packing import Packing
+from tts_ds.nn.segments import frames_in, prompt_windows, reference_mels
+from tts_ds.nn.tokens import Tokens
+
+VAE = "vae"
+
+
+class GPT(Family):
+    Config = GPTConfig
+    packs_clips = True
+    config: GPTConfig
+
+    def __init__(self, config: GPTConfig, setup: ModelSetup) -> None:
+        super().__init__(config, setup)
+        self._mel = MelSpectrogram(setup.mel)
+        self._reference_frames = frames_in(config.reference_seconds, setup.mel)
+        self._most_codes = -(-frames_in(config.max_seconds, setup.mel) // FRAMES_A_CODE)
+        self.vae = DiscreteVAE(config, setup.mel.n_mels)
+        self.voice = VoiceEncoder(config, setup.mel.n_mels)
+        self.language_model = LanguageModel(config, setup.vocabulary_size, self._most_codes)
+
+    @classmethod
+    def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, float]:
+        """Training the VAE again would change what the codes mean."""
+        return {"vae_share": 0.0}
+
+    def parts(self) -> Mapping[str, Sequence[str]]:
+        return {VAE: ["vae"], GENERATOR: ["voice", "language_model"]}
+
+    def phases(self, updates: int) -> Sequence[Phase]:
+        config = self.config
+        vae = Phase("vae", parts=(VAE,), uses_text=False, learning_rate_factor=config.vae_learning_rate_factor)
+        gpt = Phase("gpt", uses_references=config.drop_reference < 1)
+        return phases_by_share(updates, [(vae, config.vae_share), (gpt, 1 - config.vae_share)])
+
+    def blocks(self) -> Sequence[nn.Module]:
+        return list(self.language_model.blocks)
+
+    def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
+        codes, clips = Grid.drawn(batch.frame_lengths, step.draws, batch.device).codes.rows, len(batch)
+        return {
+            "codes": codes,
+            "codes_and_ends": codes + clips,
+            "tokens_and_ends": int(batch.token_lengths.sum()) + clips,
+        }
+
+    def losses(self, part: str, batch: Batch, step: Step, handover: Mapping[str, Tensor]) -> Output:
+        if part == VAE:
+            return self._vae_losses(batch, step.draws)
+        mels, is_given = reference_mels(
+            batch, self._mel, self._reference_frames, step.draws, self.config.drop_reference
+        )
+        text, codes, _ = self._errors(batch, self.voice(self._scaled(mels), is_given), step.draws)
+        return Output(
+            {"codes": Loss(codes, "codes_and_ends"), "text": Loss(text, "tokens_and_ends", self.config.text_weight)}
+        )
+
+    def advance(self, sums: Mapping[str, Tensor]) -> None:
+        if sums:
+            self.vae.codebook.advance(sums)
+
+    def metrics(self, sums: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        return self.vae.codebook.metrics() if sums else {}
+
+    def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
+        """A code is never in view when it is predicted, so `noise` changes nothing."""
+        _, errors, codes = self._errors(batch, self._voices(None, len(batch)), draws)
+        return errors / (codes.device_lengths + 1)
+
+    def text_embedding(self) -> nn.Embedding:
+        return self.language_model.text.embedding
+
+    @torch.no_grad()
+    def speak(
+        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
+    ) -> list[Speech]:
+        config, voices = self.config, self._voices(prompt, len(texts))
+        sampler = Sampler(
+            or_default(options.temperature, config.temperature),
+            or_default(options.top_p, config.top_p),
+            or_default(options.repetition_penalty, config.repetition_penalty),
+        )
+        # One more than the limit, so that a clip which just fills it can still end.
+        text, tickets = (
+            Tokens.of_texts(texts, voices.device).with_edges(),
+            draws.uniforms("codes", self._most_codes + 1),
+        )
+        return [
+            Speech(
+                mel=self._decoded(codes[: self._most_codes], options.speed), is_cut_short=len(codes) > self._most_codes
+            )
+            for codes in sampler.codes(self.language_model, voices, text, tickets)
+        ]
+
+    def _vae_losses(self, batch: Batch, draws: Draws) -> Output:
+        grid, codebook = Grid.drawn(batch.frame_lengths, draws, batch.device), self.vae.codebook
+        mel, packing = self._scaled(grid.filled(batch.mel)), grid.codes
+        latents = self.vae.encoder(mel, packing)
+        codes = codebook.nearest(latents)
+        miss = codebook.vectors[codes] - latents
+        # The decoder gets the codes' vectors, and the encoder their gradient.
+        error = (self.vae.decoder(latents + miss.detach(), packing) - mel).square().view(packing.rows, -1).mean(1)
+        losses = {
+            "reconstruction": Loss(packing.sum(error), "codes"),
+            "commitment": Loss(packing.sum(miss.square().mean(1)), "codes", self.config.commitment_weight),
+        }
+        return Output(
+            losses, sums=codebook.sums(latents, codes, packing.pack(draws.uniforms("offer", packing.longest)))
+        )
+
+    def _errors(self, batch: Batch, voices: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Packing]:
+        grid = Grid.drawn(batch.frame_lengths, draws, batch.device)
+        with torch.no_grad():
+            codes = self.vae.codebook.nearest(self.vae.encoder(self._scaled(grid.filled(batch.mel)), grid.codes))
+        return *self.language_model.errors(voices, Tokens.of_batch(batch).with_edges(), codes, grid.codes), grid.codes
+
+    def _voices(self, prompt: Prompt | None, clips: int) -> Tensor:
+        device = self.vae.codebook.vectors.device
+        mels = (
+            prompt_windows(prompt.mel, self._reference_frames) if prompt else torch.zeros(1, 1, self.setup.mel.n_mels)
+        )
+        is_given = torch.full((len(mels),), prompt is not None, device=device)
+        return self.voice(self._scaled(mels.to(device)), is_given).mean(0).expand(clips, -1)
+
+    def _decoded(self, codes: Tensor, speed: float) -> Tensor:
+        scaled = self.vae.decoder(self.vae.codebook.vectors[codes], Packing(torch.tensor([len(codes)]), codes.device))
+        paced = functional.interpolate(scaled.T[None], max(1, round(len(scaled) / speed)), mode="linear")[0].T
+        return paced * self.config.mel_scale + self.config.mel_mean
+
+    def _scaled(self, mel: Tensor) -> Tensor:
+        return (mel - self.config.mel_mean) / self.config.mel_scale

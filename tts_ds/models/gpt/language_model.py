@@ -1,0 +1,97 @@
+"""The GPT. A clip's sequence is its voice, its text between two blanks, a start, and its codes."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tts_ds.models.gpt.config import GPTConfig
+from tts_ds.nn.attention import Attends, SelfAttention
+from tts_ds.nn.causal import CausalAttending
+from tts_ds.nn.packing import Packing, placed
+from tts_ds.nn.tokens import Tokens
+
+_INITIAL_SCALE = 0.02
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, config: GPTConfig, vocabulary_size: int, most_codes: int) -> None:
+        super().__init__()
+        width = config.width
+        self.head_width = width // config.heads
+        # The id that comes before the first code as an input, and after the last as an output.
+        self.edge = config.codes
+        self.text = _Positioned(vocabulary_size + 1, config.text_positions, width)
+        self.codes = _Positioned(config.codes + 1, most_codes + 1, width)
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
+        self.norm = nn.LayerNorm(width)
+        self.next_token = nn.Linear(width, vocabulary_size + 1)
+        self.next_code = nn.Linear(width, config.codes + 1)
+
+    def errors(self, voices: Tensor, text: Tokens, codes: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
+        """(clips,) twice: the summed cross-entropy of the text and its end, and of the codes and theirs."""
+        spoken, slots = packing.widened(1, 0)
+        edges = codes.new_full((spoken.rows,), self.edge)
+        x, whole, text_rows, code_rows = self.sequence(voices, text, edges.index_copy(0, slots, codes), spoken)
+        x = self.hidden(x, [CausalAttending(whole, self.head_width)] * len(self.blocks))
+
+        def cross_entropy(head: nn.Module, rows: Tensor, following: Tensor) -> Tensor:
+            return functional.cross_entropy(head(x.index_select(0, rows)).float(), following, reduction="none")
+
+        has_next = text.packing.position < text.packing.device_lengths[text.packing.clip] - 1
+        return (
+            text.packing.sum(cross_entropy(self.next_token, text_rows, text.ids.roll(-1)) * has_next),
+            spoken.sum(cross_entropy(self.next_code, code_rows, edges.index_copy(0, slots - 1, codes))),
+        )
+
+    def sequence(
+        self, voices: Tensor, text: Tokens, codes: Tensor, spoken: Packing
+    ) -> tuple[Tensor, Packing, Tensor, Tensor]:
+        """The packed inputs, their packing, and the rows of the text and of the codes."""
+        written = text.packing
+        whole = Packing(1 + written.lengths + spoken.lengths, spoken.device)
+        starts = whole.offsets[:-1].long()
+        text_rows = starts[written.clip] + 1 + written.position
+        code_rows = (starts + 1 + written.device_lengths)[spoken.clip] + spoken.position
+        inputs = torch.cat([voices, self.text(text.ids, written.position), self.codes(codes, spoken.position)])
+        return placed(inputs, torch.cat([starts, text_rows, code_rows]), whole.rows), whole, text_rows, code_rows
+
+    def hidden(self, x: Tensor, attendings: Sequence[Attends]) -> Tensor:
+        for block, attending in zip(self.blocks, attendings, strict=True):
+            x = block(x, attending)
+        return self.norm(x)
+
+
+class Block(nn.Module):
+    """As in GPT-2."""
+
+    def __init__(self, config: GPTConfig) -> None:
+        super().__init__()
+        width = config.width
+        self.attention_norm = nn.LayerNorm(width)
+        self.attention = SelfAttention(width, config.heads)
+        self.feed_forward_norm = nn.LayerNorm(width)
+        self.expand = nn.Linear(width, 4 * width)
+        self.contract = nn.Linear(4 * width, width)
+        self.dropout = nn.Dropout(config.dropout)
+        for layer in (self.attention.out, self.contract):
+            nn.init.normal_(layer.weight, std=_INITIAL_SCALE / math.sqrt(2 * config.layers))
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, x: Tensor, attending: Attends) -> Tensor:
+        x = x + self.dropout(self.attention(self.attention_norm(x), attending))
+        return x + self.dropout(self.contract(functional.gelu(self.expand(self.feed_forward_norm(x)))))
+
+
+class _Positioned(nn.Module):
+    def __init__(self, size: int, positions: int, width: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(size, width)
+        self.positions = nn.Embedding(positions, width)
+        for table in (self.embedding, self.positions):
+            nn.init.normal_(table.weight, std=_INITIAL_SCALE)
+
+    def forward(self, ids: Tensor, position: Tensor) -> Tensor:
+        return self.embedding(ids) + self.positions(position.clamp_max(self.positions.num_embeddings - 1))

@@ -1,0 +1,27 @@
+"""The conditioning encoder: one vector for a voice, from a stretch of its speech."""
+
+import torch
+from torch import Tensor, nn
+
+from tts_ds.models.gpt.config import GPTConfig
+from tts_ds.nn.attention import Attending, SelfAttention
+from tts_ds.nn.packing import Packing
+
+
+class VoiceEncoder(nn.Module):
+    def __init__(self, config: GPTConfig, n_mels: int) -> None:
+        super().__init__()
+        self._heads = config.heads
+        self.into = nn.Linear(n_mels, config.width)
+        self.norms = nn.ModuleList(nn.LayerNorm(config.width) for _ in range(config.reference_layers))
+        self.layers = nn.ModuleList(SelfAttention(config.width, config.heads) for _ in range(config.reference_layers))
+        self.any_voice = nn.Parameter(torch.randn(config.width) * 0.02)
+
+    def forward(self, mels: Tensor, is_given: Tensor) -> Tensor:
+        """(clips, frames, n_mels) and (clips,) bool to (clips, width)."""
+        clips, frames, _ = mels.shape
+        x = self.into(mels.flatten(0, 1).to(self.any_voice.dtype))
+        attending = Attending(Packing(torch.full((clips,), frames), x.device), x, self._heads)
+        for norm, layer in zip(self.norms, self.layers, strict=True):
+            x = x + layer(norm(x), attending)
+        return torch.where(is_given[:, None], x.unflatten(0, (clips, frames)).mean(1), self.any_voice)

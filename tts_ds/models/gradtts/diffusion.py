@@ -1,0 +1,52 @@
+"""The process that carries a mel to noise around its rough version, and the ODE that leads back.
+
+It is written for the residual, the mel less the rough mel. At time t that is `signal * residual + sigma * noise`.
+The U-Net gives `signal * noise - sigma * residual`, from which the score follows with no division by a small number.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from tts_ds.models.gradtts.config import GradTTSConfig
+from tts_ds.models.gradtts.unet import UNet
+
+_EARLIEST = 1e-5
+
+
+class Diffusion(nn.Module):
+    """Mels are (clips, frames, n_mels), and times (clips,) from 0 (clean) to 1."""
+
+    def __init__(self, config: GradTTSConfig, n_mels: int) -> None:
+        super().__init__()
+        self._start, self._rise = config.beta_start, config.beta_end - config.beta_start
+        self.unet = UNet(config, n_mels)
+
+    def errors(self, mel: Tensor, rough: Tensor, voices: Tensor, noise: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+        """(clips, frames) twice: the squared error of the U-Net, and that of the score as the paper weights it."""
+        signal, sigma = self._scales(time)
+        residual = mel - rough
+        predicted = self.unet(signal * residual + sigma * noise, rough, voices, time)
+        error = (predicted - (signal * noise - sigma * residual)).square().mean(2)
+        return error, error * signal[:, 0].square()
+
+    def reverse(self, rough: Tensor, voices: Tensor, noise: Tensor, steps: int) -> Tensor:
+        """Euler steps, each with the slope at its middle time."""
+        residual = noise
+        for step in range(steps):
+            time = torch.full((len(rough),), 1 - (step + 0.5) / steps, device=rough.device)
+            signal, sigma = self._scales(time)
+            beta = self._start + self._rise * time[:, None, None]
+            residual = residual - beta * signal / (2 * sigma * steps) * self.unet(residual, rough, voices, time)
+        return rough + residual
+
+    def time_at(self, noise: float) -> float:
+        """When the noise has this share of the two scales' sum."""
+        integral = math.log1p((noise / max(1 - noise, 1e-6)) ** 2)
+        return min(1.0, (math.sqrt(self._start**2 + 2 * self._rise * integral) - self._start) / self._rise)
+
+    def _scales(self, time: Tensor) -> tuple[Tensor, Tensor]:
+        time = time.clamp_min(_EARLIEST)[:, None, None]
+        integral = self._start * time + self._rise / 2 * time.square()
+        return torch.exp(-integral / 2), torch.sqrt(-torch.expm1(-integral))
