@@ -1,8 +1,8 @@
-"""Healthy and broken runs of flow-tiny under the same monitor settings, and the verdict on each.
+"""Healthy and broken runs of the tiny recipes under the same monitor settings, and the verdict on each.
 
     TTS_DS_CORPORA=DIR python benchmarks/monitor_trials.py [--work DIR] [WORD ...]
 
-Runs the trials whose names hold any WORD, or all, for 600 updates, one on each core. A run that is called
+Runs the trials whose names hold any WORD, or all, for 600 updates with text, one on each core. A run that is called
 `not_learning` stops there. The status is 1 if any trial ends otherwise than it should. See corpora.py for the data.
 """
 
@@ -18,8 +18,12 @@ from pathlib import Path
 
 from corpora import Rows, rows_of, shards_of
 
+from tts_ds.audio.mel import MelSettings
+from tts_ds.contract import ModelSetup
+from tts_ds.models import FAMILIES, build_model
 from tts_ds.monitor.reading import Probe, read_probes
 from tts_ds.recipe import TextConfig
+from tts_ds.recipes import load_recipe
 from tts_ds.run_folder import RunFolder
 from tts_ds.text.tokenizer import Tokenizer
 
@@ -34,6 +38,7 @@ class Trial:
     # `learning`, `no alarm`, or the cause that it should be given.
     expected: str
     named: str = ""
+    recipe: str = "flow-tiny"
 
 
 def shuffled(rows: Rows) -> Rows:
@@ -83,16 +88,29 @@ def all_trials(work: Path) -> list[Trial]:
             for seed in range(3)
             for name in CORPORA
         ),
+        *(
+            Trial(f"{family}, digits, {name}", [data("digits", spoil)], expected, recipe=f"{family}-tiny")
+            for family in FAMILIES
+            for name, spoil, expected in (("true", list, "learning"), ("shuffled", shuffled, "transcripts_mismatch"))
+            if family != "flow"
+        ),
     ]
+
+
+def updates_without_text(name: str) -> int:
+    recipe = load_recipe(name)
+    phases = build_model(recipe.model, ModelSetup(1, MelSettings.of(recipe.audio, 8000))).phases(recipe.train.updates)
+    return next(phase.first_update for phase in phases if phase.uses_text) - 1
 
 
 def run(trial: Trial, work: Path) -> list[Probe]:
     folder = RunFolder(work / "runs" / trial.name.replace(",", "").replace(" ", "-"))
     probes = list(read_probes(folder.monitor))
     if not (probes and folder.saved() and probes[-1].verdict.state == "not_learning"):
-        keys = [f"run.dir={folder.path}", f"train.stop_at={UPDATES}", "monitor.on_failure=stop", *trial.keys]
+        last = updates_without_text(trial.recipe) + UPDATES
+        keys = [f"run.dir={folder.path}", f"train.stop_at={last}", "monitor.on_failure=stop", *trial.keys]
         variables = {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path(__file__).parents[1])}
-        command = [sys.executable, "-m", "tts_ds", "train", "flow-tiny", *keys, "--nproc", "1"]
+        command = [sys.executable, "-m", "tts_ds", "train", trial.recipe, *keys, "--nproc", "1"]
         done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
         if done.returncode not in (0, 3):
             sys.exit(f"{trial.name} failed:\n{done.stderr}")
@@ -100,7 +118,9 @@ def run(trial: Trial, work: Path) -> list[Probe]:
 
 
 def as_expected(trial: Trial, probes: list[Probe]) -> bool:
-    last = probes[-1].verdict
+    last, silent = probes[-1].verdict, updates_without_text(trial.recipe)
+    if any(probe.verdict.state != "too_early" for probe in probes if probe.update <= silent):
+        return False
     if trial.expected in ("learning", "no alarm"):
         calm = all(probe.verdict.state != "not_learning" for probe in probes)
         return calm and trial.expected in ("no alarm", last.state)

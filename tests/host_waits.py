@@ -44,7 +44,7 @@ def waits_by_update(job):
     """The first update is left out, as it moves constants to the device."""
     waits = []
     with closing(Learner(job, None)) as learner:
-        for share in loader_for(job.loader, job.world.device).shares(range(1, 4)):
+        for share in loader_for(job.loader, learner.phase, job.world.device).shares(range(1, 4)):
             with our_waits() as places:
                 run_update(learner, begin_update(learner, share, {"some news": 1}))
             waits.append(places)

@@ -7,7 +7,7 @@ import torch
 
 from tts_ds.audio.mel import MelSettings, MelSpectrogram
 from tts_ds.batch import Batch
-from tts_ds.checkpoint import Checkpoint
+from tts_ds.checkpoint import Checkpoint, persistent_buffers
 from tts_ds.contract import GENERATOR, ModelSetup, Step
 from tts_ds.data.plan import Plan
 from tts_ds.data.reader import ClipReader
@@ -27,6 +27,7 @@ class PlainRun:
     gradients: list = field(default_factory=list)
     weights: dict = field(default_factory=dict)
     ema: dict = field(default_factory=dict)
+    buffers: dict = field(default_factory=dict)
 
 
 def plain_run(recipe):
@@ -36,23 +37,23 @@ def plain_run(recipe):
     tokenizer = Tokenizer.train(recipe.text, index.summary.symbols, index.sample_texts())
     mel = MelSettings.of(recipe.audio, index.summary.sample_rate)
     model = build_model(recipe.model, ModelSetup(tokenizer.size, mel, index.summary.speakers), recipe.train.seed)
-    run = PlainRun(weights=dict(model.named_parameters()))
+    run = PlainRun(weights=dict(model.named_parameters()), buffers=persistent_buffers(model))
     run.ema = {name: value.detach().clone() for name, value in run.weights.items()}
+    reader = ClipReader(SpanReader(sources, recipe.data), tokenizer, mel.sample_rate)
     phases = model.phases(recipe.train.updates)
     ends = [phase.first_update for phase in phases[1:]] + [recipe.train.updates + 1]
     for phase, end in zip(phases, ends, strict=True):
         parts = {part: _trained(model, part, phase) for part in phase.parts}
         optimizers = {part: _adamw(parameters, recipe.optimizer) for part, parameters in parts.items()}
         for done, update in enumerate(range(phase.first_update, end), start=1):
-            clips = ClipReader(SpanReader(sources, recipe.data), tokenizer, mel.sample_rate).read_whole(
-                plan.update(update)
-            )
+            clips = (reader.read_with_references if phase.uses_references else reader.read)(plan.update(update))
             batch = Batch.of(clips, MelSpectrogram(mel), torch.device("cpu"))
             sums = _backward(model, parts, batch, Step(update, phase, batch.draws(recipe.train.seed, update)), run)
+            rate = schedule.learning_rate(recipe.optimizer, done, end - phase.first_update)
             for part, optimizer in optimizers.items():
                 torch.nn.utils.clip_grad_norm_(parts[part].values(), recipe.optimizer.clip_norm)
                 for group in optimizer.param_groups:
-                    group["lr"] = schedule.learning_rate(recipe.optimizer, done, end - phase.first_update)
+                    group["lr"] = rate * phase.learning_rate_factor
                 optimizer.step()
             with torch.no_grad():
                 model.advance(sums)
@@ -91,7 +92,7 @@ def _backward(model, parts, batch, step, run):
     run.gradients.append({})
     for part, parameters in parts.items():
         output = model.losses(part, batch, step, handover)
-        handover = {name: tensor.detach() for name, tensor in output.handover.items()}
+        handover = handover | {name: tensor.detach() for name, tensor in output.handover.items()}
         sums |= output.sums
         losses.append(sum(loss.weight * loss.per_clip.sum() / units[loss.unit] for loss in output.losses.values()))
         gradients = torch.autograd.grad(losses[-1], list(parameters.values()), allow_unused=True)

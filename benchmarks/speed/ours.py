@@ -34,8 +34,9 @@ def passes(trial: Trial, batches: list[list[Recording]], recipe: str, *overrides
     with join_world() as world:
         job = open_job(load_recipe(recipe, [*(f"{key}={value}" for key, value in keys.items()), *overrides]), world)
         updates = round(job.loader.plan.updates_per_pass(0))
-        loader = loader_for(job.loader, world.device)
-        with closing(Learner(job, None)) as learner, closing(loader.shares(learner.updates)) as shares:
+        learner = Learner(job, None)
+        loader = loader_for(job.loader, learner.phase, world.device)
+        with closing(learner), closing(loader.shares(learner.updates)) as shares:
             parameters = sum(parameter.numel() for parameter in learner.model.parameters())
             while True:
                 lengths, losses, flops = [], [], 0.0

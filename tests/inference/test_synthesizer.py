@@ -1,3 +1,4 @@
+import dataclasses
 from collections import Counter
 
 import numpy as np
@@ -115,3 +116,29 @@ def test_a_broken_model_does_not_pass_for_a_silent_one(synthesizer):
     synthesizer.model.backbone.output.bias.data.fill_(float("nan"))
     with pytest.raises(ExplainedError, match="not finite"):
         list(synthesizer.speak(["one"]))
+
+
+@pytest.fixture
+def with_speakers():
+    tokenizer = Tokenizer.train(TextConfig(), Counter("one two."), [])
+    model = tiny_model("gradtts-tiny", ["model.steps=1"], tokenizer.size)
+    model.setup = dataclasses.replace(model.setup, speaker_names=("ada", "bo"))
+    return Synthesizer(model, tokenizer)
+
+
+def test_a_speaker_is_chosen_by_name_and_the_first_is_the_default(with_speakers, synthesizer):
+    default, ada, bo = (next(with_speakers.speak(["one"], speaker=name)) for name in (None, "ada", "bo"))
+    assert np.array_equal(default, ada)
+    assert not np.array_equal(ada, bo)
+    with pytest.raises(UserError, match=r"'adda', whom this model does not know.*ada"):
+        with_speakers.speak(["one"], speaker="adda")
+    with pytest.raises(UserError, match="no named speakers"):
+        synthesizer.speak(["one"], speaker="ada")
+
+
+def test_a_model_without_prompts_refuses_one_and_needs_none_for_a_long_text(with_speakers, monkeypatch):
+    with pytest.raises(UserError, match="Leave out the prompt"):
+        with_speakers.prompt("me.wav", "one")
+    said = record_passages(with_speakers, monkeypatch)
+    next(with_speakers.speak(["one two one. " * 20], speed=2))
+    assert [(prompt, speed) for _, prompt, speed, _ in said] == [(None, 2)] * 2

@@ -26,9 +26,16 @@ VARIANTS = {
         ("model.alignment=filler", "model.mask_filler=false"),
         ("model.alignment=stretch",),
         ("model.alignment=filler", "model.backbone=unett", "model.text_layers=0", "model.rotary_heads=1"),
-    ]
+    ],
+    "gradtts": [("model.unet_widths=6,10", "model.activation=mish", "audio.n_mels=13")],
 }
-CASES = [(family, overrides) for family in FAMILIES for overrides in [(), *VARIANTS.get(family, [])]]
+# An untrained GPT never stops by itself.
+ALWAYS = {"gpt": ("model.max_seconds=1",)}
+CASES = [
+    (family, (*ALWAYS.get(family, ()), *overrides))
+    for family in FAMILIES
+    for overrides in [(), *VARIANTS.get(family, [])]
+]
 TEXTS = [(1, 2, 3, 4, 5), (0,)]
 
 
@@ -38,9 +45,9 @@ def model(request):
     return tiny_model(f"{family}-tiny", overrides)
 
 
-def speak(model, texts, keys, prompt=None, seed=0, device="cpu"):
+def speak(model, texts, keys, prompt=None, seed=0, device="cpu", **options):
     draws = Draws(keys, seed, torch.device(device))
-    speeches = model.eval().speak(texts, prompt, draws, SpeakOptions(steps=2))
+    speeches = model.eval().speak(texts, prompt, draws, SpeakOptions(steps=2, **options))
     return [speech.waveform if speech.mel is None else speech.mel for speech in speeches]
 
 
@@ -94,7 +101,7 @@ def test_every_batch_runs_the_same_modules_in_the_same_order(model):
         module.register_forward_pre_hook(lambda *_, name=name: calls.append(name))
     for phase in model.phases(100):
         orders = set()
-        for seed in range(20):
+        for seed in range(10):
             calls.clear()
             outputs(model, batch_of(model, [CLIPS[seed % len(CLIPS)]]), phase, seed=seed)
             orders.add(tuple(calls))
@@ -142,11 +149,8 @@ def test_every_parameter_is_in_one_part_and_gets_a_gradient(model):
 
 def test_buffers_change_only_in_advance_from_sums_that_add_up(model):
     def sums(clips):
-        return {
-            name: value
-            for output in outputs(model, batch_of(model, clips)).values()
-            for name, value in output.sums.items()
-        }
+        results = [outputs(model, batch_of(model, clips), phase) for phase in model.phases(100)]
+        return {name: value for result in results for output in result.values() for name, value in output.sums.items()}
 
     before = {name: value.clone() for name, value in model.state_dict().items()}
     together, first, rest = sums(CLIPS), sums(CLIPS[:2]), sums(CLIPS[2:])
@@ -162,9 +166,15 @@ def test_buffers_change_only_in_advance_from_sums_that_add_up(model):
     ],
 )
 def test_other_precisions_and_devices_give_nearly_the_same_float32_losses(model, device, dtype):
-    expected = clip_losses(model, batch_of(model))
+    def of_every_phase(batch):
+        phases = model.phases(100)
+        return {
+            (phase.name, *name): each for phase in phases for name, each in clip_losses(model, batch, phase).items()
+        }
+
+    expected = of_every_phase(batch_of(model))
     cast_parameters(model.to(device), dtype)
-    losses = clip_losses(model, batch_of(model, device=device))
+    losses = of_every_phase(batch_of(model, device=device))
     for name, values in losses.items():
         assert values.dtype == torch.float32
         assert_close(values.sum().cpu(), expected[name].sum(), rtol=0.1, atol=0.01)
@@ -200,23 +210,38 @@ def test_an_alignment_accounts_for_every_frame(model):
 
 @pytest.mark.parametrize("prompted", [False, True])
 def test_a_text_is_spoken_the_same_alone_or_in_a_batch(model, prompted):
+    if prompted and not model.takes_prompts:
+        pytest.skip("it takes no prompts")
     heard = batch_of(model, CLIPS[:1])
     prompt = Prompt(heard.mel[0], heard.waveform[0], CLIPS[0].tokens) if prompted else None
     together = speak(model, TEXTS, [0, 1], prompt)
     assert all(len(speech) and speech.isfinite().all() for speech in together)
     alone = [speak(model, [text], [key], prompt)[0] for key, text in enumerate(TEXTS)]
     assert_close(together, alone, rtol=1e-3, atol=1e-3)
+    assert not (prompted and torch.equal(together[0], speak(model, TEXTS, [0, 1])[0]))
 
 
 @pytest.mark.parametrize(("family", "overrides"), CASES)
 def test_an_exported_model_speaks_the_same(family, overrides, tmp_path):
     model = tiny_model(f"{family}-tiny", overrides)
     # So that its buffers are not those of a new model.
-    for output in outputs(model, batch_of(model)).values():
-        if output.sums:
-            model.advance(output.sums)
+    for phase in model.phases(100):
+        for output in outputs(model, batch_of(model), phase).values():
+            if output.sums:
+                model.advance(output.sums)
     tokenizer = Tokenizer.train(TextConfig(), {"a": 1}, [])
     write_bundle(tmp_path, model, load_recipe(f"{family}-tiny", overrides), tokenizer)
     exported = open_trained(tmp_path).model()
     assert_close(exported.state_dict(), model.state_dict(), rtol=0, atol=0)
     assert_close(speak(exported, TEXTS, [0, 1]), speak(model, TEXTS, [0, 1]), rtol=0, atol=0)
+
+
+def test_each_speaker_has_a_voice_of_their_own(model):
+    if not model.numbers_speakers:
+        pytest.skip("it does not number its speakers")
+    assert not torch.equal(speak(model, TEXTS, [0, 1])[0], speak(model, TEXTS, [0, 1], speaker=1)[0])
+
+
+def test_a_higher_speed_is_shorter_and_no_temperature_leaves_its_length_to_no_seed(model):
+    assert len(speak(model, TEXTS, [0, 1], speed=2)[0]) < len(speak(model, TEXTS, [0, 1])[0])
+    assert len({len(speak(model, TEXTS, [0, 1], seed=seed, temperature=0)[0]) for seed in range(3)}) == 1

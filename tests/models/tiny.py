@@ -29,7 +29,9 @@ def noise_clip(key, samples, tokens):
     loudness = np.exp(2 * np.sin(np.arange(samples) / 300 + key) - 4)
     waveform = (loudness * random.standard_normal(samples)).astype(np.float32)
     ids = tuple(random.integers(VOCABULARY_SIZE, size=tokens).tolist())
-    return Clip(waveform, text="", tokens=ids, speaker=key % 2, key=key, reference=None if key == 1 else waveform[::-1] * 2)
+    return Clip(
+        waveform, text="", tokens=ids, speaker=key % 2, key=key, reference=None if key == 1 else waveform[::-1] * 2
+    )
 
 
 # The last two have more tokens than frames, and a single frame.

@@ -41,6 +41,7 @@ class Case:
     recording: Sound | None
     prompt: Sound | None = None
     prompt_text: str = ""
+    speaker: str = ""
 
 
 class Listed(Protocol):
@@ -69,7 +70,7 @@ class ListedEntry:
         voice = _read_entry(prompt, MAX_PROMPT_SECONDS)[1] if prompt else None
         is_unrecorded = prompt is not None and not entry.find_audio()
         source, recording = (entry.audio, None) if is_unrecorded else _read_entry(entry, MAX_SECONDS)
-        return Case(source, entry.text, entry.language, recording, voice, prompt.text if prompt else "")
+        return Case(source, entry.text, entry.language, recording, voice, prompt.text if prompt else "", entry.speaker)
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def case_in(span: bytes) -> Case:
         raise AudioError("malformed_clip", str(error)) from error
     _check_text(sample.text)
     recording = _checked(read_recording(sample.audio, MAX_SECONDS), sample.text)
-    return Case(sample.source, sample.text, sample.language, recording)
+    return Case(sample.source, sample.text, sample.language, recording, speaker=sample.speaker)
 
 
 def _read_entry(entry: Entry, max_seconds: float) -> tuple[str, Sound]:

@@ -1,5 +1,6 @@
 """Speaking a corpus's texts and scoring them, in chunks that do not depend on the number of ranks."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -68,6 +69,8 @@ class Scorer:
         self._seed = seed
         self._rate = synthesizer.sample_rate
         self._device = next(synthesizer.model.parameters()).device
+        numbers = {name: number for number, name in enumerate(synthesizer.speakers)}
+        self._speakers = {name.partition("/")[2] or name: number for name, number in numbers.items()} | numbers
         self._mel = MelSpectrogram(synthesizer.model.setup.mel)
 
     @torch.no_grad()
@@ -88,21 +91,37 @@ class Scorer:
             place: self._in_passages(case, place) for place, case in cases.items() if len(passages(case.text)) > 1
         }
         short = [place for place in cases if place not in sounds]
-        for places in [[place] for place in short if cases[place].prompt] or filter(None, [short]):
+        # A batch has one voice.
+        batches = defaultdict(list)
+        for place in short:
+            batches[place if cases[place].prompt else None, self._speaker(cases[place])].append(place)
+        for (_, speaker), places in batches.items():
             texts = [self._tokens(cases[place].text, cases[place]) for place in places]
             draws = Draws(places, rng.key_of(self._seed, "speak"), self._device)
-            speeches = self._synthesizer.model.speak(texts, self._prompt(cases[places[0]]), draws, SpeakOptions())
+            speeches = self._synthesizer.model.speak(
+                texts, self._prompt(cases[places[0]]), draws, SpeakOptions(speaker=speaker)
+            )
             for place, speech in zip(places, speeches, strict=True):
                 sounds[place] = self._sound(speech.waveform) if speech.mel is None else self._vocoded(speech.mel, place)
         return {place: sounds[place] for place in cases}
 
     def _in_passages(self, case: Case, place: int) -> Sound:
         language, seed = self._language(case), rng.key_of(self._seed, place)
-        (samples,) = self._synthesizer.speak([case.text], self._prompt(case), language=language, seed=seed)
+        speaker = self._synthesizer.speakers[self._speaker(case)] if self._synthesizer.speakers else None
+        (samples,) = self._synthesizer.speak(
+            [case.text], self._prompt(case), language=language, seed=seed, speaker=speaker
+        )
         return Sound(samples, self._rate)
 
+    def _speaker(self, case: Case) -> int:
+        """Its own, if the model knows that name with or without a source's before it. Otherwise the default."""
+        return self._speakers.get(case.speaker, self._speakers.get(case.speaker.partition("/")[2], 0))
+
     def _prompt(self, case: Case) -> Prompt | None:
-        return Prompt(*self._heard(case.prompt), self._tokens(case.prompt_text, case)) if case.prompt else None
+        if case.prompt is None:
+            return None
+        self._synthesizer.check_takes_prompts()
+        return Prompt(*self._heard(case.prompt), self._tokens(case.prompt_text, case))
 
     def _tokens(self, text: str, case: Case) -> tuple[int, ...]:
         return self._synthesizer.tokenizer.encode(text, self._language(case))

@@ -235,6 +235,8 @@ def _check_setup(setup: ModelSetup, tokenizer: Tokenizer) -> None:
     too_large = any(getattr(mel, key) > limit for key, limit in _LARGEST_MEL_SETTINGS.items())
     if too_large or MelSettings.of(audio, mel.sample_rate) != mel:
         raise ValueError("its mel settings are out of range")
+    if len(setup.speaker_names) > setup.speakers:
+        raise ValueError(f"it names {len(setup.speaker_names)} speakers, and its model has {setup.speakers}")
     if tokenizer.size > setup.vocabulary_size:
         raise ValueError(f"its tokenizer has {tokenizer.size} tokens, and its model {setup.vocabulary_size}")
 

@@ -10,6 +10,7 @@ from tts_ds.contract import Family
 from tts_ds.text.tokenizer import Tokenizer
 
 _SYMBOLS_SHOWN = 300
+_SPEAKERS_SHOWN = 200
 _VERDICTS = {
     "learning": "The monitor found that this model uses its text. Listen to it too: that comes before clear speech.",
     "too_early": "**It was too early for the monitor to tell whether this model uses its text.**",
@@ -41,7 +42,7 @@ synthesizer.save("Words to say.", "speech.wav")
 It can say only what is written with these{phonemes}:
 
 {symbols}
-
+{speakers}
 ## Recipe
 
 {recipe}
@@ -64,8 +65,15 @@ def model_card(manifest: Mapping[str, Any], model: Family, tokenizer: Tokenizer)
         verdict=_verdict(manifest["monitor"]),
         phonemes=" phonemes, into which espeak-ng turns each text" if tokenizer.voice else "",
         symbols=_as_code([" ".join(symbols[:_SYMBOLS_SHOWN] + more)]),
+        speakers=_speakers([name for name in model.setup.speaker_names if name]),
         recipe=_as_code([f"{key}: {value}" for key, value in keys.items() if value is not None]),
     )
+
+
+def _speakers(names: list[str]) -> str:
+    more = [f"and {len(names) - _SPEAKERS_SHOWN:,} more"] if len(names) > _SPEAKERS_SHOWN else []
+    listed = _as_code([", ".join(names[:_SPEAKERS_SHOWN] + more)])
+    return f"\n## Speakers\n\nChoose one with `speaker=NAME`:\n\n{listed}\n" if names else ""
 
 
 def _verdict(verdict: Mapping[str, Any] | None) -> str:

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -42,7 +42,8 @@ class _HeldOutClip:
         return f"held-out clip {self.place}"
 
     def read(self) -> Case:
-        return case_in(self.stored.spans([self.place])[0])
+        case = case_in(self.stored.spans([self.place])[0])
+        return replace(case, speaker="/".join(filter(None, (self.stored.corpora[self.place], case.speaker))))
 
 
 def chosen_figure(settings: EvalConfig) -> str:

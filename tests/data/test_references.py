@@ -1,0 +1,65 @@
+import json
+import shutil
+
+import numpy as np
+
+from tests.indexes import write_index
+from tests.tones import write_tone_corpus
+from tts_ds.data.index import SPEAKERS_FILE, column_file
+from tts_ds.data.plan import PlannedClips
+from tts_ds.data.prepare import PrepareOptions, prepare
+from tts_ds.data.reader import ClipReader
+from tts_ds.data.references import References
+from tts_ds.data.sources import open_sources
+from tts_ds.data.spans import SpanReader
+from tts_ds.data.symbols import train_tokenizer
+from tts_ds.recipe import DataConfig, TextConfig
+
+
+def sources_with(folder, speakers, names, **columns):
+    write_index(folder, [len(speakers)])
+    (folder / SPEAKERS_FILE).write_text(json.dumps(names))
+    for name, values in {"speaker": speakers, "audio_hash": np.arange(len(speakers)), **columns}.items():
+        np.load(folder / column_file(name), mmap_mode="r+")[:] = values
+    return open_sources(DataConfig(path=str(folder)))
+
+
+def chosen(sources, rows, pass_number=0):
+    return References(sources).rows_for(PlannedClips.of(sources, 0, np.array(rows), pass_number)).tolist()
+
+
+def test_a_speakers_only_other_clip_is_found_however_far_it_lies(tmp_path):
+    speakers = np.ones(30_000, int)
+    speakers[[3, 29_990]] = 0
+    assert chosen(sources_with(tmp_path, speakers, ["far", "many"]), [3, 29_990]) == [29_990, 3]
+
+
+def test_no_reference_is_the_clip_a_copy_of_it_held_out_or_a_stranger(tmp_path):
+    columns = {"audio_hash": [0, 0, 2, 3, 4, 5, 6, 7], "held_out": [0, 0, 1, 0, 0, 0, 0, 0]}
+    sources = sources_with(tmp_path, [0, 0, 0, 1, 2, 2, 3, 3], ["copied", "single", "", "pair"], **columns)
+    assert chosen(sources, [0, 1, 3, 4, 5, 6, 7]) == [-1, -1, -1, -1, -1, 7, 6]
+
+
+def test_the_choice_differs_by_pass_and_not_by_company(tmp_path):
+    sources = sources_with(tmp_path, np.arange(60) % 3, ["a", "b", "c"])
+    together = chosen(sources, range(60))
+    assert together == [chosen(sources, [row])[0] for row in range(60)]
+    assert all(other != row and other % 3 == row % 3 for row, other in enumerate(together))
+    assert together != chosen(sources, range(60), pass_number=1)
+
+
+def test_another_take_of_the_same_words_is_left_off(tmp_path):
+    corpus = write_tone_corpus(tmp_path / "corpus", clips=4)
+    rows = [
+        "audio_file|text|speaker",
+        *(f"wavs/000{n}.wav|{rest}" for n, rest in enumerate(["abc|x", "Abc.|x", "def|y", "fed|y"])),
+    ]
+    (corpus / "metadata.csv").write_text("\n".join(rows))
+    prepare(corpus, tmp_path / "shards", PrepareOptions(held_out=0, workers=1))
+    shutil.rmtree(corpus)
+    data = DataConfig(path=str(tmp_path / "shards"))
+    sources = open_sources(data)
+    reader = ClipReader(SpanReader(sources, data), train_tokenizer(sources, TextConfig()), 8000)
+    clips = {clip.text: clip for clip in reader.read_with_references(PlannedClips.of(sources, 0, np.arange(4)))}
+    assert clips["abc"].reference is clips["Abc."].reference is None
+    assert np.array_equal(clips["def"].reference, clips["fed"].waveform)

@@ -1,0 +1,149 @@
+"""Every family but flow, which has test_layouts.py, through the real trainer and against plain PyTorch."""
+
+import functools
+import math
+
+import pytest
+import torch
+
+from tests.plain_loop import TOLERANCE, assert_same_as_plain, plain_run
+from tests.ranks import ROOT, train_all
+from tts_ds.checkpoint import Checkpoint, persistent_buffers
+from tts_ds.cli import main
+from tts_ds.inference.trained import open_trained
+from tts_ds.journal import read_lines
+from tts_ds.models import FAMILIES
+from tts_ds.recipes import load_recipe
+
+STAGES = (0, 1, 2, 3)
+ONE_CLIP = "train.micro_batch_seconds=0.1"
+# Those that `make test` runs on two ranks.
+QUICK_STAGES = (3,)
+
+pytestmark = pytest.mark.parametrize("family", [family for family in FAMILIES if family != "flow"])
+
+
+@pytest.fixture(scope="module")
+def words(tone_shards):
+    def words_for(family, stage=2, *more):
+        recipe = str(ROOT / "tests" / f"tiny-{family}.yaml")
+        return [recipe, f"data.path={tone_shards}", f"train.deepspeed=zero{stage}", *more]
+
+    return words_for
+
+
+@pytest.fixture(scope="module")
+def plain(words):
+    return functools.cache(lambda family: plain_run(load_recipe(words(family)[0], words(family)[1:])))
+
+
+def for_each_family(ranks, runs_of, folder):
+    runs = {f"{family}-{name}": run for family in FAMILIES if family != "flow" for name, run in runs_of(family).items()}
+    return train_all(ranks, runs, folder)
+
+
+@pytest.fixture(scope="module")
+def quick(words, tmp_path_factory):
+    def runs_of(family):
+        return {stage: words(family, stage, ONE_CLIP) for stage in QUICK_STAGES}
+
+    return for_each_family(2, runs_of, tmp_path_factory.mktemp("conformance"))
+
+
+@pytest.fixture(scope="module")
+def rest(words, plain, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("conformance")
+
+    def moved(family, stage, *more):
+        return words(family, stage, f"run.dir={folder}/{family}-moved", *more)
+
+    def on_one(family):
+        return {"alone": words(family, 0), "left": moved(family, 3, "train.stop_at=1")}
+
+    def on_three(family):
+        # For a family with phases, this ends where one does.
+        return {
+            "three": words(family, 2),
+            "passed": moved(family, 1, f"train.stop_at={len(plain(family).losses) // 2}"),
+        }
+
+    def on_two(family):
+        watched = ["monitor.enabled=true", "eval.every=2"]
+        return {
+            **{stage: words(family, stage, ONE_CLIP) for stage in STAGES if stage not in QUICK_STAGES},
+            **{f"bf16-{stage}": words(family, stage, "train.precision=bf16", ONE_CLIP) for stage in (1, 3)},
+            "arrived": moved(family, 2, ONE_CLIP),
+            "watched": words(family, 3, *watched),
+            "tuned": words(family, 2, f"finetune.source={folder}/{family}-alone", "train.precision=bf16"),
+        }
+
+    return (
+        for_each_family(1, on_one, folder) | for_each_family(3, on_three, folder) | for_each_family(2, on_two, folder)
+    )
+
+
+def assert_conforms(outcome, plain):
+    assert_same_as_plain(outcome, plain)
+    assert "no gradient" not in outcome.log
+    saved = persistent_buffers(open_trained(outcome.folder.path).model())
+    torch.testing.assert_close(saved, plain.buffers, rtol=10 * TOLERANCE, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("stage", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK_STAGES)) for n in STAGES])
+def test_two_ranks_with_micro_batches_of_one_clip_equal_plain_pytorch(request, plain, family, stage):
+    outcome = request.getfixturevalue("quick" if stage in QUICK_STAGES else "rest")[f"{family}-{stage}"]
+    assert_conforms(outcome, plain(family))
+    assert all(line["micro_batches"] >= line["clips"] / 2 for line in outcome.metrics)
+    assert max(line["micro_batches"] for line in outcome.metrics) > 1
+    assert {(line["ranks"], line["zero_stage"]) for line in outcome.metrics} == {(2, stage)}
+
+
+def test_it_is_exported_and_speaks(quick, family, tmp_path):
+    run, bundle = quick[f"{family}-3"].folder.path, tmp_path / "bundle"
+    assert main(["export", str(run), str(bundle)]) == 0
+    for name, source in (("run", run), ("bundle", bundle)):
+        assert main(["synth", str(source), "--text", "abc", "--out", str(tmp_path / f"{name}.wav")]) == 0
+    assert (tmp_path / "run.wav").read_bytes() == (tmp_path / "bundle.wav").read_bytes()
+    assert len(set((tmp_path / "run.wav").read_bytes()[44:])) > 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "ranks"), [("alone", 1), ("three", 3)])
+def test_other_numbers_of_ranks_equal_plain_pytorch(rest, plain, family, name, ranks):
+    assert_conforms(rest[f"{family}-{name}"], plain(family))
+    assert {line["ranks"] for line in rest[f"{family}-{name}"].metrics} == {ranks}
+
+
+@pytest.mark.slow
+def test_it_resumes_on_other_layouts_within_and_between_phases(rest, plain, family):
+    outcome = rest[f"{family}-arrived"]
+    assert_conforms(outcome, plain(family))
+    assert list(dict.fromkeys(line["ranks"] for line in outcome.metrics)) == [1, 3, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", [1, 3])
+def test_bf16_follows_fp32(rest, plain, family, stage):
+    metrics = rest[f"{family}-bf16-{stage}"].metrics
+    assert [line["loss"] for line in metrics] == pytest.approx(plain(family).losses, rel=0.05)
+    assert not any(line.get("skipped") for line in metrics)
+
+
+@pytest.mark.slow
+def test_probes_and_evaluations_of_a_few_clips_neither_hang_nor_change_the_run(rest, plain, family):
+    outcome = rest[f"{family}-watched"]
+    assert_conforms(outcome, plain(family))
+    assert "failed" not in outcome.log
+    assert math.isfinite(outcome.metrics[-1]["eval/mcd"])
+    assert list(read_lines(outcome.folder.monitor))[-1]["reading"]["text_has_effect"]
+    assert outcome.folder.best.is_dir()
+
+
+@pytest.mark.slow
+def test_fine_tuning_in_bf16_starts_from_its_source_in_the_last_phase(rest, family):
+    source, tuned = rest[f"{family}-alone"], rest[f"{family}-tuned"]
+    assert not any(line.get("skipped") for line in tuned.metrics)
+    assert tuned.metrics[-1]["phase"] == source.metrics[-1]["phase"]
+    before, after = Checkpoint.find(source.folder.path), Checkpoint(tuned.folder.checkpoint(1))
+    steps = [(after.read("weights", name) - before.read("ema", name)).abs().max() for name in after.state["parameters"]]
+    assert 0 < max(steps) < 1e-3
