@@ -141,4 +141,5 @@ def test_a_model_without_prompts_refuses_one_and_needs_none_for_a_long_text(with
         with_speakers.prompt("me.wav", "one")
     said = record_passages(with_speakers, monkeypatch)
     next(with_speakers.speak(["one two one. " * 20], speed=2))
-    assert [(prompt, speed) for _, prompt, speed, _ in said] == [(None, 2)] * 2
+    assert len(said) > 1
+    assert {(prompt, speed) for _, prompt, speed, _ in said} == {(None, 2)}

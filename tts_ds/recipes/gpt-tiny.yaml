@@ -1,13 +1,15 @@
 # Learns to speak a small corpus in minutes on two CPU cores, at the sample rate of its shards.
 model:
   family: gpt
-  vae_share: 0.3
+  vae_share: 0.4
   vae_learning_rate_factor: 1
-  vae_width: 64
-  vae_blocks: 2
-  codes: 512
-  code_width: 16
+  vae_width: 96
+  vae_blocks: 1
+  codes: 1024
+  code_width: 32
   mel_mean: -3
+  mel_scale: 1
+  loudness_scale: 0.3
   width: 128
   layers: 3
   heads: 4
@@ -28,7 +30,7 @@ optimizer:
   beta2: 0.98
   warmup_updates: 50
 train:
-  updates: 4000
+  updates: 4500
   ema_decay: 0.995
   held_out_every: 500
 checkpoint:

@@ -14,6 +14,7 @@ model:
   activation: silu
   segment_seconds: 0.64
   mel_mean: -3
+  temperature: 0.3
 data:
   batch_seconds: 32
   group_seconds: 8

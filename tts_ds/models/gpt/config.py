@@ -21,6 +21,8 @@ class GPTConfig:
     # The model works on (log mel - mel_mean) / mel_scale.
     mel_mean: float = -5.0
     mel_scale: float = bounded(2.0, above=0)
+    # Each frame's mean is then multiplied by this. Below 1, a small codebook goes to sounds and not to their loudness.
+    loudness_scale: float = bounded(1.0, above=0)
 
     width: int = bounded(1024, at_least=2)
     layers: int = bounded(30, at_least=1)

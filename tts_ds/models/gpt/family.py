@@ -154,7 +154,11 @@ class GPT(Family):
     def _decoded(self, codes: Tensor, speed: float) -> Tensor:
         scaled = self.vae.decoder(self.vae.codebook.vectors[codes], Packing(torch.tensor([len(codes)]), codes.device))
         paced = functional.interpolate(scaled.T[None], max(1, round(len(scaled) / speed)), mode="linear")[0].T
-        return paced * self.config.mel_scale + self.config.mel_mean
+        return _louder(paced, 1 / self.config.loudness_scale) * self.config.mel_scale + self.config.mel_mean
 
     def _scaled(self, mel: Tensor) -> Tensor:
-        return (mel - self.config.mel_mean) / self.config.mel_scale
+        return _louder((mel - self.config.mel_mean) / self.config.mel_scale, self.config.loudness_scale)
+
+
+def _louder(mel: Tensor, factor: float) -> Tensor:
+    return mel + (factor - 1) * mel.mean(-1, keepdim=True)
