@@ -182,6 +182,13 @@ class Family(nn.Module, ABC):
         """
         return {}
 
+    def fetch(self) -> None:
+        """Load whatever training needs besides its weights. It is called as a run starts, so that it fails early."""
+
+    def pretrained_weights(self, symbols: Sequence[str]) -> Mapping[str, Tensor]:
+        """Values, by name, for some parameters of a new run. `symbols` is what each token stands for."""
+        return {}
+
     def parts(self) -> Mapping[str, Sequence[str]]:
         """The names of the child modules that each optimizer trains."""
         return {GENERATOR: [name for name, _ in self.named_children()]}

@@ -71,10 +71,18 @@ class MelSpectrogram:
     def __call__(self, waveform: Tensor, sample_lengths: Tensor) -> Tensor:
         """(clips, samples) and host (clips,) to (clips, frames, n_mels) float32, with zeros in the padding."""
         device, settings = waveform.device, self.settings
+        mel = (self.magnitudes(waveform, sample_lengths) @ self._constants[device][1]).clamp_min(MAGNITUDE_FLOOR).log()
+        lengths = to_device(sample_lengths, device)[:, None]
+        last_frame = (lengths + 2 * settings.margin - settings.n_fft).clamp_min(0) // settings.hop_length
+        is_padding = torch.arange(mel.shape[1], device=device) > last_frame
+        return mel.masked_fill(is_padding[..., None], 0.0)
+
+    def magnitudes(self, waveform: Tensor, sample_lengths: Tensor) -> Tensor:
+        """(clips, frames, n_fft / 2 + 1) before the filters. What is in the padding means nothing."""
+        device, settings = waveform.device, self.settings
         if device not in self._constants:
             self._constants[device] = torch.hann_window(settings.n_fft).to(device), settings.filters().to(device)
-        window, filters = self._constants[device]
-        lengths = to_device(sample_lengths, device)[:, None]
+        window, lengths = self._constants[device][0], to_device(sample_lengths, device)[:, None]
         # Enough for one whole frame of even the shortest clip.
         reach = settings.n_fft - settings.margin
         end = reach + max(waveform.shape[1] + settings.margin, reach)
@@ -82,13 +90,7 @@ class MelSpectrogram:
         spectrum = torch.fft.rfft(extended.unfold(1, settings.n_fft, settings.hop_length) * window)
         # Several times faster on a CPU than the complex `abs`.
         power = spectrum.real.square() + spectrum.imag.square()
-        magnitude = (
-            power + _BIGVGAN_ADDED_POWER if settings.convention == "bigvgan" else power.clamp_min(1e-30)
-        ).sqrt()
-        mel = (magnitude @ filters).clamp_min(MAGNITUDE_FLOOR).log()
-        last_frame = (lengths + 2 * settings.margin - settings.n_fft).clamp_min(0) // settings.hop_length
-        is_padding = torch.arange(mel.shape[1], device=device) > last_frame
-        return mel.masked_fill(is_padding[..., None], 0.0)
+        return (power + _BIGVGAN_ADDED_POWER if settings.convention == "bigvgan" else power.clamp_min(1e-30)).sqrt()
 
 
 def _reflect_ends(waveform: Tensor, lengths: Tensor, margin: int) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from tts_ds.evaluation.cases import Sound
-from tts_ds.evaluation.pretrained import Pretrained
+from tts_ds.pretrained import Pretrained
 
 # Whisper hears 30 s and drops the rest, so longer speech is cut at a pause between these two times.
 _SHORTEST_PIECE, _LONGEST_PIECE = 15, 30

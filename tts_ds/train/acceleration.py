@@ -26,6 +26,8 @@ def accelerate(job: Job, blocks: Sequence[nn.Module], updates: int) -> None:
     """Replace each block's `forward`, for a phase of so many updates. Call it before the engines start."""
     settings, is_sharded = job.recipe.train, job.deepspeed.stage == 3
     compiles = _pays_to_compile(job, blocks, updates) if settings.compile is None else settings.compile
+    if not blocks and (settings.compile or settings.activation_checkpointing):
+        job.world.warn("This family names no blocks, so train.compile and train.activation_checkpointing do nothing.")
     compiler = BlockCompiler(job.world)
     for block in blocks:
         if is_sharded:

@@ -40,6 +40,7 @@ class Learner:
             lambda: SharedWeights(job, checkpoint) if job.deepspeed.stage == 3 else WholeWeights(job, checkpoint)
         )
         self.model = weights.model
+        job.world.together(self.model.fetch)
         last = job.recipe.train.updates
         self.phases = phases_after(checkpoint, self.model.phases(last))
         self.phase, self.updates = phase_at(self.phases, checkpoint.update + 1 if checkpoint else 1, last)

@@ -20,6 +20,9 @@ class WholeWeights:
             checkpoint.load_into(self.model, ema=False)
         elif job.origin:
             job.origin.load_into(dict(self.model.named_parameters()) | persistent_buffers(self.model))
+        else:
+            for name, values in self.model.pretrained_weights(job.tokenizer.symbols).items():
+                self.model.get_parameter(name).detach().copy_(values)
         # In fp32 a parameter keeps its values wherever it moves. In half precision they are held on to here.
         self._values = {
             name: parameter if job.precision == "fp32" else parameter.detach()
@@ -53,6 +56,9 @@ class SharedWeights:
             job.origin.load_into(persistent_buffers(self.model))
             for name, size in self._sizes.items():
                 self._values[name] = job.origin.start(name, self._values[name], self._own(size))
+        else:
+            for name, values in self.model.pretrained_weights(job.tokenizer.symbols).items():
+                self._values[name] = values.flatten()[self._own(self._sizes[name])].float().clone()
 
     def place(self, name: str, parameter: nn.Parameter) -> None:
         world, own = self._job.world, self._own(self._sizes[name])

@@ -1,9 +1,9 @@
-"""Loading the models that judge, from a folder or the Hugging Face hub. None may bring code of its own."""
+"""Loading a model of transformers from a folder or the Hugging Face hub. None may bring code of its own."""
 
 import importlib
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +22,12 @@ class Pretrained:
     # The flag or recipe key that named it, and what that should be.
     setting: str
     wanted: str
+    # The extra that installs what it needs, a package of that extra, and how to do without it.
+    extra: str = "eval"
+    also_needs: str = "jiwer"
+    way_round: str = (
+        "The distances from the recordings need neither a recogniser nor a speaker model: set those to none."
+    )
 
     def part(self, loader: str, **options: Any) -> Any:
         """`loader` is a class of transformers, such as AutoConfig."""
@@ -33,8 +39,8 @@ class Pretrained:
             source = str(folder) if folder.is_dir() else self.name
             return getattr(transformers, loader).from_pretrained(source, trust_remote_code=False, **options)
 
-    def model(self, loader: str) -> Any:
-        model, loaded = self.part(loader, output_loading_info=True)
+    def model(self, loader: str, **options: Any) -> Any:
+        model, loaded = self.part(loader, output_loading_info=True, **options)
         # They would be filled at random, and the figures would mean nothing.
         if missing := sorted(name for name in loaded["missing_keys"] if not name.endswith(_SPARE_WEIGHTS)):
             raise self.refusal(f"lacks {len(missing)} weights that this needs, such as {missing[0]}")
@@ -43,14 +49,17 @@ class Pretrained:
     def refusal(self, problem: str) -> UserError:
         return UserError(f"{self.setting} is {self.name!r}, which {problem}. Give {self.wanted}.")
 
+    def misfit(self, keys: Sequence[str]) -> UserError:
+        return UserError(f"{self.setting} is {self.name!r}, which has another shape. Add {' '.join(keys)}.")
+
     def _transformers(self) -> Any:
         try:
-            importlib.import_module("jiwer")
+            importlib.import_module(self.also_needs)
             transformers = importlib.import_module("transformers")
         except ImportError as error:
             raise UserError(
-                f"{self.setting} needs the extra [eval] ({error}). Install it with `pip install 'tts-ds[eval]'`. "
-                "The distances from the recordings need neither a recogniser nor a speaker model: set those to none."
+                f"{self.setting} needs the extra [{self.extra}] ({error}). "
+                f"Install it with `pip install 'tts-ds[{self.extra}]'`. {self.way_round}"
             ) from error
         transformers.logging.set_verbosity_error()
         if not sys.stderr.isatty():

@@ -1,0 +1,5 @@
+"""StyleTTS 2 (Li et al., 2023): speech from a sampled style, trained against a frozen speech model."""
+
+from tts_ds.models.styletts2.family import StyleTTS2
+
+__all__ = ["StyleTTS2"]

@@ -1,0 +1,123 @@
+"""Diffusion over a clip's two styles, given its text and another clip of its speaker (Karras et al., 2022).
+
+It works on styles that are scaled to unit variance, by running figures.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tts_ds.batch import Draws
+from tts_ds.models.styletts2.config import StyleTTS2Config
+from tts_ds.models.styletts2.layers import StyledLayerNorm
+from tts_ds.nn.attention import Attending, SelfAttention, position_angles
+from tts_ds.nn.packing import Packing
+
+# Noise levels: log-normal in training, and along a power law in sampling.
+_LOG_MEAN, _LOG_SPREAD = -0.5, 1.2
+_MOST_NOISE, _LEAST_NOISE, _POWER = 15.0, 5e-4, 9
+_WAVES, _WAVE_SCALE = 16, 4.0
+_SLOWEST_RATE = 0.02
+
+
+@dataclass(frozen=True)
+class Condition:
+    text: Tensor  # (tokens, bert_width)
+    tokens: Packing
+    references: Tensor  # (clips, 2 * style_width)
+    has_reference: Tensor  # (clips,) bool
+    has_text: Tensor  # (clips,) bool
+
+
+class StyleDiffusion(nn.Module):
+    """Styles are (clips, 2 * style_width) in float32."""
+
+    mean: Tensor
+    variance: Tensor
+    updates: Tensor
+
+    def __init__(self, config: StyleTTS2Config) -> None:
+        super().__init__()
+        styles = 2 * config.style_width
+        width, self._heads = config.bert_width + styles, config.denoiser_heads
+        self.mapping = nn.Sequential(nn.Linear(2 * _WAVES + styles + 1, width), nn.GELU(), nn.Linear(width, width))
+        self.layers = nn.ModuleList(_Layer(width, self._heads, styles + 1) for _ in range(config.denoiser_layers))
+        self.out = nn.Linear(width, styles)
+        self.register_buffer("mean", torch.zeros(styles))
+        self.register_buffer("variance", torch.ones(()))
+        self.register_buffer("updates", torch.zeros(()))
+
+    def error(self, styles: Tensor, condition: Condition, draws: Draws) -> Tensor:
+        """(clips,) weighted so that it starts near 1 at every noise level."""
+        clean, level = self._scaled(styles), torch.exp(_LOG_MEAN + _LOG_SPREAD * draws.normal("style level", 1))
+        denoised = self._denoised(clean + level * draws.normal("style noise", styles.shape[1]), level, condition)
+        return ((denoised - clean).square() * (1 + level**-2)).mean(1)
+
+    def sample(
+        self, condition: Condition, draws: Draws, steps: int, guidance: float = 0, temperature: float = 1
+    ) -> Tensor:
+        """By ancestral steps of the second order."""
+
+        def slope(x: Tensor, level: float) -> Tensor:
+            levels = torch.full_like(x[:, :1], level)
+            denoised = self._denoised(x, levels, condition)
+            if guidance:
+                blind = self._denoised(x, levels, replace(condition, has_text=torch.zeros_like(condition.has_text)))
+                denoised = denoised + guidance * (denoised - blind)
+            return (x - denoised) / level
+
+        first, *noises = (temperature * draws.normal("style", steps + 1, len(self.mean))).unbind(1)
+        x, roots = (
+            _MOST_NOISE * first,
+            torch.linspace(_MOST_NOISE ** (1 / _POWER), _LEAST_NOISE ** (1 / _POWER), steps + 1),
+        )
+        for (level, following), noise in zip(itertools.pairwise((roots**_POWER).tolist()), noises, strict=True):
+            down = following**2 / level
+            middle = (level + down) / 2
+            x = x + (down - level) * slope(x + (middle - level) * slope(x, level), middle)
+            x = x + math.sqrt(following**2 - down**2) * noise
+        return x * self.variance.sqrt() + self.mean
+
+    def sums(self, styles: Tensor) -> dict[str, Tensor]:
+        offsets = styles.detach() - self.mean
+        return {"style_moments": torch.stack([torch.ones_like(offsets), offsets, offsets.square()]).sum(1)}
+
+    def advance(self, moments: Tensor) -> None:
+        count, offset, square = moments
+        rate = (1 / self.updates.add_(1)).clamp_min(_SLOWEST_RATE)
+        self.variance.lerp_((square / count - rate * (offset / count).square()).mean().clamp_min(1e-4), rate)
+        self.mean += rate * offset / count
+
+    def _scaled(self, styles: Tensor) -> Tensor:
+        return (styles - self.mean) / self.variance.sqrt()
+
+    def _denoised(self, noisy: Tensor, level: Tensor, condition: Condition) -> Tensor:
+        """`level` is (clips, 1)."""
+        tokens, dtype, spread = condition.tokens, condition.text.dtype, (1 + level.square()).sqrt()
+        has_reference = condition.has_reference[:, None]
+        voices = torch.cat([self._scaled(condition.references) * has_reference, has_reference], dim=1).to(dtype)
+        angles = position_angles(level[:, 0].log() * _WAVE_SCALE, _WAVES)
+        offset = tokens.spread(self.mapping(torch.cat([angles.sin().to(dtype), angles.cos().to(dtype), voices], dim=1)))
+        text = condition.text * condition.has_text[tokens.clip, None]
+        x = torch.cat([tokens.spread((noisy / spread).to(dtype)), text], dim=1)
+        attending = Attending(tokens, x, self._heads)
+        for layer in self.layers:
+            x = layer(x + offset, voices, attending)
+        return noisy / spread.square() + level / spread * self.out(tokens.mean(x).to(dtype)).float()
+
+
+class _Layer(nn.Module):
+    def __init__(self, width: int, heads: int, voice_width: int) -> None:
+        super().__init__()
+        self.norm = StyledLayerNorm(width, voice_width)
+        self.attention = SelfAttention(width, heads)
+        self.expand = nn.Linear(width, 2 * width)
+        self.contract = nn.Linear(2 * width, width)
+
+    def forward(self, x: Tensor, voices: Tensor, attending: Attending) -> Tensor:
+        x = x + self.attention(self.norm(x, voices, attending.packing), attending)
+        return x + self.contract(functional.gelu(self.expand(x)))

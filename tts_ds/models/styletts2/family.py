@@ -1,0 +1,281 @@
+"""The styletts2 family: its four phases, and how it speaks. The comments in config.py explain its keys."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tts_ds.audio.mel import MelSpectrogram
+from tts_ds.batch import Batch, Draws
+from tts_ds.contract import (
+    GENERATOR,
+    Alignment,
+    Family,
+    Loss,
+    ModelSetup,
+    Output,
+    Phase,
+    Prompt,
+    SpeakOptions,
+    Speech,
+    Step,
+    or_default,
+    phases_by_share,
+)
+from tts_ds.models.styletts2 import prosody
+from tts_ds.models.styletts2.acoustic import Decoder, StyleEncoder, TextEncoder
+from tts_ds.models.styletts2.bert import Bert, pretrained_bert
+from tts_ds.models.styletts2.config import StyleTTS2Config
+from tts_ds.models.styletts2.contours import Contours, pitch_library
+from tts_ds.models.styletts2.diffusion import Condition, StyleDiffusion
+from tts_ds.models.styletts2.speech_model import speech_discriminator, speech_model
+from tts_ds.nn.aligner import Aligned, Aligner
+from tts_ds.nn.alignment import fine_tuning_prior, prior_strength
+from tts_ds.nn.durations import planned_frames
+from tts_ds.nn.packing import Packing, per_frame
+from tts_ds.nn.segments import Segments, frames_in, prompt_windows, reference_mels
+from tts_ds.nn.tokens import Tokens
+from tts_ds.nn.waveform.discriminators import PeriodDiscriminator, ResolutionDiscriminator
+from tts_ds.nn.waveform.losses import DISCRIMINATOR, WaveformLosses, dithered, squared_miss
+from tts_ds.transfer import to_device
+
+SPEECH_DISCRIMINATOR = "speech_discriminator"
+_READERS = ("aligner", "text_encoder")
+_FIRST_STAGE = (*_READERS, "acoustic_style", "decoder")
+_SECOND_STAGE = ("bert", "prosodic_style", "durations", "contours", "diffusion")
+_MEL_SCALE = 4.0
+_CROSS_ENTROPY_WEIGHT = 20.0
+# In the speech model's loss: the steps of the style diffusion, and the share of the gradient that it and the
+# durations get. The whole of it would swamp their own losses.
+_SAMPLING_STEPS, _GRADIENT_SHARE = 2, 0.01
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """A batch, aligned with its texts."""
+
+    aligned: Aligned
+    frames: Packing
+    mel: Tensor  # (frames, n_mels), scaled
+    text: Tensor  # (tokens, width)
+    style_mels: Tensor  # (clips, frames, n_mels), scaled
+
+    def per_frame(self, per_token: Tensor) -> Tensor:
+        return per_frame(per_token, self.aligned.durations, self.frames)
+
+
+class StyleTTS2(Family):
+    Config = StyleTTS2Config
+    packs_clips = True
+    config: StyleTTS2Config
+
+    def __init__(self, config: StyleTTS2Config, setup: ModelSetup) -> None:
+        super().__init__(config, setup)
+        mel, size = setup.mel, setup.vocabulary_size
+        self._mel = MelSpectrogram(mel)
+        self._losses = WaveformLosses(config, mel, is_relativistic=True)
+        self._style_frames = frames_in(config.style_seconds, mel)
+        self.aligner = Aligner(size, mel.n_mels, config.aligner_width, config.aligner_layers)
+        self.text_encoder = TextEncoder(config, size)
+        self.acoustic_style = StyleEncoder(config)
+        self.decoder = Decoder(config, mel)
+        self.bert = Bert(config, size)
+        self.prosodic_style = StyleEncoder(config)
+        self.durations = prosody.DurationPredictor(config, frames_in(config.longest_token_seconds, mel))
+        self.contours = prosody.ContourPredictor(config)
+        self.diffusion = StyleDiffusion(config)
+        windows = [round(seconds * mel.sample_rate) for seconds in config.resolution_seconds]
+        self.discriminators = nn.ModuleList(PeriodDiscriminator(each, config.period_widths) for each in config.periods)
+        self.discriminators.extend(ResolutionDiscriminator(window, config.resolution_width) for window in windows)
+        self.speech_discriminator = speech_discriminator(config)
+
+    @classmethod
+    def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, Any]:
+        """A source that knows the text goes straight to joint training. New symbols need the first stage too."""
+        shares = (0.0, 0.0, 0.0) if knows_text else (0.0, 0.4, 0.3)
+        keys = dict(zip(("acoustic_share", "adversarial_share", "prosody_share"), shares, strict=True))
+        return keys | {"joint_learning_rate_factor": 1.0, "prior_updates": fine_tuning_prior(updates, knows_text)}
+
+    def fetch(self) -> None:
+        pitch_library()
+        if self.config.joint_share:
+            speech_model(self.config, self.setup.mel.sample_rate)
+
+    def pretrained_weights(self, symbols: Sequence[str]) -> Mapping[str, Tensor]:
+        weights = pretrained_bert(self.config, symbols) if self.config.pretrained_text else {}
+        return {f"bert.{name}": values for name, values in weights.items()}
+
+    def parts(self) -> Mapping[str, Sequence[str]]:
+        return {
+            GENERATOR: [*_FIRST_STAGE, *_SECOND_STAGE],
+            DISCRIMINATOR: ["discriminators"],
+            SPEECH_DISCRIMINATOR: ["speech_discriminator"],
+        }
+
+    def phases(self, updates: int) -> Sequence[Phase]:
+        config, refers = self.config, self.config.drop_reference < 1
+        joint = Phase(
+            "joint",
+            parts=(GENERATOR, DISCRIMINATOR, SPEECH_DISCRIMINATOR),
+            frozen=_READERS,
+            uses_references=refers,
+            learning_rate_factor=config.joint_learning_rate_factor,
+        )
+        shares = [
+            (Phase("acoustic", frozen=_SECOND_STAGE), config.acoustic_share),
+            (Phase("adversarial", parts=(GENERATOR, DISCRIMINATOR), frozen=_SECOND_STAGE), config.adversarial_share),
+            (Phase("prosody", frozen=_FIRST_STAGE, uses_references=refers), config.prosody_share),
+            (joint, config.joint_share),
+        ]
+        return phases_by_share(updates, shares)
+
+    def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
+        return {**super().units(batch, step), "tokens": int((batch.token_lengths + 2).sum())}
+
+    def losses(self, part: str, batch: Batch, step: Step, handover: Mapping[str, Tensor]) -> Output:
+        if part == DISCRIMINATOR:
+            return self._losses.of_discriminators(handover, self.discriminators)
+        if part == SPEECH_DISCRIMINATOR:
+            real, made = self.speech_discriminator(handover["speech_features"])[-1].chunk(2)
+            return Output({"speech_discrimination": Loss(squared_miss(real, 1) + squared_miss(made, 0), "clips")})
+        is_first_stage = step.phase.frozen == _SECOND_STAGE
+        read = self._read(batch, step.draws, prior_strength(step.update, self.config.prior_updates) * is_first_stage)
+        segments = Segments.drawn(read.frames, frames_in(self.config.segment_seconds, self.setup.mel), step.draws)
+        heard = Contours.heard(batch.clips, segments.positions, segments.of(read.mel), self.setup.mel)
+        acoustic = self.acoustic_style(read.style_mels)
+        if is_first_stage:
+            contours, own = heard, Output({f"aligner_{name}": loss for name, loss in read.aligned.losses.items()})
+        else:
+            contours, own = self._second_stage(batch, step, read, segments, heard, acoustic)
+        real = segments.of_waveform(batch.waveform, self.setup.mel.hop_length)
+        noise = step.draws.normal("source", real.shape[1])
+        # The source has no gradient, and at a predicted pitch its harmonics would only miss the recording's.
+        made = self.decoder(segments.of(read.per_frame(read.text)), contours, acoustic, noise, tune=heard)
+        judges = self.discriminators if DISCRIMINATOR in step.phase.parts else ()
+        sound = self._losses.of_generator(real, made, step.draws, judges)
+        return Output({**sound.losses, **own.losses}, {**sound.handover, **own.handover}, own.sums)
+
+    def advance(self, sums: Mapping[str, Tensor]) -> None:
+        if sums:
+            self.diffusion.advance(sums["style_moments"])
+
+    def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
+        """The decoder's mel loss. It never sees the recording's frames, so `noise` changes nothing."""
+        read, made = self._read(batch, draws), []
+        styles, sources = self.acoustic_style(read.style_mels), self._source_noises(read.frames, draws)
+        texts, mels = read.frames.split(read.per_frame(read.text)), read.frames.split(read.mel)
+        for clip, text, mel, style, source in zip(batch.clips, texts, mels, styles, sources, strict=True):
+            contours = Contours.heard([clip], torch.arange(len(mel))[None], mel[None], self.setup.mel)
+            made.append(self.decoder(text[None], contours, style[None], source)[0])
+        return self._losses.whole_clip_errors(batch, made, draws)
+
+    def text_embedding(self) -> nn.Embedding:
+        return self.text_encoder.embedding
+
+    def align(self, batch: Batch) -> Alignment:
+        return self.aligner.align(batch)
+
+    @torch.no_grad()
+    def speak(
+        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
+    ) -> list[Speech]:
+        tokens = Tokens.of_texts(texts, self.diffusion.mean.device).with_edges()
+        text = self.bert(tokens)
+        acoustic, prosodic = (
+            self._styles_for(text, tokens.packing, prompt, draws, options).to(text.dtype).chunk(2, dim=1)
+        )
+        styled, logits = self.durations(text, prosodic, tokens.packing)
+        durations, frames = planned_frames(logits.sigmoid().sum(1), tokens.packing, options.speed)
+        said, paced = (frames.split(per_frame(each, durations, frames)) for each in (self.text_encoder(tokens), styled))
+        speeches = []
+        for place, noise in enumerate(self._source_noises(frames, draws)):
+            contours = self.contours(paced[place][None], prosodic[place, None])
+            speeches.append(Speech(waveform=self.decoder(said[place][None], contours, acoustic[place, None], noise)[0]))
+        return speeches
+
+    def _read(self, batch: Batch, draws: Draws, prior: float = 0.0) -> _Reading:
+        frames = Packing(batch.frame_lengths, batch.device)
+        mel = frames.pack(batch.mel)
+        aligned, scaled = self.aligner.fit(Tokens.of_batch(batch), mel, frames, prior), self._scaled(mel)
+        style_mels = Segments.drawn(frames, self._style_frames, draws, "style segment").of(scaled)
+        return _Reading(aligned, frames, scaled, self.text_encoder(aligned.tokens), style_mels)
+
+    def _second_stage(
+        self, batch: Batch, step: Step, read: _Reading, segments: Segments, heard: Contours, acoustic: Tensor
+    ) -> tuple[Contours, Output]:
+        """The predicted contours of the segments, and the losses of all that predicts."""
+        config, draws, tokens = self.config, step.draws, read.aligned.tokens.packing
+        text, prosodic = self.bert(read.aligned.tokens), self.prosodic_style(read.style_mels)
+        styled, logits = self.durations(text, prosodic, tokens)
+        contours = self.contours(segments.of(read.per_frame(styled)), prosodic)
+        cross_entropy, miss = prosody.duration_errors(logits, read.aligned.durations)
+
+        mels, has_reference = reference_mels(batch, self._mel, self._style_frames, draws, config.drop_reference)
+        has_text = to_device(draws.uniform("drop text") >= config.drop_text, batch.device)
+        condition = Condition(text, tokens, self._styles_of(mels), has_reference, has_text)
+        styles = torch.cat([acoustic, prosodic], dim=1).detach().float()
+        errors = prosody.contour_errors(contours, heard)
+        losses = {name: Loss(error, "clips", config.contour_weight) for name, error in errors.items()} | {
+            "duration": Loss(tokens.sum(miss), "tokens"),
+            "duration_frames": Loss(tokens.sum(cross_entropy), "tokens", _CROSS_ENTROPY_WEIGHT),
+            "style": Loss(self.diffusion.error(styles, condition, draws), "clips"),
+        }
+        judged = Output({})
+        if SPEECH_DISCRIMINATOR in step.phase.parts:
+            judged = self._speech_loss(batch, draws, read, replace(condition, has_text=torch.ones_like(has_text)))
+        return contours, Output({**losses, **judged.losses}, judged.handover, self.diffusion.sums(styles))
+
+    def _speech_loss(self, batch: Batch, draws: Draws, read: _Reading, condition: Condition) -> Output:
+        """Of speech that is made as in synthesis, from the text and a sampled style, with a gradient all the way."""
+        mel, tokens, dtype = self.setup.mel, condition.tokens, condition.text.dtype
+        length = frames_in(self.config.speech_seconds, mel)
+        acoustic, prosodic = _damped(self.diffusion.sample(condition, draws, _SAMPLING_STEPS)).to(dtype).chunk(2, dim=1)
+        styled, logits = self.durations(condition.text, prosodic, tokens)
+        starts = to_device(draws.uniform("made segment"), batch.device)
+        shares = prosody.soft_alignment(tokens.pad(_damped(logits).sigmoid()), starts, length).to(dtype)
+        contours = self.contours(shares @ tokens.pad(styled), prosodic)
+        noise = draws.normal("made source", length * mel.hop_length)
+        made = self.decoder(shares @ tokens.pad(read.text), contours, acoustic, noise)
+        real = Segments.drawn(read.frames, length, draws, "real segment").of_waveform(batch.waveform, mel.hop_length)
+        model = speech_model(self.config, mel.sample_rate)
+        of_real, of_made = (model.features(dithered(each, draws), dtype) for each in (real, made))
+        loss = Loss(squared_miss(self.speech_discriminator(of_made)[-1], 1), "clips", self.config.speech_weight)
+        return Output({"speech": loss}, {"speech_features": torch.cat([of_real, of_made.detach()])})
+
+    def _styles_for(
+        self, text: Tensor, tokens: Packing, prompt: Prompt | None, draws: Draws, options: SpeakOptions
+    ) -> Tensor:
+        config, yes = self.config, torch.ones(tokens.clips, dtype=torch.bool, device=text.device)
+        voice = (
+            self._styles_of(prompt_windows(prompt.mel, self._style_frames)).mean(0) if prompt else self.diffusion.mean
+        )
+        sampled = self.diffusion.sample(
+            Condition(text, tokens, voice.expand(tokens.clips, -1), yes if prompt else ~yes, yes),
+            draws,
+            options.steps or config.steps,
+            or_default(options.guidance, config.guidance),
+            or_default(options.temperature, config.temperature),
+        )
+        shares = sampled.new_tensor([config.sampled_acoustic_share, config.sampled_prosodic_share])
+        return torch.lerp(voice, sampled, shares.repeat_interleave(config.style_width)) if prompt else sampled
+
+    @torch.no_grad()
+    def _styles_of(self, mels: Tensor) -> Tensor:
+        return torch.cat(
+            [each(self._scaled(mels)) for each in (self.acoustic_style, self.prosodic_style)], dim=1
+        ).float()
+
+    def _source_noises(self, frames: Packing, draws: Draws) -> list[Tensor]:
+        """(1, samples) for each whole clip. They go through the decoder alone, as its norms would see padding."""
+        hop = self.setup.mel.hop_length
+        noise = draws.normal("source", frames.longest * hop)
+        return [noise[place, None, : length * hop] for place, length in enumerate(frames.lengths.tolist())]
+
+    def _scaled(self, mel: Tensor) -> Tensor:
+        return (mel - self.config.mel_mean) / _MEL_SCALE
+
+
+def _damped(x: Tensor) -> Tensor:
+    return torch.lerp(x.detach(), x, _GRADIENT_SHARE)

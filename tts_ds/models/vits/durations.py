@@ -1,0 +1,119 @@
+"""The stochastic duration predictor: a flow over each token's log duration and a spare dimension."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tts_ds.models.vits import spline
+from tts_ds.models.vits.config import VITSConfig
+from tts_ds.nn.convolution import PackedConv
+from tts_ds.nn.durations import from_log_frames
+from tts_ds.nn.packing import Packing
+
+_KERNEL = 3
+
+
+class DurationPredictor(nn.Module):
+    """`text` is (tokens, width), `voices` (clips, speaker_width) and `noise` (tokens, 2)."""
+
+    def __init__(self, config: VITSConfig) -> None:
+        super().__init__()
+        width = config.duration_width
+        self.speaker = nn.Linear(config.speaker_width, width)
+        self.text = _Separable(config, config.width, width)
+        self.flow = _PairFlow(config)
+        # Durations are whole numbers. These learn which fraction to take off them, and the spare dimension.
+        self.durations = _Separable(config, 1, width)
+        self.posterior = _PairFlow(config)
+
+    def bound(self, durations: Tensor, text: Tensor, voices: Tensor, tokens: Packing, noise: Tensor) -> Tensor:
+        """(tokens,) the variational bound on the negative log-likelihood."""
+        condition, frames = self._condition(text, voices, tokens), durations.clamp_min(1).float()
+        heard = condition + self.durations(frames.log()[:, None].to(text.dtype), tokens)
+        (logit, spare), posterior_stretch = self.posterior(noise.unbind(1), heard, tokens)
+        log_posterior = (
+            -noise.square().sum(1) / 2
+            - posterior_stretch
+            - functional.logsigmoid(logit)
+            - functional.logsigmoid(-logit)
+        )
+        log_frames = (frames - 1 + torch.sigmoid(-logit)).clamp_min(1e-5).log()
+        (first, second), stretch = self.flow((log_frames, spare), condition, tokens)
+        return (first.square() + second.square()) / 2 - stretch + log_frames + log_posterior
+
+    def sample(self, text: Tensor, voices: Tensor, tokens: Packing, noise: Tensor) -> Tensor:
+        """(tokens,) whole frames, in float32."""
+        log_frames, _ = self.flow.invert(noise.unbind(1), self._condition(text, voices, tokens), tokens)
+        return from_log_frames(log_frames).ceil().clamp_min(1)
+
+    def _condition(self, text: Tensor, voices: Tensor, tokens: Packing) -> Tensor:
+        return self.text(text.detach(), tokens, tokens.spread(self.speaker(voices.detach())))
+
+
+class _PairFlow(nn.Module):
+    def __init__(self, config: VITSConfig) -> None:
+        super().__init__()
+        self.affine = _Affine()
+        self.splines = nn.ModuleList(_Separable(config, 1, spline.PARAMETERS) for _ in range(config.duration_flows))
+        for layer in self.splines:
+            for parameter in layer.get_submodule("out").parameters():
+                nn.init.zeros_(parameter)
+        self._scale = 1 / math.sqrt(config.duration_width)
+
+    def forward(self, pair: Sequence[Tensor], condition: Tensor, tokens: Packing) -> tuple[list[Tensor], Tensor]:
+        """Two of (tokens,) to two, and the log of the determinant."""
+        *values, stretch = self.affine(*pair, inverse=False)
+        for place in range(len(self.splines)):
+            changed, parameters = self._step(place, values, condition, tokens)
+            values[changed], log_slope = spline.transform(values[changed], parameters)
+            stretch = stretch + log_slope
+        return values, stretch
+
+    def invert(self, pair: Sequence[Tensor], condition: Tensor, tokens: Packing) -> Sequence[Tensor]:
+        values = list(pair)
+        for place in reversed(range(len(self.splines))):
+            changed, parameters = self._step(place, values, condition, tokens)
+            values[changed] = spline.invert(values[changed], parameters)
+        return self.affine(*values, inverse=True)[:2]
+
+    def _step(self, place: int, values: Sequence[Tensor], condition: Tensor, tokens: Packing) -> tuple[int, Tensor]:
+        """Which of the two it changes, and how. The last step changes the first, so that one step is enough."""
+        changed = (len(self.splines) - 1 - place) % 2
+        kept = values[1 - changed][:, None].to(condition.dtype)
+        return changed, self.splines[place](kept, tokens, condition).float() * self._scale
+
+
+class _Affine(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.offset = nn.Parameter(torch.zeros(2))
+        self.log_scale = nn.Parameter(torch.zeros(2))
+
+    def forward(self, first: Tensor, second: Tensor, inverse: bool) -> tuple[Tensor, ...]:
+        x, scale = torch.stack([first, second], dim=1), self.log_scale.float().exp()
+        x = (x - self.offset) / scale if inverse else x * scale + self.offset
+        return *x.unbind(1), self.log_scale.float().sum()
+
+
+class _Separable(nn.Module):
+    """Dilated, depth-separable convolutions between two projections."""
+
+    def __init__(self, config: VITSConfig, inputs: int, outputs: int) -> None:
+        super().__init__()
+        width, layers = config.duration_width, range(config.duration_layers)
+        self.into = nn.Linear(inputs, width)
+        self.convs = nn.ModuleList(PackedConv(width, _KERNEL, width, dilation=_KERNEL**layer) for layer in layers)
+        self.mixers = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), nn.GELU(), nn.Linear(width, width), nn.LayerNorm(width), nn.GELU())
+            for _ in layers
+        )
+        self.out = nn.Linear(width, outputs)
+
+    def forward(self, x: Tensor, tokens: Packing, condition: Tensor | float = 0.0) -> Tensor:
+        x = self.into(x) + condition
+        for conv, mixer in zip(self.convs, self.mixers, strict=True):
+            x = x + mixer(conv(x, tokens))
+        return self.out(x)

@@ -1,0 +1,173 @@
+"""The vits family: its losses, and how it speaks. The comments in config.py explain its keys."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from tts_ds.audio.mel import MelSpectrogram
+from tts_ds.batch import Batch, Draws
+from tts_ds.contract import (
+    GENERATOR,
+    Alignment,
+    Family,
+    Loss,
+    ModelSetup,
+    Output,
+    Phase,
+    Prompt,
+    SpeakOptions,
+    Speech,
+    Step,
+    or_default,
+)
+from tts_ds.models.vits.config import VITSConfig
+from tts_ds.models.vits.durations import DurationPredictor
+from tts_ds.models.vits.latents import Flow, PosteriorEncoder, TextEncoder
+from tts_ds.nn import alignment
+from tts_ds.nn.durations import planned_frames
+from tts_ds.nn.packing import Packing, per_frame
+from tts_ds.nn.segments import Segments, frames_in
+from tts_ds.nn.tokens import Tokens
+from tts_ds.nn.waveform.decoder import WaveformDecoder
+from tts_ds.nn.waveform.discriminators import PeriodDiscriminator, ScaleDiscriminator
+from tts_ds.nn.waveform.losses import DISCRIMINATOR, WaveformLosses
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """A batch, aligned with its texts. The last five are (frames, latent_width)."""
+
+    tokens: Tokens
+    frames: Packing
+    voices: Tensor  # (clips, speaker_width)
+    text: Tensor  # (tokens, width)
+    durations: Tensor  # (tokens,) int64
+    scores: Tensor  # (clips, tokens, frames)
+    latents: Tensor
+    log_scales: Tensor
+    flowed: Tensor  # the latents, carried to where the text predicts them
+    text_means: Tensor
+    text_log_scales: Tensor
+
+    def divergence(self) -> Tensor:
+        """(clips,) from the text's distribution, estimated at the latents that were drawn."""
+        distance = ((self.flowed - self.text_means) * torch.exp(-self.text_log_scales)).square()
+        return self.frames.sum((self.text_log_scales - self.log_scales + (distance - 1) / 2).sum(1))
+
+
+class VITS(Family):
+    Config = VITSConfig
+    packs_clips = True
+    numbers_speakers = True
+    takes_prompts = False
+    config: VITSConfig
+
+    def __init__(self, config: VITSConfig, setup: ModelSetup) -> None:
+        super().__init__(config, setup)
+        self._spectrogram = MelSpectrogram(setup.mel)
+        self._losses = WaveformLosses(config, setup.mel)
+        self.speakers = nn.Embedding(setup.speakers, config.speaker_width)
+        self.text_encoder = TextEncoder(config, setup.vocabulary_size)
+        self.posterior = PosteriorEncoder(config, setup.mel.n_fft // 2 + 1)
+        self.flow = Flow(config)
+        self.durations = DurationPredictor(config)
+        self.decoder_speaker = nn.Linear(config.speaker_width, config.decoder_width)
+        self.decoder = WaveformDecoder(config, config.latent_width, setup.mel.hop_length)
+        periods = [PeriodDiscriminator(period, config.period_widths) for period in config.periods]
+        self.discriminators = nn.ModuleList([ScaleDiscriminator(config.scale_widths), *periods])
+
+    @classmethod
+    def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, int]:
+        return {"prior_updates": alignment.fine_tuning_prior(updates, knows_text)}
+
+    def parts(self) -> Mapping[str, Sequence[str]]:
+        generator = [name for name, _ in self.named_children() if name != "discriminators"]
+        return {GENERATOR: generator, DISCRIMINATOR: ["discriminators"]}
+
+    def phases(self, updates: int) -> Sequence[Phase]:
+        return [Phase("main", parts=(GENERATOR, DISCRIMINATOR))]
+
+    def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
+        return {**super().units(batch, step), "tokens": int((2 * batch.token_lengths + 1).sum())}
+
+    def losses(self, part: str, batch: Batch, step: Step, handover: Mapping[str, Tensor]) -> Output:
+        if part == DISCRIMINATOR:
+            return self._losses.of_discriminators(handover, self.discriminators)
+        config, draws, mel = self.config, step.draws, self.setup.mel
+        read = self._read(batch, draws, alignment.prior_strength(step.update, config.prior_updates))
+        tokens = read.tokens.packing
+        bound = self.durations.bound(
+            read.durations, read.text, read.voices, tokens, _noise(draws, "duration", tokens, 2)
+        )
+        segments = Segments.drawn(read.frames, frames_in(config.segment_seconds, mel), draws)
+        real, made = (
+            segments.of_waveform(batch.waveform, mel.hop_length),
+            self._decoded(segments.of(read.latents), read.voices),
+        )
+        output = self._losses.of_generator(real, made, draws, self.discriminators)
+        own = {"kl": Loss(read.divergence(), "frames", config.kl_weight), "duration": Loss(tokens.sum(bound), "tokens")}
+        return replace(output, losses={**output.losses, **own})
+
+    def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
+        """The mel loss of speech whose latents are that share of the way from the recording's to the text's."""
+        read = self._read(batch)
+        made = self._waveforms(torch.lerp(read.flowed, read.text_means, noise), read.voices, read.frames)
+        return self._losses.whole_clip_errors(batch, made, draws)
+
+    def text_embedding(self) -> nn.Embedding:
+        return self.text_encoder.embedding
+
+    def align(self, batch: Batch) -> Alignment:
+        read = self._read(batch)
+        tokens = read.tokens.packing
+        predicted = self.durations.sample(
+            read.text, read.voices, tokens, torch.zeros(tokens.rows, 2, device=batch.device)
+        )
+        error = read.frames.mean((read.flowed - read.text_means).square().mean(1))
+        return alignment.without_blanks(read.tokens, read.durations, predicted, read.scores, error)
+
+    @torch.no_grad()
+    def speak(
+        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
+    ) -> list[Speech]:
+        config, device = self.config, self.speakers.weight.device
+        temperature = or_default(options.temperature, config.temperature)
+        tokens = Tokens.of_texts(texts, device).with_blanks()
+        voices = self.speakers(torch.full((len(texts),), options.speaker, device=device))
+        text, gaussians = self.text_encoder(tokens)
+        noise = _noise(draws, "duration", tokens.packing, 2) * (config.duration_temperature if temperature else 0)
+        predicted = self.durations.sample(text, voices, tokens.packing, noise)
+        durations, frames = planned_frames(predicted, tokens.packing, options.speed)
+        means, log_scales = per_frame(gaussians, durations, frames).chunk(2, dim=1)
+        flowed = means + temperature * log_scales.exp() * _noise(draws, "latents", frames, config.latent_width)
+        return [Speech(waveform=waveform) for waveform in self._waveforms(flowed, voices, frames)]
+
+    def _read(self, batch: Batch, draws: Draws | None = None, prior: float = 0.0) -> _Reading:
+        """Without `draws`, the latents are their means."""
+        tokens, frames = Tokens.of_batch(batch).with_blanks(), Packing(batch.frame_lengths, batch.device)
+        voices = self.speakers(batch.speakers)
+        text, gaussians = self.text_encoder(tokens)
+        magnitudes = frames.pack(self._spectrogram.magnitudes(batch.waveform, batch.sample_lengths))
+        latents, log_scales = self.posterior(magnitudes, voices, frames)
+        if draws:
+            latents = latents + log_scales.exp() * _noise(draws, "latents", frames, self.config.latent_width)
+        flowed = self.flow(latents, voices, frames, towards_text=True)
+        means, text_log_scales = tokens.packing.pad(gaussians.detach()).chunk(2, dim=2)
+        scores = alignment.log_likelihood(means, frames.pad(flowed.detach()), text_log_scales)
+        durations = alignment.best_durations(scores, tokens.packing, frames, prior)
+        aligned = per_frame(gaussians, durations, frames).chunk(2, dim=1)
+        return _Reading(tokens, frames, voices, text, durations, scores, latents, log_scales, flowed, *aligned)
+
+    def _waveforms(self, flowed: Tensor, voices: Tensor, frames: Packing) -> list[Tensor]:
+        latents = frames.split(self.flow(flowed, voices, frames, towards_text=False))
+        return [self._decoded(own[None], voice[None])[0] for own, voice in zip(latents, voices, strict=True)]
+
+    def _decoded(self, latents: Tensor, voices: Tensor) -> Tensor:
+        """(clips, frames, latent_width) to (clips, samples)."""
+        return self.decoder(latents.mT, self.decoder_speaker(voices))
+
+
+def _noise(draws: Draws, purpose: str, rows: Packing, width: int) -> Tensor:
+    return rows.pack(draws.normal(purpose, rows.longest, width))

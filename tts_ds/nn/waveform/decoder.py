@@ -1,0 +1,112 @@
+"""From frames to samples: the generator of HiFi-GAN (Kong et al., 2020) or of iSTFTNet (Kaneko et al., 2022)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tts_ds.errors import UserError
+from tts_ds.nn.waveform import spectra
+from tts_ds.nn.waveform.config import WaveformConfig
+from tts_ds.nn.waveform.normed import NormedConv1d, Upsample
+from tts_ds.nn.waveform.styled import StyledSnake
+
+SLOPE = 0.1
+_KERNEL = 7
+# Spectra with more bins than this come from a single step, which spans many samples already.
+_FEW_BINS = 65
+_LOUDEST_LOG_MAGNITUDE = 6.0
+
+
+class WaveformDecoder(nn.Module):
+    def __init__(self, config: WaveformConfig, inputs: int, hop_length: int, style_width: int = 0) -> None:
+        """With a `style_width` it is StyleTTS 2's: styles steer its blocks, and it shapes a harmonic source."""
+        super().__init__()
+        rates = config.upsample_rates
+        self._hop = _hop_left(config, hop_length)
+        self._makes_spectra = config.decoder == "istft"
+        bins = spectra.OVERLAP * self._hop // 2 + 1 if self._makes_spectra else 1
+        widths = [max(1, config.decoder_width >> stage) for stage in range(len(rates) + 1)]
+        self.into = (
+            NormedConv1d(inputs, widths[0], _KERNEL) if inputs != widths[0] or not style_width else nn.Identity()
+        )
+        self.stages = nn.ModuleList(
+            _Stage(config, widths[stage], widths[stage + 1], rate, style_width, bins, math.prod(rates[stage + 1 :]))
+            for stage, rate in enumerate(rates)
+        )
+        self.out = NormedConv1d(widths[-1], bins * (1 + self._makes_spectra), _KERNEL if bins <= _FEW_BINS else 1)
+
+    def forward(
+        self, x: Tensor, offset: Tensor | None = None, style: Tensor | None = None, source: Tensor | None = None
+    ) -> Tensor:
+        """(clips, inputs, frames) to (clips, frames * hop_length) in float32.
+
+        `offset` is (clips, decoder_width), `style` (clips, style_width), and `source` shaped like the result.
+        """
+        x = self.into(x) if offset is None else self.into(x) + offset[:, :, None]
+        heard, source_phase = (None, 0.0) if source is None else self._heard(source)
+        for stage in self.stages:
+            x = stage(x, style, heard)
+        x = self.out(functional.leaky_relu(x, SLOPE)).float()
+        if not self._makes_spectra:
+            return x[:, 0].tanh()
+        log_magnitude, phase = x.mT.contiguous().chunk(2, dim=2)
+        magnitude, phase = log_magnitude.clamp_max(_LOUDEST_LOG_MAGNITUDE).exp(), math.pi * phase + source_phase
+        return spectra.synthesised(torch.complex(magnitude * phase.cos(), magnitude * phase.sin()), self._hop)
+
+    def _heard(self, source: Tensor) -> tuple[Tensor, Tensor | float]:
+        """(clips, bins, steps) for the stages, and the phase that the output's is an offset from."""
+        if not self._makes_spectra:
+            return source[:, None], 0.0
+        spectrum = spectra.analysed(source, self._hop)[:, :-1]
+        return spectra.magnitudes(spectrum).log1p().mT, spectrum.angle()
+
+
+class _Stage(nn.Module):
+    def __init__(
+        self, config: WaveformConfig, inputs: int, width: int, rate: int, style_width: int, bins: int, later_rate: int
+    ) -> None:
+        super().__init__()
+        self.upsample = Upsample(inputs, width, rate)
+        self.blocks = nn.ModuleList(_Residual(config, width, kernel, style_width) for kernel in config.residual_kernels)
+        if style_width:
+            self.source = NormedConv1d(bins, width, 2 * later_rate - 1, stride=later_rate)
+            self.source_block = _Residual(config, width, config.residual_kernels[-1], style_width)
+
+    def forward(self, x: Tensor, style: Tensor | None, source: Tensor | None) -> Tensor:
+        x = self.upsample(functional.leaky_relu(x, SLOPE))
+        if source is not None:
+            x = x + self.source_block(self.source(source), style)
+        first, *others = (block(x, style) for block in self.blocks)
+        return sum(others, first) / len(self.blocks)
+
+
+class _Residual(nn.Module):
+    def __init__(self, config: WaveformConfig, width: int, kernel: int, style_width: int) -> None:
+        super().__init__()
+        dilations = [each for dilation in config.residual_dilations for each in (dilation, 1)]
+        self.convs = nn.ModuleList(NormedConv1d(width, width, kernel, dilation) for dilation in dilations)
+        self.snakes = nn.ModuleList(StyledSnake(width, style_width) for _ in dilations if style_width)
+
+    def forward(self, x: Tensor, style: Tensor | None) -> Tensor:
+        def layer(place: int, inner: Tensor) -> Tensor:
+            return self.convs[place](
+                self.snakes[place](inner, style) if self.snakes else functional.leaky_relu(inner, SLOPE)
+            )
+
+        for first in range(0, len(self.convs), 2):
+            x = x + layer(first + 1, layer(first, x))
+        return x
+
+
+def _hop_left(config: WaveformConfig, hop_length: int) -> int:
+    """How many samples each step of the last stage stands for."""
+    product = math.prod(config.upsample_rates)
+    if hop_length % product or (config.decoder == "hifigan" and product != hop_length):
+        wanted = "equal" if config.decoder == "hifigan" else "divide"
+        raise UserError(
+            f"model.upsample_rates multiply to {product}, and audio.hop_length is {hop_length}. "
+            f"For model.decoder={config.decoder}, choose rates whose product will {wanted} it."
+        )
+    return hop_length // product

@@ -1,0 +1,90 @@
+"""The losses between a real and a made waveform. Each is a mean within its clip, and is averaged over clips."""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.batch import Batch, Draws
+from tts_ds.contract import Loss, Output
+from tts_ds.nn.waveform.config import WaveformConfig
+from tts_ds.transfer import to_device
+
+DISCRIMINATOR = "discriminator"
+_DITHER = 2.0**-15
+# The relativistic loss stops growing here (Li et al., 2022).
+_TRUNCATION = 0.04
+
+
+class WaveformLosses:
+    """Waveforms are (clips, samples)."""
+
+    def __init__(self, config: WaveformConfig, mel: MelSettings, is_relativistic: bool = False) -> None:
+        self._config = config
+        self._mel = MelSpectrogram(mel)
+        self._is_relativistic = is_relativistic
+
+    def of_generator(self, real: Tensor, made: Tensor, draws: Draws, discriminators: Iterable[nn.Module]) -> Output:
+        """With no discriminators, the mel loss alone."""
+        config, real, made = self._config, dithered(real, draws), dithered(made, draws)
+        losses = {"mel": Loss(self._mel_error(real, made), "clips", config.mel_weight)}
+        real, made = self._judged(real, draws), self._judged(made, draws)
+        fooled, features = [], []
+        for discriminator in discriminators:
+            with torch.no_grad():
+                of_real = discriminator(real)
+            of_made = discriminator(made)
+            fooled.append(squared_miss(of_made[-1], 1) + self._relativistic(of_made[-1], of_real[-1]))
+            features += [(own - wanted).abs().float().mean(1) for own, wanted in zip(of_made, of_real, strict=True)]
+        if fooled:
+            losses["adversarial"] = Loss(torch.stack(fooled).sum(0), "clips", config.adversarial_weight)
+            losses["features"] = Loss(torch.stack(features).sum(0), "clips", config.feature_weight)
+        return Output(losses, {"real": real, "made": made})
+
+    def of_discriminators(self, handover: Mapping[str, Tensor], discriminators: Iterable[nn.Module]) -> Output:
+        both, errors = torch.cat([handover["real"], handover["made"]]), []
+        for discriminator in discriminators:
+            real, made = discriminator(both)[-1].chunk(2)
+            errors.append(squared_miss(real, 1) + squared_miss(made, 0) + self._relativistic(real, made))
+        return Output({"discrimination": Loss(torch.stack(errors).sum(0), "clips")})
+
+    def whole_clip_errors(self, batch: Batch, made: Iterable[Tensor], draws: Draws) -> Tensor:
+        """(clips,) the mel loss of a (samples,) waveform for each clip."""
+        dither, errors = dithered(torch.zeros_like(batch.waveform), draws), []
+        for place, own in enumerate(made):
+            span = slice(place, place + 1), slice(min(len(own), int(batch.sample_lengths[place])))
+            errors.append(self._mel_error(batch.waveform[span] + dither[span], own[span[1]] + dither[span]))
+        return torch.cat(errors)
+
+    def _mel_error(self, real: Tensor, made: Tensor) -> Tensor:
+        lengths = torch.full((len(real),), real.shape[1])
+        return (self._mel(made, lengths) - self._mel(real, lengths)).abs().mean((1, 2))
+
+    def _judged(self, waveform: Tensor, draws: Draws) -> Tensor:
+        seconds, samples = self._config.judged_seconds, waveform.shape[1]
+        if seconds is None or (judged := max(1, round(seconds * self._mel.settings.sample_rate))) >= samples:
+            return waveform
+        starts = to_device((draws.uniform("judged") * (samples - judged)).long(), waveform.device)
+        return waveform.gather(1, starts[:, None] + torch.arange(judged, device=waveform.device))
+
+    def _relativistic(self, higher: Tensor, lower: Tensor) -> Tensor | float:
+        """Of the half of the scores whose lead is below the median."""
+        if not self._is_relativistic:
+            return 0.0
+        lead = higher.float() - lower.float()
+        shortfall = (lead - lead.sort(dim=1).values[:, (lead.shape[1] - 1) // 2, None]).clamp_max(0)
+        return (2 * shortfall.square().mean(1)).clamp_max(_TRUNCATION)
+
+
+def dithered(waveform: Tensor, draws: Draws) -> Tensor:
+    """With noise as faint as the rounding to 16 bits, which is the same for a clip's real and made waveform.
+
+    Digital silence would be a bottomless target for the mel loss, and an easy win for a discriminator.
+    """
+    return waveform + _DITHER * draws.normal("dither", waveform.shape[1])
+
+
+def squared_miss(scores: Tensor, wanted: float) -> Tensor:
+    """(clips, scores) to (clips,): the least-squares adversarial loss."""
+    return (scores.float() - wanted).square().mean(1)
