@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tests.evaluation.models import ASR, write_speaker_model
+from tests.evaluation.models import ASR, write_wavlm
 from tests.models.tiny import tiny_model
 from tests.ranks import command
 from tests.tones import LETTERS, write_tone_corpus
@@ -92,7 +92,7 @@ def test_mistakes_end_in_a_message(bundle, corpus, capsys):
 @pytest.mark.slow
 def test_two_ranks_print_what_one_does(bundle, tmp_path, capsys):
     corpus = write_tone_corpus(tmp_path / "corpus", clips=5)
-    words = [bundle, corpus, f"--asr={ASR}", f"--speaker-model={write_speaker_model(tmp_path / 'speaker')}"]
+    words = [bundle, corpus, f"--asr={ASR}", f"--speaker-model={write_wavlm(tmp_path / 'speaker')}"]
     two = command(sys.executable, "-m", "tts_ds", "eval", *words, "--spell-digits", "--json", "--nproc=2")
     assert two.returncode == 0, two.stderr
     one = evaluated(capsys, *words, "--spell-digits")

@@ -5,7 +5,7 @@ import torch
 ASR = "openai/whisper-tiny"
 
 
-def write_speaker_model(folder):
+def write_wavlm(folder):
     """A small WavLM x-vector model with random weights, in the files of the published ones."""
     import transformers
 

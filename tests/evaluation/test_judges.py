@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.evaluation.models import ASR, write_speaker_model
+from tests.evaluation.models import ASR, write_wavlm
 from tts_ds.errors import UserError
 from tts_ds.evaluation.cases import Case, Sound
 from tts_ds.evaluation.judges import Judges, JudgeSettings
@@ -82,7 +82,7 @@ def test_a_ctc_model_is_a_recogniser_too():
 
 @pytest.mark.slow
 def test_similarity_is_to_the_prompt_if_there_is_one(tmp_path):
-    judges = Judges(JudgeSettings(None, str(write_speaker_model(tmp_path)), False, None))
+    judges = Judges(JudgeSettings(None, str(write_wavlm(tmp_path)), False, None))
     voice, hum = spoken(OPENING), Sound(np.sin(np.arange(900, dtype=np.float32)), 8000)
     assert score(judges, OPENING, voice, recording=voice).value("speaker_similarity") == pytest.approx(1)
     assert score(judges, OPENING, voice, recording=voice, prompt=hum).value("speaker_similarity") < 0.999
@@ -90,7 +90,7 @@ def test_similarity_is_to_the_prompt_if_there_is_one(tmp_path):
 
 @pytest.mark.slow
 def test_a_model_of_the_wrong_kind_is_refused(tmp_path):
-    speaker_model = str(write_speaker_model(tmp_path / "speaker"))
+    speaker_model = str(write_wavlm(tmp_path / "speaker"))
     for settings, message in [
         (JudgeSettings(speaker_model, None, False, None), "lacks 2 weights"),
         (JudgeSettings(None, ASR, False, None), "Give an x-vector model"),

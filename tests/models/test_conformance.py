@@ -28,9 +28,19 @@ VARIANTS = {
         ("model.alignment=filler", "model.backbone=unett", "model.text_layers=0", "model.rotary_heads=1"),
     ],
     "gradtts": [("model.unet_widths=6,10", "model.activation=mish", "audio.n_mels=13")],
+    "vits": [
+        ("model.decoder=hifigan", "model.upsample_rates=8,5,4", "model.decoder_width=32", "model.duration_flows=2")
+    ],
+    "styletts2": [
+        ("model.decoder=hifigan", "model.upsample_rates=32,5", "model.decoder_width=16", "model.bert_shares_layers=no")
+    ],
 }
-# An untrained GPT never stops by itself.
-ALWAYS = {"gpt": ("model.max_seconds=1",)}
+# For speed. An untrained GPT never stops by itself.
+ALWAYS = {
+    "gpt": ("model.max_seconds=1",),
+    "vits": ("model.segment_seconds=0.4",),
+    "styletts2": ("model.segment_seconds=0.4", "model.speech_seconds=0.2"),
+}
 CASES = [
     (family, (*ALWAYS.get(family, ()), *overrides))
     for family in FAMILIES

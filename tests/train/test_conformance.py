@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 
+from tests.evaluation.models import write_wavlm
 from tests.plain_loop import TOLERANCE, assert_same_as_plain, plain_run
 from tests.ranks import ROOT, train_all
 from tts_ds.checkpoint import Checkpoint, persistent_buffers
@@ -24,10 +25,12 @@ pytestmark = pytest.mark.parametrize("family", [family for family in FAMILIES if
 
 
 @pytest.fixture(scope="module")
-def words(tone_shards):
+def words(tone_shards, tmp_path_factory):
+    own = {"styletts2": [f"model.speech_model={write_wavlm(tmp_path_factory.mktemp('wavlm'))}"]}
+
     def words_for(family, stage=2, *more):
         recipe = str(ROOT / "tests" / f"tiny-{family}.yaml")
-        return [recipe, f"data.path={tone_shards}", f"train.deepspeed=zero{stage}", *more]
+        return [recipe, f"data.path={tone_shards}", f"train.deepspeed=zero{stage}", *own.get(family, []), *more]
 
     return words_for
 

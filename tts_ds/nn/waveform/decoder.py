@@ -16,6 +16,8 @@ SLOPE = 0.1
 _KERNEL = 7
 # Spectra with more bins than this come from a single step, which spans many samples already.
 _FEW_BINS = 65
+# About those of speech's log magnitudes. Normalised weights would take long to grow that far.
+_LOG_MEAN, _LOG_SPREAD = -2.0, 4.0
 _LOUDEST_LOG_MAGNITUDE = 6.0
 
 
@@ -45,20 +47,23 @@ class WaveformDecoder(nn.Module):
         `offset` is (clips, decoder_width), `style` (clips, style_width), and `source` shaped like the result.
         """
         x = self.into(x) if offset is None else self.into(x) + offset[:, :, None]
-        heard, source_phase = (None, 0.0) if source is None else self._heard(source)
+        heard, base = (None, None) if source is None else self._heard(source)
         for stage in self.stages:
             x = stage(x, style, heard)
         x = self.out(functional.leaky_relu(x, SLOPE)).float()
         if not self._makes_spectra:
             return x[:, 0].tanh()
-        log_magnitude, phase = x.mT.contiguous().chunk(2, dim=2)
-        magnitude, phase = log_magnitude.clamp_max(_LOUDEST_LOG_MAGNITUDE).exp(), math.pi * phase + source_phase
+        level, turn = x.mT.contiguous().chunk(2, dim=2)
+        magnitude = (_LOG_MEAN + _LOG_SPREAD * level).clamp_max(_LOUDEST_LOG_MAGNITUDE).exp()
+        # With no source, a turn of zero is a pulse in the middle of the window. At its edge the window would wipe
+        # the pulse out, and the gradient would be mostly noise.
+        phase = turn + (math.pi * (torch.arange(turn.shape[2], device=x.device) % 2) if base is None else base)
         return spectra.synthesised(torch.complex(magnitude * phase.cos(), magnitude * phase.sin()), self._hop)
 
-    def _heard(self, source: Tensor) -> tuple[Tensor, Tensor | float]:
+    def _heard(self, source: Tensor) -> tuple[Tensor, Tensor | None]:
         """(clips, bins, steps) for the stages, and the phase that the output's is an offset from."""
         if not self._makes_spectra:
-            return source[:, None], 0.0
+            return source[:, None], None
         spectrum = spectra.analysed(source, self._hop)[:, :-1]
         return spectra.magnitudes(spectrum).log1p().mT, spectrum.angle()
 
