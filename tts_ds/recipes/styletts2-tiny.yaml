@@ -1,9 +1,9 @@
 # Learns to speak a small corpus in minutes on two CPU cores, at the sample rate of its shards.
 model:
   family: styletts2
-  acoustic_share: 0.45
+  acoustic_share: 0.5
   adversarial_share: 0.15
-  prosody_share: 0.3
+  prosody_share: 0.25
   joint_learning_rate_factor: 0.2
   width: 64
   text_layers: 1
@@ -16,12 +16,12 @@ model:
   frame_width: 64
   frame_blocks: 1
   harmonics: 12
-  decoder_width: 128
+  decoder_width: 192
   upsample_rates: [1]
   residual_kernels: [3]
   residual_dilations: [1]
   segment_seconds: 1.0
-  judged_seconds: 0.16
+  judged_seconds: 0.08
   periods: [2, 3]
   period_widths: [8, 16, 32]
   resolution_seconds: [0.025]
@@ -53,7 +53,7 @@ optimizer:
   beta2: 0.99
   warmup_updates: 30
 train:
-  updates: 2000
+  updates: 2400
   ema_decay: 0.99
   held_out_every: 500
 checkpoint:

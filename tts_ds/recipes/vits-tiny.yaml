@@ -12,17 +12,18 @@ model:
   duration_width: 32
   duration_flows: 1
   duration_layers: 2
-  prior_updates: 500
+  prior_updates: 300
   decoder: istft
-  decoder_width: 192
+  decoder_width: 256
   upsample_rates: [1]
   residual_kernels: [3]
-  residual_dilations: [1, 2]
+  residual_dilations: [1]
   segment_seconds: 0.8
-  judged_seconds: 0.16
+  judged_seconds: 0.08
   periods: [2, 3]
   period_widths: [8, 16, 32]
   scale_widths: [4, 8, 16]
+  kl_weight: 0.5
   temperature: 0.5
   duration_temperature: 0.5
 data:
@@ -37,7 +38,7 @@ optimizer:
   beta2: 0.99
   warmup_updates: 50
 train:
-  updates: 2500
+  updates: 2000
   ema_decay: 0.99
   held_out_every: 500
 checkpoint:
