@@ -1,8 +1,11 @@
-"""The flow family, broken in ways that real projects have broken theirs."""
+"""Families, broken in ways that real projects have broken theirs."""
+
+import os
 
 import torch
 
 from tts_ds.models.flow import Flow
+from tts_ds.models.vits import VITS
 
 
 class NotConnected(Flow):
@@ -33,3 +36,12 @@ class Leaky(Flow):
 class BrokenProbe(Flow):
     def text_fit(self, batch, draws, noise):
         raise RuntimeError("out of memory")
+
+
+class CrashingVITS(VITS):
+    """The second rank fails in the discriminator's pass of the update that CRASH_AT names."""
+
+    def losses(self, part, batch, step, handover):
+        if (part, os.environ["RANK"], str(step.update)) == ("discriminator", "1", os.environ.get("CRASH_AT")):
+            raise RuntimeError("the device was lost")
+        return super().losses(part, batch, step, handover)

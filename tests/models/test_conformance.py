@@ -227,7 +227,8 @@ def test_a_text_is_spoken_the_same_alone_or_in_a_batch(model, prompted):
     together = speak(model, TEXTS, [0, 1], prompt)
     assert all(len(speech) and speech.isfinite().all() for speech in together)
     alone = [speak(model, [text], [key], prompt)[0] for key, text in enumerate(TEXTS)]
-    assert_close(together, alone, rtol=1e-3, atol=1e-3)
+    # The rounding of a pitch adds up over a waveform's samples.
+    assert_close(together, alone, rtol=1e-3, atol=1e-3 if together[0].ndim == 2 else 1e-2)
     assert not (prompted and torch.equal(together[0], speak(model, TEXTS, [0, 1])[0]))
 
 
@@ -255,3 +256,22 @@ def test_each_speaker_has_a_voice_of_their_own(model):
 def test_a_higher_speed_is_shorter_and_no_temperature_leaves_its_length_to_no_seed(model):
     assert len(speak(model, TEXTS, [0, 1], speed=2)[0]) < len(speak(model, TEXTS, [0, 1])[0])
     assert len({len(speak(model, TEXTS, [0, 1], seed=seed, temperature=0)[0]) for seed in range(3)}) == 1
+
+
+def test_no_pass_changes_its_batch_weights_or_handover_in_place(model):
+    """A tensor's version counts its changes. Autograd refuses one that has changed since a pass used it."""
+    batch = batch_of(model)
+    for phase in model.phases(100):
+        step, handover = Step(phase.first_update, phase, batch.draws(0)), {}
+        for part in phase.parts:
+            given = [
+                *model.parameters(),
+                *model.buffers(),
+                *handover.values(),
+                *filter(torch.is_tensor, vars(batch).values()),
+            ]
+            versions = [tensor._version for tensor in given]
+            output = model.losses(part, batch, step, handover)
+            sum(loss.per_clip.sum() for loss in output.losses.values()).backward()
+            assert [tensor._version for tensor in given] == versions
+            handover = handover | {name: value.detach() for name, value in output.handover.items()}

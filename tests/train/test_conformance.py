@@ -61,7 +61,9 @@ def rest(words, plain, tmp_path_factory):
         return words(family, stage, f"run.dir={folder}/{family}-moved", *more)
 
     def on_one(family):
-        return {"alone": words(family, 0), "left": moved(family, 3, "train.stop_at=1")}
+        source = [f"finetune.source={folder}/{family}-alone", *words(family)[1:]]
+        tuned = [str(ROOT / "tests" / "tiny-common.yaml"), *source, "train.precision=bf16"]
+        return {"alone": words(family, 0), "tuned": tuned, "left": moved(family, 3, "train.stop_at=1")}
 
     def on_three(family):
         # For a family with phases, this ends where one does.
@@ -77,7 +79,6 @@ def rest(words, plain, tmp_path_factory):
             **{f"bf16-{stage}": words(family, stage, "train.precision=bf16", ONE_CLIP) for stage in (1, 3)},
             "arrived": moved(family, 2, ONE_CLIP),
             "watched": words(family, 3, *watched),
-            "tuned": words(family, 2, f"finetune.source={folder}/{family}-alone", "train.precision=bf16"),
         }
 
     return (
@@ -143,10 +144,24 @@ def test_probes_and_evaluations_of_a_few_clips_neither_hang_nor_change_the_run(r
 
 
 @pytest.mark.slow
-def test_fine_tuning_in_bf16_starts_from_its_source_in_the_last_phase(rest, family):
+def test_fine_tuning_on_one_device_in_bf16_goes_on_from_the_sources_last_phase(rest, family):
     source, tuned = rest[f"{family}-alone"], rest[f"{family}-tuned"]
     assert not any(line.get("skipped") for line in tuned.metrics)
-    assert tuned.metrics[-1]["phase"] == source.metrics[-1]["phase"]
+    assert {line["phase"] for line in tuned.metrics} == {source.metrics[-1]["phase"]}
     before, after = Checkpoint.find(source.folder.path), Checkpoint(tuned.folder.checkpoint(1))
     steps = [(after.read("weights", name) - before.read("ema", name)).abs().max() for name in after.state["parameters"]]
     assert 0 < max(steps) < 1e-3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("precision", "stage"), [("fp32", 3), ("bf16", 2), ("fp16", 1)])
+def test_every_gpu_follows_the_cpu(words, plain, family, precision, stage, tmp_path):
+    run = words(family, stage, f"train.precision={precision}", ONE_CLIP, "monitor.enabled=true")
+    outcome = train_all(torch.cuda.device_count(), {"run": run}, tmp_path, gpu=True)["run"]
+    assert "over nccl" in outcome.log
+    assert "failed" not in outcome.log
+    # fp16 skips updates while it looks for its scale.
+    compared = 1 if precision == "fp16" else len(plain(family).losses)
+    assert [line["loss"] for line in outcome.metrics[:compared]] == pytest.approx(
+        plain(family).losses[:compared], rel=0.05
+    )

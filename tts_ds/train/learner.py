@@ -122,6 +122,8 @@ class Learner:
                 raise UserError(f"The parameter {name} is in no part of the family. Put it in a part's child module.")
             if not is_trained(name, model, phase, freeze):
                 parameter.requires_grad_(False)
+        if not (self.job.recipe.finetune.source or self.job.resumed) and phase is self.phases[0]:
+            self._warn_of_modules_that_never_train()
         # Left in, they would decay under some ZeRO stages and not under others.
         if unused := self._parameters_without_gradient():
             self.job.world.warn(
@@ -129,6 +131,14 @@ class Learner:
             )
         for name in unused:
             model.get_parameter(name).requires_grad_(False)
+
+    def _warn_of_modules_that_never_train(self) -> None:
+        names = [name for name in self.shapes if not any(is_trained(name, self.model, each) for each in self.phases)]
+        if modules := dict.fromkeys(name.partition(".")[0] for name in names):
+            self.job.world.warn(
+                f"no phase trains {', '.join(modules)}, whose weights stay random. "
+                "Give each phase a share of the run, or start from finetune.source."
+            )
 
     def _parameters_without_gradient(self) -> list[str]:
         batch = Batch.of([self.job.stand_in_clip()], self.job.mel, torch.device("cpu"))

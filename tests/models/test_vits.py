@@ -1,0 +1,54 @@
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.models.tiny import tiny_model
+from tts_ds.models.vits import spline
+from tts_ds.nn.alignment import log_likelihood
+from tts_ds.nn.packing import Packing
+
+CPU = torch.device("cpu")
+
+
+def noise(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def test_the_spline_is_inverted_and_knows_its_slope_within_and_beyond_its_bounds():
+    x, parameters = (4 * noise(200)).double().requires_grad_(), noise(200, spline.PARAMETERS).double()
+    y, log_slope = spline.transform(x, parameters)
+    assert (x.abs() > 5).any()
+    assert_close(log_slope, torch.autograd.grad(y.sum(), x)[0].log())
+    assert_close(spline.invert(y, parameters), x)
+    assert_close(spline.transform(x, 0 * parameters)[0], x)
+
+
+@torch.no_grad()
+def test_both_flows_are_inverted():
+    model, rows = tiny_model("vits-tiny", ["model.duration_flows=3"]), Packing(torch.tensor([5, 2]), CPU)
+    latents, voices = noise(7, 16), noise(2, 16, seed=1)
+    flowed = model.flow(latents, voices, rows, towards_text=True)
+    assert not torch.allclose(flowed, latents, atol=1e-2)
+    assert_close(model.flow(flowed, voices, rows, towards_text=False), latents)
+    pair, condition = list(noise(2, 7)), noise(7, 32, seed=2)
+    back = model.durations.flow.invert(model.durations.flow(pair, condition, rows)[0], condition, rows)
+    assert_close(list(back), pair, rtol=1e-4, atol=1e-4)
+
+
+@torch.no_grad()
+def test_the_duration_bound_is_a_likelihood_and_sampling_follows_it():
+    """By importance sampling over the posterior's noise, on one token at a time."""
+    predictor, tokens = tiny_model("vits-tiny").durations, Packing(torch.ones(4000, dtype=torch.long), CPU)
+    given = noise(1, 64).expand(4000, -1), noise(1, 16).expand(4000, -1), tokens
+    sampled = predictor.sample(*given, noise(4000, 2))
+    for frames in (1, 2, 4):
+        bound = predictor.bound(torch.full((4000,), frames), *given, noise(4000, 2, seed=frames))
+        assert float(torch.exp(-bound).mean()) == pytest.approx(float((sampled == frames).float().mean()), rel=0.15)
+
+
+def test_alignment_scores_are_gaussian_log_likelihoods():
+    means, log_scales, target = noise(1, 3, 4), noise(1, 3, 4, seed=1), noise(1, 5, 4, seed=2)
+    exact = torch.distributions.Normal(means[:, :, None], log_scales[:, :, None].exp()).log_prob(target[:, None])
+    assert_close(log_likelihood(means, target, log_scales), exact.mean(3) + math.log(2 * math.pi) / 2)
