@@ -32,7 +32,6 @@ class PlainConfig:
 class Plain(Family):
     Config = PlainConfig
     packs_clips = True
-    takes_prompts = False
 
     def __init__(self, config: PlainConfig, setup: ModelSetup) -> None:
         super().__init__(config, setup)
@@ -46,6 +45,9 @@ class Plain(Family):
 
     def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
         return self._losses(batch, prior=0)["mel"].per_clip / batch.frame_lengths.to(batch.device)
+
+    def takes_prompts(self) -> bool:
+        return False
 
     def text_embedding(self) -> nn.Embedding:
         return self.embedding

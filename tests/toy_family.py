@@ -53,7 +53,7 @@ class Toy(Family):
 
     def phases(self, updates):
         return [
-            Phase("alone", uses_text=not self.config.silent_at_first),
+            Phase("alone", uses_text=not self.config.silent_at_first, speaks=not self.config.silent_at_first),
             Phase("adversarial", updates // 2 + 1, (GENERATOR, "critic"), frozen=("encoder",)),
         ]
 

@@ -52,6 +52,8 @@ class Phase:
     # Submodules of those parts that stay frozen, by dotted name.
     frozen: tuple[str, ...] = ()
     uses_text: bool = True
+    # False while modules that `speak` needs are yet to be trained. Such a phase is not evaluated.
+    speaks: bool = True
     # Whether each clip comes with `Clip.reference`, which doubles the reading.
     uses_references: bool = False
     # Multiplies optimizer.learning_rate.
@@ -164,9 +166,9 @@ class Family(nn.Module, ABC):
     packs_clips: ClassVar[bool] = False
     # Whether it has weights for each of `ModelSetup.speakers`, which ties it to the numbering of its shards.
     numbers_speakers: ClassVar[bool] = False
-    # Whether `speak` can take its voice from a recording. If not, it is never given one.
-    takes_prompts: ClassVar[bool] = True
-    # Whether it also speaks as fast as that recording.
+    # Whether `speak` gives waveforms, and so needs no vocoder.
+    makes_waveforms: ClassVar[bool] = False
+    # Whether it speaks as fast as its prompt.
     keeps_prompts_pace: ClassVar[bool] = False
 
     def __init__(self, config: Any, setup: ModelSetup) -> None:
@@ -178,7 +180,7 @@ class Family(nn.Module, ABC):
     def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, Any]:
         """Keys under `model.` to replace a source's, such as aids for an untrained model. None changes a shape.
 
-        `knows_text` is false if the source lacks some of the model's weights, or much of the corpus's alphabet.
+        `knows_text` is false if the source lacks weights, trained or at all, or much of the corpus's alphabet.
         """
         return {}
 
@@ -242,6 +244,10 @@ class Family(nn.Module, ABC):
         the hidden frames of `mel` to see whether they leak.
         """
         return None
+
+    def takes_prompts(self) -> bool:
+        """Whether `speak` can take its voice from a recording. If not, it is never given one."""
+        return not self.numbers_speakers
 
     @abstractmethod
     def speak(

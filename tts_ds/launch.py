@@ -1,5 +1,6 @@
 """Several ranks on this machine, without an outside launcher."""
 
+import argparse
 import os
 import signal
 import socket
@@ -45,6 +46,14 @@ def run_ranks(python_arguments: Sequence[str], ranks: int, variables: Mapping[st
         _end(processes)
         for number, handler in earlier.items():
             signal.signal(number, handler)
+
+
+def rank_parser(module: str) -> argparse.ArgumentParser:
+    """For a module that a launcher starts once for each rank."""
+    parser = argparse.ArgumentParser(prog=f"deepspeed --module {module}")
+    # The deepspeed launcher passes this, and sets LOCAL_RANK too.
+    parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)
+    return parser
 
 
 def free_port() -> int:

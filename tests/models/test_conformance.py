@@ -220,7 +220,7 @@ def test_an_alignment_accounts_for_every_frame(model):
 
 @pytest.mark.parametrize("prompted", [False, True])
 def test_a_text_is_spoken_the_same_alone_or_in_a_batch(model, prompted):
-    if prompted and not model.takes_prompts:
+    if prompted and not model.takes_prompts():
         pytest.skip("it takes no prompts")
     heard = batch_of(model, CLIPS[:1])
     prompt = Prompt(heard.mel[0], heard.waveform[0], CLIPS[0].tokens) if prompted else None

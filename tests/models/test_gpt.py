@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.models.tiny import CLIPS, batch_of, clip_losses, tiny_model
+from tests.models.tiny import CLIPS, batch_of, clip_losses, tiny_model, trained_briefly
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.models.gpt.codebook import Codebook
 from tts_ds.models.gpt.sampling import Sampler
@@ -73,6 +73,12 @@ def test_the_voice_comes_from_the_reference_alone():
         clip_losses(model, batch_of(model, [dataclasses.replace(clip, **changes)]), model.phases(100)[1])
     assert [torch.equal(voice, voices[0]) for voice in voices] == [True, True, False, False]
     assert torch.equal(voices[3][0], model.voice.any_voice)
+
+
+@pytest.mark.parametrize("clip", CLIPS[:2], ids=["with a reference", "without"])
+def test_it_takes_prompts_only_if_it_has_trained_on_a_reference(clip):
+    model = trained_briefly("gpt-tiny", ["model.drop_reference=0"], [clip])
+    assert model.takes_prompts() == (clip.reference is not None)
 
 
 def test_a_codebook_that_starts_far_away_moves_to_every_cluster():

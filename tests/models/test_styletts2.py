@@ -7,11 +7,12 @@ import torch
 from torch.testing import assert_close
 
 from tests.evaluation.models import write_wavlm
-from tests.models.tiny import CLIPS, batch_of, clip_losses, tiny_model
+from tests.models.tiny import CLIPS, batch_of, clip_losses, tiny_model, trained_briefly
 from tests.ranks import ROOT, train_all
 from tts_ds.audio.mel import MelSettings
 from tts_ds.batch import Clip, Draws
 from tts_ds.checkpoint import Checkpoint
+from tts_ds.contract import Prompt, SpeakOptions
 from tts_ds.errors import UserError
 from tts_ds.models.styletts2.bert import Bert, pretrained_bert
 from tts_ds.models.styletts2.config import StyleTTS2Config
@@ -20,6 +21,7 @@ from tts_ds.models.styletts2.prosody import soft_alignment
 from tts_ds.models.styletts2.speech_model import SpeechModel
 from tts_ds.nn.tokens import Tokens
 from tts_ds.text.tokenizer import Tokenizer
+from tts_ds.train.freezing import is_trained
 
 CPU = torch.device("cpu")
 TINY = str(ROOT / "tests" / "tiny-styletts2.yaml")
@@ -77,6 +79,32 @@ def test_the_speech_models_loss_reaches_durations_and_styles_and_not_the_speech_
         "decoder.waveform.out.weight",
     } <= set(reached)
     assert not any("feature_extractor" in name for name in model.state_dict())
+
+
+@pytest.mark.parametrize("clip", CLIPS[:2], ids=["with a reference", "without"])
+def test_a_prompt_steers_the_diffusion_only_if_it_has_trained_on_a_reference(wavlm, clip):
+    keys = ["drop_reference=0", "sampled_acoustic_share=1", "sampled_prosodic_share=1", f"speech_model={wavlm}"]
+    model = trained_briefly(TINY, [f"model.{key}" for key in keys], [clip])
+    heard = batch_of(model, CLIPS[2:3])
+    prompted, unprompted = (
+        model.speak([(1, 2)], prompt, Draws([0], 0, CPU), SpeakOptions())[0].waveform
+        for prompt in (Prompt(heard.mel[0], heard.waveform[0], ()), None)
+    )
+    assert torch.equal(prompted, unprompted) == (clip.reference is None)
+
+
+@pytest.mark.parametrize("knows_text", [True, False])
+def test_fine_tuning_trains_every_table_that_new_symbols_get_rows_in(wavlm, knows_text):
+    keys = {**tiny_model(TINY).fine_tuning_keys(100, knows_text), "speech_model": wavlm}
+    model, trained = tiny_model(TINY, [f"model.{key}={value}" for key, value in keys.items()]), set()
+    for phase in model.phases(100):
+        model.zero_grad()
+        sum(loss.sum() for loss in clip_losses(model, batch_of(model), phase).values()).backward()
+        reached = [name for name, weight in model.named_parameters() if weight.grad is not None]
+        trained |= {name for name in reached if is_trained(name, model, phase)}
+    tables = {f"{name}.weight" for name, each in model.named_modules() if isinstance(each, torch.nn.Embedding)}
+    assert len(tables) >= 3
+    assert tables <= trained
 
 
 def test_whispers_features_are_those_of_its_own_front_end():

@@ -24,6 +24,20 @@ def tiny_model(recipe_name, overrides=(), vocabulary_size=VOCABULARY_SIZE):
     return model
 
 
+def trained_briefly(recipe_name, overrides, clips):
+    """From its real first weights, in its last phase."""
+    recipe = load_recipe(recipe_name, overrides)
+    model = build_model(recipe.model, ModelSetup(VOCABULARY_SIZE, MelSettings.of(recipe.audio, RATE)))
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(2):
+        optimizer.zero_grad()
+        sum(
+            loss.sum() for loss in clip_losses(model, batch_of(model, clips), model.phases(100)[-1]).values()
+        ).backward()
+        optimizer.step()
+    return model
+
+
 def noise_clip(key, samples, tokens):
     random = np.random.default_rng(key)
     loudness = np.exp(2 * np.sin(np.arange(samples) / 300 + key) - 4)

@@ -64,6 +64,11 @@ def test_figures_of_the_embedding_do_not_overrule_a_large_gap():
     assert after(odd, odd).state == "learning"
 
 
+def test_a_frozen_embedding_is_not_blamed_for_having_no_gradient():
+    frozen = replace(SLOW, embedding=replace(EMBEDDING, gradient=0, is_frozen=True))
+    assert after(frozen, frozen).state == "too_early"
+
+
 def test_a_verdict_is_withdrawn_either_way():
     assert after(BAD_DATA, BAD_DATA, HEALTHY).state == "learning"
     assert after(HEALTHY, BAD_DATA, BAD_DATA).state == "not_learning"

@@ -40,3 +40,9 @@ def test_thinning_keeps_a_single_spike(tmp_path):
     assert [each.name for each in loss.series + terms.series] == ["loss", "held-out loss", "flow"]
     points = gradient.series[0].points
     assert (len(points), points[-1].value, points[-1].band) == (240, 10, (0.5, 86))
+
+
+def test_every_loss_term_is_drawn_however_many_there_are(tmp_path):
+    journal.append_line(tmp_path / "metrics.jsonl", {"update": 1, **{f"loss/{term}": 1.0 for term in range(14)}})
+    charts = [chart for chart in training_charts(tmp_path / "metrics.jsonl", 1) if chart.title == "Loss terms"]
+    assert [len(chart.series) for chart in charts] == [8, 6]

@@ -111,6 +111,17 @@ def test_it_is_exported_and_speaks(quick, family, tmp_path):
     assert len(set((tmp_path / "run.wav").read_bytes()[44:])) > 2
 
 
+def test_a_checkpoint_that_cannot_speak_yet_is_warned_of_and_a_needless_vocoder_refused(
+    quick, family, tmp_path, capsys
+):
+    run = quick[f"{family}-3"].folder
+    assert main(["export", str(run.checkpoint(1)), str(tmp_path / "early")]) == 0
+    assert ("before the model learns to speak" in capsys.readouterr().err) == (family in ("gpt", "styletts2"))
+    status = main(["synth", str(run.path), "--text", "abc", "--vocoder", "griffin-lim", "--out", f"{tmp_path}/a.wav"])
+    assert status == (2 if family in ("vits", "styletts2") else 0)
+    assert "learns to speak" not in capsys.readouterr().err
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "ranks"), [("alone", 1), ("three", 3)])
 def test_other_numbers_of_ranks_equal_plain_pytorch(rest, plain, family, name, ranks):
@@ -139,6 +150,7 @@ def test_probes_and_evaluations_of_a_few_clips_neither_hang_nor_change_the_run(r
     assert_conforms(outcome, plain(family))
     assert "failed" not in outcome.log
     assert math.isfinite(outcome.metrics[-1]["eval/mcd"])
+    assert not {line["phase"] for line in outcome.metrics if "eval/mcd" in line} & {"vae", "acoustic", "adversarial"}
     assert list(read_lines(outcome.folder.monitor))[-1]["reading"]["text_has_effect"]
     assert outcome.folder.best.is_dir()
 

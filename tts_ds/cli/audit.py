@@ -3,8 +3,7 @@
 import argparse
 
 from tts_ds.audit.options import Options, add_options
-from tts_ds.cli.ranks import add_nproc, ranks_to_start
-from tts_ds.launch import run_ranks
+from tts_ds.cli.ranks import add_nproc, run_on_ranks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,11 +12,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options = Options.of(arguments)
-    if (ranks := ranks_to_start(arguments.nproc)) > 1:
-        return run_ranks(["-m", "tts_ds.audit", *options.words()], ranks)
-
-    from tts_ds.audit.steps import audit
-
-    audit(options)
-    return 0
+    return run_on_ranks("tts_ds.audit", Options.of(arguments).words(), arguments.nproc)

@@ -18,6 +18,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     check_free(arguments.bundle)
     trained = open_trained(arguments.run)
+    trained.warn_unless_it_speaks()
     if trained.verdict and trained.verdict["state"] == "not_learning":
         warn("The monitor found that this model is not learning its text. `tts-ds status RUN` says why.")
     write_bundle(arguments.bundle, trained.model(), trained.recipe, trained.tokenizer, trained.update, trained.verdict)

@@ -1,8 +1,11 @@
 """`--nproc`, for the commands that can start several ranks."""
 
 import argparse
+import importlib
+from collections.abc import Sequence
 
 from tts_ds.errors import UserError
+from tts_ds.launch import run_ranks
 from tts_ds.placement import started_by_a_launcher
 
 
@@ -10,6 +13,13 @@ def add_nproc(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--nproc", type=int, metavar="N", help="ranks on this machine (default: one for each GPU, or 1)"
     )
+
+
+def run_on_ranks(module: str, words: Sequence[str], nproc: int | None) -> int:
+    """Run the module's `main` on each rank. A single rank is this process."""
+    if (ranks := ranks_to_start(nproc)) > 1:
+        return run_ranks(["-m", module, *words], ranks)
+    return importlib.import_module(f"{module}.__main__").main(words)
 
 
 def ranks_to_start(nproc: int | None) -> int:

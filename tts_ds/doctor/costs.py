@@ -34,6 +34,7 @@ class Costs:
         phases = model.phases(job.recipe.train.updates)
         findings.attempt("recipe", lambda: check_freeze(model, phases, job.recipe.finetune.freeze))
         self._phases = len(phases)
+        self._is_in_last_phase = phases[-1].first_update <= self._workload.first_update
         self._flops = self._workload.flops_an_update(model)
         # Set by a trial on the planned kind of device.
         self._tried: tuple[Layout, Outcome] | None = None
@@ -101,6 +102,8 @@ class Costs:
         evaluation = self._job.recipe.eval
         if evaluation.every and (evaluation.asr or evaluation.speaker_model):
             self._assume("the evaluation's models, at work, take no more memory than an update")
+        if not self._is_in_last_phase:
+            self._assume("the later phases, which no trial reaches, keep to the arithmetic")
         self._check_memory(findings.as_given, advised)
         hours = findings.as_given.hours
         count = most_checkpoints(self._job.recipe, self._phases, hours.value if hours else None)
@@ -181,6 +184,9 @@ class Costs:
     def _update_seconds(self, layout: Layout) -> Figure | None:
         slowing = _RECOMPUTING**layout.activation_checkpointing
         if self._tried and (timed := self._tried[1].update_seconds):
+            if not self._is_in_last_phase:
+                self._assume(f"a duration needs a trial of every phase; an update of the next one takes {timed:.3g} s")
+                return None
             self._assume("the run keeps the trial's speed, and never waits for data, a network, a probe or a save")
             if (outcome := self._trial_of(layout)) and outcome.timed_whole:
                 return Figure(timed, "measured")

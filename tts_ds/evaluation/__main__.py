@@ -1,18 +1,17 @@
 """One rank of an evaluation: `deepspeed --module tts_ds.evaluation RUN CORPUS`, or the same under any launcher."""
 
-import argparse
 import sys
+from collections.abc import Sequence
 
 from tts_ds.console import exit_status
 from tts_ds.evaluation.options import Options, add_options
+from tts_ds.launch import rank_parser
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="deepspeed --module tts_ds.evaluation")
+def main(words: Sequence[str] | None = None) -> int:
+    parser = rank_parser("tts_ds.evaluation")
     add_options(parser)
-    # The deepspeed launcher passes this, and sets LOCAL_RANK too.
-    parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
 
     from tts_ds.evaluation.steps import evaluate
 

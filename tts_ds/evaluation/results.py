@@ -26,7 +26,7 @@ def as_object(scores: Scores) -> dict[str, Any]:
 
 def as_table(scores: Scores) -> str:
     figures, floor = figures_of(scores.speech), figures_of(scores.floor)
-    rows = [(f"{len(scores.speech):,} clips", "the model (95% interval)", "floor: vocoded recordings")]
+    rows = [(f"{len(scores.speech):,} clips", "the model (95% interval)", "floor: the recordings")]
     rows += [
         (KINDS[name].title, figure.in_words(name), floor[name].in_words(name) if name in floor else "")
         for name, figure in figures.items()

@@ -82,8 +82,13 @@ class Scorer:
             except AudioError as error:
                 skipped.append(Skipped(error.reason, f"{self._listed[place].name}: {error.detail}"))
         recordings = {place: case.recording for place, case in cases.items() if case.recording and with_floor}
-        vocoded = {place: self._vocoded(self._heard(sound)[0], place) for place, sound in recordings.items()}
-        return Scores(self._judges.score(cases, self._spoken(cases)), self._judges.score(cases, vocoded), skipped)
+        floor = {place: self._at_best(sound, place) for place, sound in recordings.items()}
+        return Scores(self._judges.score(cases, self._spoken(cases)), self._judges.score(cases, floor), skipped)
+
+    def _at_best(self, recording: Sound, place: int) -> Sound:
+        """What a perfect model of this kind would make of it."""
+        mel, waveform = self._heard(recording)
+        return self._sound(waveform) if self._synthesizer.model.makes_waveforms else self._vocoded(mel, place)
 
     def _spoken(self, cases: Mapping[int, Case]) -> dict[int, Sound]:
         """With the noise that `synth --texts` gives the text at each place."""

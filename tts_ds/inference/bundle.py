@@ -46,7 +46,8 @@ MANIFEST_FILE = "bundle.json"
 WEIGHTS_FILE = "model.safetensors"
 CARD_FILE = "README.md"
 DATA_FILES = (TOKENIZER_FILE, WEIGHTS_FILE)
-_LARGEST_MANIFEST_BYTES = 1 << 20
+# Room for the names of a million speakers.
+_LARGEST_MANIFEST_BYTES = 64 << 20
 _LARGEST_MEL_SETTINGS = {"sample_rate": 384_000, "n_fft": 16_384}
 _UNFINISHED = re.compile(r"\.bundle-\d+\.tmp")
 

@@ -23,6 +23,7 @@ from tts_ds.errors import ExplainedError, UserError, suggest
 from tts_ds.inference.sentences import passages
 from tts_ds.inference.texts import check_text
 from tts_ds.inference.trained import open_trained
+from tts_ds.models import family_class
 from tts_ds.storage import user_path
 from tts_ds.text.tokenizer import Tokenizer
 
@@ -75,6 +76,11 @@ class Synthesizer:
         """
         trained = open_trained(source)
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        trained.warn_unless_it_speaks()
+        if family_class(trained.recipe.model["family"]).makes_waveforms:
+            if vocoder:
+                raise UserError("This model makes its own waveforms. Leave out the vocoder.")
+            return cls(trained.model(device), trained.tokenizer)
         name = vocoder or trained.recipe.vocoder.name
         loaded = load_vocoder(name, trained.setup.mel, device, may_run_code=bool(vocoder))
         return cls(trained.model(device), trained.tokenizer, loaded)
@@ -89,7 +95,7 @@ class Synthesizer:
         return self._prompt(samples, self.tokenizer.encode_prompt(text, language))
 
     def check_takes_prompts(self) -> None:
-        if not self.model.takes_prompts:
+        if not self.model.takes_prompts():
             raise UserError("This model speaks only in the voices it was trained on. Leave out the prompt.")
 
     def speak(
@@ -152,7 +158,7 @@ class Synthesizer:
             parts = [self._samples(opening, rng.key_of(seed, "vocoder", place))]
             if text.rest:
                 voice, pace = prompt, options
-                if self.model.takes_prompts and not prompt:
+                if self.model.takes_prompts() and not prompt:
                     # Left to chance, each passage would get another voice.
                     voice = self._prompt(parts[0], text.opening_as_prompt, opening.mel)
                     pace = replace(options, speed=1.0) if self.model.keeps_prompts_pace else options

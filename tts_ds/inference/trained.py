@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tts_ds.checkpoint import BUFFERS_FILE, Checkpoint
+from tts_ds.console import warn
 from tts_ds.contract import Family, ModelSetup
 from tts_ds.errors import UserError
 from tts_ds.hub import HubError, Repository
@@ -30,6 +31,11 @@ class Trained:
         self.update: int | None = stored.update
         # The fields of the monitor's verdict, if it was on.
         self.verdict: dict[str, Any] | None = stored.state.get("monitor")
+        self.speaks: bool = stored.state.get("speaks", True)
+
+    def warn_unless_it_speaks(self) -> None:
+        if not self.speaks:
+            warn(f"{self.path} is from a phase before the model learns to speak, so expect noise. Train it further.")
 
     @cached_property
     def tokenizer(self) -> Tokenizer:

@@ -63,6 +63,7 @@ class EmbeddingReading:
     effective_rank: float
     spread: float  # the rows' distance from their mean, as a share of their norm; near 0 if they have collapsed
     unknown_share: float  # of the corpus's symbols, without spaces
+    is_frozen: bool = False
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ def _why_no_gap(reading: Reading, standing: Standing) -> str | None:
         return None
     if not reading.text_has_effect:
         return "text_not_connected"
-    if embedding.gradient == 0:
+    if embedding.gradient == 0 and not embedding.is_frozen:
         return "text_always_dropped"
     overdue = not barely_moved and standing.done >= _decoder_patience(reading, standing)
     if surely_small and overdue and data_is_sound(aligner.gap):

@@ -30,8 +30,11 @@ def training_charts(metrics: Path, last_update: int) -> list[Chart]:
         "Efficiency": "Useful work as a share of the hardware's peak, and padding as a share of frames.",
     }
     return [
-        Chart(title, note, x, series[title][:_MOST_SERIES], title == "Efficiency", allow_log=title in _LOG_TITLES)
+        Chart(
+            title, note, x, series[title][first:][:_MOST_SERIES], title == "Efficiency", allow_log=title in _LOG_TITLES
+        )
         for title, note in notes.items()
+        for first in range(0, max(1, len(series[title])), _MOST_SERIES)
     ]
 
 

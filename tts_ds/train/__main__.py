@@ -1,12 +1,12 @@
 """One rank of a training job: `deepspeed --module tts_ds.train RECIPE [KEY=VALUE ...]`."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 
 from tts_ds.console import exit_status
 from tts_ds.data import store
 from tts_ds.errors import UserError
+from tts_ds.launch import rank_parser
 from tts_ds.recipe import ClusterConfig
 from tts_ds.recipes import load_recipe
 from tts_ds.train.stopping import StopRequest
@@ -32,11 +32,9 @@ def run_rank(name: str, overrides: Sequence[str]) -> int:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="deepspeed --module tts_ds.train")
+    parser = rank_parser("tts_ds.train")
     parser.add_argument("recipe", metavar="RECIPE", help="a shipped name or a YAML file")
     parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*")
-    # The deepspeed launcher passes this, and sets LOCAL_RANK too.
-    parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)
     arguments = parser.parse_intermixed_args()
     return exit_status(lambda: run_rank(arguments.recipe, arguments.overrides))
 

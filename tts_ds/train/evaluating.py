@@ -23,6 +23,7 @@ from tts_ds.evaluation.judges import Judges, JudgeSettings
 from tts_ds.evaluation.scoring import Scorer, Scores, own_chunks, some_cases
 from tts_ds.evaluation.trend import FEWEST_CLIPS, Evaluation, Trend
 from tts_ds.inference.synthesizer import Synthesizer
+from tts_ds.models import family_class
 from tts_ds.recipe import EvalConfig
 from tts_ds.train.job import Job
 from tts_ds.train.learner import EvaluationError, Learner
@@ -102,9 +103,7 @@ class Evaluator:
 
     def after_update(self, learner: Learner, update: int) -> Evaluation | None:
         every = self._settings.every
-        if not (
-            every and learner.phase.uses_text and (update % every == 0 or update == self._job.recipe.train.updates)
-        ):
+        if not (every and learner.phase.speaks and (update % every == 0 or update == self._job.recipe.train.updates)):
             return None
         try:
             with learner.plain_model("ema") as model, torch.random.fork_rng(devices=[]):
@@ -178,8 +177,10 @@ class Evaluator:
         parts = self._figure, self._settings.clips, self._judge_settings, self._vocoder and self._vocoder.name
         return f"{rng.key_of(*map(str, parts)):016x}"
 
-    def _load_vocoder(self) -> Vocoder:
+    def _load_vocoder(self) -> Vocoder | None:
         job = self._job
+        if family_class(job.recipe.model["family"]).makes_waveforms:
+            return None
         with torch.random.fork_rng(devices=[]):
             return load_vocoder(job.recipe.vocoder.name, job.setup.mel, job.world.device, may_run_code=False)
 

@@ -87,7 +87,8 @@ class Learner:
     def describe(self) -> dict[str, Any]:
         optimizers = {part: engine.state() for part, engine in self.engines.items()}
         starts = {phase.name: phase.first_update for phase in self.phases}
-        return {"phase": self.phase.name, "phase_starts": starts, "parameters": self.shapes, "optimizers": optimizers}
+        phase = {"phase": self.phase.name, "speaks": self.phase.speaks, "phase_starts": starts}
+        return {**phase, "parameters": self.shapes, "optimizers": optimizers}
 
     def close(self) -> None:
         for engine in self.engines.values():

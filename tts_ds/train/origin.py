@@ -90,7 +90,7 @@ class Origin:
         """With the family's own keys for fine-tuning, but for those that the user has `typed`."""
         unknown = sum(self.source.tokenizer.missing(symbols).values())
         # Weights that are missing only because the speakers have changed have nothing to do with the text.
-        is_whole = all(name in self.source.shapes for name in self.fit.missing)
+        is_whole = self.source.speaks and all(name in self.source.shapes for name in self.fit.missing)
         knows_text = is_whole and unknown <= _FEW_NEW_SYMBOLS * symbols.total()
         keys = family_class(recipe.model["family"]).fine_tuning_keys(recipe.train.updates, knows_text)
         untyped = {key: value for key, value in keys.items() if key not in typed}

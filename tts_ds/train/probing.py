@@ -1,6 +1,7 @@
 """The monitor's probes on a job: split over its ranks, on plain copies of the model."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from tts_ds.monitor.reading import NOISE_LEVELS, AlignerReading, EmbeddingReadin
 from tts_ds.monitor.sidecar import Sidecar
 from tts_ds.monitor.timing import Standing
 from tts_ds.monitor.verdict import data_is_sound
+from tts_ds.train.freezing import is_trained
 from tts_ds.train.held_out import HeldOut
 from tts_ds.train.initial_text import initial_text
 from tts_ds.train.job import Job
@@ -106,7 +108,8 @@ class Prober:
         gradient = float(by_row.sort().values[:-1].sum().sqrt())
         if self._initial_table is None:
             self._initial_table = initial_text(self._job, table)
-        return statistics.embedding_reading(table, self._initial_table, gradient, self._unknown_share)
+        reading = statistics.embedding_reading(table, self._initial_table, gradient, self._unknown_share)
+        return replace(reading, is_frozen=not is_trained(name, model, learner.phase, self._job.recipe.finetune.freeze))
 
     @cached_property
     def _unknown_share(self) -> float:

@@ -58,7 +58,8 @@ class GPT(Family):
 
     def phases(self, updates: int) -> Sequence[Phase]:
         config = self.config
-        vae = Phase("vae", parts=(VAE,), uses_text=False, learning_rate_factor=config.vae_learning_rate_factor)
+        factor = config.vae_learning_rate_factor
+        vae = Phase("vae", parts=(VAE,), uses_text=False, speaks=False, learning_rate_factor=factor)
         gpt = Phase("gpt", uses_references=config.drop_reference < 1)
         return phases_by_share(updates, [(vae, config.vae_share), (gpt, 1 - config.vae_share)])
 
@@ -98,6 +99,9 @@ class GPT(Family):
 
     def text_embedding(self) -> nn.Embedding:
         return self.language_model.text.embedding
+
+    def takes_prompts(self) -> bool:
+        return bool(self.voice.out.weight.any())
 
     @torch.no_grad()
     def speak(

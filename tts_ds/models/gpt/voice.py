@@ -15,6 +15,9 @@ class VoiceEncoder(nn.Module):
         self.into = nn.Linear(n_mels, config.width)
         self.norms = nn.ModuleList(nn.LayerNorm(config.width) for _ in range(config.reference_layers))
         self.layers = nn.ModuleList(SelfAttention(config.width, config.heads) for _ in range(config.reference_layers))
+        # It stays at zero in a run that never has a reference.
+        self.out = nn.Linear(config.width, config.width, bias=False)
+        nn.init.zeros_(self.out.weight)
         self.any_voice = nn.Parameter(torch.randn(config.width) * 0.02)
 
     def forward(self, mels: Tensor, is_given: Tensor) -> Tensor:
@@ -24,4 +27,4 @@ class VoiceEncoder(nn.Module):
         attending = Attending(Packing(torch.full((clips,), frames), x.device), x, self._heads)
         for norm, layer in zip(self.norms, self.layers, strict=True):
             x = x + layer(norm(x), attending)
-        return torch.where(is_given[:, None], x.unflatten(0, (clips, frames)).mean(1), self.any_voice)
+        return self.any_voice + self.out(x.unflatten(0, (clips, frames)).mean(1)) * is_given[:, None]

@@ -42,7 +42,6 @@ class GradTTS(Family):
     Config = GradTTSConfig
     packs_clips = True
     numbers_speakers = True
-    takes_prompts = False
     config: GradTTSConfig
 
     def __init__(self, config: GradTTSConfig, setup: ModelSetup) -> None:

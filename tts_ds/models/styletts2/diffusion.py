@@ -44,6 +44,9 @@ class StyleDiffusion(nn.Module):
         super().__init__()
         styles = 2 * config.style_width
         width, self._heads = config.bert_width + styles, config.denoiser_heads
+        # It stays at zero in a run that never has a reference, so a prompt then leaves the sampling alone.
+        self.voice = nn.Linear(styles + 1, styles + 1, bias=False)
+        nn.init.zeros_(self.voice.weight)
         self.mapping = nn.Sequential(nn.Linear(2 * _WAVES + styles + 1, width), nn.GELU(), nn.Linear(width, width))
         self.layers = nn.ModuleList(_Layer(width, self._heads, styles + 1) for _ in range(config.denoiser_layers))
         self.out = nn.Linear(width, styles)
@@ -99,7 +102,8 @@ class StyleDiffusion(nn.Module):
         """`level` is (clips, 1)."""
         tokens, dtype, spread = condition.tokens, condition.text.dtype, (1 + level.square()).sqrt()
         has_reference = condition.has_reference[:, None]
-        voices = torch.cat([self._scaled(condition.references) * has_reference, has_reference], dim=1).to(dtype)
+        heard = torch.cat([self._scaled(condition.references) * has_reference, has_reference], dim=1)
+        voices = self.voice(heard.to(dtype))
         angles = position_angles(level[:, 0].log() * _WAVE_SCALE, _WAVES)
         offset = tokens.spread(self.mapping(torch.cat([angles.sin().to(dtype), angles.cos().to(dtype), voices], dim=1)))
         text = condition.text * condition.has_text[tokens.clip, None]

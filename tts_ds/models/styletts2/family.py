@@ -69,6 +69,7 @@ class _Reading:
 class StyleTTS2(Family):
     Config = StyleTTS2Config
     packs_clips = True
+    makes_waveforms = True
     config: StyleTTS2Config
 
     def __init__(self, config: StyleTTS2Config, setup: ModelSetup) -> None:
@@ -119,13 +120,15 @@ class StyleTTS2(Family):
         joint = Phase(
             "joint",
             parts=(GENERATOR, DISCRIMINATOR, SPEECH_DISCRIMINATOR),
-            frozen=_READERS,
+            # Without a first stage, this is where they learn a new corpus and its symbols.
+            frozen=_READERS if config.acoustic_share or config.adversarial_share else (),
             uses_references=refers,
             learning_rate_factor=config.joint_learning_rate_factor,
         )
+        acoustic = Phase("acoustic", frozen=_SECOND_STAGE, speaks=False)
         shares = [
-            (Phase("acoustic", frozen=_SECOND_STAGE), config.acoustic_share),
-            (Phase("adversarial", parts=(GENERATOR, DISCRIMINATOR), frozen=_SECOND_STAGE), config.adversarial_share),
+            (acoustic, config.acoustic_share),
+            (replace(acoustic, name="adversarial", parts=(GENERATOR, DISCRIMINATOR)), config.adversarial_share),
             (Phase("prosody", frozen=_FIRST_STAGE, uses_references=refers), config.prosody_share),
             (joint, config.joint_share),
         ]
@@ -140,14 +143,14 @@ class StyleTTS2(Family):
         if part == SPEECH_DISCRIMINATOR:
             real, made = self.speech_discriminator(handover["speech_features"])[-1].chunk(2)
             return Output({"speech_discrimination": Loss(squared_miss(real, 1) + squared_miss(made, 0), "clips")})
-        is_first_stage = step.phase.frozen == _SECOND_STAGE
-        read = self._read(batch, step.draws, prior_strength(step.update, self.config.prior_updates) * is_first_stage)
+        aligns = "aligner" not in step.phase.frozen
+        read = self._read(batch, step.draws, prior_strength(step.update, self.config.prior_updates) * aligns)
         segments = Segments.drawn(read.frames, frames_in(self.config.segment_seconds, self.setup.mel), step.draws)
         heard = Contours.heard(batch.clips, segments.positions, segments.of(read.mel), self.setup.mel)
         acoustic = self.acoustic_style(read.style_mels)
-        if is_first_stage:
-            contours, own = heard, Output({f"aligner_{name}": loss for name, loss in read.aligned.losses.items()})
-        else:
+        aligners = {f"aligner_{name}": loss for name, loss in read.aligned.losses.items() if aligns}
+        contours, own = heard, Output({})
+        if step.phase.speaks:
             contours, own = self._second_stage(batch, step, read, segments, heard, acoustic)
         real = segments.of_waveform(batch.waveform, self.setup.mel.hop_length)
         noise = step.draws.normal("source", real.shape[1])
@@ -155,7 +158,7 @@ class StyleTTS2(Family):
         made = self.decoder(segments.of(read.per_frame(read.text)), contours, acoustic, noise, tune=heard)
         judges = self.discriminators if DISCRIMINATOR in step.phase.parts else ()
         sound = self._losses.of_generator(real, made, step.draws, judges)
-        return Output({**sound.losses, **own.losses}, {**sound.handover, **own.handover}, own.sums)
+        return Output({**sound.losses, **aligners, **own.losses}, {**sound.handover, **own.handover}, own.sums)
 
     def advance(self, sums: Mapping[str, Tensor]) -> None:
         if sums:

@@ -61,7 +61,7 @@ class VITS(Family):
     Config = VITSConfig
     packs_clips = True
     numbers_speakers = True
-    takes_prompts = False
+    makes_waveforms = True
     config: VITSConfig
 
     def __init__(self, config: VITSConfig, setup: ModelSetup) -> None:
