@@ -40,12 +40,13 @@ def test_both_flows_are_inverted():
 @torch.no_grad()
 def test_the_duration_bound_is_a_likelihood_and_sampling_follows_it():
     """By importance sampling over the posterior's noise, on one token at a time."""
-    predictor, tokens = tiny_model("vits-tiny").durations, Packing(torch.ones(4000, dtype=torch.long), CPU)
-    given = noise(1, 64).expand(4000, -1), noise(1, 16).expand(4000, -1), tokens
-    sampled = predictor.sample(*given, noise(4000, 2))
+    draws = 50_000
+    predictor, tokens = tiny_model("vits-tiny").durations, Packing(torch.ones(draws, dtype=torch.long), CPU)
+    given = noise(1, 64).expand(draws, -1), noise(1, 16).expand(draws, -1), tokens
+    sampled = predictor.sample(*given, noise(draws, 2))
     for frames in (1, 2, 4):
-        bound = predictor.bound(torch.full((4000,), frames), *given, noise(4000, 2, seed=frames))
-        assert float(torch.exp(-bound).mean()) == pytest.approx(float((sampled == frames).float().mean()), rel=0.15)
+        bound = predictor.bound(torch.full((draws,), frames), *given, noise(draws, 2, seed=frames))
+        assert float(torch.exp(-bound).mean()) == pytest.approx(float((sampled == frames).float().mean()), rel=0.08)
 
 
 def test_alignment_scores_are_gaussian_log_likelihoods():
