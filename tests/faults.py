@@ -42,6 +42,6 @@ class CrashingVITS(VITS):
     """The second rank fails in the discriminator's pass of the update that CRASH_AT names."""
 
     def losses(self, part, batch, step, handover):
-        if (part, os.environ["RANK"], str(step.update)) == ("discriminator", "1", os.environ.get("CRASH_AT")):
+        if (part, os.environ.get("RANK"), str(step.update)) == ("discriminator", "1", os.environ.get("CRASH_AT")):
             raise RuntimeError("the device was lost")
         return super().losses(part, batch, step, handover)

@@ -69,7 +69,7 @@ def test_neither_parts_loss_puts_a_gradient_on_the_other(runs, shards, stage):
     # With the discriminators out of its loss, the generator has the gradient that it would have without them.
     keys = [f"data.path={shards}", "train.updates=1", "model.adversarial_weight=0", "model.feature_weight=0"]
     alone = plain_run(load_recipe(VITS, keys)).gradients[0]["generator"]["decoder.out.weight"]
-    assert (10 * deaf.read("exp_avg", "decoder.out.weight") - alone).norm() < 1e-4 * alone.norm()
+    assert (10 * deaf.read("exp_avg", "decoder.out.weight") - alone.flatten()).norm() < 1e-4 * alone.norm()
 
 
 def test_a_crash_on_one_rank_keeps_the_run_folder_and_the_run_goes_on_from_it(shards, tmp_path):

@@ -21,7 +21,7 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpt")
     corpus = write_tone_corpus(folder / "corpus", clips=16)
     for number in range(8):
-        soundfile.write(corpus / f"wavs/{number:04d}.wav", 0.3 * np.sin(np.arange(80 + 40 * number)), RATE)
+        soundfile.write(corpus / f"wavs/{number:04d}.wav", 0.3 * np.sin(np.arange(160 + 40 * number)), RATE)
     rows = (corpus / "metadata.csv").read_text().splitlines()
     rows[1:9] = [f"wavs/{number:04d}.wav|a|voice0" for number in range(8)]
     (corpus / "metadata.csv").write_text("\n".join(rows))
