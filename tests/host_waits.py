@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 import tts_ds
+from tts_ds.launch import exit_after
 from tts_ds.recipes import load_recipe
 from tts_ds.rendezvous import join_world
 from tts_ds.train.job import open_job
@@ -57,7 +58,8 @@ def main(out, recipe, *keys):
         waits = {variant: waits_by_update(open_job(each, world)) for variant, each in recipes.items()}
         if world.is_first:
             Path(out).write_text(json.dumps(waits))
+    return 0
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    exit_after(lambda: main(*sys.argv[1:]))

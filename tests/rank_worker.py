@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from tts_ds.errors import ExplainedError
+from tts_ds.launch import exit_after
 from tts_ds.recipes import load_recipe
 from tts_ds.rendezvous import join_world
 from tts_ds.train.loop import train
@@ -33,7 +34,8 @@ def main(listing):
             results.append((recipe.run.dir, error, status, log.getvalue()))
         if world.is_first:
             listing.with_suffix(".out").write_text(json.dumps(results))
+    return 0
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    exit_after(lambda: main(Path(sys.argv[1])))

@@ -1,13 +1,16 @@
 """Several ranks on this machine, without an outside launcher."""
 
 import argparse
+import atexit
 import os
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NoReturn
 
 from tts_ds import console
 
@@ -54,6 +57,25 @@ def rank_parser(module: str) -> argparse.ArgumentParser:
     # The deepspeed launcher passes this, and sets LOCAL_RANK too.
     parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)
     return parser
+
+
+def exit_after(main: Callable[[], int]) -> NoReturn:
+    """End a rank with the status of `main`: after the exit handlers that it left, and before Python's teardown.
+
+    DeepSpeed keeps gloo's threads alive, and one that frees a tensor during the teardown aborts the process.
+    """
+    status: int | None = None
+
+    @atexit.register
+    def leave() -> None:
+        if status is not None:
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(OSError):
+                    stream.flush()
+            os._exit(status)
+
+    status = main()
+    sys.exit(status)
 
 
 def free_port() -> int:

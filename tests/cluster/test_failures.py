@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from tests.jobs import running
-from tests.ranks import TOY, command
+from tests.ranks import ROOT, TOY, command
 from tts_ds.checkpoint import fault_in
-from tts_ds.launch import free_port
+from tts_ds.launch import free_port, run_ranks
 from tts_ds.run_folder import RunFolder
 
 pytestmark = pytest.mark.slow
@@ -90,3 +90,7 @@ def test_ranks_with_different_recipes_are_refused(train, tmp_path):
         first = command(*train, RANK="0", **place)
         assert (first.returncode, other.status()) == (2, 2)
     assert failure_in(first.stderr).startswith("on rank 1: train.seed differ from rank 0's")
+
+
+def test_a_finished_rank_does_not_abort_when_gloo_frees_a_tensor_late():
+    assert run_ranks([str(ROOT / "tests" / "late_collective.py")], 2, {"CUDA_VISIBLE_DEVICES": ""}) == 0

@@ -153,6 +153,6 @@ def test_a_run_starts_from_the_pretrained_text_encoder_whole_or_in_shares(tone_s
         saved = Checkpoint.find(outcome.folder.path)
         expected = source.encoder.embedding_hidden_mapping_in.weight
         assert_close(saved.read("weights", "bert.widen.weight"), expected.flatten())
-        row = saved.read("weights", "bert.embedding.weight")[Tokenizer.of(saved).symbols.index("b") + 1]
+        row = saved.read("weights", "bert.embedding.weight").view(-1, 5)[Tokenizer.of(saved).symbols.index("b") + 1]
         assert_close(row, source.embeddings.word_embeddings.weight[PIECES.index("##b")])
         assert ("no phase trains bert, prosodic_style" in outcome.log) == (name == "first stage")

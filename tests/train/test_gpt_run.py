@@ -7,7 +7,7 @@ import torch
 
 from tests.ranks import ROOT, train_all
 from tests.tones import RATE, write_tone_corpus
-from tts_ds.checkpoint import Checkpoint
+from tts_ds.checkpoint import BUFFERS_FILE, Checkpoint
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.inference.trained import open_trained
 from tts_ds.monitor.reading import read_probes
@@ -44,9 +44,12 @@ def test_clips_shorter_than_a_code_train_on_both_ranks(run):
 
 def test_a_longer_run_never_goes_back_to_the_vae(run):
     assert [line["phase"] for line in run.metrics] == ["vae"] * 2 + ["gpt"] * 18
-    early, late = (open_trained(run.folder.checkpoint(update)).model().vae.state_dict() for update in (2, 20))
-    torch.testing.assert_close(early, late, rtol=0, atol=0)
-    assert Checkpoint.find(run.folder.path).update == 20
+    early, late = Checkpoint(run.folder.checkpoint(2)), Checkpoint.find(run.folder.path)
+    assert late.update == 20
+    vae = open_trained(run.folder.path).model().vae
+    for name, weight in vae.named_parameters("vae"):
+        assert torch.equal(weight.flatten(), early.read("weights", name))
+    assert all(torch.equal(buffer, early.tensors(BUFFERS_FILE)[name]) for name, buffer in vae.named_buffers("vae"))
 
 
 def test_codebook_use_is_logged_while_it_trains(run):

@@ -21,6 +21,7 @@ from tts_ds.distributed import World
 from tts_ds.doctor.trial import ORDER_FILE, Order, Outcome, log_file, outcome_file
 from tts_ds.doctor.workload import first_update, longest_batch, stand_in
 from tts_ds.errors import ExplainedError
+from tts_ds.launch import exit_after
 from tts_ds.recipe import Recipe
 from tts_ds.rendezvous import join_world
 from tts_ds.storage import write_atomically
@@ -163,4 +164,4 @@ def main(folder: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    exit_after(lambda: main(Path(sys.argv[1])))

@@ -1,11 +1,10 @@
 """One rank of an evaluation: `deepspeed --module tts_ds.evaluation RUN CORPUS`, or the same under any launcher."""
 
-import sys
 from collections.abc import Sequence
 
 from tts_ds.console import exit_status
 from tts_ds.evaluation.options import Options, add_options
-from tts_ds.launch import rank_parser
+from tts_ds.launch import exit_after, rank_parser
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -19,4 +18,4 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_after(main)

@@ -1,12 +1,11 @@
 """One rank of a training job: `deepspeed --module tts_ds.train RECIPE [KEY=VALUE ...]`."""
 
-import sys
 from collections.abc import Sequence
 
 from tts_ds.console import exit_status
 from tts_ds.data import store
 from tts_ds.errors import UserError
-from tts_ds.launch import rank_parser
+from tts_ds.launch import exit_after, rank_parser
 from tts_ds.recipe import ClusterConfig
 from tts_ds.recipes import load_recipe
 from tts_ds.train.stopping import StopRequest
@@ -40,4 +39,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_after(main)
