@@ -1,9 +1,10 @@
-"""The same run on one rank with two threads, and on two ranks with one each.
+"""The same run on two ranks with a thread each, and on one rank with one thread and with both.
 
     TTS_DS_CORPORA=DIR python benchmarks/two_ranks.py RECIPE [KEY=VALUE ...]
 
-Each trains on the digit strings under ZeRO-2, with the monitor off. A run's time is the sum over its updates of the
-median in their phase, which leaves out the start. The status is 1 if two ranks are not faster. See corpora.py.
+Each trains on the digit strings under ZeRO-2, with the monitor off, and they take turns. A run's time is the sum over
+its updates of the median in their phase, which leaves out the start. The status is 1 unless two ranks are the fastest
+in every round. See corpora.py.
 """
 
 import argparse
@@ -21,34 +22,41 @@ from tts_ds.journal import read_lines
 from tts_ds.run_folder import RunFolder
 
 KEYS = ["train.updates=80", "train.deepspeed=zero2", "monitor.enabled=false", "train.held_out_every=0"]
+# Ranks, and the threads of each.
+LAYOUTS = ((2, 1), (1, 2), (1, 1))
 
 
-def seconds_by_phase(words: list[str], run: RunFolder, ranks: int) -> dict[str, list[float]]:
+def seconds_an_update(words: list[str], run: RunFolder, ranks: int, threads: int) -> float:
     command = [sys.executable, "-m", "tts_ds", "train", *words, f"run.dir={run.path}", "--nproc", str(ranks)]
-    subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": str(2 // ranks)}, stdout=sys.stderr, check=True)
-    seconds = defaultdict(list)
+    subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": str(threads)}, stdout=sys.stderr, check=True)
+    by_phase = defaultdict(list)
     for line in read_lines(run.metrics):
-        seconds[line["phase"]].append(line["seconds"])
-    return seconds
+        by_phase[line["phase"]].append(line["seconds"])
+    return statistics.mean(statistics.median(times) for times in by_phase.values() for _ in times)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("recipe")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
+    misses = 0
     with tempfile.TemporaryDirectory(prefix="two-ranks-") as name:
         shards = shards_of(rows_of("digits", Path(name))[:1000], Path(name))
         words = [arguments.recipe, f"data.path={shards}", *KEYS, *arguments.overrides]
-        one, two = (seconds_by_phase(words, RunFolder(Path(name, str(ranks))), ranks) for ranks in (1, 2))
-    for phase in one:
-        alone, shared = statistics.median(one[phase]), statistics.median(two[phase])
-        print(
-            f"{phase}: {alone:.3f} s an update on one rank, {shared:.3f} s on two, {alone / shared:.2f} times as fast"
-        )
-    alone, shared = (sum(statistics.median(times) * len(times) for times in run.values()) for run in (one, two))
-    print(f"{arguments.recipe}: two ranks are {alone / shared:.2f} times as fast as one")
-    return int(shared >= alone)
+        for turn in range(arguments.rounds):
+            two, threaded, one = (
+                seconds_an_update(words, RunFolder(Path(name, f"{turn}-{ranks}-{threads}")), ranks, threads)
+                for ranks, threads in LAYOUTS
+            )
+            misses += two >= min(threaded, one)
+            print(
+                f"{arguments.recipe}: {two:.3f} s an update on two ranks. That is {one / two:.2f} times as fast as "
+                f"one rank on one thread, and {threaded / two:.2f} times as fast as one rank on two.",
+                flush=True,
+            )
+    return int(misses > 0)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Families, broken in ways that real projects have broken theirs."""
 
 import os
+import weakref
 
 import torch
 
+from tests.toy_family import Toy
 from tts_ds.models.flow import Flow
 from tts_ds.models.vits import VITS
 
@@ -45,3 +47,13 @@ class CrashingVITS(VITS):
         if (part, os.environ.get("RANK"), str(step.update)) == ("discriminator", "1", os.environ.get("CRASH_AT")):
             raise RuntimeError("the device was lost")
         return super().losses(part, batch, step, handover)
+
+
+class CountedToy(Toy):
+    """Logs how many of the models that have trained in this process are still in memory."""
+
+    trained = weakref.WeakSet()
+
+    def metrics(self, sums):
+        self.trained.add(self)
+        return {"models_in_memory": torch.tensor(len(self.trained))}

@@ -164,6 +164,8 @@ class Family(nn.Module, ABC):
     Config: ClassVar[type]
     # Whether the model strips a batch's padding, so that clips of unlike lengths cost it nothing.
     packs_clips: ClassVar[bool] = False
+    # Whether much of its work is on a segment of each clip, whatever its length. Ranks then get equally many clips.
+    trains_on_segments: ClassVar[bool] = False
     # Whether it has weights for each of `ModelSetup.speakers`, which ties it to the numbering of its shards.
     numbers_speakers: ClassVar[bool] = False
     # Whether `speak` gives waveforms, and so needs no vocoder.

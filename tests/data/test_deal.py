@@ -18,7 +18,7 @@ def test_every_clip_lands_in_one_micro_batch_within_the_budget(seed):
     rng = np.random.default_rng(seed)
     lengths = rng.integers(300, 30_000, rng.integers(1, 80))
     packer = Packer(rng.choice([1000, 40_000, 500_000]), padding_is_free=bool(seed % 2))
-    shares = deal(lengths, int(rng.integers(1, 12)))
+    shares = deal(lengths, int(rng.integers(1, 12)), equally_many=seed % 3 == 0)
     passes = max(packer.passes(lengths[share]) for share in shares)
     micro_batches = []
     for share in shares:
@@ -35,6 +35,16 @@ def test_the_busiest_rank_is_within_five_percent_of_the_mean(plan, ranks):
     for update in range(1, 20):
         lengths = plan.update(update).milliseconds
         loads = [cost(lengths[share]).sum() for share in deal(lengths, ranks)]
+        assert max(loads) <= 1.05 * np.mean(loads)
+
+
+@pytest.mark.parametrize("ranks", [2, 8, 48])
+def test_ranks_can_get_equally_many_clips_as_well_as_equal_costs(plan, ranks):
+    for update in range(1, 20):
+        lengths = plan.update(update).milliseconds
+        shares = deal(lengths, ranks, equally_many=True)
+        loads = [cost(lengths[share]).sum() for share in shares]
+        assert np.ptp([len(share) for share in shares]) <= 1
         assert max(loads) <= 1.05 * np.mean(loads)
 
 

@@ -6,6 +6,7 @@ import dataclasses
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 
 from tests.models.tiny import CLIPS, VOCABULARY_SIZE, batch_of, clip_losses, outputs, tiny_model
 from tts_ds.batch import Draws
@@ -117,6 +118,15 @@ def test_every_batch_runs_the_same_modules_in_the_same_order(model):
             orders.add(tuple(calls))
         assert len(orders) == 1
         assert calls
+
+
+def test_modules_return_only_what_zero3_can_find_the_tensors_in(model):
+    kinds = set()
+    for module in model.modules():
+        module.register_forward_hook(lambda _, __, output: kinds.update(map(type, tree_leaves(output))))
+    for phase in model.phases(100):
+        outputs(model, batch_of(model), phase)
+    assert kinds == {torch.Tensor}
 
 
 @contextlib.contextmanager

@@ -39,6 +39,7 @@ def runs(shards, tmp_path_factory):
             "monitor.enabled=true",
         ]
     }
+    runs["one by one"] = [*common, "train.updates=4", "data.batch_seconds=10", "train.micro_batch_seconds=0.1"]
     for stage in STAGES:
         first = [
             *common,
@@ -70,6 +71,12 @@ def test_neither_parts_loss_puts_a_gradient_on_the_other(runs, shards, stage):
     keys = [f"data.path={shards}", "train.updates=1", "model.adversarial_weight=0", "model.feature_weight=0"]
     alone = plain_run(load_recipe(VITS, keys)).gradients[0]["generator"]["decoder.out.weight"]
     assert (10 * deaf.read("exp_avg", "decoder.out.weight") - alone.flatten()).norm() < 1e-4 * alone.norm()
+
+
+def test_no_rank_waits_while_the_other_decodes_more_segments(runs):
+    """Dealt by seconds alone, the rank with the short clips would have the most."""
+    metrics = runs["one by one"].metrics
+    assert [line["micro_batches"] for line in metrics] == [math.ceil(line["clips"] / 2) for line in metrics]
 
 
 def test_a_crash_on_one_rank_keeps_the_run_folder_and_the_run_goes_on_from_it(shards, tmp_path):

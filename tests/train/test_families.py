@@ -56,6 +56,7 @@ def runs(tone_shards, tmp_path_factory):
             f"train.precision={precision}",
             *spoiled,
         ]
+    runs["counted"] = [*toy, "model.family=tests.faults:CountedToy"]
     runs["hopeless"] = [*toy, "train.updates=20", "model.spoiled_updates=2,3,4,5", "train.max_skipped_in_a_row=3"]
     (folder / "eager.json").write_text(json.dumps({"fp16": {"initial_scale_power": 22, "hysteresis": 1}}))
     runs["search"] = [
@@ -103,6 +104,10 @@ def test_two_optimizers_two_phases_and_shared_state_equal_plain_pytorch(runs, st
     outcome, plain = run_and_plain(runs, f"toy-{stage}")
     assert_same_as_plain(outcome, plain)
     assert [line["phase"] for line in outcome.metrics] == ["alone"] * 3 + ["adversarial"] * 3
+
+
+def test_a_phase_frees_the_memory_of_the_one_before(runs):
+    assert [line["models_in_memory"] for line in runs[1]["counted"].metrics] == [1] * 6
 
 
 @pytest.mark.parametrize("stage", STAGES)

@@ -19,6 +19,8 @@ _EXCHANGE_PARTNERS = 16
 _EXCHANGES_PER_RANK = 8
 # A family that pads gets another pass once padding would waste this share of a micro-batch.
 _WASTE = 0.02
+# Where every rank gets long and short clips alike, they come in runs of about so many neighbours.
+_RUN = 8
 
 
 def cost(milliseconds: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -26,11 +28,14 @@ def cost(milliseconds: NDArray[np.int64]) -> NDArray[np.int64]:
     return milliseconds + milliseconds**2 // _ATTENTION_MILLISECONDS
 
 
-def deal(milliseconds: NDArray[np.int64], ranks: int) -> list[Places]:
-    """Each rank's places in the update: a stretch of equal cost, evened out by a few exchanges."""
+def deal(milliseconds: NDArray[np.int64], ranks: int, equally_many: bool = False) -> list[Places]:
+    """Each rank's places in the update: a stretch of equal cost, evened out by a few exchanges.
+
+    `equally_many` evens out the numbers of clips too, for a family that spends about as much on any clip.
+    """
     costs = cost(milliseconds)
-    shares = _stretches(costs, ranks)
-    if _even_out(shares, costs) > _WORST_IMBALANCE:
+    shares = _back_and_forth(len(costs), ranks) if equally_many else _stretches(costs, ranks)
+    if _even_out(shares, costs, may_move=not equally_many) > _WORST_IMBALANCE and not equally_many:
         # With few clips a rank, only a mix of long and short ones can be even.
         shares = _costliest_first(costs, ranks)
         _even_out(shares, costs)
@@ -42,14 +47,14 @@ def pass_order(micro_batches: Sequence[NDArray[np.int64]]) -> list[int]:
     return sorted(range(len(micro_batches)), key=lambda place: -cost(micro_batches[place]).sum())
 
 
-def _even_out(shares: list[Places], costs: NDArray[np.int64]) -> float:
+def _even_out(shares: list[Places], costs: NDArray[np.int64], may_move: bool = True) -> float:
     """Exchange clips, and return the busiest rank's load over the mean."""
     loads = np.array([costs[share].sum() for share in shares])
     # Exchanges among the other ranks can free a clip that the busiest can use, so they are tried when it is stuck.
     for _ in range(_EXCHANGES_PER_RANK * len(shares)):
         by_load = np.argsort(loads, kind="stable")
         if loads.max() <= _IMBALANCE * loads.mean() or not any(
-            _exchange(giver, partners, shares, loads, costs)
+            _exchange(giver, partners, shares, loads, costs, may_move)
             for giver in by_load[::-1][:_EXCHANGE_PARTNERS]
             for partners in (by_load[:_EXCHANGE_PARTNERS], by_load)
         ):
@@ -60,6 +65,12 @@ def _even_out(shares: list[Places], costs: NDArray[np.int64]) -> float:
 def _stretches(costs: NDArray[np.int64], ranks: int) -> list[Places]:
     middles = np.cumsum(costs) - (costs + 1) // 2
     return np.split(np.arange(len(costs)), np.searchsorted(middles, np.arange(1, ranks) * int(costs.sum()) // ranks))
+
+
+def _back_and_forth(clips: int, ranks: int) -> list[Places]:
+    """Runs of neighbours go to the ranks from first to last and back, as the update goes from long to short."""
+    runs = np.array_split(np.arange(clips), 2 * ranks * max(1, clips // (2 * ranks * _RUN)))
+    return [np.concatenate(runs[rank :: 2 * ranks] + runs[2 * ranks - 1 - rank :: 2 * ranks]) for rank in range(ranks)]
 
 
 def _costliest_first(costs: NDArray[np.int64], ranks: int) -> list[Places]:
@@ -74,14 +85,19 @@ def _costliest_first(costs: NDArray[np.int64], ranks: int) -> list[Places]:
 
 
 def _exchange(
-    giver: int, partners: Places, shares: list[Places], loads: NDArray[np.int64], costs: NDArray[np.int64]
+    giver: int,
+    partners: Places,
+    shares: list[Places],
+    loads: NDArray[np.int64],
+    costs: NDArray[np.int64],
+    may_move: bool,
 ) -> bool:
     """Make the move or swap of one clip that best evens out `giver` and one of `partners`, if any does."""
     # Place -1 stands for taking nothing in return.
     offers = np.concatenate([np.full(len(partners), -1), *(shares[partner] for partner in partners)])
     owners = np.concatenate([partners, np.repeat(partners, [len(shares[partner]) for partner in partners])])
     relief = costs[shares[giver], None] - np.where(offers < 0, 0, costs[offers])
-    gains = np.where(relief > 0, relief * (loads[giver] - loads[owners] - relief), 0)
+    gains = np.where((relief > 0) & (may_move | (offers >= 0)), relief * (loads[giver] - loads[owners] - relief), 0)
     if not gains.size or gains.max() <= 0:
         return False
     given, taken = np.unravel_index(gains.argmax(), gains.shape)

@@ -40,10 +40,11 @@ class Loader:
     ranks: int = 1
     workers: int = 0
     with_references: bool = False
+    equally_many: bool = False
 
     def share(self, update: int) -> Share:
         planned = self.plan.update(update)
-        places_by_rank = deal(planned.milliseconds, self.ranks)
+        places_by_rank = deal(planned.milliseconds, self.ranks, self.equally_many)
         passes = max(self.packer.passes(planned.milliseconds[places]) for places in places_by_rank)
         own = planned[places_by_rank[self.rank]]
         seconds = int(planned.milliseconds.sum()) / 1000

@@ -27,7 +27,10 @@ class Workload:
         self.longest_seconds = job.loader.plan.longest_milliseconds / 1000
         self._updates = [job.loader.plan.update(self.first_update + ahead) for ahead in range(_SAMPLED_UPDATES)]
         # For each update, the lengths of each rank's clips, from long to short.
-        self._shares = [[each.milliseconds[own] for own in deal(each.milliseconds, ranks)] for each in self._updates]
+        self._shares = [
+            [each.milliseconds[own] for own in deal(each.milliseconds, ranks, job.loader.equally_many)]
+            for each in self._updates
+        ]
         self._busy = [share for shares in self._shares for share in shares if len(share)]
         self.seconds_an_update = float(np.mean([each.milliseconds.sum() for each in self._updates])) / 1000
         self.clips_an_update = round(float(np.mean([len(each) for each in self._updates])))

@@ -80,7 +80,7 @@ def _describe_data(job: Job) -> None:
 def _describe_batch(job: Job, first_update: int) -> None:
     plan, packer, ranks = job.loader.plan, job.loader.packer, job.world.size
     updates = [plan.update(first_update + ahead).milliseconds for ahead in range(_SAMPLED_UPDATES)]
-    shares = [[lengths[places] for places in deal(lengths, ranks)] for lengths in updates]
+    shares = [[lengths[places] for places in deal(lengths, ranks, job.loader.equally_many)] for lengths in updates]
     passes = round(sum(max(map(packer.passes, update)) for update in shares) / len(shares))
     clips = round(sum(map(len, updates)) / len(updates))
     seconds = sum(int(lengths.sum()) for lengths in updates) / len(updates) / 1000

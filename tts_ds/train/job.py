@@ -77,7 +77,8 @@ def open_job(recipe: Recipe, world: World) -> Job:
     symbols = world.from_first(lambda: spoken_symbols(plan.sources, recipe.text))
     pieces = world.from_first(lambda: _tokenizer(recipe, plan, symbols, resumed, source).model)
     tokenizer = Tokenizer(pieces, recipe.text.phonemes)
-    packer = Packer(recipe.train.micro_batch_seconds * 1000, parse_model(recipe.model)[0].packs_clips)
+    family = parse_model(recipe.model)[0]
+    packer = Packer(recipe.train.micro_batch_seconds * 1000, family.packs_clips)
     setup = ModelSetup.from_dict(resumed.setup) if resumed else world.together(lambda: _setup(recipe, plan, tokenizer))
     origin = Origin(source, recipe, setup, world) if source else None
     if origin:
@@ -94,7 +95,9 @@ def open_job(recipe: Recipe, world: World) -> Job:
         setup=setup,
         mel=MelSpectrogram(setup.mel),
         data=data,
-        loader=Loader(plan, reader, packer, world.rank, world.size, recipe.data.workers),
+        loader=Loader(
+            plan, reader, packer, world.rank, world.size, recipe.data.workers, equally_many=family.trains_on_segments
+        ),
         resumed=resumed,
         origin=origin,
     )

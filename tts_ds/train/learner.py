@@ -1,5 +1,6 @@
 """A model under DeepSpeed for the length of one phase."""
 
+import gc
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -35,6 +36,9 @@ class Learner:
 
     def __init__(self, job: Job, checkpoint: Checkpoint | None) -> None:
         self.job = job
+        if checkpoint:
+            # The engines of the phase before are full of cycles, and would hold their memory beside this one's.
+            gc.collect()
         keep_no_freed_memory()
         weights = job.world.together(
             lambda: SharedWeights(job, checkpoint) if job.deepspeed.stage == 3 else WholeWeights(job, checkpoint)

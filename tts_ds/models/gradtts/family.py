@@ -41,6 +41,7 @@ class _Reading:
 class GradTTS(Family):
     Config = GradTTSConfig
     packs_clips = True
+    trains_on_segments = True
     numbers_speakers = True
     config: GradTTSConfig
 

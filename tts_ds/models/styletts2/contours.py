@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -25,8 +24,7 @@ _LEAST_CORRELATION = 0.6
 _SINE, _NOISE_IF_VOICED, _NOISE_IF_UNVOICED = 0.1, 0.003, 0.033
 
 
-@dataclass(frozen=True)
-class Contours:
+class Contours(NamedTuple):
     """Each is (clips, frames) float32."""
 
     octaves: Tensor  # above the middle pitch

@@ -60,6 +60,7 @@ class _Reading:
 class VITS(Family):
     Config = VITSConfig
     packs_clips = True
+    trains_on_segments = True
     numbers_speakers = True
     makes_waveforms = True
     config: VITSConfig
