@@ -49,11 +49,12 @@ class CrashingVITS(VITS):
         return super().losses(part, batch, step, handover)
 
 
+TRAINED_WEIGHTS = weakref.WeakValueDictionary()
+
+
 class CountedToy(Toy):
     """Logs how many of the models that have trained in this process are still in memory."""
 
-    trained = weakref.WeakSet()
-
     def metrics(self, sums):
-        self.trained.add(self)
-        return {"models_in_memory": torch.tensor(len(self.trained))}
+        TRAINED_WEIGHTS[id(self.embedding.weight)] = self.embedding.weight
+        return {"models_in_memory": torch.tensor(len(TRAINED_WEIGHTS))}
