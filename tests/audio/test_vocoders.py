@@ -16,6 +16,7 @@ from tests.vocoders import bigvgan_package, write_bigvgan, write_vocos
 from tts_ds.audio.mel import MelSettings, MelSpectrogram
 from tts_ds.audio.vocoders import load_vocoder
 from tts_ds.errors import UserError
+from tts_ds.models import family_class
 from tts_ds.recipes import load_recipe, shipped_recipes
 
 VOCOS = MelSettings(24_000, 100, 256, 1024)
@@ -162,6 +163,7 @@ def test_a_vocos_config_is_not_taken_on_trust(tmp_path, old, new, message):
 def test_vocos_is_the_default_of_the_24_khz_recipes_and_stays_in_the_cache(hub, capsys):
     write_vocos(hub.repositories / PUBLISHED_VOCOS, VOCOS)
     recipes = [recipe for recipe in map(load_recipe, shipped_recipes()) if recipe.audio.sample_rate == 24_000]
+    recipes = [recipe for recipe in recipes if not family_class(recipe.model["family"]).makes_waveforms]
     assert len(recipes) >= 4
     for recipe in recipes:
         assert load_vocoder(recipe.vocoder.name, MelSettings.of(recipe.audio, 8000)).name == PUBLISHED_VOCOS
