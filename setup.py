@@ -24,6 +24,7 @@ setup(
     },
     install_requires=[
         "av>=12",
+        "babel>=2.16",
         "braceexpand>=0.1.7",
         # train/engine/ uses private parts of DeepSpeed: test them before raising the bound.
         "deepspeed>=0.20.3,<0.21",
@@ -53,12 +54,15 @@ setup(
         "torch>=2.11,<2.15",
         "torchaudio>=2.11",
         "tqdm>=4.66",
+        # A run keeps its normalisation, which these two decide: see text/spoken/.
+        "unicode-rbnf>=2.4.1,<2.5",
+        "wetext>=0.1.8,<0.2",
         "wandb>=0.32",
         "webdataset>=1.0",
         "webencodings>=0.5",
     ],
     extras_require={
-        "eval": ["jiwer>=3", "transformers>=4.49"],
+        "eval": ["distillmos>=0.9", "jiwer>=3", "resemblyzer==0.1.4", "transformers>=4.49"],
         # What NVIDIA's code imports. That code comes with the weights.
         "bigvgan": ["librosa>=0.10", "matplotlib>=3.8"],
         # For training it. Synthesis does without.

@@ -12,27 +12,22 @@ CC BY-SA 4.0. Needs the extra [eval].
 
 import argparse
 import csv
-import hashlib
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jiwer
 import numpy as np
-import torch
+import trials
 from numpy.typing import NDArray
-from tqdm import tqdm
+from trials import folder_name, once, python, spoken, through_vocoder, train
 
-from tts_ds.audio.decode import decode, resample
-from tts_ds.audio.griffin_lim import GriffinLim
-from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.audio.mel import MelSettings
 from tts_ds.config.load import load_recipe
 from tts_ds.utils.files import write_atomically
 
@@ -40,31 +35,15 @@ from tts_ds.utils.files import write_atomically
 TARGETS = {"flow": (10, None), "gradtts": (15, None), "gpt": (30, 0.5), "vits": (45, 0.5), "styletts2": (45, 0.5)}
 MAX_WER_ABOVE_FLOOR = 0.03
 FLOOR_MEL = MelSettings(sample_rate=8000, n_mels=48, hop_length=160, n_fft=512)
-JUDGE = "openai/whisper-base"
-JUDGE_RATE = 16_000
-JUDGE_BATCH = 8
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
-class Judge:
+class Judge(trials.Judge):
     def __init__(self) -> None:
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        self.processor = transformers.WhisperProcessor.from_pretrained(JUDGE)
-        self.model = transformers.WhisperForConditionalGeneration.from_pretrained(JUDGE).eval()
+        super().__init__(max_new_tokens=16)
 
     def transcribe(self, waveforms: Sequence[NDArray[np.float32]]) -> list[str]:
-        heard = []
-        for first in tqdm(range(0, len(waveforms), JUDGE_BATCH), desc="listening", unit="batch", disable=None):
-            batch = list(waveforms[first : first + JUDGE_BATCH])
-            features = self.processor(batch, sampling_rate=JUDGE_RATE, return_tensors="pt").input_features
-            with torch.inference_mode():
-                ids = self.model.generate(
-                    features, language="en", task="transcribe", do_sample=False, num_beams=1, max_new_tokens=16
-                )
-            heard += self.processor.batch_decode(ids, skip_special_tokens=True)
-        return [spelled_out(text) for text in heard]
+        return [spelled_out(text) for text in super().transcribe(waveforms)]
 
 
 def spelled_out(text: str) -> str:
@@ -72,57 +51,27 @@ def spelled_out(text: str) -> str:
     return " ".join(re.findall(r"[a-z']+", re.sub(r"[0-9]", lambda digit: f" {DIGITS[int(digit[0])]} ", text.lower())))
 
 
-def through_vocoder(path: Path) -> NDArray[np.float32]:
-    waveform = torch.from_numpy(decode(path, FLOOR_MEL.sample_rate))
-    mel = MelSpectrogram(FLOOR_MEL)(waveform[None], torch.tensor([len(waveform)]))[0]
-    return resample(GriffinLim(FLOOR_MEL, iterations=32)(mel).numpy(), FLOOR_MEL.sample_rate, JUDGE_RATE)
-
-
-def python(*arguments: object) -> float:
-    """Run a command with its output on stderr, and return the seconds it took."""
-    start = time.monotonic()
-    command = [sys.executable, *map(str, arguments)]
-    if subprocess.run(command, stdout=sys.stderr).returncode:
-        sys.exit(f"This command failed: {' '.join(command)}")
-    return time.monotonic() - start
-
-
-def once(record: Path, step: Callable[[], Any]) -> Any:
-    """The result of `step`, kept in the work folder so that a second run skips it."""
-    if not record.exists():
-        write_atomically(record, json.dumps(step()))
-    return json.loads(record.read_text())
-
-
-def train(recipe: str, overrides: list[str], shards: Path, run: Path) -> float | None:
-    """The seconds that training took, start-up included. None if it only finished an interrupted run."""
-    resumed = run.exists()
-    keys = [f"data.path={shards}", f"run.dir={run}", "train.deepspeed=zero2", *overrides]
-    seconds = python("-m", "tts_ds", "train", recipe, *keys, "--nproc", 2)
-    return None if resumed else round(seconds, 1)
-
-
 def measure(arguments: argparse.Namespace, work: Path) -> dict[str, Any]:
     data = work / f"strings-{arguments.seed}-{arguments.test}"
     corpus, shards = data / "corpus", data / "shards"
-    trial = data / hashlib.sha256(repr([arguments.recipe, arguments.overrides]).encode()).hexdigest()[:8]
+    trial = data / folder_name(arguments.recipe, arguments.overrides)
     trial.mkdir(parents=True, exist_ok=True)
     script = arguments.corpora / "digit_strings.py"
     once(data / "corpus.json", lambda: python(script, corpus, "--seed", arguments.seed, "--test", arguments.test))
     once(data / "shards.json", lambda: python("-m", "tts_ds", "prepare", corpus / "train", shards))
-    seconds = once(trial / "seconds.json", lambda: train(arguments.recipe, arguments.overrides, shards, trial / "run"))
+    keys = ["train.deepspeed=zero2", *arguments.overrides]
+    seconds = once(trial / "seconds.json", lambda: train(arguments.recipe, keys, shards, trial / "run", ranks=2))
 
     with (corpus / "test" / "metadata.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file, delimiter="|"))
     texts = [row["text"] for row in rows]
-    write_atomically(data / "texts.txt", "\n".join(texts) + "\n")
-    python("-m", "tts_ds", "synth", trial / "run", "--texts", data / "texts.txt", "--out", trial / "speech")
-
     judge = Judge()
-    heard = judge.transcribe([decode(trial / "speech" / f"{place:05d}.wav", JUDGE_RATE) for place in range(len(rows))])
+    heard = judge.transcribe(spoken(trial / "run", texts, trial))
     write_atomically(trial / "heard.json", json.dumps(dict(zip(texts, heard, strict=True)), indent=1))
     recordings = [corpus / "test" / row["audio_file"] for row in rows]
-    heard_real = once(data / "floor.json", lambda: judge.transcribe([through_vocoder(path) for path in recordings]))
+    heard_real = once(
+        data / "floor.json", lambda: judge.transcribe([through_vocoder(path, FLOOR_MEL) for path in recordings])
+    )
     wer, floor = jiwer.wer(texts, heard), jiwer.wer(texts, heard_real)
     minutes, max_wer = TARGETS.get(load_recipe(arguments.recipe, arguments.overrides).model["family"], TARGETS["flow"])
     max_wer = max_wer or floor + MAX_WER_ABOVE_FLOOR

@@ -1,7 +1,7 @@
 """Two trials of evaluation, on strings of spoken digits.
 
-    TTS_DS_CORPORA=DIR python -m benchmarks.evaluation_trials agreement RUN [--test N] [--work DIR]
-    TTS_DS_CORPORA=DIR python -m benchmarks.evaluation_trials over-training [KEY=VALUE ...] [--work DIR]
+    TTS_DS_CORPORA=DIR python benchmarks/evaluation_trials.py agreement RUN [--test N] [--work DIR]
+    TTS_DS_CORPORA=DIR python benchmarks/evaluation_trials.py over-training [KEY=VALUE ...] [--work DIR]
 
 `agreement` compares `tts-ds eval` with the digit test's own whisper and jiwer code on what `synth` writes. RUN speaks
 digits: the digit test leaves such a run. `over-training` trains flow-tiny on 100 clips for far too long, and checks
@@ -18,9 +18,10 @@ from pathlib import Path
 from typing import Any
 
 import jiwer
+from corpora import rows_of, shards_of
+from digit_test import Judge
+from trials import JUDGE, JUDGE_RATE, python
 
-from benchmarks.corpora import rows_of, shards_of
-from benchmarks.digit_test import JUDGE, JUDGE_RATE, Judge, python
 from tts_ds.audio.decode import decode
 from tts_ds.data.prepare import PrepareOptions
 from tts_ds.runs.folder import RunFolder

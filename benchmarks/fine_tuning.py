@@ -17,7 +17,8 @@ from pathlib import Path
 import jiwer
 import numpy as np
 from corpora import rows_of, shards_of
-from digit_test import JUDGE_RATE, Judge, once, python
+from digit_test import Judge
+from trials import JUDGE_RATE, once, python
 
 from tts_ds.audio.decode import resample
 from tts_ds.inference.synthesizer import Synthesizer

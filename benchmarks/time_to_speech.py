@@ -16,7 +16,8 @@ from pathlib import Path
 import jiwer
 import torch
 from corpora import rows_of, shards_of
-from digit_test import JUDGE_BATCH, JUDGE_RATE, Judge
+from digit_test import Judge
+from trials import JUDGE_BATCH, JUDGE_RATE
 
 from tts_ds.audio.decode import resample
 from tts_ds.config.load import load_recipe

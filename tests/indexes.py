@@ -10,8 +10,8 @@ from tts_ds.data.sampling.sampler import GlobalSampler
 from tts_ds.data.sampling.sources import open_sources
 
 
-def write_index(folder, shard_sizes, seed=0, seconds=(2, 30), held_out=0):
-    """Each shard is sorted by length, as `prepare` leaves it, and has a speaker of its own."""
+def write_index(folder, shard_sizes, seed=0, seconds=(2, 30), held_out=0, languages=None):
+    """Each shard is sorted by length, as `prepare` leaves it, and has a speaker of its own. `languages` are shares."""
     rng = np.random.default_rng(seed)
     clips = sum(shard_sizes)
     (folder / "index").mkdir(parents=True)
@@ -27,9 +27,13 @@ def write_index(folder, shard_sizes, seed=0, seconds=(2, 30), held_out=0):
         columns["speaker"][rows] = number
         first += size
     columns["held_out"][rng.choice(clips, held_out, replace=False)] = True
+    if languages:
+        columns["language"][:] = rng.choice(len(languages), clips, p=list(languages.values()))
     shards = [Shard(f"shard-{number:06d}.tar", size, 0) for number, size in enumerate(shard_sizes)]
     total = float(columns["milliseconds"].sum(dtype=np.int64)) / 1000
-    summary = Summary(24_000, clips, total, held_out, len(shards), [""], shards, {"a": 1}, f"synthetic {seed}")
+    summary = Summary(
+        24_000, clips, total, held_out, len(shards), list(languages or [""]), shards, {"a": 1}, f"synthetic {seed}"
+    )
     (folder / SUMMARY_FILE).write_text(summary.to_json())
     return Index(folder)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tts_ds.audio.mel import MelSpectrogram
 from tts_ds.clip import DEFAULT_INPUTS, Clip
+from tts_ds.text.languages import nearest
 from tts_ds.transfer import to_device, upload
 from tts_ds.utils import rng
 
@@ -132,8 +133,8 @@ def empty_on_host(shape: tuple[int, ...], dtype: torch.dtype, device: torch.devi
 
 
 def language_id(tag: str, languages: Sequence[str]) -> int:
-    """From 1, with `en` standing in for `en-US`. 0 for a language that is not stated or not among them."""
-    return next((languages.index(each) + 1 for each in (tag, tag.partition("-")[0]) if each in languages), 0)
+    """From 1, with `en` and `en-US` standing in for each other. 0 for one that is not stated or not among them."""
+    return languages.index(known) + 1 if (known := nearest(tag, languages)) else 0
 
 
 def _padded(rows: Sequence[Any], dtype: torch.dtype, device: torch.device) -> Tensor:

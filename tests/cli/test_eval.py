@@ -42,10 +42,12 @@ def evaluated(capsys, *words):
 
 def test_distances_need_no_extra_and_a_bad_clip_is_counted(bundle, corpus, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    monkeypatch.setitem(sys.modules, "jiwer", None)
+    for module in ("jiwer", "distillmos", "resemblyzer"):
+        monkeypatch.setitem(sys.modules, module, None)
     (corpus / "wavs/0003.wav").unlink()
     found = evaluated(capsys, bundle, corpus, "--asr=none")
     assert (found["wer"], found["cer"], found["clips"], found["skipped"]) == (None, None, 9, {"missing_audio": 1})
+    assert found["mos"] is found["mos_model"] is found["speaker_model"] is None
     assert 0 < found["floor"]["mcd"] < found["intervals"]["mcd"][0] < found["mcd"] < found["worst"][0]["figures"]["mcd"]
     assert main(["eval", bundle, str(corpus), "--asr=none", "--clips=2", "--nproc=1"]) == 0
     assert "mel-cepstral distance" in capsys.readouterr().out
@@ -55,7 +57,7 @@ def test_distances_need_no_extra_and_a_bad_clip_is_counted(bundle, corpus, capsy
 
 def test_it_judges_the_takes_that_synth_gives_with_each_text_s_own_prompt(bundle, corpus):
     class Listener(EvalModels):
-        def score(self, cases, sounds):
+        def score(self, cases, sounds, front_end):
             heard.update(sounds)
             return []
 
@@ -74,7 +76,7 @@ def test_it_judges_the_takes_that_synth_gives_with_each_text_s_own_prompt(bundle
 
 def test_mistakes_end_in_a_message(bundle, corpus, capsys):
     def refusal(*words):
-        assert main(["eval", *map(str, words), "--asr=none", "--nproc=1", "--json"]) == 2
+        assert main(["eval", *map(str, words), "--asr=none", "--mos-model=none", "--nproc=1", "--json"]) == 2
         out, err = capsys.readouterr()
         assert not out
         return err

@@ -40,6 +40,13 @@ def test_both_forms_speak_from_a_run(run, tmp_path, monkeypatch):
     assert 0 < soundfile.info("prompted.wav").frames < soundfile.info(second).frames
 
 
+def test_a_symbol_that_cannot_be_read_names_its_line_and_nothing_is_written(run, tmp_path, capsys):
+    (tmp_path / "lines.txt").write_text("a b\n\n\nb ж\n")
+    assert main(["synth", run, "--texts", str(tmp_path / "lines.txt"), "--out", str(tmp_path / "out")]) == 2
+    assert f"Line 4 of {tmp_path / 'lines.txt'} has symbols that the model never saw" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_bundle_speaks_the_same_samples_elsewhere_once_its_run_is_gone(run, tmp_path):
     def spoken(source, out):
         options = ["--texts", str(tmp_path / "lines.txt"), "--seed", "3", "--steps", "1", "--out", str(tmp_path / out)]

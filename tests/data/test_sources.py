@@ -116,3 +116,25 @@ def test_a_corpus_keeps_its_order_under_a_new_name(plan_with, tmp_path):
     before, data = plan_with(order="a"), replace(load_recipe("flow-tiny").data, path=str(tmp_path / "a"))
     after = GlobalSampler(open_sources(data), data, 0, before.position(9))
     assert np.array_equal(after.update(10).rows, before.update(10).rows)
+
+
+def test_languages_are_mixed_by_temperature_within_and_across_sources(tmp_path):
+    mixed = write_index(tmp_path / "a", [2000], seconds=(4, 6), languages={"en": 0.9, "de": 0.08, "English": 0.02})
+    write_index(tmp_path / "b", [400], seed=1, seconds=(4, 6), languages={"de": 1})
+    keys = [*(f"data.sources.{name}.path={tmp_path / name}" for name in "ab"), "data.language_temperature=2"]
+    data = load_recipe("flow-tiny", keys).data
+    planned = clips_of(plan := GlobalSampler(open_sources(data), data, seed=0), 2000)
+    is_german = (planned.sources == 1) | (mixed["language"][planned.rows] == 1)
+    german = np.flatnonzero(mixed["language"] == 1)
+    odds = planned.milliseconds[is_german].sum() / planned.milliseconds[~is_german].sum()
+    assert odds == pytest.approx(np.sqrt((400 + len(german)) / (2000 - len(german))), rel=0.03)
+    # Within a language every clip comes equally often, whatever its source.
+    counts = [np.bincount(planned.rows[planned.sources == number]) for number in (0, 1)]
+    assert np.ptp([*counts[0][german], *counts[1]]) <= 2
+    resumed = GlobalSampler(plan.sources, data, 0, plan.position(100))
+    assert resumed.position(100) == plan.position(100)
+
+
+def test_a_language_temperature_needs_languages(plan_with):
+    with pytest.raises(UserError, match=r"state no language\. Prepare them with --language"):
+        plan_with("data.language_temperature=2")

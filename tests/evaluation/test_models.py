@@ -7,11 +7,14 @@ import pytest
 import torch
 
 from tests.evaluation.models import ASR, write_wavlm
+from tests.recordings import real_corpus
+from tts_ds.audio.decode import decode
 from tts_ds.errors import UserError
 from tts_ds.evaluation.asr import cut_at_pauses
 from tts_ds.evaluation.cases import Case, Sound
 from tts_ds.evaluation.models import EvalModels, EvalModelSettings
 from tts_ds.text import espeak
+from tts_ds.text.front_end import FrontEnd
 
 OPENING, ENDING = "Good morning, how are you today?", "Thank you very much for the coffee."
 
@@ -88,12 +91,31 @@ def test_similarity_is_to_the_prompt_if_there_is_one(tmp_path):
     assert score(judges, OPENING, voice, recording=voice, prompt=hum).value("speaker_similarity") < 0.999
 
 
+def test_the_default_models_tell_real_readers_apart_and_hear_damage():
+    judges = EvalModels(EvalModelSettings(None, "resemblyzer", False, None, "distillmos"))
+    readers = [sorted(real_corpus(f"excerpts/{name}").iterdir())[:2] for name in ("HS", "LJ", "WS")]
+    firsts, seconds = ([Sound(decode(own[place], 16_000)[:64_000], 16_000) for own in readers] for place in (0, 1))
+    for number, sound in enumerate(firsts):
+        scores = [score(judges, "", sound, prompt=prompt) for prompt in seconds]
+        assert np.argmax([each.value("speaker_similarity") for each in scores]) == number
+        noise = np.random.default_rng(0).normal(0, sound.samples.std() / 5, len(sound.samples)).astype(np.float32)
+        for damaged in (sound.samples + noise, (sound.samples * 10 / sound.samples.max()).clip(-1, 1)):
+            assert score(judges, "", Sound(damaged, 16_000)).value("mos") < scores[0].value("mos")
+
+
+def test_numbers_are_compared_as_the_model_s_normaliser_says_them():
+    judges, case = EvalModels(EvalModelSettings(None, None, False, None)), Case("", "Es sind 21 km.", "de", None)
+    heard = "es sind einundzwanzig Kilometer"
+    assert judges._errors(case, heard, FrontEnd(normalizer="standard"))["wer"] == (0, 4)
+    assert judges._errors(case, heard, FrontEnd())["wer"] == (2, 4)
+
+
 @pytest.mark.slow
 def test_a_model_of_the_wrong_kind_is_refused(tmp_path):
     speaker_model = str(write_wavlm(tmp_path / "speaker"))
     for settings, message in [
         (EvalModelSettings(speaker_model, None, False, None), "lacks 2 weights"),
-        (EvalModelSettings(None, ASR, False, None), "Give an x-vector model"),
+        (EvalModelSettings(None, ASR, False, None), "or an x-vector model"),
         (EvalModelSettings(str(tmp_path), None, False, None), "cannot be loaded"),
         (EvalModelSettings("./nowhere", None, False, None), "neither a folder nor a name"),
         (EvalModelSettings(ASR, None, False, "klingon"), "--language is 'klingon'"),

@@ -60,3 +60,12 @@ def test_a_model_that_does_not_speak_yet_is_neither_flagged_nor_out_of_patience(
 def test_similarity_is_best_when_highest():
     last = follow([0.2, 0.8, 0.4, 0.4], name="speaker_similarity")[-1]
     assert (last.best_update, last.worse_since) == (2, 4)
+
+
+@pytest.mark.parametrize(("name", "values"), [("mos", [2, 3, 3.5, 3.4, 3.4]), ("mcd", [9, 8, 7, 8, 8])])
+def test_a_settled_error_rate_does_not_stop_a_run_that_still_sounds_better(name, values):
+    trend, waited = Trend("wer", "yardstick"), []
+    for update, value in enumerate(values, 1):
+        trend = trend.after(update, [Score(0, "0.wav", "text", {"wer": (1, 10), name: (value, 1)})])
+        waited.append(trend.evaluations_without_gain)
+    assert (waited, trend.best_update) == ([0, 0, 0, 1, 2], 1)

@@ -81,11 +81,17 @@ def test_a_prompt_may_have_any_format_and_rate(synthesizer, tmp_path, name, rate
     assert float(mel[25].max()) == pytest.approx(float(plain[25].max()), abs=0.1)
 
 
-def test_symbols_outside_the_vocabulary_are_named(synthesizer, capsys):
-    synthesizer.speak(["one two\n"])
+def test_what_the_model_cannot_read_is_refused(synthesizer, capsys):
+    assert np.array_equal(*(next(synthesizer.speak([text])) for text in ("“One”, TWO!\n", "one two")))
     assert capsys.readouterr().err == ""
-    assert len(list(synthesizer.speak(["one 2 2", "twö"]))) == 2
-    assert "'2' (2), 'ö' (1)" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"Text 2 has symbols .* '2' \(2\), 'ö' \(1\)"):
+        synthesizer.speak(["one", "twö 2 2"])
+    with pytest.raises(UserError, match="The text has no words"):
+        synthesizer.speak(["?!"])
+    with pytest.raises(UserError, match="The prompt's text has symbols"):
+        synthesizer.prompt("voice.wav", "twö")
+    with pytest.raises(UserError, match="trained with none, and cannot use one"):
+        synthesizer.speak(["one"], language="de")
 
 
 def test_a_prompt_is_brought_to_the_models_rate_and_limited_in_length(synthesizer, tmp_path):

@@ -9,7 +9,7 @@ from tts_ds.inference.texts import read_texts
 def test_files_read_the_same_however_they_were_saved(tmp_path, encoding, line_end):
     path = tmp_path / "texts.txt"
     path.write_bytes(line_end.join(["", " café, one ", " \t", "два\u2028три", ""]).encode(encoding))
-    assert read_texts(path) == ["café, one", "два\u2028три"]
+    assert list(read_texts(path).values()) == ["café, one", "два\u2028три"]
 
 
 @pytest.mark.parametrize(

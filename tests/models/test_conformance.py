@@ -22,14 +22,14 @@ from tts_ds.text.tokenizer import Tokenizer
 # Options that change which modules run, beside each family's tiny recipe as shipped.
 VARIANTS = {
     "flow": [
-        ("model.backbone=unett",),
+        ("model.backbone=unett", "model.aligner_kernel=1", "model.aligner_cepstra=13", "model.time_shift=3"),
         ("audio.convention=bigvgan",),
         ("model.alignment=filler",),
         ("model.alignment=filler", "model.mask_filler=false"),
         ("model.alignment=stretch",),
         ("model.alignment=filler", "model.backbone=unett", "model.text_layers=0", "model.rotary_heads=1"),
     ],
-    "gradtts": [("model.unet_widths=6,10", "model.activation=mish", "audio.n_mels=13")],
+    "gradtts": [("model.unet_widths=6,10", "model.activation=mish", "audio.n_mels=13", "model.blanks=false")],
     "lm": [("model.layout=depth",)],
     "vits": [
         ("model.decoder=hifigan", "model.upsample_rates=8,5,4", "model.decoder_width=32", "model.duration_flows=2")
@@ -60,7 +60,8 @@ def model(request):
         # The GPU kit's node has no hub to take Whisper from.
         wavlm = write_wavlm(request.getfixturevalue("tmp_path"))
         overrides = (*overrides, f"model.speech_model={wavlm}", "model.speech_model_width=16")
-    return tiny_model(f"{family}-tiny", overrides)
+    # The variants of flow have language tags, and the plain one has none.
+    return tiny_model(f"{family}-tiny", overrides, languages=("de", "en") if overrides else ())
 
 
 def speak(model, texts, keys, prompt=None, seed=0, device="cpu", **options):

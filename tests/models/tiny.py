@@ -9,6 +9,7 @@ from tests.codecs import TONE_CODEC
 from tts_ds.audio.codecs import load_extractor
 from tts_ds.audio.mel import MelSettings, MelSpectrogram
 from tts_ds.batch import Batch, Clip
+from tts_ds.clip import DEFAULT_INPUTS
 from tts_ds.config.load import load_recipe
 from tts_ds.contract import ModelSetup, Step, inputs_of
 from tts_ds.models import build_model, parse_model
@@ -17,10 +18,10 @@ RATE = 8000
 VOCABULARY_SIZE = 12
 
 
-def tiny_model(recipe_name, overrides=(), vocabulary_size=VOCABULARY_SIZE):
+def tiny_model(recipe_name, overrides=(), vocabulary_size=VOCABULARY_SIZE, languages=()):
     """No weight is left at zero, where it would hide the paths behind it."""
     recipe = load_recipe(recipe_name, overrides)
-    setup = ModelSetup(vocabulary_size, MelSettings.of(recipe.audio, RATE), speakers=2)
+    setup = ModelSetup(vocabulary_size, MelSettings.of(recipe.audio, RATE), speakers=2, languages=languages)
     model = build_model(recipe.model, completed(recipe, setup))
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
@@ -67,7 +68,8 @@ CLIPS = [noise_clip(key, *size) for key, size in enumerate([(4000, 7), (2500, 4)
 
 
 def batch_of(model, clips=CLIPS, device="cpu"):
-    return Batch(clips, MelSpectrogram(model.setup.mel), torch.device(device))
+    inputs = DEFAULT_INPUTS | {"language"}
+    return Batch(clips, MelSpectrogram(model.setup.mel), torch.device(device), None, inputs, model.setup.languages)
 
 
 def outputs(model, batch, phase=None, update=None, seed=0):

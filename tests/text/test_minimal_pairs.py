@@ -101,7 +101,6 @@ def test_a_word_that_the_voice_cannot_read_never_becomes_letter_names(phonemes, 
 )
 def test_sentence_marks_are_kept_and_no_others_made(phonemes, tokenize, text, language, marks):
     found = tokenize(phonemes, text, language)
-    assert found["normalized"] == text
     assert [symbol for symbol in found["symbols"] if symbol in ".,?!"] == list(marks)
 
 

@@ -13,6 +13,8 @@ from tts_ds.report.status import describe, read_status
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.jsonl import read_lines
 
+WITHOUT_MODELS = ["eval.speaker_model=none", "eval.mos_model=none", "eval.prompts=false"]
+
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
@@ -20,7 +22,7 @@ def runs(tmp_path_factory):
     prepare(write_tone_corpus(folder / "corpus", 24), folder / "shards", PrepareOptions(held_out=10, workers=1))
     family = ["model.family=tests.evaluation.scripted:Scripted", "model.stretches=2,1.1,1.6,1.7,1.8,1.9"]
     plain = [TOY, f"data.path={folder / 'shards'}", *family, "train.deepspeed=zero0", "checkpoint.keep=2"]
-    evaluated = [*plain, "eval.every=1", "eval.best_by=duration_error"]
+    evaluated = [*plain, "eval.every=1", "eval.best_by=duration_error", *WITHOUT_MODELS]
     resumed = [*evaluated, "checkpoint.every=1", f"run.dir={folder / 'resumed'}"]
     early = [*evaluated, "eval.patience=1", f"run.dir={folder / 'early'}"]
     jobs = {
@@ -40,6 +42,7 @@ def runs(tmp_path_factory):
             "train.updates=6",
             "eval.every=3",
             "eval.best_by=loss",
+            *WITHOUT_MODELS,
             "model.prior_updates=0",
         ],
     }

@@ -21,7 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--prompt", metavar="WAV", type=Path, help="a recording of the voice, in any format")
     parser.add_argument("--prompt-text", metavar="TEXT", help="the words said in it, for a family that reads them")
     parser.add_argument("--speaker", metavar="NAME", help="for a model that names its speakers (default: the first)")
-    parser.add_argument("--language", default="", help="for a model of phonemes (default: its text.phonemes)")
+    parser.add_argument(
+        "--language", metavar="TAG", default="", help="one that the model was trained on (default: none stated)"
+    )
     parser.add_argument("--seed", type=int, default=0, help="another seed gives another take (default: 0)")
     parser.add_argument("--speed", type=float, default=1.0, help="above 1 is faster (default: 1)")
     parser.add_argument("--steps", type=int, help="steps from noise to speech (default: the recipe's)")
@@ -54,7 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
         synthesizer.prompt(arguments.prompt, arguments.prompt_text, arguments.language) if arguments.prompt else None
     )
     waveforms = synthesizer.speak(
-        texts,
+        list(texts.values()),
         prompt,
         language=arguments.language,
         seed=arguments.seed,
@@ -65,6 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
         top_p=arguments.top_p,
         repetition_penalty=arguments.repetition_penalty,
         speaker=arguments.speaker,
+        names=list(texts),
     )
     seconds = 0.0
     for path in tqdm(paths, unit="text", leave=False, disable=None):
@@ -77,13 +80,13 @@ def run(arguments: argparse.Namespace) -> None:
     log.info(f"Wrote {seconds:.1f} s of speech to {arguments.out}")
 
 
-def _texts_and_paths(arguments: argparse.Namespace) -> tuple[list[str], list[Path]]:
+def _texts_and_paths(arguments: argparse.Namespace) -> tuple[dict[str, str], list[Path]]:
     out: Path = arguments.out
     if arguments.texts is None:
         check_text(arguments.text, "--text")
         if out.suffix.lower() != ".wav":
             raise UserError(f"--out is {out}, but --text writes one WAV file. Give a name that ends in .wav.")
-        return [arguments.text], [out]
+        return {"--text": arguments.text}, [out]
     if out.suffix.lower() == ".wav":
         raise UserError(f"--out is {out}, but --texts writes a file for each line. Give a folder.")
     texts = read_texts(arguments.texts)

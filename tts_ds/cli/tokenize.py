@@ -11,20 +11,25 @@ from tts_ds.utils.console import log, print_result
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="RUN|BUNDLE", help="a run, a checkpoint, a bundle, or its name on the hub")
     parser.add_argument("--text", required=True, help="the text to show")
-    parser.add_argument("--language", metavar="TAG", default="", help="for a model of phonemes (default: its own)")
+    parser.add_argument("--language", metavar="TAG", default="", help="of the text (default: the model's own)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from tts_ds.inference.loading import open_model
     from tts_ds.text.languages import checked_tag
-    from tts_ds.text.normalize import normalize
 
     text, language = arguments.text, checked_tag(arguments.language, "--language")
     check_text(text, "--text")
-    tokenizer = open_model(arguments.model).tokenizer
+    tokenizer = open_model(arguments.model).tokenizer.for_speaking()
+    if objection := tokenizer.front_end.objection_to(language):
+        log.warning(f"`tts-ds synth` would refuse this. {objection}")
     tokens = tokenizer.encode(text, language)
-    found = {"normalized": normalize(text), "symbols": tokenizer.pieces(text, language), "tokens": tokens}
+    found = {
+        "normalized": tokenizer.front_end.normalized(text, language),
+        "symbols": tokenizer.pieces(text, language),
+        "tokens": tokens,
+    }
     if missing := tokenizer.missing(Counter(tokenizer.spelled(text, language))):
         log.warning(f"The model never saw {', '.join(map(repr, missing))}, and cannot say them.")
     rows = (

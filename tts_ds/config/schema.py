@@ -24,6 +24,8 @@ class DataConfig:
     sources: dict[str, SourceConfig] = field(default_factory=dict)
     # Sources without weights are mixed by their hours to the power of 1 / temperature.
     temperature: float = bounded(1.0, at_least=0.1)
+    # Then languages are mixed by their shares to the power of 1 / this, also within a source. Unset: as they come.
+    language_temperature: float | None = bounded(None, at_least=0.1)
     # Whose codes a model of codes reads, as named to `encode`. Unset: the only ones that the shards have.
     codec: str | None = None
     # A list of clips to leave out, such as `tts-ds audit` writes.
@@ -81,6 +83,10 @@ class TextConfig:
     tokenizer: str | None = None
     # An espeak-ng voice, such as en-us, turns texts into phonemes first. A clip's own language overrules it.
     phonemes: str | None = None
+    # `standard` writes out numbers, money, dates and the like. Or `none`, or your own as package.module:Class.
+    normalizer: str = "standard"
+    # For normalising clips that state no language. Unset: the voice's, the only one stated, or what the texts show.
+    language: str | None = None
     # The kind of SentencePiece model to train.
     kind: Literal["char", "bpe", "unigram"] = "char"
     # For bpe and unigram. It grows if the corpus has more symbols than this.
@@ -179,7 +185,7 @@ class MonitorConfig:
     clips: int = bounded(64, at_least=1)
     # Updates before a failure can be called. Unset: one and a half warm-ups, and at least 300.
     patience: int | None = bounded(None, at_least=1)
-    # Texts that each probe speaks, for the report and W&B.
+    # Texts that each probe speaks, for the report and W&B. At least one of each source and language, up to 12.
     samples: int = bounded(2, at_least=0)
 
 
@@ -189,15 +195,23 @@ class EvalConfig:
     every: int | None = bounded(None, at_least=0)
     # Validation clips in each.
     clips: int = bounded(128, at_least=1)
-    # A Whisper or CTC model for the error rates, and an x-vector model for speaker similarity.
+    # A Whisper or CTC model for the error rates.
     asr: str | None = None
-    speaker_model: str | None = None
+    # For speaker similarity: resemblyzer, an x-vector model, or none.
+    speaker_model: str | None = "resemblyzer"
+    # For a predicted mean opinion score (MOS): distillmos, or none.
+    mos_model: str | None = "distillmos"
+    # Whether each clip is prompted with another validation clip of its speaker, where the model takes prompts.
+    prompts: bool = True
     # As the flags of `tts-ds eval`.
     spell_digits: bool = False
     language: str | None = None
     # The metric that chooses RUN/best. Unset: wer with a recogniser, and mcd without.
-    best_by: Literal["wer", "cer", "mcd", "energy_error", "duration_error", "speaker_similarity", "loss"] | None = None
-    # The run stops early after this many evaluations in a row without a new best.
+    best_by: (
+        Literal["wer", "cer", "mcd", "energy_error", "duration_error", "speaker_similarity", "mos", "loss"] | None
+    ) = None
+    # The run stops early after this many evaluations in a row without a new best. Beside an error rate, naturalness
+    # and speaker similarity must also have stopped rising.
     patience: int | None = bounded(None, at_least=1)
 
 

@@ -14,10 +14,12 @@ from tts_ds.config.schema import DataConfig, TextConfig
 from tts_ds.data.format.sample import parse_sample
 from tts_ds.data.loading.fetch import Damage, Indexes, SpanReader
 from tts_ds.data.sampling.sampler import SampledClips
-from tts_ds.data.sampling.sources import Source, symbols_of
+from tts_ds.data.sampling.sources import Source, language_shares, symbols_of
 from tts_ds.errors import UserError
-from tts_ds.text import phonemes
+from tts_ds.text import phonemes, spoken
 from tts_ds.text.front_end import FrontEnd
+from tts_ds.text.languages import checked_tag, language_of_corpus, language_tag, nearest
+from tts_ds.text.spoken.typography import folded, with_plain_spaces
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.text.voices import UnreadableTextError
 
@@ -31,7 +33,7 @@ _MOST_UNREADABLE_SHARE = 0.03
 
 @dataclass(frozen=True)
 class CorpusText:
-    # Those that reach the tokenizer. With phonemes they are counted in a sample.
+    # Those that reach the tokenizer. Where texts are rewritten, they are counted in a sample.
     symbols: Counter[str]
     # Those, and any that the sample may have missed.
     inventory: list[str]
@@ -45,7 +47,7 @@ class CorpusText:
     ) -> Self:
         written = symbols_of(sources)
         if not front_end.voice:
-            return cls(written, list(written), [line for source in sources for line in source.index.sample_texts()])
+            return cls._of_letters(SpanReader(sources, data, indexes), front_end)
         sample, objection = [], None
         for source, language, lines in _by_language(SpanReader(sources, data, indexes)):
             # A language that espeak-ng lacks is refused even if no clip of it was drawn.
@@ -59,14 +61,82 @@ class CorpusText:
             if failures and len(failures) >= min(len(lines), max(2, _MOST_UNREADABLE_SHARE * len(lines))):
                 objection = _objection(source, language, failures, len(lines))
         symbols = Counter("".join(sample))
-        marks = [symbol for symbol in written if unicodedata.category(symbol).startswith("P")]
+        marks = [symbol for symbol in _folded(written, front_end) if unicodedata.category(symbol).startswith("P")]
         return cls(symbols, [*symbols, *phonemes.INVENTORY, *marks], sample, objection)
+
+    @classmethod
+    def _of_letters(cls, reader: SpanReader, front_end: FrontEnd) -> Self:
+        sample = [line for source in reader.sources for line in source.index.sample_texts()]
+        written = symbols_of(reader.sources)
+        if not (normalizer := spoken.normalizer_named(front_end.normalizer)):
+            return cls(written, list(written), sample)
+        symbols, has_digits = _folded(written, front_end), any(map(str.isnumeric, written))
+        languages = {tag or front_end.language for tag in language_shares(reader.sources)}
+        # English abbreviations become words too, and a sample can miss a rare one.
+        added = "".join(
+            normalizer.symbols(tag)
+            for tag in sorted(languages)
+            if has_digits or (nearest(tag, ["en"]) and "." in written)
+        )
+        if not has_digits and front_end.normalizer == spoken.STANDARD:
+            return cls(symbols, [*symbols, *added], [folded(line) for line in sample])
+        said = [front_end.spelled(line, language) for _, language, lines in _by_language(reader) for line in lines]
+        counts = Counter("".join(said))
+        return cls(
+            counts,
+            [*symbols, *counts, *added],
+            [
+                *said,
+                *(
+                    line
+                    for line in sample
+                    if front_end.normalizer == spoken.STANDARD and not any(map(str.isnumeric, line))
+                ),
+            ],
+        )
 
     def tokenizer(self, text: TextConfig) -> Tokenizer:
         if text.phonemes:
             # The inventory must not use up the room for longer pieces.
             text = dataclasses.replace(text, vocabulary_size=text.vocabulary_size + len(phonemes.INVENTORY))
         return Tokenizer.train(text, Counter(self.inventory), self.sample)
+
+
+def front_end_for(sources: Sequence[Source], text: TextConfig, earlier: Sequence[str] = ()) -> FrontEnd:
+    """Of a new run. `earlier` are the languages of the model that it starts from."""
+    spoken.normalizer_named(text.normalizer)
+    shares = language_shares(sources)
+    if text.language:
+        language = checked_tag(text.language, "text.language")
+    elif text.phonemes:
+        tag = language_tag(text.phonemes) or language_tag(text.phonemes.partition("-")[0]) or ""
+        language = nearest(tag, list(shares)) or tag
+    elif "" in shares:
+        unlabelled = [source for source in sources if list(source.shares_by_language()) == [""]]
+        found = {language_of_corpus(source.index.sample_texts()) for source in unlabelled}
+        language = found.pop() if len(found) == 1 else ""
+    else:
+        language = next(iter(shares)) if len(shares) == 1 else ""
+    return with_languages_of(
+        sources, FrontEnd(text.phonemes, normalizer=text.normalizer, language=language, languages=tuple(earlier))
+    )
+
+
+def with_languages_of(sources: Sequence[Source], front_end: FrontEnd) -> FrontEnd:
+    if front_end.languages is None:
+        return front_end
+    trained = {tag or front_end.language for tag in language_shares(sources)}
+    return dataclasses.replace(front_end, languages=tuple(sorted({*front_end.languages, *trained} - {""})))
+
+
+def _folded(written: Counter[str], front_end: FrontEnd) -> Counter[str]:
+    if front_end.normalizer == spoken.NONE:
+        return written
+    symbols: Counter[str] = Counter()
+    for symbol, count in written.items():
+        symbols.update(dict.fromkeys(with_plain_spaces(folded(symbol)), count))
+    # A pause that a dash makes in phonemes, and what a user's normaliser leaves as it is.
+    return symbols | written if front_end.voice or front_end.normalizer != spoken.STANDARD else symbols
 
 
 def _by_language(reader: SpanReader) -> Iterator[tuple[Source, str, list[str]]]:

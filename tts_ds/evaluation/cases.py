@@ -47,6 +47,12 @@ class Case:
     coded: Sample | None = None
     # How its shards store them, if that is known.
     stored: Features | None = None
+    # The run's name for its source.
+    corpus: str = ""
+    # The validation clip that is its prompt, which may have only codes.
+    prompt_case: "Case | None" = None
+    # It has no prompt where others have one, so its voice is not judged.
+    has_free_voice: bool = False
 
 
 class Listed(Protocol):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, repeat
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tts_ds.data.corpus import open_corpus
 from tts_ds.data.format import storage
@@ -14,6 +15,7 @@ from tts_ds.data.prepare.part import Tar
 from tts_ds.data.prepare.tar_clips import TarClips
 from tts_ds.errors import UserError
 from tts_ds.evaluation.cases import Listed, ListedEntry, ListedSpan
+from tts_ds.evaluation.cloning import Voiced, with_prompts
 from tts_ds.evaluation.options import MOST_CLIPS, Options
 from tts_ds.evaluation.prompt_lists import prompt_list
 from tts_ds.features import CODES
@@ -24,10 +26,10 @@ from tts_ds.utils.files import user_path
 _SAMPLE_KEY = rng.key_of("evaluation sample")
 
 
-def list_clips(options: Options) -> list[Listed]:
+def list_clips(options: Options, takes_prompts: bool = False) -> list[Listed]:
     """In the corpus's order. With `clips`, a sample that is the same every time."""
     if index := _index_at(options.corpus):
-        listed = _of_shards(index, options)
+        listed = _of_shards(index, options, takes_prompts and options.held_out and not options.no_prompts)
     elif options.held_out:
         raise UserError(f"--held-out needs shards from `tts-ds prepare`, and {options.corpus} is not. Drop it.")
     else:
@@ -50,13 +52,23 @@ def _index_at(location: str) -> Index | None:
         return None
 
 
-def _of_shards(index: Index, options: Options) -> list[Listed]:
+def _of_shards(index: Index, options: Options, is_prompted: bool) -> list[Listed]:
     rows = index.validation_rows if options.held_out else np.arange(len(index))
     if not options.held_out and len(index.validation_rows):
         log.info("If the model was trained on these shards, add --held-out to use only the clips it has not seen.")
     if options.clips:
         rows = rows[np.sort(rng.permutation(_SAMPLE_KEY, len(rows))[: options.clips])]
-    rows = rows[: MOST_CLIPS + 1]
+    if not (is_prompted and len(rows)):
+        return _spans(index, rows[: MOST_CLIPS + 1])
+    every, names = index.validation_rows, index.speaker_names() or [""]
+    speakers = (names[number] for number in index["speaker"][every].tolist())
+    voiced = map(Voiced, _spans(index, every), speakers, (index["milliseconds"][every] / 1000).tolist())
+    listed, note = with_prompts(list(voiced), index.summary.held_out_speakers)
+    log.info(note)
+    return [listed[place] for place in np.searchsorted(every, rows).tolist()]
+
+
+def _spans(index: Index, rows: NDArray[np.intp]) -> list[Listed]:
     columns = (index[name][rows].tolist() for name in ("offset", "size", "checksum"))
     tars = map(index.shard_location, index.shard_numbers(rows).tolist())
     languages = (index.summary.languages[number] for number in index["language"][rows].tolist())

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tts_ds.utils import rng
+from tts_ds.utils.groups import groups_of
 
 _RESAMPLES = 1000
 # A clip's amount and its weight, such as errors and words. A figure is the ratio of their sums over the clips.
@@ -26,6 +28,7 @@ KINDS = {
     "energy_error": Kind("energy error", "{:.2f} dB"),
     "duration_error": Kind("duration error", "{:.1%}"),
     "speaker_similarity": Kind("speaker similarity", "{:.3f}", higher_is_better=True),
+    "mos": Kind("predicted MOS", "{:.2f}", higher_is_better=True),
     # Only during training, and only where it is the chosen figure.
     "loss": Kind("validation loss", "{:.4f}"),
 }
@@ -43,6 +46,10 @@ class Score:
     heard: str | None = None
     # The recogniser went on and on, so the clip counts as wholly wrong.
     is_runaway: bool = False
+    corpus: str = ""
+    language: str = ""
+    # Samples and their rate, by role, of the few that are kept to listen to.
+    sounds: Mapping[str, tuple[NDArray[np.float32], int]] = field(default_factory=dict, compare=False)
 
     def value(self, name: str) -> float | None:
         return self.tallies[name][0] / self.tallies[name][1] if name in self.tallies else None
@@ -68,11 +75,22 @@ class Example:
     # Empty without a recogniser.
     heard: str
     figures: dict[str, float | None]
+    language: str = ""
+
+    @classmethod
+    def of(cls, score: Score) -> "Example":
+        figures = {name: score.value(name) for name in score.tallies}
+        return cls(score.source, score.text, score.heard or "", figures, score.language)
 
 
 def metrics_of(scores: Sequence[Score]) -> dict[str, Metric]:
     tallies = {name: [score.tallies[name] for score in scores if name in score.tallies] for name in KINDS}
     return {name: _figure(found) for name, found in tallies.items() if found}
+
+
+def metrics_by_group(scores: Sequence[Score]) -> dict[str, dict[str, Metric]]:
+    groups = groups_of([(score.corpus, score.language) for score in scores])
+    return {name: metrics_of([scores[place] for place in places]) for name, places in groups.items()}
 
 
 def worst_of(scores: Sequence[Score], figures: Mapping[str, Metric], count: int) -> list[Example]:
@@ -81,10 +99,7 @@ def worst_of(scores: Sequence[Score], figures: Mapping[str, Metric], count: int)
         return []
     sign = -1 if KINDS[name].higher_is_better else 1
     faulty = [(sign * value, score) for score in scores if (value := score.value(name))]
-    return [
-        Example(score.source, score.text, score.heard or "", {each: score.value(each) for each in score.tallies})
-        for _, score in sorted(faulty, key=lambda pair: -pair[0])[:count]
-    ]
+    return [Example.of(score) for _, score in sorted(faulty, key=lambda pair: -pair[0])[:count]]
 
 
 def _figure(tallies: Sequence[Tally]) -> Metric:

@@ -20,6 +20,8 @@ class Options:
     spell_digits: bool = False
     language: str | None = None
     speaker_model: str | None = None
+    mos_model: str | None = None
+    no_prompts: bool = False
     vocoder: str | None = None
     clips: int | None = None
     held_out: bool = False
@@ -41,10 +43,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--asr", metavar="MODEL", default=DEFAULT_ASR, help="a Whisper or CTC model, or none (default: %(default)s)")
     add("--spell-digits", action="store_true", help="read 42 as `four two`, in the texts and in what is heard")
     add("--language", help="of the texts, such as en (default: each clip's own)")
-    add("--speaker-model", metavar="MODEL", help="an x-vector model for similarity, such as microsoft/wavlm-base-sv")
+    add("--speaker-model", metavar="MODEL", help="an x-vector model for similarity, or none (default: resemblyzer)")
+    add("--mos-model", metavar="MODEL", help="for a predicted MOS, or none (default: distillmos)")
     add("--vocoder", help="as in `synth` (default: the recipe's)")
     add("--clips", type=int, metavar="N", help="a sample of this many (default: all)")
     add("--held-out", action="store_true", help="of shards, only the clips that are never trained on")
+    add("--no-prompts", action="store_true", help="do not prompt those clips with others of their speakers")
     add("--seed", type=int, default=0, help="another seed gives other takes (default: 0)")
     add("--format", metavar="LAYOUT", help="as in `prepare` (default: recognised)")
     add("--encoding", metavar="NAME", help="of the list, such as cp1252 (default: UTF-8 or UTF-16)")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from tts_ds.audio.decode import AudioError
-from tts_ds.config.schema import ClusterConfig
+from tts_ds.config.schema import ClusterConfig, EvalConfig
 from tts_ds.data.prepare.skipped import as_text
 from tts_ds.distributed.rendezvous import join_world
 from tts_ds.distributed.world import World
@@ -16,7 +16,7 @@ from tts_ds.errors import UserError
 from tts_ds.evaluation import results
 from tts_ds.evaluation.cases import Case, Listed
 from tts_ds.evaluation.corpus import list_clips
-from tts_ds.evaluation.models import EvalModels, EvalModelSettings
+from tts_ds.evaluation.models import EvalModels, EvalModelSettings, named
 from tts_ds.evaluation.options import Options
 from tts_ds.evaluation.scoring import Scorer, Scores, Skipped, own_chunks, some_cases
 from tts_ds.inference.synthesizer import Synthesizer
@@ -27,6 +27,7 @@ from tts_ds.utils.console import clock, log, print_result
 
 _SECONDS_BETWEEN_REPORTS = 30
 _SYMBOLS_SHOWN = 20
+_MODELS = ("asr", "speaker_model", "mos_model")
 # The other ranks wait while the first downloads a recogniser of several gigabytes.
 _PATIENCE_SECONDS = 7200
 
@@ -38,14 +39,21 @@ def evaluate(options: Options) -> None:
         listed = world.run_on_rank0(lambda: list_clips(options))
         cases = world.run_on_all(lambda: _some_readable(listed))
         synthesizer = world.run_on_all(lambda: Synthesizer.load(source, world.device, options.vocoder))
-        settings = EvalModelSettings(
-            _named(options.asr), _named(options.speaker_model), options.spell_digits, options.language
-        )
-        if not (settings.asr or settings.speaker_model or any(case.recording or case.coded for case in cases)):
+        world.run_on_all(lambda: _check_languages(synthesizer, cases, options, world))
+        if options.held_out and synthesizer.model.takes_prompts():
+            listed = world.run_on_rank0(lambda: list_clips(options, takes_prompts=True))
+            cases = world.run_on_all(lambda: _some_readable(listed))
+        defaults = {
+            name: getattr(EvalConfig, name) for name in ("speaker_model", "mos_model") if not getattr(options, name)
+        }
+        models = {name: named(defaults.get(name) or getattr(options, name)) for name in _MODELS}
+        settings = EvalModelSettings(spell_digits=options.spell_digits, language=options.language, **models)
+        eval_models = EvalModels.on_every_rank(world, settings, optional=defaults)
+        facts = {"model": source} | {name: getattr(eval_models.settings, name) for name in _MODELS}
+        if not (any(map(facts.get, _MODELS)) or any(case.recording or case.coded for case in cases)):
             raise world.logged(UserError(f"{options.corpus} has no recordings to compare with. Name an --asr."))
-        eval_models = EvalModels.on_every_rank(world, settings)
         eval_models.to(world.device)
-        prompts = "each with its prompt" if cases[0].prompt else "without a prompt"
+        prompts = "with prompts" if any(case.prompt or case.prompt_case for case in cases) else "without a prompt"
         world.info(f"evaluating {source} on {len(listed):,} clips of {options.corpus}, {prompts}")
         if note := eval_models.assume_language_of(cases):
             world.info(note)
@@ -53,7 +61,6 @@ def evaluate(options: Options) -> None:
         scores = _score_all(Scorer(synthesizer, eval_models, listed, options.seed), len(listed), world)
         world.run_on_rank0(lambda: _check_skipped(scores.skipped, len(listed)))
     if world.is_main:
-        facts = {"model": source, "asr": settings.asr, "speaker_model": settings.speaker_model}
         report = json.dumps(results.as_object(scores) | facts) if options.json else results.as_table(scores)
         print_result(report)
 
@@ -66,8 +73,13 @@ def _pinned(source: str) -> str:
     return str(run.path.resolve()) if run.path.is_symlink() else source
 
 
-def _named(model: str | None) -> str | None:
-    return None if model is None or model.lower() == "none" else model
+def _check_languages(synthesizer: Synthesizer, cases: Sequence[Case], options: Options, world: World) -> None:
+    """A corpus in a language that the model never saw can be worth a try. --language also speaks to the recogniser."""
+    for language in (
+        sorted({case.language or options.language or "" for case in cases}) if synthesizer.languages else ()
+    ):
+        if objection := synthesizer.objection_to(language):
+            world.warn(objection)
 
 
 def _some_readable(listed: Sequence[Listed]) -> list[Case]:

@@ -18,6 +18,7 @@ from tts_ds.errors import ExplainedError
 from tts_ds.evaluation.cases import Case, Listed, Sound
 from tts_ds.evaluation.metrics import Score
 from tts_ds.evaluation.models import EvalModels
+from tts_ds.evaluation.takes import ROLES
 from tts_ds.features import CODES
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.text.languages import tag_or_label
@@ -40,12 +41,15 @@ class Scores:
     speech: list[Score] = field(default_factory=list)
     # Of the recordings, through the model's mel and the vocoder, or through its codec.
     floor: list[Score] = field(default_factory=list)
+    # Of the recordings as they are.
+    recordings: list[Score] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
 
     def add(self, others: Sequence["Scores"]) -> None:
         for other in others:
             self.speech += other.speech
             self.floor += other.floor
+            self.recordings += other.recordings
             self.skipped += other.skipped
 
 
@@ -78,20 +82,39 @@ class Scorer:
         self._mel = MelSpectrogram(synthesizer.model.setup.mel)
 
     @torch.no_grad()
-    def score(self, places: range, with_floor: bool = True) -> Scores:
+    def score(self, places: range, with_floor: bool = True, kept: int = 0) -> Scores:
+        """The scores of the first `kept` places keep their sounds."""
         cases, prompts, skipped = {}, {}, []
         for place in places:
             try:
                 case = self._with_recording(self._listed[place].read())
                 self._tokens(case.text, case)
-                prompts[place], cases[place] = self._prompt(case), case
+                cases[place], prompts[place] = self._with_prompt(case)
             except UnreadableTextError as error:
                 skipped.append(Skipped("unreadable_text", f"{self._listed[place].name}: {error.detail}"))
             except AudioError as error:
                 skipped.append(Skipped(error.reason, f"{self._listed[place].name}: {error.detail}"))
         floor = {place: self._at_best(case, place) for place, case in cases.items() if case.recording and with_floor}
-        spoken = self._spoken(cases, prompts)
-        return Scores(self._eval_models.score(cases, spoken), self._eval_models.score(cases, floor), skipped)
+        real = {place: case.recording for place, case in cases.items() if case.recording and with_floor}
+        spoken, front_end = self._spoken(cases, prompts), self._synthesizer.tokenizer.front_end
+        speech, floors, reals = (self._eval_models.score(cases, sounds, front_end) for sounds in (spoken, floor, real))
+        for number, score in enumerate(speech):
+            sounds = cases[score.place].prompt, cases[score.place].recording, spoken[score.place]
+            if score.place < kept:
+                speech[number] = replace(
+                    score, sounds={role: each for role, each in zip(ROLES, sounds, strict=True) if each}
+                )
+        return Scores(speech, floors, reals, skipped)
+
+    def _with_prompt(self, case: Case) -> tuple[Case, Prompt | None]:
+        """A validation clip whose partner makes no prompt is spoken without one."""
+        if not case.prompt_case:
+            return case, self._prompt(case)
+        try:
+            case = replace(case, prompt=self._with_recording(case.prompt_case).recording)
+            return case, self._prompt(case)
+        except (AudioError, UnreadableTextError):
+            return replace(case, prompt=None, prompt_case=None, has_free_voice=True), None
 
     def _with_recording(self, case: Case) -> Case:
         model = self._synthesizer.model
@@ -137,8 +160,7 @@ class Scorer:
 
     def _in_passages(self, case: Case, prompt: Prompt | None, place: int) -> Sound:
         language, seed = self._language(case), rng.key_of(self._seed, place)
-        speaker = self._synthesizer.speakers[self._speaker(case)] if self._synthesizer.speakers else None
-        (samples,) = self._synthesizer.speak([case.text], prompt, language=language, seed=seed, speaker=speaker)
+        (samples,) = self._synthesizer.waveforms([passages(case.text)], prompt, language, seed, self._options(case))
         return Sound(samples, self._rate)
 
     def _options(self, case: Case) -> SpeakOptions:
@@ -154,7 +176,7 @@ class Scorer:
             return None
         self._synthesizer.check_takes_prompts()
         recording = Recording(*case.prompt, channels=1, extension="", codec="")
-        return self._synthesizer.prompt_of(recording, case.prompt_text, self._language(case))
+        return self._synthesizer.prompt_of(recording, case.prompt_text, self._language(case.prompt_case or case))
 
     def _tokens(self, text: str, case: Case) -> tuple[int, ...]:
         return self._synthesizer.tokenizer.encode(text, self._language(case))

@@ -7,21 +7,15 @@ from typing import Any
 
 from tts_ds.evaluation.metrics import Tally
 from tts_ds.evaluation.written_forms import as_written
+from tts_ds.text.languages import language_of_script
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _HAN, _KANA = "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af", "\u3040-\u30ff"
-_THAI, _HANGUL = "\u0e00-\u0e7f", "\uac00-\ud7af"
+_THAI = "\u0e00-\u0e7f"
 # Scripts that put no spaces between words. The last two ranges hold Lao, Tibetan and Burmese, and Khmer.
 _UNSPACED = f"{_HAN}{_KANA}{_THAI}\u0e80-\u109f\u1780-\u17ff"
 _APOSTROPHES = str.maketrans("’‘ʼ`´", "'" * 5)
-# The first that holds this fraction of the letters names the language. Japanese is largely Han too.
-_TELLING_LETTERS = (
-    ("en", "a-z", 0.995),
-    ("ja", _KANA, 0.1),
-    ("zh", _HAN, 0.3),
-    ("ko", _HANGUL, 0.3),
-    ("th", _THAI, 0.3),
-)
+_LEAST_PLAIN_SHARE = 0.995
 
 
 def plain(text: str, spell_digits: bool = False) -> str:
@@ -60,10 +54,9 @@ def error_tallies(text: str, heard: str, spell_digits: bool = False) -> dict[str
 def likely_language(texts: Iterable[str]) -> str:
     """Where the letters tell: unaccented Latin ones are taken for English. Otherwise empty."""
     letters = "".join(filter(str.isalpha, plain(" ".join(texts))))
-    for language, script, share in _TELLING_LETTERS:
-        if len(re.findall(f"[{script}]", letters)) >= share * len(letters):
-            return language
-    return ""
+    return (
+        "en" if sum(map(str.isascii, letters)) >= _LEAST_PLAIN_SHARE * len(letters) else language_of_script([letters])
+    )
 
 
 def _plain_symbol(symbol: str) -> str:

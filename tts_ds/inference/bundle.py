@@ -35,7 +35,7 @@ from tts_ds.contract import LazyWeights, ModelSetup, TrainableModel
 from tts_ds.errors import UserError, check_version
 from tts_ds.frozen import digests_of, expect_digests
 from tts_ds.inference import bundled_codec, redact
-from tts_ds.inference.family_guard import check_family
+from tts_ds.inference.family_guard import check_family, check_normalizer
 from tts_ds.inference.model_card import model_card
 from tts_ds.models import build_model
 from tts_ds.runs.checkpoint import persistent_buffers
@@ -104,6 +104,7 @@ class Bundle:
             with safe_open(path / WEIGHTS_FILE, framework="pt") as file:
                 self.shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
         check_family(str(self.recipe.model.get("family")), path)
+        check_normalizer(self.recipe.text.normalizer, path)
         bundled_codec.check_code(self.setup, path)
 
     def read(self, name: str) -> Tensor:
@@ -151,8 +152,7 @@ def write_bundle(
     manifest = {
         "version": FORMAT_VERSION,
         "update": update,
-        "espeak": tokenizer.espeak_version(),
-        "front_end": tokenizer.front_end.version,
+        **tokenizer.front_end.state(),
         "unseen_tokens": sorted(tokenizer.unseen),
         "frozen": digests_of(model),
         "recipe": redact.recipe_keys(recipe, model),
@@ -267,6 +267,9 @@ def _check_history(manifest: Mapping[str, Any]) -> None:
 def _check_text(manifest: Mapping[str, Any], tokenizer: Tokenizer) -> None:
     if manifest["front_end"] not in range(1, phonemes.VERSION + 1):
         raise ValueError("its front_end is not a known version")
+    texts = [manifest["text_language"], manifest["text_libraries"] or "", *(manifest["languages"] or ())]
+    if type(manifest["spoken_forms"]) is not int or not all(isinstance(each, str) for each in texts):
+        raise ValueError("its spoken_forms, text_libraries or languages are of the wrong kind")
     if not all(type(token) is int and 0 <= token < tokenizer.size for token in manifest["unseen_tokens"]):
         raise ValueError("its unseen_tokens are not ids of its tokenizer")
 

@@ -1,4 +1,4 @@
-"""What a stored family or codec may import. Importing runs code, and the name may be a stranger's choice."""
+"""What a stored family, codec or normaliser may import. Importing runs code, and a stranger may have named it."""
 
 import ast
 import importlib.util
@@ -10,6 +10,7 @@ from tts_ds.audio.codecs import Extractor
 from tts_ds.contract import TrainableModel
 from tts_ds.errors import UserError
 from tts_ds.models import FAMILIES
+from tts_ds.text import spoken
 
 
 def check_family(name: str, folder: Path, must_define: bool = True) -> None:
@@ -23,6 +24,11 @@ def check_family(name: str, folder: Path, must_define: bool = True) -> None:
 
 def check_extractor(name: str, folder: Path, must_define: bool = True) -> None:
     _check_class(name, Extractor, f"{folder} needs the extractor {name!r}", folder, must_define)
+
+
+def check_normalizer(name: str, folder: Path, must_define: bool = True) -> None:
+    if name not in (spoken.STANDARD, spoken.NONE):
+        _check_class(name, spoken.Normalizer, f"{folder} needs the normaliser {name!r}", folder, must_define)
 
 
 def _check_class(name: str, base: type, subject: str, folder: Path, must_define: bool) -> None:

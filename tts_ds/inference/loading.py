@@ -1,5 +1,6 @@
 """A trained model wherever it is kept: in a run, a checkpoint, a bundle, or on the Hugging Face hub."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -13,13 +14,16 @@ from tts_ds.contract import LazyWeights, ModelSetup, TrainableModel
 from tts_ds.errors import UserError
 from tts_ds.inference import bundle, bundled_codec
 from tts_ds.inference.bundle import Bundle
-from tts_ds.inference.family_guard import check_family
+from tts_ds.inference.family_guard import check_family, check_normalizer
 from tts_ds.models import build_model
 from tts_ds.runs.checkpoint import BUFFERS_FILE, Checkpoint
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.utils.console import log
 from tts_ds.utils.files import user_path
 from tts_ds.utils.hub import HubError, Repository
+
+# Of audio. Until then, a symbol that a model has not met says little about its corpus.
+_SECONDS_TO_MEET_SYMBOLS = 3600
 
 
 class StoredModel:
@@ -34,6 +38,7 @@ class StoredModel:
         # The fields of the monitor's verdict, if it was on.
         self.verdict: dict[str, Any] | None = stored.state.get("monitor")
         self.speaks: bool = stored.state.get("speaks", True)
+        self.is_barely_trained = (self.update or math.inf) * self.recipe.data.batch_seconds < _SECONDS_TO_MEET_SYMBOLS
 
     def warn_unless_it_speaks(self) -> None:
         if not self.speaks:
@@ -92,6 +97,7 @@ def open_model(source: str | Path) -> StoredModel:
         return StoredModel(Bundle(folder))
     checkpoint = Checkpoint.find(source)
     check_family(str(checkpoint.recipe.model.get("family")), folder, must_define=False)
+    check_normalizer(checkpoint.recipe.text.normalizer, folder, must_define=False)
     bundled_codec.check_code(checkpoint.setup, folder, must_define=False)
     return StoredModel(checkpoint)
 

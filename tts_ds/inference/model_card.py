@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tts_ds import config
@@ -45,7 +45,7 @@ synthesizer.save("Words to say.", "speech.wav")
 It can say only what is written with these{phonemes}:
 
 {symbols}
-{speakers}
+{languages}{speakers}
 ## Recipe
 
 {recipe}
@@ -72,9 +72,14 @@ def model_card(manifest: Mapping[str, Any], model: TrainableModel, tokenizer: To
         verdict=verdict_text(manifest["monitor"]),
         phonemes=" phonemes, into which espeak-ng turns each text" if tokenizer.voice else "",
         symbols=as_code([" ".join(symbols[:_SYMBOLS_SHOWN] + more)]),
+        languages=_languages(tokenizer.front_end.languages or ()),
         speakers=_speakers([name for name in model.setup.speaker_names if name]),
         recipe=as_code([f"{key}: {value}" for key, value in keys.items() if value is not None]),
     )
+
+
+def _languages(tags: Sequence[str]) -> str:
+    return f"\n## Languages\n\nChoose one with `language=TAG`:\n\n{as_code([', '.join(tags)])}\n" if tags else ""
 
 
 def _speakers(names: list[str]) -> str:

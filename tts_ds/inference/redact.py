@@ -15,7 +15,8 @@ from tts_ds.utils.console import log
 
 # A list of what to keep, so that a key that is added later stays behind until it is known to be harmless.
 _KEPT = (
-    "model.", "audio.", "optimizer.", "text.phonemes", "text.kind", "text.vocabulary_size", "vocoder.name",
+    "model.", "audio.", "optimizer.", "text.phonemes", "text.normalizer", "text.kind", "text.vocabulary_size",
+    "vocoder.name",
     "data.batch_seconds", "data.min_seconds", "data.max_seconds", "train.updates", "train.seed", "train.ema_decay",
 )  # fmt: skip
 _LOCATION = re.compile(r"""\b\w+://\S*|(?<![^\s"'(=])(?:~\w*|\.{0,2})/[^\s/]\S*""")

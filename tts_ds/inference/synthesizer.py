@@ -1,6 +1,5 @@
 """Texts to waveforms, with a trained model of any family."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from tts_ds.audio.vocoders import Vocoder, load_vocoder
 from tts_ds.batch import Draws, language_id
 from tts_ds.contract import Family, Prompt, SpeakOptions, Speech, Synthesizes
 from tts_ds.errors import ExplainedError, UserError, suggest
+from tts_ds.inference.legibility import check_legible
 from tts_ds.inference.loading import open_model
 from tts_ds.inference.outputs import check_replaceable, write_speech
 from tts_ds.inference.prompts import MAX_PROMPT_SECONDS, checked_prompt
@@ -44,7 +44,6 @@ _OPTION_RANGES = {
     "repetition_penalty": (1, 100),
 }
 _TOKENS_PER_BATCH = 1000
-_SYMBOLS_SHOWN = 20
 _SYMBOLS_OF_A_TEXT = 60
 _FADE_SECONDS = 0.005
 
@@ -63,10 +62,14 @@ class _Text:
 class Synthesizer:
     """Speaks with a trained model. Get one from `load`."""
 
-    def __init__(self, model: Any, tokenizer: Tokenizer, vocoder: Vocoder | None = None) -> None:
+    def __init__(
+        self, model: Any, tokenizer: Tokenizer, vocoder: Vocoder | None = None, is_barely_trained: bool = False
+    ) -> None:
         """`model` is a `TrainableModel` that `Synthesizes`."""
         self.model: Family = model.eval()
-        self.tokenizer = tokenizer
+        self.tokenizer, self._is_barely_trained = tokenizer.for_speaking(), is_barely_trained
+        # The tags that `speak` takes.
+        self.languages = tokenizer.front_end.languages or model.setup.languages
         self.sample_rate = model.setup.mel.sample_rate
         # The voices that `speak` takes by name. Empty for a model that takes its voice from a prompt.
         self.speakers = model.setup.speaker_names
@@ -91,10 +94,10 @@ class Synthesizer:
         if model_class.makes_waveforms:
             if vocoder:
                 raise UserError("This model makes its own waveforms. Leave out the vocoder.")
-            return cls(trained.model(device), trained.tokenizer)
+            return cls(trained.model(device), trained.tokenizer, None, trained.is_barely_trained)
         name = vocoder or trained.recipe.vocoder.name
         loaded = load_vocoder(name, trained.setup.mel, device, may_run_code=bool(vocoder))
-        return cls(trained.model(device), trained.tokenizer, loaded)
+        return cls(trained.model(device), trained.tokenizer, loaded, trained.is_barely_trained)
 
     def prompt(self, audio: str | Path, text: str | None = None, language: str = "") -> Prompt:
         """A voice to continue, from an audio file and the words said in it. Some families do without the words."""
@@ -106,13 +109,13 @@ class Synthesizer:
         else:
             check_text(text, "The prompt's text", _MAX_PROMPT_CHARACTERS)
         language = self._checked_language(language)
+        if text:
+            check_legible(self.tokenizer, [("The prompt's text", [text])], language, self._is_barely_trained)
         try:
-            prompt = self.prompt_of(read_recording(user_path(audio), MAX_PROMPT_SECONDS), text, language)
+            return self.prompt_of(read_recording(user_path(audio), MAX_PROMPT_SECONDS), text, language)
         except AudioError as error:
             error.name = f"The prompt {audio}"
             raise
-        self._warn_of_missing_symbols([text], language)
-        return prompt
 
     def prompt_of(self, recording: Recording, text: str, language: str) -> Prompt:
         """Raises an AudioError if it cannot be one."""
@@ -140,10 +143,12 @@ class Synthesizer:
         top_p: float | None = None,
         repetition_penalty: float | None = None,
         speaker: str | None = None,
+        names: Sequence[str] | None = None,
     ) -> Iterator[NDArray[np.float32]]:
         """The samples of each text at `sample_rate`, in order, as they are made. A long one is split at sentences.
 
         Everything is checked before the first is made. A text's noise follows from `seed` and its place in `texts`.
+        `names` are what an error calls the texts.
         """
         if isinstance(texts, str):
             raise UserError("texts is one string. Give a list of texts, such as [text].")
@@ -155,10 +160,17 @@ class Synthesizer:
         voice = self._number(speaker), language_id(language, self.model.setup.languages)
         options = SpeakOptions(speed, steps, guidance, temperature, top_p, repetition_penalty, *voice)
         _check_options(options)
-        for number, text in enumerate(texts, 1):
-            check_text(text, f"Text {number}" if len(texts) > 1 else "The text")
+        names = names or [f"Text {number + 1}" if len(texts) > 1 else "The text" for number in range(len(texts))]
+        for name, text in zip(names, texts, strict=True):
+            check_text(text, name)
         split = [passages(text) for text in texts]
-        self._warn_of_missing_symbols([passage for own in split for passage in own], language)
+        check_legible(self.tokenizer, zip(names, split, strict=True), language, self._is_barely_trained)
+        return self.waveforms(split, prompt, language, seed, options)
+
+    def waveforms(
+        self, split: Sequence[list[str]], prompt: Prompt | None, language: str, seed: int, options: SpeakOptions
+    ) -> Iterator[NDArray[np.float32]]:
+        """As `speak`, for the passages of each text, and with nothing refused."""
         return self._waveforms([self._encoded(own, language) for own in split], prompt, seed, options)
 
     def save(self, text: str, path: str | Path, prompt: Prompt | None = None, **options: Any) -> None:
@@ -168,10 +180,18 @@ class Synthesizer:
         check_replaceable(user_path(path))
         write_speech(user_path(path), next(self.speak([text], prompt, **options)), self.sample_rate)
 
+    def objection_to(self, language: str) -> str | None:
+        """Why it cannot speak in this language, if it cannot."""
+        front_end = self.tokenizer.front_end
+        return replace(front_end, languages=self.languages or front_end.languages).objection_to(language)
+
     def _checked_language(self, language: str) -> str:
         """A model of phonemes also takes those voices of espeak-ng that are no tags, such as en-us-nyc."""
         is_voice = self.tokenizer.voice and language_tag(language) is None and has_voice(language)
-        return language if is_voice else checked_tag(language, "The language")
+        tag = language if is_voice else checked_tag(language, "The language")
+        if objection := self.objection_to(tag):
+            raise UserError(objection)
+        return tag
 
     def _number(self, speaker: str | None) -> int:
         if speaker is None:
@@ -232,15 +252,6 @@ class Synthesizer:
         if not waveform.isfinite().all():
             raise ExplainedError("The model's output is not finite. Lower the guidance, or use an earlier checkpoint.")
         return waveform.float().cpu().numpy()
-
-    def _warn_of_missing_symbols(self, texts: Sequence[str], language: str) -> None:
-        missing = self.tokenizer.missing(Counter("".join(self.tokenizer.spelled(text, language) for text in texts)))
-        if missing:
-            listed = [f"{symbol!r} ({count})" for symbol, count in missing.items()]
-            shown = ", ".join(listed[:_SYMBOLS_SHOWN]) + (", ..." if len(listed) > _SYMBOLS_SHOWN else "")
-            log.warning(
-                f"The model never saw these symbols and cannot say them: {shown}. Write them as its corpus would."
-            )
 
 
 def _check_options(options: SpeakOptions) -> None:

@@ -18,8 +18,9 @@ def check_text(text: str, name: str, limit: int = MAX_CHARACTERS) -> None:
         raise UserError(f"{name} has {len(text):,} characters, and the limit is {limit:,}. Give a shorter one.")
 
 
-def read_texts(path: Path) -> list[str]:
-    texts = []
+def read_texts(path: Path) -> dict[str, str]:
+    """By the names of their lines."""
+    texts = {}
     content = read_text(path, MAX_FILE_BYTES, "Give a file with one text a line.", "Split it into several files.")
     if "\0" in content:
         raise UserError(f"{path} holds NUL bytes, so it is not plain text. Save it as UTF-8.")
@@ -27,8 +28,8 @@ def read_texts(path: Path) -> list[str]:
     content = content.replace("\ufeff", "").rstrip("\x1a")
     for number, line in enumerate(re.split(r"\r\n|\r|\n", content), 1):
         if text := line.strip():
-            check_text(text, f"Line {number} of {path}")
-            texts.append(text)
+            check_text(text, name := f"Line {number} of {path}")
+            texts[name] = text
     if not texts:
         raise UserError(f"{path} holds no text. Write one text on each line.")
     return texts

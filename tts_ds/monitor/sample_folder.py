@@ -1,7 +1,7 @@
 """The speech and pictures of one probe, as files. Reading them needs no torch.
 
 RUN/samples/update-00001000/
-  samples.json     {"version": 1, "clips": [{"text": ..., "source": ...}]}
+  samples.json     {"version": 1, "clips": [{"text": ..., "source": ..., "group": ...}]}
   N.wav            the text of clip N, from 0, spoken with no prompt and the same noise at every probe
   N-mel.png        its spectrogram
   N-alignment.png  how well each token explains each frame of the recording, and the path found
@@ -26,6 +26,8 @@ class Sample:
     source: str
     folder: Path
     number: int
+    # Its source and language, in a run that has several.
+    group: str = ""
 
     def file(self, ending: Literal[".wav", "-mel.png", "-alignment.png", "-real.wav", "-real-mel.png"]) -> Path:
         return self.folder / f"{self.number}{ending}"
@@ -40,6 +42,9 @@ def read(run: RunFolder, update: int) -> list[Sample]:
     folder = folder_of(run, update)
     try:
         clips = documents.read_json(folder / LISTING)["clips"]
-        return [Sample(str(clip["text"]), str(clip["source"]), folder, number) for number, clip in enumerate(clips)]
-    except (OSError, ValueError, LookupError, TypeError):
+        return [
+            Sample(str(clip["text"]), str(clip["source"]), folder, number, str(clip.get("group", "")))
+            for number, clip in enumerate(clips)
+        ]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return []

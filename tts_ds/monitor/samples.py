@@ -2,10 +2,8 @@
 
 import json
 import math
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -15,12 +13,14 @@ from torch import Tensor
 from tts_ds.audio.decode import write_wav
 from tts_ds.audio.griffin_lim import GriffinLim
 from tts_ds.audio.mel import MAGNITUDE_FLOOR, MelSettings, MelSpectrogram
-from tts_ds.batch import Batch
+from tts_ds.batch import Batch, Draws, language_id
 from tts_ds.contract import Alignment, Family, SpeakOptions, Speech
 from tts_ds.monitor import plots, sample_folder
 from tts_ds.monitor.sample_folder import Sample
 from tts_ds.runs.folder import RunFolder
-from tts_ds.utils.files import publish
+from tts_ds.utils import rng
+from tts_ds.utils.files import replacing_folder
+from tts_ds.utils.groups import group_labels
 
 # A broken duration predictor can ask for hours of speech. A sample is at most this many times its recording.
 _LONGEST_STRETCH = 4
@@ -31,8 +31,8 @@ def write(
     run: RunFolder, update: int, model: Family, batch: Batch, alignment: Alignment, max_seconds: float = math.inf
 ) -> None:
     settings = model.setup.mel
-    vocoder = GriffinLim(settings)
-    with _replacing(sample_folder.folder_of(run, update)) as folder:
+    vocoder, labels = GriffinLim(settings), group_labels([(clip.corpus, clip.language) for clip in batch.clips])
+    with replacing_folder(sample_folder.folder_of(run, update)) as folder:
         for place, (clip, speech) in enumerate(
             zip(batch.clips, _speak(model, batch, alignment, max_seconds), strict=True)
         ):
@@ -47,7 +47,10 @@ def write(
             plots.spectrogram(real_mel, real_mel.max()).save(sample.file("-real-mel.png"))
             scores, durations = alignment.log_likelihood[place, :tokens, :frames], alignment.durations[place, :tokens]
             plots.alignment(_array(scores), _array(durations)).save(sample.file("-alignment.png"))
-        clips = [{"text": clip.text, "source": clip.source} for clip in batch.clips]
+        clips = [
+            {"text": clip.text, "source": clip.source, "group": label}
+            for clip, label in zip(batch.clips, labels, strict=True)
+        ]
         listing = json.dumps({"version": sample_folder.FORMAT_VERSION, "clips": clips})
         (folder / sample_folder.LISTING).write_text(listing, encoding="utf-8")
 
@@ -59,7 +62,12 @@ def _speak(model: Family, batch: Batch, alignment: Alignment, max_seconds: float
         return [Speech(waveform=torch.zeros(clip.samples)) for clip in batch.clips]
     longest = 2 * int(batch.sample_lengths.max()) / model.setup.mel.sample_rate
     options = SpeakOptions(speed=max(1.0, stretch / _LONGEST_STRETCH), max_seconds=min(max_seconds, longest))
-    return model.speak([clip.tokens for clip in batch.clips], None, batch.draws("sample"), options)
+    speeches: list[Speech] = []
+    for language, group in groupby(batch.clips, lambda clip: language_id(clip.language, model.setup.languages)):
+        clips = list(group)
+        draws = Draws([clip.key for clip in clips], rng.key_of("sample"), batch.device)
+        speeches += model.speak([clip.tokens for clip in clips], None, draws, replace(options, language=language))
+    return speeches
 
 
 def _mel_and_waveform(
@@ -77,20 +85,3 @@ def _mel_and_waveform(
 
 def _array(tensor: Tensor) -> NDArray[np.float32]:
     return tensor.float().cpu().numpy()
-
-
-@contextmanager
-def _replacing(final: Path) -> Iterator[Path]:
-    """An empty folder that takes the place of `final` once it has been filled."""
-    new, old = (final.with_name(f".{final.name}.{age}") for age in ("new", "old"))
-    for left_by_a_crash in (new, old):
-        shutil.rmtree(left_by_a_crash, ignore_errors=True)
-    new.mkdir(parents=True)
-    try:
-        yield new
-        if final.exists():
-            final.rename(old)
-        publish(new, final)
-    finally:
-        for path in (new, old):
-            shutil.rmtree(path, ignore_errors=True)

@@ -22,5 +22,8 @@ train:
   updates: 1200000
   ema_decay: 0.9999
   held_out_every: 5000
+eval:
+  every: 10000
+  asr: openai/whisper-large-v3
 checkpoint:
   every: 5000

@@ -28,11 +28,33 @@ def evaluation_charts(evaluations: Sequence[Evaluation], last_update: int) -> li
                 has_dots=len(shown) == 1,
             ),
         ]
+        series.append(
+            Series(
+                "recordings",
+                [Point(each.update, each.recordings[name].value) for each in shown if name in each.recordings],
+                has_dots=len(shown) == 1,
+            )
+        )
         unit = "In decibels. " if kind.form.endswith("dB") else ""
         note = f"{unit}{'Higher' if kind.higher_is_better else 'Lower'} is better."
         x = Axis(0, max(last_update, newest.update))
-        charts.append(Chart(kind.title.capitalize(), note, x, series, is_share="%" in kind.form))
+        charts.append(Chart(kind.title[0].upper() + kind.title[1:], note, x, series, is_share="%" in kind.form))
     return charts
+
+
+def evaluation_table(evaluation: Evaluation) -> list[list[str]]:
+    """A heading, and the figures of the model, of each source and language, and of the recordings."""
+    names = [name for name in KINDS if name in evaluation.figures]
+    rows = {"the model": evaluation.figures} | {
+        name.replace("/", " ", 1): own for name, own in evaluation.groups.items()
+    }
+    rows |= {"floor": evaluation.floor, "recordings": evaluation.recordings}
+    cells = [
+        [label, *(KINDS[name].form.format(own[name].value) if name in own else "" for name in names)]
+        for label, own in rows.items()
+        if own
+    ]
+    return [["", *(KINDS[name].title for name in names)], *cells]
 
 
 def _point(update: int, figure: Metric) -> Point:

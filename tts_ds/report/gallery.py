@@ -10,6 +10,8 @@ import soundfile
 import soxr
 from PIL import Image
 
+from tts_ds.evaluation import takes as evaluation_takes
+from tts_ds.evaluation.metrics import Example
 from tts_ds.monitor import plots, sample_folder
 from tts_ds.monitor.results import Probe
 from tts_ds.monitor.sample_folder import Sample
@@ -17,7 +19,9 @@ from tts_ds.report.downsample import spread
 from tts_ds.runs.folder import RunFolder
 
 _MOST_PROBES = 7
-_MOST_CLIPS = 4
+_MOST_CLIPS = 12
+# Of all exhibits together, which keeps the page small.
+_MOST_TAKES = 28
 _MOST_SECONDS = 30
 _MP3_RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
 
@@ -37,13 +41,32 @@ class Exhibit:
     text: str
     source: str
     takes: list[Take]
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class Clone:
+    """A clip of an evaluation, with its prompt, target and result as far as it has them."""
+
+    example: Example
+    audio: dict[str, str]
+
+
+def clones(run: RunFolder, update: int) -> list[Clone]:
+    return [
+        Clone(take.example, {role: url for role, path in take.files.items() if (url := _audio(path))})
+        for take in evaluation_takes.read(run, update)[:_MOST_CLIPS]
+    ]
 
 
 def gallery(run: RunFolder, probes: Sequence[Probe]) -> list[Exhibit]:
     """Going by the probes leaves out the folders of updates that a resume has undone."""
     spoken = [(probe, samples) for probe in probes if (samples := sample_folder.read(run, probe.update))]
-    shown = spread(spoken, _MOST_PROBES)[::-1]
-    return [_exhibit(newest, shown) for newest in shown[0][1][:_MOST_CLIPS]] if shown else []
+    if not spoken:
+        return []
+    clips = spoken[-1][1][:_MOST_CLIPS]
+    shown = spread(spoken, min(_MOST_PROBES, _MOST_TAKES // len(clips)))[::-1]
+    return [_exhibit(newest, shown) for newest in clips]
 
 
 def _exhibit(newest: Sample, shown: Sequence[tuple[Probe, list[Sample]]]) -> Exhibit:
@@ -59,7 +82,7 @@ def _exhibit(newest: Sample, shown: Sequence[tuple[Probe, list[Sample]]]) -> Exh
                     _picture(same.file("-alignment.png")),
                 )
             )
-    return Exhibit(newest.text, newest.source, takes)
+    return Exhibit(newest.text, newest.source, takes, newest.group)
 
 
 def _audio(path: Path) -> str | None:

@@ -7,8 +7,8 @@ import jinja2
 
 from tts_ds.errors import UserError
 from tts_ds.report import files
-from tts_ds.report.evaluation_charts import evaluation_charts
-from tts_ds.report.gallery import gallery
+from tts_ds.report.evaluation_charts import evaluation_charts, evaluation_table
+from tts_ds.report.gallery import clones, gallery
 from tts_ds.report.probe_charts import ProbeCharts
 from tts_ds.report.status import read_status
 from tts_ds.report.training_charts import training_charts
@@ -53,5 +53,7 @@ def _render(run: RunFolder) -> str:
         probes=ProbeCharts(probes, status.update),
         training=training_charts(run.metrics, status.update),
         evaluations=evaluation_charts(evaluations, status.update),
+        table=evaluation_table(status.evaluation) if status.evaluation else [],
+        clones=clones(run, status.evaluation.update) if status.evaluation else [],
         exhibits=gallery(run, probes),
     )

@@ -12,18 +12,28 @@ from tts_ds.runs import jsonl
 _BINS = 240
 _MOST_SERIES = 8
 _LOG_TITLES = ("Loss", "Loss terms", "Gradient norm")
+_BY_GROUP = "held_out_loss/"
 
 
 def training_charts(metrics: Path, last_update: int) -> list[Chart]:
     series: defaultdict[str | None, list[Series]] = defaultdict(list)
     for key, bins in _binned(metrics, last_update).items():
         points = [each.point() for each in bins.values()]
-        name = key.removeprefix("loss/").replace("_", " ").replace("held out", "validation")
-        series[_title_of(key)].append(Series(name, points, has_dots=key == "held_out_loss" or len(points) == 1))
+        name = (
+            key.removeprefix("loss/")
+            .removeprefix(_BY_GROUP)
+            .replace("/", " ", key.startswith(_BY_GROUP))
+            .replace("_", " ")
+            .replace("held out", "validation")
+        )
+        series[_title_of(key)].append(
+            Series(name, points, has_dots=key.startswith("held_out_loss") or len(points) == 1)
+        )
     x = Axis(0, max(last_update, 1))
     notes = {
         "Loss": "It falls whether or not the text is learned.",
         "Loss terms": "Each before its weight.",
+        "Validation loss": "Of each source and language.",
         "Gradient norm": "Before clipping. Bands reach the extremes.",
         "Learning rate": "As scheduled.",
         "Speed": "Hours of audio in an hour, over all ranks.",
@@ -42,6 +52,10 @@ def training_charts(metrics: Path, last_update: int) -> list[Chart]:
 def _title_of(key: str) -> str | None:
     if key.startswith("loss/"):
         return "Loss terms"
+    if key.startswith(_BY_GROUP):
+        return "Validation loss"
+    if key.startswith("eval/") and key.count("/") > 1:
+        return None
     endings = {"loss": "Loss", "grad_norm": "Gradient norm", "learning_rate": "Learning rate"}
     endings |= {"audio_hours_per_hour": "Speed", "peak_share": "Efficiency", "padding_share": "Efficiency"}
     return next((title for ending, title in endings.items() if key.endswith(ending)), None)

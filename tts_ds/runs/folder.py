@@ -12,6 +12,7 @@ RUN/
   initial-text.safetensors      when fine-tuning: the embeddings that the run started from
   eval.jsonl                    a line for each evaluation; see evaluation/trend.py
   samples/update-00001000/      speech and pictures from that probe
+  samples/eval-00001000/        prompts, targets and results of that evaluation
   profile/                      with train.profile: a trace of a few updates, and its table
   audit/                        see audit/store.py
   wandb/  wandb.json            W&B's own files, and the id of its run

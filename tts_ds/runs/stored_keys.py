@@ -9,6 +9,7 @@ from tts_ds.config.load import given_keys, load_recipe, recipe_of
 from tts_ds.config.schema import Given, Recipe
 from tts_ds.errors import UserError
 from tts_ds.runs.folder import STATE_FILE, RunFolder
+from tts_ds.runs.migrations import migrated
 from tts_ds.utils import documents
 
 Keys = dict[str, Any]
@@ -39,7 +40,7 @@ def _last_start(run: RunFolder) -> Keys | None:
         with suppress(OSError, ValueError, KeyError, TypeError):
             described = documents.read_json(path)
             if isinstance(described["recipe"]["model"]["family"], str):
-                return described
+                return migrated(described)
     return None
 
 

@@ -1,9 +1,15 @@
 """What a text becomes before it is cut into tokens."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
-from tts_ds.text import phonemes, phonemes_1
+from tts_ds.config.schema import TextConfig
+from tts_ds.errors import ExplainedError, UserError
+from tts_ds.text import espeak, phonemes, phonemes_1, spoken
+from tts_ds.text.languages import nearest, tag_or_label
 from tts_ds.text.normalize import normalize
+from tts_ds.utils.console import log
 
 _PHONEMIZERS = {1: phonemes_1.phonemize, phonemes.VERSION: phonemes.phonemize}
 
@@ -14,7 +20,72 @@ class FrontEnd:
     voice: str | None = None
     # A model keeps the one that it was trained with.
     version: int = phonemes.VERSION
+    # As text.normalizer.
+    normalizer: str = spoken.NONE
+    # Of a text that states none. Empty where the run cannot tell.
+    language: str = ""
+    # Those that the model was trained on. None where they are not on record.
+    languages: tuple[str, ...] | None = None
+
+    @classmethod
+    def stored(cls, text: TextConfig, state: Mapping[str, Any]) -> Self:
+        """From the recipe and the state of a checkpoint or a bundle."""
+        if state["spoken_forms"] > spoken.VERSION:
+            raise UserError("The model's text normalisation is from a newer tts_ds. Upgrade tts_ds.")
+        languages = None if state["languages"] is None else tuple(state["languages"])
+        front_end = cls(text.phonemes, state["front_end"], text.normalizer, state["text_language"], languages)
+        now = front_end.state()
+        if state["espeak"] != now["espeak"]:
+            log.warning(
+                f"The model was trained with espeak-ng {state['espeak']}, and this is {now['espeak']}. "
+                "Some phonemes may differ."
+            )
+        if state["text_libraries"] != now["text_libraries"]:
+            log.warning(
+                f"The model's texts were normalised with {state['text_libraries']}, and here are "
+                f"{now['text_libraries']}. Some numbers may be read in other words."
+            )
+        return front_end
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "espeak": espeak.version() if self.voice else None,
+            "front_end": self.version,
+            "spoken_forms": spoken.VERSION,
+            "text_libraries": None if self.normalizer == spoken.NONE else spoken.library_versions(),
+            "text_language": self.language,
+            "languages": self.languages,
+        }
+
+    def normalized(self, text: str, language: str = "") -> str:
+        """The words that are said."""
+        text = normalize(text)
+        if not (normalizer := spoken.normalizer_named(self.normalizer)):
+            return text
+        try:
+            return normalize(normalizer.normalize(text, tag_or_label(language) or self.language))
+        except Exception as error:
+            # Else a user's ValueError would count as a damaged clip.
+            raise ExplainedError(
+                f"text.normalizer ({self.normalizer}) fails on {text[:200]!r}: {error!r}. It must return a string."
+            ) from error
 
     def spelled(self, text: str, language: str = "") -> str:
-        text = normalize(text)
-        return normalize(_PHONEMIZERS[self.version](text, language, self.voice)) if self.voice else text
+        text = self.normalized(text, language)
+        if not self.voice:
+            return text
+        # espeak-ng would drop the hyphen that a dash has become, and with it the pause.
+        text = text if self.normalizer == spoken.NONE else text.replace(" - ", " — ")
+        return normalize(_PHONEMIZERS[self.version](text, language, self.voice))
+
+    def objection_to(self, language: str) -> str | None:
+        """Why the model cannot be asked for this language."""
+        if not language or (self.languages is None and self.voice):
+            return None
+        if not self.languages:
+            return (
+                f"The language is {language}, but this model was trained with none, and cannot use one. Leave it out."
+            )
+        if nearest(tag_or_label(language), self.languages):
+            return None
+        return f"The language is {language}, which this model never saw. It has: {', '.join(self.languages)}."

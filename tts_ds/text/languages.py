@@ -1,8 +1,11 @@
 """One BCP 47 tag for a language, however it was spelled."""
 
+import re
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import langcodes
+import regex
 
 from tts_ds.errors import UserError
 
@@ -11,6 +14,19 @@ _UNSTATED = frozenset({"", "und", "unknown", "none", "null", "n/a"})
 # Not languages' codes, but common in speech corpora.
 _ALIASES = {"jp": "ja", "cn": "zh", "sp": "es", "zh-mix-en": "zh"}
 _LONGEST_SPELLING = 60
+# The first that holds this share of the letters names the language. Japanese is largely Han too.
+_TELLING_SCRIPTS = (
+    ("ja", r"\p{Hiragana}\p{Katakana}", 0.1),
+    ("zh", r"\p{Han}", 0.3),
+    ("ko", r"\p{Hangul}", 0.3),
+    ("th", r"\p{Thai}", 0.3),
+)
+# Common in English, where they are a quarter of all words, and rare elsewhere.
+_ENGLISH_WORDS = re.compile(
+    r"\b(?:the|and|of|that|with|you|his|it|this|had|have|not|were|they|she|would|which|what|from|"
+    r"one|two|three|four|five|seven|eight|nine)\b"
+)
+_LEAST_ENGLISH_SHARE = 0.08
 
 
 @lru_cache(maxsize=1024)
@@ -46,6 +62,26 @@ def tag_or_label(spelling: str) -> str:
     """For what is stored already, where an unknown label must keep working."""
     tag = language_tag(spelling)
     return spelling if tag is None else tag
+
+
+def nearest(tag: str, known: Sequence[str]) -> str | None:
+    """Itself, or `en` for `en-US`, or the first such as `en-US` for `en`."""
+    wider = (each for each in (tag, tag.partition("-")[0]) if each in known)
+    return next(wider, None) or next((each for each in known if tag and takes_in(tag, each)), None)
+
+
+def language_of_script(texts: Iterable[str]) -> str:
+    """Empty unless they are in a script that one language mostly has to itself."""
+    letters = "".join(filter(str.isalpha, "".join(texts)))
+    shares = ((tag, len(regex.findall(f"[{script}]", letters)) / least) for tag, script, least in _TELLING_SCRIPTS)
+    return next((tag for tag, enough_for in shares if letters and enough_for >= len(letters)), "")
+
+
+def language_of_corpus(texts: Sequence[str]) -> str:
+    """Where its script or its English words leave no doubt. Otherwise empty."""
+    joined = " ".join(texts).lower()
+    is_english = len(_ENGLISH_WORDS.findall(joined)) > _LEAST_ENGLISH_SHARE * len(joined.split())
+    return language_of_script(texts) or "en" * is_english
 
 
 def takes_in(wanted: str, language: str) -> bool:

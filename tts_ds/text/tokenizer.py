@@ -1,18 +1,19 @@
 """Text to token ids, through a model that the run owns: SentencePiece's, a pretrained backbone's, or F5-TTS's list."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 from tts_ds.config.schema import TextConfig
 from tts_ds.errors import UserError
-from tts_ds.text import espeak
 from tts_ds.text.f5_vocab import F5Vocabulary
 from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.hub_tokenizer import HubTokenizer
 from tts_ds.text.normalize import normalize
 from tts_ds.text.sentencepiece_model import SentencePieceModel, train_pieces
-from tts_ds.utils.console import log
+from tts_ds.text.unseen import with_stand_ins
 from tts_ds.utils.files import user_path
 
 _LARGEST_MODEL_BYTES = 64 << 20
@@ -70,7 +71,7 @@ class Tokenizer:
         self.unknown_id = self._model.unknown_id
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Tokenizer, (self.model, self.front_end, self.unseen)
+        return type(self), (self.model, self.front_end, self.unseen)
 
     @classmethod
     def train(cls, config: TextConfig, symbols: Mapping[str, int], texts: Sequence[str]) -> "Tokenizer":
@@ -89,16 +90,12 @@ class Tokenizer:
     @classmethod
     def of(cls, checkpoint: Any) -> "Tokenizer":
         """Of a checkpoint or a bundle, with the front end that its model was trained with."""
-        state = checkpoint.state
-        front_end = FrontEnd(checkpoint.recipe.text.phonemes, state["front_end"])
-        tokenizer = cls(checkpoint.tokenizer, front_end, state["unseen_tokens"])
-        then, now = state["espeak"], tokenizer.espeak_version()
-        if then != now:
-            log.warning(f"The model was trained with espeak-ng {then}, and this is {now}. Some phonemes may differ.")
-        return tokenizer
+        front_end = FrontEnd.stored(checkpoint.recipe.text, checkpoint.state)
+        return cls(checkpoint.tokenizer, front_end, checkpoint.state["unseen_tokens"])
 
-    def espeak_version(self) -> str | None:
-        return espeak.version() if self.voice else None
+    def for_speaking(self) -> "Tokenizer":
+        """One that gives the model its nearest symbol for a capital or a mark that it never saw."""
+        return _Speaking(self.model, self.front_end, self.unseen)
 
     @classmethod
     def load(cls, path: Path | str) -> "Tokenizer":
@@ -132,11 +129,10 @@ class Tokenizer:
 
     def missing(self, symbols: Mapping[str, int]) -> dict[str, int]:
         """The `symbols` that the model never saw, with their counts, commonest first."""
-        seen = set("".join(piece for place, piece in enumerate(self.symbols) if place not in self.unseen))
         # A byte-level tokenizer spells a rare symbol with several tokens.
         unseen = {
             each
-            for each in symbols.keys() - seen
+            for each in symbols.keys() - self._seen
             if not each.isspace() and self.unseen & {*self._model.encode(each)[-1:]}
         }
         return self._counted([symbol for symbol in symbols if symbol in unseen or self._model.lacks(symbol)], symbols)
@@ -145,6 +141,18 @@ class Tokenizer:
         """Those of them that would become the unknown token."""
         return self._counted([symbol for symbol in symbols if self._model.lacks(symbol)], symbols)
 
+    @cached_property
+    def _seen(self) -> set[str]:
+        return set("".join(piece for place, piece in enumerate(self.symbols) if place not in self.unseen))
+
     @staticmethod
     def _counted(lost: list[str], symbols: Mapping[str, int]) -> dict[str, int]:
         return {symbol: symbols[symbol] for symbol in sorted(lost, key=lambda symbol: (-symbols[symbol], symbol))}
+
+
+class _Speaking(Tokenizer):
+    def spelled(self, text: str, language: str = "") -> str:
+        text = super().spelled(text, language)
+        return with_stand_ins(
+            text, self.missing(Counter(text)), lambda one: not self.missing({one: 1}), bool(self.voice)
+        )

@@ -18,8 +18,8 @@ from tts_ds.data.loading.workers import default_workers
 from tts_ds.data.sampling.balance import ATTENTION_MILLISECONDS, Packer
 from tts_ds.data.sampling.longest import longest_clips
 from tts_ds.data.sampling.sampler import GlobalSampler
-from tts_ds.data.sampling.sources import Source, default_sample_rate, speaker_names, speakers_of
-from tts_ds.data.vocabulary import CorpusText, refuse_unreadable
+from tts_ds.data.sampling.sources import Source, default_sample_rate, speaker_names, speakers_of, stated_languages
+from tts_ds.data.vocabulary import CorpusText, front_end_for, refuse_unreadable, with_languages_of
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.features import CODES
@@ -27,8 +27,6 @@ from tts_ds.inference.loading import StoredModel, open_model
 from tts_ds.models import build_model, family_class, parse_model
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.folder import RunFolder
-from tts_ds.text.front_end import FrontEnd
-from tts_ds.text.languages import tag_or_label
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train.checkpointing import resume
 from tts_ds.train.checkpointing.data_state import LOCAL_KEYS, DataState
@@ -74,8 +72,8 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
         family.packs_clips,
         max(1, round(1000 * attention)) if attention else ATTENTION_MILLISECONDS,
     )
-    if resumed and tokenizer.size > setup.vocabulary_size:
-        saved, setup = resumed, replace(setup, vocabulary_size=tokenizer.size)
+    if resumed and (grown := _grown(setup, tokenizer, data)) != setup:
+        saved, setup = resumed, grown
         resumed = world.run_on_all(
             lambda: GrownCheckpoint(saved, lambda: build_model(recipe.model, setup, recipe.train.seed))
         )
@@ -106,6 +104,19 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
     )
 
 
+def _grown(setup: ModelSetup, tokenizer: Tokenizer, data: DataState) -> ModelSetup:
+    """For the symbols and languages of new data. A model that began without tags stays so."""
+    languages = (
+        _with_new(setup.languages, data.sampler.sources) if setup.languages and data.changes else setup.languages
+    )
+    return replace(setup, vocabulary_size=max(tokenizer.size, setup.vocabulary_size), languages=languages)
+
+
+def _with_new(languages: Sequence[str], sources: Sequence[Source]) -> tuple[str, ...]:
+    """The old ones keep their numbers."""
+    return tuple(dict.fromkeys([*languages, *stated_languages(sources)]))
+
+
 def _longest(reader: ClipReader) -> Iterator[Clip]:
     found = reader.read(longest_clips(reader.spans.sources, _LONGEST_CHECKED))
     yield from (clip for clip in found if isinstance(clip, Clip))
@@ -113,6 +124,7 @@ def _longest(reader: ClipReader) -> Iterator[Clip]:
 
 def _with_workers(loader: Loader, chosen: int | None, world: World) -> Loader:
     if chosen is None and world.device.type == "cpu":
+        loader.reader.keep_small_corpus()
         return replace(loader, workers=2, on_threads=True)
     return replace(loader, workers=default_workers() if chosen is None else chosen)
 
@@ -164,10 +176,7 @@ def _setup(
         _check_has_audio(sources, inputs_of(model))
         rate = recipe.audio.sample_rate or default_sample_rate(sources)
     names = speaker_names(sources) if model.numbers_speakers else ()
-    stated = {tag_or_label(each) for source in sources for each in source.index.summary.languages} - {""}
-    languages = tuple(sorted(stated)) if "language" in inputs_of(model) else ()
-    if base and "language" in inputs_of(family_class(base.recipe.model["family"])):
-        languages = base.setup.languages
+    languages = _with_new(base.setup.languages if base else (), sources) if "language" in inputs_of(model) else ()
     mel, architecture = MelSettings.of(recipe.audio, rate), base.setup.architecture if base else ""
     setup = ModelSetup(tokenizer.size, mel, speakers_of(sources), names, languages, kinds, architecture)
     return model.completed_setup(settings, setup)
@@ -183,9 +192,13 @@ def _tokenizer(
     recipe: Recipe, data: DataState, features: FeatureChoice, resumed: Checkpoint | None, source: StoredModel | None
 ) -> tuple[Tokenizer, Counter[str]]:
     """One that a run or its source has grows with new data. The second result counts the data's symbols."""
-    known = Tokenizer.of(resumed) if resumed else None
-    front_end = known.front_end if known else FrontEnd(recipe.text.phonemes)
-    text = CorpusText.of(data.sampler.sources, recipe.data, front_end, features.indexes)
+    known, sources = Tokenizer.of(resumed) if resumed else None, data.sampler.sources
+    if known:
+        known = Tokenizer(known.model, front_end := with_languages_of(sources, known.front_end), known.unseen)
+    else:
+        earlier = source.tokenizer.front_end.languages or source.setup.languages if source else ()
+        front_end = front_end_for(sources, recipe.text, earlier)
+    text = CorpusText.of(sources, recipe.data, front_end, features.indexes)
     if known and resumed and not data.change_at(resumed.update + 1):
         return known, text.symbols
     refuse_unreadable(text)
@@ -199,4 +212,7 @@ def _tokenizer(
         if recipe.text.tokenizer:
             return Tokenizer(Tokenizer.load(recipe.text.tokenizer).model, front_end).untrained(), text.symbols
         known = Tokenizer(own, front_end).untrained() if own else None
-    return known.extended(text.inventory) if known else text.tokenizer(recipe.text).untrained(), text.symbols
+    known = (
+        known.extended(text.inventory) if known else Tokenizer(text.tokenizer(recipe.text).model, front_end).untrained()
+    )
+    return known, text.symbols

@@ -95,8 +95,9 @@ class TrainingContext:
         return ValidationClips(self.run.held_out, replace(self.loader, reader=self.loader.reader.including(also)))
 
     def evaluator(self, stop: StopRequest) -> Evaluator:
-        clips = self.validation_clips()
-        return Evaluator(self.recipe, self.world, self.run, clips, self.tokenizer, self.setup.mel, stop)
+        # Texts are read as in training, whichever tokens have been met so far.
+        clips, tokenizer = self.validation_clips(), Tokenizer(self.tokenizer.model, self.tokenizer.front_end)
+        return Evaluator(self.recipe, self.world, self.run, clips, tokenizer, self.setup.mel, stop)
 
     def text_monitor(self) -> TextMonitor:
         clips = self.validation_clips({"tokens"} if self.reads_only_codes else {"mel", "tokens"})
@@ -110,7 +111,7 @@ class TrainingContext:
 
     def describe(self, update: int) -> dict[str, Any]:
         """What a checkpoint says of the run."""
-        text = {"espeak": self.tokenizer.espeak_version(), "front_end": self.tokenizer.front_end.version}
+        text = self.tokenizer.front_end.state()
         run = {"ranks": self.world.size, "recipe": self.recipe.to_dict(), "setup": asdict(self.setup)}
         return {"version": FORMAT_VERSION, "update": update, **text, **run, **self.data.state(update)}
 

@@ -62,10 +62,11 @@ def _train(context: TrainingContext, lock: RunLock, stop: StopRequest) -> None:
     if done >= last:
         world.info(f"{run.path} is at update {done} already. Raise train.updates or train.stop_at to go on.")
         return
+    if not evaluator.reason_to_stop():
+        evaluator.load_models()
     if reason := evaluator.reason_to_stop():
         world.info(reason)
         return
-    evaluator.load_models()
     introduce(context, done + 1, peak)
     trainer = Trainer(world, run, context.loader, context.train_module, callbacks, resumed, done, last)
     trainer.fit()

@@ -128,7 +128,9 @@ class Worker:
                     # A damaged sample costs nothing but itself.
                     with suppress(OSError, ValueError, wandb.Error):
                         kind = wandb.Audio if path.suffix == ".wav" else wandb.Image
-                        media[f"samples/{path.stem}"] = kind(str(path), caption=sample.text)
+                        media[f"samples/{path.stem}"] = kind(
+                            str(path), caption=f"{sample.group}: {sample.text}" if sample.group else sample.text
+                        )
         remote.log({name: value for name, value in line.items() if isinstance(value, int | float | str)} | media)
 
     @contextmanager

@@ -1,8 +1,11 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
 import os
+import shutil
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 # A network file system can take this long to show a new file on another node.
@@ -52,3 +55,20 @@ def shipped_folder(name: str) -> Path:
     """A wheel holds `launch` and `ds_configs` inside the package, and a source tree beside it."""
     package = Path(__file__).parents[1]
     return package / name if (package / name).is_dir() else package.parent / name
+
+
+@contextmanager
+def replacing_folder(final: Path) -> Iterator[Path]:
+    """An empty folder that takes the place of `final` once it has been filled."""
+    new, old = (final.with_name(f".{final.name}.{age}") for age in ("new", "old"))
+    for left_by_a_crash in (new, old):
+        shutil.rmtree(left_by_a_crash, ignore_errors=True)
+    new.mkdir(parents=True)
+    try:
+        yield new
+        if final.exists():
+            final.rename(old)
+        publish(new, final)
+    finally:
+        for path in (new, old):
+            shutil.rmtree(path, ignore_errors=True)

@@ -28,3 +28,15 @@ def test_one_speaker_is_refused_before_any_work(tmp_path):
     with pytest.raises(UserError, match=r"two speakers.*--held-out-by clip"):
         prepare(write_tones(tmp_path / "corpus", 1), tmp_path / "shards", PrepareOptions(held_out_by="speaker"))
     assert not (tmp_path / "shards").exists()
+
+
+def test_a_rare_language_gets_validation_clips(tmp_path, monkeypatch):
+    monkeypatch.setattr("tts_ds.data.prepare.validation_split._MOST_BY_DEFAULT", 1)
+    listing = write_tones(tmp_path / "corpus", 48) / "metadata.csv"
+    header, *rows = listing.read_text().splitlines()
+    tags = ["en", "de", "fr"] * 16
+    listing.write_text("\n".join(map("|".join, [(header, "language"), *zip(rows, tags, strict=True)])))
+    prepare(listing, tmp_path / "shards", PrepareOptions(workers=1))
+    index = Index(tmp_path / "shards")
+    assert sorted(index["language"][index.validation_rows]) == [0, 1, 2]
+    assert len(index.sample_texts()) == 45

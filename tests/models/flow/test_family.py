@@ -126,3 +126,25 @@ def test_without_a_predictor_the_pace_is_the_corpus_or_the_prompts(alignment):
 def test_shapes_that_cannot_work_are_refused(overrides, message):
     with pytest.raises(UserError, match=message):
         tiny_model("flow-tiny", overrides)
+
+
+@each_alignment
+def test_a_tag_acts_unless_it_is_dropped(alignment):
+    def losses_in(language, *keys):
+        model = tiny_model("flow-tiny", [f"model.alignment={alignment}", *keys], languages=("de", "en"))
+        clips = [dataclasses.replace(CLIPS[0], language=language, key=key) for key in range(40)]
+        return clip_losses(model, batch_of(model, clips))["generator", "flow"]
+
+    kept = ("model.drop_text=0", "model.drop_language=0")
+    assert (losses_in("de", *kept) != losses_in("en", *kept)).all()
+    halved = ("model.drop_text=0", "model.drop_language=0.5")
+    is_dropped = losses_in("de", *halved) == losses_in("", *halved)
+    assert 10 < is_dropped.sum() < 30
+    assert losses_in("de", "model.drop_text=1").equal(losses_in("en", "model.drop_text=1"))
+
+
+def test_more_of_training_is_at_high_noise_with_a_time_shift():
+    lengths, draws = torch.full((4000,), 10), Draws(range(4000), 0, CPU)
+    for shift, median in ((1, 0.5), (3, 0.25)):
+        time = Infilling.drawn(FlowConfig(time_shift=shift), lengths, draws).time
+        assert float(time.median()) == pytest.approx(median, abs=0.03)

@@ -38,14 +38,14 @@ class Vocabulary:
             raise UserError(f"{run.path} holds no checkpoint. Give --run the run.dir of a run that has saved.")
         try:
             state = migrated(documents.read_json(folder / STATE_FILE))
-            front_end = FrontEnd(config.parse(TextConfig, state["recipe"]["text"]).phonemes, state["front_end"])
+            front_end = FrontEnd.stored(config.parse(TextConfig, state["recipe"]["text"]), state)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(f"The checkpoint {folder} is damaged ({error!r}). Give --run an earlier one.") from error
         return cls(Tokenizer.load(folder / TOKENIZER_FILE), front_end)
 
     def missing(self, indexes: Sequence[Index]) -> dict[str, int]:
-        """With their counts. For a run that reads phonemes, those of a sample of the texts."""
-        if self.front_end.voice:
+        """With their counts. Where the run rewrites its texts, those of a sample."""
+        if self.front_end != FrontEnd():
             data = data_of(indexes)
             return self.tokenizer.missing(CorpusText.of(open_sources(data), data, self.front_end).symbols)
         return self.tokenizer.missing(sum((Counter(index.summary.symbols) for index in indexes), Counter()))

@@ -1,9 +1,11 @@
 """From sampled clips to decoded ones."""
 
 import dataclasses
+import hashlib
 from collections.abc import Set
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tts_ds.audio.decode import AudioError, decode
 from tts_ds.clip import DEFAULT_INPUTS, FEATURES, Clip
@@ -18,6 +20,9 @@ from tts_ds.text.languages import tag_or_label
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.text.voices import UnreadableTextError
 
+# Of a corpus that is kept decoded: 512 MB, or over two hours at 16 kHz.
+_MOST_KEPT_SAMPLES = 1 << 27
+
 
 class ClipReader:
     def __init__(
@@ -31,12 +36,18 @@ class ClipReader:
         self.spans, self.inputs, self.features = spans, inputs, features or FeatureChoice()
         self._tokenizer, self._sample_rate = tokenizer, sample_rate
         self._references = References(spans.sources)
+        self._kept: dict[bytes, NDArray[np.float32]] | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         return ClipReader, (self.spans, self._tokenizer, self._sample_rate, self.inputs, self.features)
 
     def including(self, inputs: Set[str]) -> "ClipReader":
         return ClipReader(self.spans, self._tokenizer, self._sample_rate, self.inputs | inputs, self.features)
+
+    def keep_small_corpus(self) -> None:
+        """Decode each clip once. Beside a small model on a CPU, decoding Opus anew takes a quarter of the time."""
+        seconds = sum(source.index.summary.seconds for source in self.spans.sources)
+        self._kept = {} if seconds * self._sample_rate <= _MOST_KEPT_SAMPLES else None
 
     def read(self, sampled: SampledClips) -> list[Clip | Damage]:
         """In the order given. Raises OutageError when the storage stays away."""
@@ -89,7 +100,7 @@ class ClipReader:
         if is_heard and not sample.audio:
             raise ValueError("the clip has no audio member")
         return Clip(
-            waveform=decode(sample.audio, self._sample_rate) if is_heard else np.zeros(0, np.float32),
+            waveform=self._waveform(sample.audio) if is_heard else np.zeros(0, np.float32),
             text=sample.text,
             tokens=self._tokenizer.encode(sample.text, language) if "tokens" in self.inputs else (),
             source=sample.source,
@@ -100,6 +111,13 @@ class ClipReader:
             features=arrays,
             undecoded_samples=0 if is_heard else round(max(seconds, default=0) * self._sample_rate),
         )
+
+    def _waveform(self, audio: bytes) -> NDArray[np.float32]:
+        if self._kept is None:
+            return decode(audio, self._sample_rate)
+        if (key := hashlib.sha256(audio).digest()) not in self._kept:
+            self._kept[key] = decode(audio, self._sample_rate)
+        return self._kept[key].copy()
 
 
 def _words(clip: Clip) -> str:

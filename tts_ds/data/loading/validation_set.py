@@ -8,8 +8,9 @@ RUN/held-out.safetensors
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,10 +24,13 @@ from tts_ds.data.loading.decode import ClipReader
 from tts_ds.data.loading.fetch import Damage, damage_of
 from tts_ds.data.sampling.filters import KeptOut
 from tts_ds.data.sampling.sampler import SampledClips
+from tts_ds.data.sampling.sources import Source
 from tts_ds.errors import UserError, check_version
+from tts_ds.text.languages import tag_or_label
 from tts_ds.text.voices import UnreadableTextError
 from tts_ds.utils import files
 from tts_ds.utils.console import log
+from tts_ds.utils.groups import in_turns
 
 FORMAT_VERSION = 2
 MOST_CLIPS = 1024
@@ -35,7 +39,7 @@ MOST_CLIPS = 1024
 def write_validation_set(path: Path, reader: ClipReader, kept_out: KeptOut) -> None:
     sources = reader.spans.sources
     parts = [SampledClips.of(sources, number, each.selection.validation_rows()) for number, each in enumerate(sources)]
-    sampled = SampledClips.joined([part[np.argsort(part.keys)[:MOST_CLIPS]] for part in parts])
+    sampled = SampledClips.joined([_some_of(part, source) for part, source in zip(parts, sources, strict=True)])
     spans = reader.spans.read(sampled)
     for place, (number, row) in enumerate(zip(sampled.sources.tolist(), sampled.rows.tolist(), strict=True)):
         try:
@@ -59,6 +63,12 @@ def write_validation_set(path: Path, reader: ClipReader, kept_out: KeptOut) -> N
     facts = {"version": FORMAT_VERSION, "sources": [owner.name for owner in owners], "speakers": kept_out.speakers}
     facts["languages"] = [owner.language(row) for owner, row in zip(owners, sampled.rows, strict=True)]
     files.write_atomically(path, save(tensors, {"held_out": json.dumps(facts)}))
+
+
+def _some_of(clips: SampledClips, source: Source) -> SampledClips:
+    """In a random order, in which no language is cut off for being rare."""
+    clips = clips[np.argsort(clips.keys)]
+    return clips[np.sort(in_turns(source.index["language"][clips.rows].tolist())[:MOST_CLIPS])]
 
 
 @dataclass(frozen=True)
@@ -90,6 +100,11 @@ class ValidationSet:
         corpora = np.array(self.corpora, dtype=str)
         return np.arange(len(corpora)) - np.searchsorted(corpora, corpora)
 
+    @cached_property
+    def origins(self) -> list[tuple[str, str]]:
+        """Each clip's source and language."""
+        return list(zip(self.corpora, map(tag_or_label, self.languages), strict=True))
+
     def column(self, name: str) -> NDArray[Any]:
         return self.file.get_tensor(name)
 
@@ -99,5 +114,8 @@ class ValidationSet:
         return list(map(reader.decode, self.spans(places), corpora, speakers, keys, languages))
 
     def spans(self, places: Sequence[int]) -> list[bytes]:
+        return list(self.each_span(places))
+
+    def each_span(self, places: Sequence[int]) -> Iterator[bytes]:
         ends, sizes = np.cumsum(self.column("sizes")).tolist(), self.column("sizes").tolist()
-        return [self.file.get_slice("spans")[ends[place] - sizes[place] : ends[place]].tobytes() for place in places]
+        return (self.file.get_slice("spans")[ends[place] - sizes[place] : ends[place]].tobytes() for place in places)

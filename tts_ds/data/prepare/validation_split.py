@@ -7,7 +7,7 @@ order of the list or the size of the shards. A speaker draws one from its name.
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from tts_ds.utils.rng import hashed, key_of
 
 _ONE_IN = 16
 _MOST_BY_DEFAULT = 256
+# By default a rare language gets up to this many, where the draw would give it fewer.
+_OF_EACH_LANGUAGE = 32
 _SAMPLED_TEXTS = 50_000
 
 
@@ -34,12 +36,16 @@ class Draw:
     validation_draws: NDArray[np.uint64]
     text_tickets: NDArray[np.uint64]
     speakers: frozenset[str] = frozenset()
+    # Further winners, of a corpus in several languages.
+    by_language: Mapping[str, NDArray[np.uint64]] = field(default_factory=dict)
 
     def is_held_out(self, rows: NDArray[Any], labels: Sequence[Label]) -> NDArray[np.bool_]:
-        return _within(_tickets(rows), self.validation_draws) | _spoken_by(self.speakers, labels)
+        tickets = _tickets(rows)
+        of_languages = np.isin(tickets, np.concatenate([tickets[:0], *self.by_language.values()]))
+        return _within(tickets, self.validation_draws) | of_languages | _spoken_by(self.speakers, labels)
 
     def gives_text(self, rows: NDArray[Any], labels: Sequence[Label]) -> NDArray[np.bool_]:
-        return _within(_tickets(rows), self.text_tickets) & ~_spoken_by(self.speakers, labels)
+        return _within(_tickets(rows), self.text_tickets) & ~self.is_held_out(rows, labels)
 
 
 def check_speakers(speakers: int, options: PrepareOptions) -> None:
@@ -63,7 +69,9 @@ def draw(parts: Sequence[Part], clips: int, options: PrepareOptions) -> Draw:
     wanted = validation_count(clips, options.held_out)
     if options.held_out_by == "clip" or options.held_out == 0:
         lowest = _lowest_tickets(parts, wanted + _SAMPLED_TEXTS, frozenset())
-        return Draw(lowest[:wanted], lowest[wanted:])
+        return Draw(
+            lowest[:wanted], lowest[wanted:], by_language=_by_language(parts) if options.held_out is None else {}
+        )
     counts = Counter(label.speaker for part in parts for label in part.labels_and_skips()[0])
     check_speakers(len(counts), options)
     speakers = held_out_speakers(counts, wanted)
@@ -89,6 +97,18 @@ def _lowest_tickets(parts: Sequence[Part], count: int, but_of: frozenset[str]) -
         rows = part.rows()[~_spoken_by(but_of, part.labels_and_skips()[0])] if but_of else part.rows()
         lowest = np.sort(np.concatenate([lowest, _tickets(rows)]), kind="stable")[:count]
     return lowest
+
+
+def _by_language(parts: Sequence[Part]) -> dict[str, NDArray[np.uint64]]:
+    lowest: dict[str, NDArray[np.uint64]] = {}
+    clips: Counter[str] = Counter()
+    for part in parts:
+        tickets, languages = _tickets(part.rows()), np.array([label.language for label in part.labels_and_skips()[0]])
+        for language in set(languages.tolist()):
+            own = tickets[languages == language]
+            lowest[language] = np.sort(np.concatenate([lowest.get(language, own[:0]), own]))[:_OF_EACH_LANGUAGE]
+            clips[language] += len(own)
+    return {language: own[: clips[language] // _ONE_IN] for language, own in lowest.items() if len(lowest) > 1}
 
 
 def _spoken_by(speakers: frozenset[str], labels: Sequence[Label]) -> NDArray[np.bool_]:

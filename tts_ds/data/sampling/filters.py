@@ -28,6 +28,7 @@ class Totals:
     milliseconds: int
     longest_milliseconds: int
     left_out: dict[str, int]  # by reason
+    milliseconds_by_language: dict[str, int]  # by tag, which is empty where none is stated
 
 
 @dataclass(frozen=True)
@@ -77,14 +78,14 @@ class Selection:
         return rows[~np.any(list(rejections.values()), axis=0)]
 
     def has_scores(self) -> bool:
-        return any(not np.isnan(self.index["quality"][rows]).all() for rows in self._pieces())
+        return any(not np.isnan(self.index["quality"][rows]).all() for rows in self.pieces())
 
     def matched_exclusions(self) -> NDArray[np.uint64]:
         """Those of `excluded` that name a clip."""
-        pieces = (self.index["source_hash"][rows] for rows in self._pieces() if len(self.excluded))
+        pieces = (self.index["source_hash"][rows] for rows in self.pieces() if len(self.excluded))
         return np.concatenate([self.excluded[:0], *(hashes[_among(hashes, self.excluded)] for hashes in pieces)])
 
-    def _pieces(self) -> Iterator[slice]:
+    def pieces(self) -> Iterator[slice]:
         return (slice(first, first + _SCAN_ROWS) for first in range(0, len(self.index), _SCAN_ROWS))
 
     def _select(self, rows: Rows, left_out: Counter[str]) -> NDArray[np.int64]:
@@ -121,13 +122,36 @@ class Selection:
     def _scan(self) -> Totals:
         blocks, clips, longest = [], 0, 0
         left_out: Counter[str] = Counter()
-        for rows in self._pieces():
+        by_language: Counter[str] = Counter()
+        tags = list(map(tag_or_label, self.index.summary.languages))
+        for rows in self.pieces():
             lengths = self._select(rows, left_out)
+            for tag, total in zip(tags, np.bincount(self.index["language"][rows], lengths), strict=False):
+                by_language[tag] += int(total)
             blocks.append(np.add.reduceat(lengths, np.arange(0, len(lengths), BLOCK_CLIPS)))
             clips += int(np.count_nonzero(lengths))
             longest = max(longest, int(lengths.max()))
         block_milliseconds = np.concatenate(blocks)
-        return Totals(block_milliseconds, clips, int(block_milliseconds.sum()), longest, dict(+left_out))
+        languages = dict(sorted((+by_language).items()))
+        return Totals(block_milliseconds, clips, int(block_milliseconds.sum()), longest, dict(+left_out), languages)
+
+
+class LanguageSelection:
+    """The clips of a selection that are in one language."""
+
+    def __init__(self, whole: Selection, language: str) -> None:
+        self.index, self._whole = whole.index, whole
+        self._is_own = np.array([tag_or_label(each) == language for each in self.index.summary.languages])
+        blocks, clips, longest = np.zeros_like(whole.totals.block_milliseconds), 0, 0
+        for piece in whole.pieces():
+            rows = piece.start + np.flatnonzero(self._is_own[self.index["language"][piece]])
+            lengths = whole.milliseconds(rows)
+            np.add.at(blocks, rows // BLOCK_CLIPS, lengths)
+            clips, longest = clips + int(np.count_nonzero(lengths)), max(longest, int(lengths.max(initial=0)))
+        self.totals = Totals(blocks, clips, total := int(blocks.sum()), longest, {}, {language: total})
+
+    def milliseconds(self, rows: Rows) -> NDArray[np.int64]:
+        return self._whole.milliseconds(rows) * self._is_own[self.index["language"][rows]]
 
 
 def _among(values: NDArray[np.uint64], ordered: NDArray[np.uint64]) -> NDArray[np.bool_]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tts_ds.config.schema import DataConfig
+from tts_ds.data.sampling.filters import LanguageSelection, Selection
 from tts_ds.data.sampling.shuffle import ShuffledOrder
 from tts_ds.data.sampling.sources import Source
 from tts_ds.utils import rng
@@ -46,12 +47,21 @@ class SampledClips:
 
 @dataclass(frozen=True)
 class Position:
-    """How far each corpus, by fingerprint, had been read after an update."""
+    """How far each corpus had been read after an update, by FINGERPRINT or FINGERPRINT/LANGUAGE."""
 
     update: int = 0
     passes: dict[str, float] = field(default_factory=dict)
     # The name that each first had, which goes on seeding its order.
     names: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Stream:
+    source: int
+    # Its key in `Position.passes`.
+    name: str
+    share: int
+    order: ShuffledOrder
 
 
 class GlobalSampler:
@@ -65,16 +75,21 @@ class GlobalSampler:
         batch = data.batch_seconds * 1000
         wanted_groups = round(data.batch_seconds / data.group_seconds)
         self._groups = max(1, min(wanted_groups, int(batch // self.longest_milliseconds)))
-        self._shares = [max(1, round(source.share * _SHARE_UNITS)) for source in sources]
         self._streams = [
-            ShuffledOrder(
-                source.selection,
-                group_milliseconds=batch / self._groups,
-                strata=self._groups,
-                neighbours=data.neighbours,
-                key=rng.key_of(seed, self._names[source.fingerprint]),
+            _Stream(
+                number,
+                "/".join([source.fingerprint, *language]),
+                max(1, round(share * _SHARE_UNITS)),
+                ShuffledOrder(
+                    selection,
+                    group_milliseconds=batch / self._groups,
+                    strata=self._groups,
+                    neighbours=data.neighbours,
+                    key=rng.key_of(seed, self._names[source.fingerprint], *language),
+                ),
             )
-            for source in sources
+            for number, source in enumerate(sources)
+            for language, share, selection in _parts(source)
         ]
         self._lock = threading.Lock()
 
@@ -82,28 +97,36 @@ class GlobalSampler:
         return GlobalSampler, (self.sources, self._data, self._seed, self.start)
 
     def updates_per_epoch(self, number: int) -> float:
-        return self._streams[number].groups_per_epoch / (self._groups * self.sources[number].share)
+        groups = sum(stream.order.groups_per_epoch for stream in self._streams if stream.source == number)
+        return groups / (self._groups * self.sources[number].share)
 
     def position(self, update: int) -> Position:
-        reading = zip(self.sources, self._streams, self._drawn(update), strict=True)
-        passes = {source.fingerprint: groups / stream.groups_per_epoch for source, stream, groups in reading}
+        reading = zip(self._streams, self._drawn(update), strict=True)
+        passes = {stream.name: groups / stream.order.groups_per_epoch for stream, groups in reading}
         return Position(update, self.start.passes | passes, self._names)
 
     def update(self, update: int) -> SampledClips:
         """The clips of an update (from 1): its groups from the longest to the shortest, neighbours together."""
         groups = []
         with self._lock:
-            for number, span in enumerate(zip(self._drawn(update - 1), self._drawn(update), strict=True)):
-                for epoch, rows in map(self._streams[number].group, range(*span)):
-                    groups.append(SampledClips.of(self.sources, number, rows[::-1], epoch))
+            for stream, *span in zip(self._streams, self._drawn(update - 1), self._drawn(update), strict=True):
+                for epoch, rows in map(stream.order.group, range(*span)):
+                    groups.append(SampledClips.of(self.sources, stream.source, rows[::-1], epoch))
         return SampledClips.joined(sorted(groups, key=lambda group: -group.milliseconds.mean()))
 
     def _drawn(self, update: int) -> list[int]:
-        """How many groups each source has given after an update. Each takes its share of what the others leave."""
-        counts, groups, shares = [], (update - self.start.update) * self._groups, sum(self._shares)
-        for source, stream, share in zip(self.sources, self._streams, self._shares, strict=True):
-            taken = (2 * groups * share + shares) // (2 * shares)
-            before = round(self.start.passes.get(source.fingerprint, 0) * stream.groups_per_epoch)
-            counts.append(before + taken)
-            groups, shares = groups - taken, shares - share
+        """How many groups each stream has given after an update. Each takes its share of what the others leave."""
+        counts, groups = [], (update - self.start.update) * self._groups
+        shares = sum(stream.share for stream in self._streams)
+        for stream in self._streams:
+            taken = (2 * groups * stream.share + shares) // (2 * shares)
+            counts.append(round(self.start.passes.get(stream.name, 0) * stream.order.groups_per_epoch) + taken)
+            groups, shares = groups - taken, shares - stream.share
         return counts
+
+
+def _parts(source: Source) -> list[tuple[tuple[str, ...], float, Selection | LanguageSelection]]:
+    """A source is read as a whole, unless its languages have shares of their own."""
+    if len(shares := source.language_shares or {}) < 2:
+        return [((), source.share, source.selection)]
+    return [((tag,), share, LanguageSelection(source.selection, tag)) for tag, share in shares.items()]

@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tts_ds.data.sampling.filters import BLOCK_CLIPS, Selection
+from tts_ds.data.sampling.filters import BLOCK_CLIPS, LanguageSelection, Selection
 from tts_ds.utils import rng
 
 # About a thousand blocks: enough to mix speakers, and to find each clip company of its own length.
@@ -21,7 +21,14 @@ _LENGTH_BLUR = 0.02
 
 
 class ShuffledOrder:
-    def __init__(self, selection: Selection, group_milliseconds: float, strata: int, neighbours: int, key: int) -> None:
+    def __init__(
+        self,
+        selection: Selection | LanguageSelection,
+        group_milliseconds: float,
+        strata: int,
+        neighbours: int,
+        key: int,
+    ) -> None:
         """Any `strata` consecutive groups cover short and long clips evenly."""
         self.selection = selection
         self._strata = strata
@@ -64,6 +71,7 @@ class ShuffledOrder:
         order, block_starts = self._block_order(epoch)
         first_block = np.searchsorted(block_starts, start, side="right") - 1
         blocks = order[first_block : np.searchsorted(block_starts, stop)]
+        blocks = blocks[self.selection.totals.block_milliseconds[blocks] > 0]
         rows = (blocks[:, None] * BLOCK_CLIPS + np.arange(BLOCK_CLIPS)).ravel()
         rows = rows[rows < len(self.selection.index)]
         lengths = self.selection.milliseconds(rows)

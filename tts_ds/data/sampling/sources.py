@@ -1,9 +1,9 @@
 """The folders of shards that a run draws from, and how much of each."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tts_ds.config.schema import DataConfig, SourceConfig
@@ -25,6 +25,13 @@ class Source:
     selection: Selection
     share: float  # of the audio that is trained on
     first_speaker: int  # a run numbers the speakers of its sources one after another
+    # With data.language_temperature: the share of all the audio that each of its languages has.
+    language_shares: dict[str, float] | None = None
+
+    def shares_by_language(self) -> dict[str, float]:
+        totals = self.selection.totals
+        own = {tag: self.share * each / totals.milliseconds for tag, each in totals.milliseconds_by_language.items()}
+        return self.language_shares or own
 
     @property
     def fingerprint(self) -> str:
@@ -72,7 +79,20 @@ def open_sources(data: DataConfig, kept_out: KeptOut | None = None, as_spelled: 
     for name, selection in selections.items():
         sources.append(Source(name, selection.index, selection, weights[name] / sum(weights.values()), first_speaker))
         first_speaker += max(1, selection.index.summary.speakers)
-    return sources
+    return sources if data.language_temperature is None else _by_language(sources, data.language_temperature)
+
+
+def language_shares(sources: Sequence[Source]) -> dict[str, float]:
+    """Of the audio that is trained on, by tag. Clips that state none count under the empty one."""
+    shares: defaultdict[str, float] = defaultdict(float)
+    for source in sources:
+        for tag, share in source.shares_by_language().items():
+            shares[tag] += share
+    return dict(sorted(shares.items()))
+
+
+def stated_languages(sources: Sequence[Source]) -> list[str]:
+    return list(filter(None, language_shares(sources)))
 
 
 def check_filters(sources: Sequence[Source], data: DataConfig) -> None:
@@ -139,6 +159,22 @@ def _selection(name: str, index: Index, data: DataConfig, kept_out: KeptOut | No
         reasons = ", ".join(f"{count} {reason}" for reason, count in selection.totals.left_out.items())
         raise UserError(f"No clip of {index.location} is left to train on: {reasons}. Widen those limits.")
     return selection
+
+
+def _by_language(sources: Sequence[Source], temperature: float) -> list[Source]:
+    if "" in (before := language_shares(sources)):
+        location = next(source.index.location for source in sources if "" in source.shares_by_language())
+        raise UserError(
+            f"data.language_temperature is set, but clips of {location} state no language. "
+            "Prepare them with --language, or leave them out with data.languages."
+        )
+    weights = {tag: (share / max(before.values())) ** (1 / temperature) for tag, share in before.items()}
+    factors = {tag: weight / sum(weights.values()) / before[tag] for tag, weight in weights.items()}
+    shares = [{tag: share * factors[tag] for tag, share in source.shares_by_language().items()} for source in sources]
+    return [
+        replace(source, share=sum(own.values()), language_shares=own)
+        for source, own in zip(sources, shares, strict=True)
+    ]
 
 
 def _weights(

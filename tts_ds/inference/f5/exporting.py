@@ -17,6 +17,7 @@ from tts_ds.models import parse_model
 from tts_ds.models.flow import Flow
 from tts_ds.nn.attention import LONGEST_WAVELENGTH
 from tts_ds.nn.tokens import BLANK
+from tts_ds.text import spoken
 from tts_ds.utils.console import log
 
 WEIGHTS_FILE = "model.safetensors"
@@ -33,7 +34,10 @@ def export_f5(source: str | Path, folder: Path) -> None:
     ids = vocabulary.exported_ids(tokenizer)
 
     weights = {}
-    for name, parameter in trained.model().named_parameters():
+    parameters = dict(trained.model().named_parameters())
+    # Without its tags, it is the published network.
+    has_tags = parameters.pop("text.language.weight", None) is not None
+    for name, parameter in parameters.items():
         theirs = their_name(name, config)
         weights[theirs] = parameter.detach().view(their_shape(theirs, tuple(parameter.shape)))
     weights[TEXT_TABLE] = weights[TEXT_TABLE][[BLANK, *(token + 1 for token in ids)]]
@@ -47,6 +51,10 @@ def export_f5(source: str | Path, folder: Path) -> None:
         (staged / settings.FILE).write_text(yaml.safe_dump(described, sort_keys=False), encoding="utf-8")
         save_file(state | {PREFIX + name: tensor for name, tensor in weights.items()}, staged / WEIGHTS_FILE)
         shutil.copymode(staged / settings.FILE, staged / WEIGHTS_FILE)  # safetensors ignores the umask
+    if has_tags:
+        log.warning("f5-tts takes no language, so the export speaks as this model does without one.")
+    if tokenizer.front_end.normalizer != spoken.NONE:
+        log.warning("f5-tts does not normalise texts. Give it what `tts-ds tokenize` shows as normalized.")
     if tokenizer.voice:
         log.warning("The model reads phonemes, and f5-tts does not make them. Give it texts in IPA.")
     if not tokenizer.is_from_f5:

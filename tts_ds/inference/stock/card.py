@@ -6,6 +6,7 @@ from typing import Any
 from tts_ds.inference.loading import StoredModel
 from tts_ds.inference.model_card import as_code, verdict_text
 from tts_ds.inference.redact import verdict_fields
+from tts_ds.text import spoken
 
 _CARD = """\
 ---
@@ -81,6 +82,9 @@ import pkgutil
 with torch.no_grad():
     audio = pkgutil.resolve_name(speech["codec"])().decode(codes)"""
 _PHONEMES = "\n- This model reads phonemes. `tts-ds tokenize` gives them for a text, and they take the text's place."
+_NORMALIZED = (
+    "\n- This model learned numbers as words. `tts-ds tokenize` shows a text as it was normalised in training."
+)
 
 
 def card(speech: Mapping[str, Any], trained: StoredModel) -> str:
@@ -89,6 +93,8 @@ def card(speech: Mapping[str, Any], trained: StoredModel) -> str:
         frame_rate=speech["frame_rate"],
         codec=as_code([speech["codec"]]),
         decode=_BY_ITS_CLASS if ":" in speech["codec"] else _BY_TRANSFORMERS,
-        phonemes=_PHONEMES if trained.tokenizer.voice else "",
+        phonemes=_PHONEMES
+        if trained.tokenizer.voice
+        else _NORMALIZED * (trained.tokenizer.front_end.normalizer != spoken.NONE),
         verdict=verdict_text(trained.verdict and verdict_fields(trained.verdict, trained.recipe)),
     )

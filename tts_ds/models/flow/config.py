@@ -36,6 +36,10 @@ class FlowConfig:
     # For `monotonic`: the aligner and its duration predictor.
     aligner_width: int = bounded(192, at_least=1)
     aligner_layers: int = bounded(2, at_least=1)
+    # The tokens that each of its layers sees. With 1, no token can take its neighbour's sound.
+    aligner_kernel: int = bounded(3, at_least=1)
+    # Above 0, it fits so many cepstral coefficients, each scaled by its spread in the clip. At 0, the mel bins.
+    aligner_cepstra: int = bounded(0, at_least=0)
     # The aligner's pull towards an even pace fades out over this many updates.
     prior_updates: int = bounded(300, at_least=0)
 
@@ -47,6 +51,10 @@ class FlowConfig:
     # The chance that a clip loses its prompt, and the chance that it loses both prompt and text.
     drop_prompt: float = bounded(0.3, at_least=0, at_most=1)
     drop_text: float = bounded(0.2, at_least=0, at_most=1)
+    # The chance that a clip loses its language, so that synthesis can do without. At 1 the model takes none.
+    drop_language: float = bounded(0.2, at_least=0, at_most=1)
+    # Above 1, more of training is at high noise, where only the text can help. It multiplies the odds of noise.
+    time_shift: float = bounded(1.0, above=0)
 
     # Defaults for synthesis. A negative `sway` spends more of the steps at high noise.
     steps: int = bounded(32, at_least=1)
@@ -62,3 +70,4 @@ class FlowConfig:
         if self.backbone == "unett":
             require_multiple(self, "layers", 2, "unett joins its layers in pairs")
         require_odd(self, "position_kernel")
+        require_odd(self, "aligner_kernel")

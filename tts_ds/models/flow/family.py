@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tts_ds.batch import Batch, Draws
+from tts_ds.clip import DEFAULT_INPUTS
 from tts_ds.contract import (
     Alignment,
     Family,
@@ -39,6 +40,7 @@ class Flow(Family):
     """Learns the velocity on the straight path from noise to a mel, given the text and the frames around it."""
 
     Config = FlowConfig
+    inputs = DEFAULT_INPUTS | {"language"}
     packs_clips = True
     keeps_prompts_pace = True
     config: FlowConfig
@@ -46,12 +48,24 @@ class Flow(Family):
     def __init__(self, config: FlowConfig, setup: ModelSetup) -> None:
         super().__init__(config, setup)
         mel = setup.mel
+        # With one language there is nothing to tell apart.
+        languages = len(setup.languages) if len(setup.languages) > 1 and config.drop_language < 1 else 0
         self.timing: Aligner | Pace = (
-            Aligner(setup.vocabulary_size, mel.n_mels, config.aligner_width, config.aligner_layers)
+            Aligner(
+                setup.vocabulary_size,
+                mel.n_mels,
+                config.aligner_width,
+                config.aligner_layers,
+                languages,
+                config.aligner_kernel,
+                config.aligner_cepstra,
+            )
             if config.alignment == "monotonic"
             else Pace(mel.sample_rate / mel.hop_length)
         )
-        self.text = (FillerText if config.alignment == "filler" else TimedText)(config, setup.vocabulary_size)
+        self.text = (FillerText if config.alignment == "filler" else TimedText)(
+            config, setup.vocabulary_size, languages
+        )
         self.backbone = (DiT if config.backbone == "dit" else UNetT)(config, mel.n_mels)
 
     @classmethod
@@ -80,7 +94,8 @@ class Flow(Family):
         return {**super().units(batch, step), "hidden_frames": int(task.hidden_frames.sum())}
 
     def losses(self, part: str, batch: Batch, step: Step, handover: Mapping[str, Tensor]) -> Output:
-        mel, aligned_text, aligner_losses = self.read(batch, prior_strength(step.update, self.config.prior_updates))
+        prior = prior_strength(step.update, self.config.prior_updates)
+        mel, aligned_text, aligner_losses = self.read(batch, prior, step.draws)
         task = Infilling.drawn(self.config, batch.frame_lengths, step.draws)
         losses = {"flow": Loss(self.flow_error(mel, aligned_text, task, step.draws), "hidden_frames"), **aligner_losses}
         if isinstance(self.timing, Aligner):
@@ -101,7 +116,10 @@ class Flow(Family):
         return self.text.embedding
 
     def align(self, batch: Batch) -> Alignment | None:
-        return self.timing.align(batch) if isinstance(self.timing, Aligner) else None
+        if not isinstance(self.timing, Aligner):
+            return None
+        frames = Packing(batch.frame_lengths, batch.device)
+        return self.timing.fit(self._tokens(batch), frames.pack(batch.mel), frames).report()
 
     def infill(self, batch: Batch, draws: Draws, mel: Tensor) -> Infill:
         _, aligned_text, _ = self.read(batch)
@@ -110,14 +128,24 @@ class Flow(Family):
         velocity = self._velocity(self._scaled(frames.pack(mel)), self._noise(frames, draws), aligned_text, task)
         return Infill(frames.pad(velocity), frames.pad(task.is_hidden(frames)))
 
-    def read(self, batch: Batch, prior: float = 0.0) -> tuple[Tensor, AlignedText, dict[str, Loss]]:
+    def read(
+        self, batch: Batch, prior: float = 0.0, draws: Draws | None = None
+    ) -> tuple[Tensor, AlignedText, dict[str, Loss]]:
         """The batch's packed mel, its script, and the losses of the aligner if there is one."""
-        frames, tokens = Packing(batch.frame_lengths, batch.device), Tokens.of_batch(batch)
+        frames, tokens = Packing(batch.frame_lengths, batch.device), self._tokens(batch, draws)
         mel = frames.pack(batch.mel)
         if not isinstance(self.timing, Aligner):
             return mel, even_script(tokens, frames), {}
         aligned = self.timing.fit(tokens, mel, frames, prior)
         return mel, AlignedText(aligned.tokens, frames, aligned.durations), aligned.losses
+
+    def _tokens(self, batch: Batch, draws: Draws | None = None) -> Tokens:
+        """With `draws`, some clips lose their language."""
+        tokens = Tokens.of_batch(batch)
+        if self.text.language is None:
+            return tokens
+        is_kept = to_device(draws.uniform("drop language") >= self.config.drop_language, batch.device) if draws else 1
+        return dataclasses.replace(tokens, languages=batch.languages * is_kept)
 
     def flow_error(self, mel: Tensor, aligned_text: AlignedText, task: Infilling, draws: Draws) -> Tensor:
         """(clips,) the squared error of the velocity, averaged over mel bins and summed over hidden frames."""
@@ -146,9 +174,9 @@ class Flow(Family):
         self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
     ) -> list[Speech]:
         if isinstance(self.timing, Aligner):
-            aligned_text = plan_by_aligner(self.timing, texts, prompt, options.speed)
+            aligned_text = plan_by_aligner(self.timing, texts, prompt, options)
         else:
-            aligned_text = plan_by_pace(self.timing, texts, prompt, options.speed)
+            aligned_text = plan_by_pace(self.timing, texts, prompt, options)
         frames, given = aligned_text.frames, len(prompt.mel) if prompt else 0
         known = torch.zeros(frames.longest, self.setup.mel.n_mels, device=frames.device)
         if prompt:

@@ -29,7 +29,8 @@ class Infilling:
         hidden_frames = torch.where(prompt_dropped, frame_lengths, (share * frame_lengths).ceil().long())
         places = frame_lengths - hidden_frames + 1
         first_hidden = (draws.uniform("hidden start").double() * places).long()
-        return cls(first_hidden, hidden_frames, text_dropped, draws.uniform("time"))
+        time = draws.uniform("time")
+        return cls(first_hidden, hidden_frames, text_dropped, time / (1 + (config.time_shift - 1) * (1 - time)))
 
     @classmethod
     def from_text_alone(cls, frame_lengths: Tensor, time: float) -> Self:

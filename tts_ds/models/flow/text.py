@@ -10,7 +10,7 @@ from tts_ds.models.flow.config import FlowConfig
 from tts_ds.nn.attention import position_angles
 from tts_ds.nn.convolution import ConvNeXtBlock
 from tts_ds.nn.packing import Packing, placed, repeated
-from tts_ds.nn.tokens import BLANK, Tokens
+from tts_ds.nn.tokens import BLANK, LanguageEmbedding, Tokens
 
 _PROGRESS_WAVES = 4
 
@@ -28,36 +28,40 @@ class AlignedText:
 class TextEncoder(nn.Module):
     """Its forward takes a script and (clips,) bool, true where the text is dropped, to (frames, text_width)."""
 
-    def __init__(self, config: FlowConfig, vocabulary_size: int) -> None:
+    def __init__(self, config: FlowConfig, vocabulary_size: int, languages: int) -> None:
         super().__init__()
         width = config.text_width
         self.embedding = nn.Embedding(vocabulary_size + 1, width)
+        self.language = LanguageEmbedding(languages, width) if languages else None
         self.blocks = nn.ModuleList(ConvNeXtBlock(width, 2 * width) for _ in range(config.text_layers))
+
+    def embedded(self, ids: Tensor, rows: Packing, tokens: Tokens) -> Tensor:
+        """Blanks get no language, so a text that is dropped takes its language with it."""
+        x = self.embedding(ids)
+        return x if self.language is None else x + self.language(tokens.languages, rows) * (ids != BLANK)[:, None]
 
 
 class FillerText(TextEncoder):
     """The tokens lie on the first frames, and attention has to find them (E2 TTS, F5-TTS)."""
 
-    def __init__(self, config: FlowConfig, vocabulary_size: int) -> None:
-        super().__init__(config, vocabulary_size)
+    def __init__(self, config: FlowConfig, vocabulary_size: int, languages: int) -> None:
+        super().__init__(config, vocabulary_size, languages)
         self._masks_filler = config.mask_filler
 
     def forward(self, aligned_text: AlignedText, dropped: Tensor) -> Tensor:
-        frames = aligned_text.frames
+        frames, tokens = aligned_text.frames, aligned_text.tokens
         if not (self.blocks and self._masks_filler):
-            x = self.embedding(aligned_text.tokens.filled_to(frames).masked_fill(dropped[frames.clip], BLANK))
+            x = self.embedded(tokens.filled_to(frames).masked_fill(dropped[frames.clip], BLANK), frames, tokens)
             x = _with_positions(x, frames) if self.blocks else x
             for block in self.blocks:
                 x = block(x, frames)
             return x
         # Out of the text's reach all filler rows are equal, so the first of them stands for the rest.
-        rows = Packing(
-            frames.lengths.minimum(aligned_text.tokens.packing.lengths + ConvNeXtBlock.REACH + 1), frames.device
-        )
+        rows = Packing(frames.lengths.minimum(tokens.packing.lengths + ConvNeXtBlock.REACH + 1), frames.device)
         is_last = rows.position == rows.device_lengths[rows.clip] - 1
         copies = 1 + is_last * (frames.device_lengths - rows.device_lengths)[rows.clip]
-        ids = aligned_text.tokens.filled_to(rows)
-        x = self.embedding(ids.masked_fill(dropped[rows.clip], BLANK))
+        ids = tokens.filled_to(rows)
+        x = self.embedded(ids.masked_fill(dropped[rows.clip], BLANK), rows, tokens)
         # As in F5-TTS, a dropped text still shows how long it was.
         is_filler = (ids == BLANK)[:, None]
         x = _with_positions(x, rows).masked_fill(is_filler, 0.0)
@@ -74,15 +78,15 @@ def _with_positions(x: Tensor, rows: Packing) -> Tensor:
 class TimedText(TextEncoder):
     """Each frame gets its own token, and how far into that token it lies."""
 
-    def __init__(self, config: FlowConfig, vocabulary_size: int) -> None:
-        super().__init__(config, vocabulary_size)
+    def __init__(self, config: FlowConfig, vocabulary_size: int, languages: int) -> None:
+        super().__init__(config, vocabulary_size, languages)
         self.progress = nn.Linear(_PROGRESS_WAVES, config.text_width)
 
     def forward(self, aligned_text: AlignedText, dropped: Tensor) -> Tensor:
-        frames, durations = aligned_text.frames, aligned_text.durations
-        x = self.embedding(aligned_text.tokens.ids)
+        tokens, frames, durations = aligned_text.tokens, aligned_text.frames, aligned_text.durations
+        x = self.embedded(tokens.ids, tokens.packing, tokens)
         for block in self.blocks:
-            x = block(x, aligned_text.tokens.packing)
+            x = block(x, tokens.packing)
         token = torch.repeat_interleave(durations, output_size=frames.rows)
         frames_left = durations.cumsum(0)[token] - torch.arange(frames.rows, device=frames.device)
         angle = math.pi * (frames_left - 0.5) / durations[token]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from tts_ds.contract import Prompt
+from tts_ds.contract import Prompt, SpeakOptions
 from tts_ds.models.flow.text import AlignedText
 from tts_ds.nn.aligner import Aligner
 from tts_ds.nn.durations import even_durations, whole_frames
@@ -39,40 +39,44 @@ def even_script(tokens: Tokens, frames: Packing) -> AlignedText:
     return AlignedText(tokens, frames, even_durations(tokens.packing, frames.lengths))
 
 
-def plan_by_pace(pace: Pace, texts: Sequence[Sequence[int]], prompt: Prompt | None, speed: float) -> AlignedText:
+def plan_by_pace(
+    pace: Pace, texts: Sequence[Sequence[int]], prompt: Prompt | None, options: SpeakOptions
+) -> AlignedText:
     """Each clip is the prompt and then a text, at the prompt's pace or else the corpus's."""
     device = pace.totals.device
     said, said_frames = (prompt.tokens, len(prompt.mel)) if prompt else ((), 0)
     frames_per_token = said_frames / len(said) if said else pace.frames_per_token()
-    lengths = torch.tensor([max(1, round(len(text) * frames_per_token / speed)) for text in texts])
+    lengths = torch.tensor([max(1, round(len(text) * frames_per_token / options.speed)) for text in texts])
     durations = _even(texts, lengths, device)
     if said:
         (lead,) = _even([said], torch.tensor([said_frames]), device)
         durations = [torch.cat([lead, own]) for own in durations]
-    return _script([(*said, *text) for text in texts], durations, device, edges=False)
+    return _script([(*said, *text) for text in texts], durations, device, options.language, edges=False)
 
 
 def plan_by_aligner(
-    aligner: Aligner, texts: Sequence[Sequence[int]], prompt: Prompt | None, speed: float
+    aligner: Aligner, texts: Sequence[Sequence[int]], prompt: Prompt | None, options: SpeakOptions
 ) -> AlignedText:
     """Each clip is the prompt as the aligner hears it, and then a text with predicted durations."""
     device = aligner.embedding.weight.device
-    predicted = [own.clamp_min(1) for own in aligner.predict(Tokens.of_texts(texts, device))]
+    predicted = [own.clamp_min(1) for own in aligner.predict(Tokens.of_texts(texts, device, options.language))]
     if prompt is None:
-        return _script(texts, [whole_frames(own / speed) for own in predicted], device, edges=True)
+        return _script(
+            texts, [whole_frames(own / options.speed) for own in predicted], device, options.language, edges=True
+        )
 
     frames = Packing(torch.tensor([len(prompt.mel)]), device)
-    heard = aligner.fit(Tokens.of_texts([prompt.tokens], device), prompt.mel.to(device), frames)
+    heard = aligner.fit(Tokens.of_texts([prompt.tokens], device, options.language), prompt.mel.to(device), frames)
     stretch = heard.durations[1:-1].sum() / heard.predicted[1:-1].sum()
     stretch = stretch.clamp(1 / _MAX_PROMPT_STRETCH, _MAX_PROMPT_STRETCH)
     # Training has no blanks in mid-clip, so the prompt's closing silence goes to the text's first token,
     # which is the space before its first word.
     durations = []
     for own in predicted:
-        spoken = whole_frames(own[1:] * stretch / speed)
+        spoken = whole_frames(own[1:] * stretch / options.speed)
         spoken[0] += heard.durations[-1]
         durations.append(torch.cat([heard.durations[:-1], spoken]))
-    return _script([(*prompt.tokens, *text) for text in texts], durations, device, edges=True)
+    return _script([(*prompt.tokens, *text) for text in texts], durations, device, options.language, edges=True)
 
 
 def _even(texts: Sequence[Sequence[int]], frame_lengths: Tensor, device: torch.device) -> list[Tensor]:
@@ -80,7 +84,9 @@ def _even(texts: Sequence[Sequence[int]], frame_lengths: Tensor, device: torch.d
     return list(tokens.split(even_durations(tokens, frame_lengths)))
 
 
-def _script(texts: Sequence[Sequence[int]], durations: list[Tensor], device: torch.device, edges: bool) -> AlignedText:
-    tokens = Tokens.of_texts(texts, device)
+def _script(
+    texts: Sequence[Sequence[int]], durations: list[Tensor], device: torch.device, language: int, edges: bool
+) -> AlignedText:
+    tokens = Tokens.of_texts(texts, device, language)
     frames = Packing(torch.stack([own.sum() for own in durations]).cpu(), device)
     return AlignedText(tokens.with_edges() if edges else tokens, frames, torch.cat(durations))

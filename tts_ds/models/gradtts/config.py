@@ -20,6 +20,8 @@ class GradTTSConfig:
     speaker_width: int = bounded(64, at_least=1)
     # Its random numbers do not follow from the clip, so with dropout a run depends on its ranks.
     dropout: float = bounded(0.0, at_least=0, below=1)
+    # Whether a blank lies between any two tokens. Each takes a frame, which leaves too few below some 80 a second.
+    blanks: bool = True
     # The alignment's pull towards an even pace fades out over this many updates.
     prior_updates: int = bounded(2000, at_least=0)
 

@@ -62,7 +62,7 @@ class GradTTS(Family):
     def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
         return {
             "frames": int(batch.frame_lengths.sum()),
-            "tokens": int((2 * batch.token_lengths + 1).sum()),
+            "tokens": Tokens.count_with_blanks(batch, self.config.blanks),
             "segment_frames": int(batch.frame_lengths.clamp_max(self._segment_frames).sum()),
         }
 
@@ -104,7 +104,7 @@ class GradTTS(Family):
         self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
     ) -> list[Speech]:
         config, device = self.config, self.speakers.weight.device
-        tokens = Tokens.of_texts(texts, device).with_blanks()
+        tokens = Tokens.of_texts(texts, device).with_blanks(self.config.blanks)
         voices = self.speakers(torch.full((len(texts),), options.speaker, device=device))
         spectra, predicted = self.encoder(tokens, voices)
         durations, frames = planned_frames(predicted, tokens.packing, options.speed)
@@ -118,7 +118,10 @@ class GradTTS(Family):
         return speeches
 
     def _read(self, batch: Batch, prior: float = 0.0) -> _Encoded:
-        tokens, frames = Tokens.of_batch(batch).with_blanks(), Packing(batch.frame_lengths, batch.device)
+        tokens, frames = (
+            Tokens.of_batch(batch).with_blanks(self.config.blanks),
+            Packing(batch.frame_lengths, batch.device),
+        )
         voices, centred = self.speakers(batch.speakers), batch.mel - self.config.mel_mean
         spectra, predicted = self.encoder(tokens, voices)
         scores = alignment.log_likelihood(tokens.packing.pad(spectra), centred) / alignment.MEL_SPREAD**2

@@ -26,6 +26,8 @@ class VITSConfig(WaveformConfig):
     duration_flows: int = bounded(4, at_least=1)
     duration_layers: int = bounded(3, at_least=1)
     scale_widths: tuple[int, ...] = bounded((16, 64, 256, 1024, 1024), at_least=1)
+    # Whether a blank lies between any two tokens. Each takes a frame, which leaves too few below some 80 a second.
+    blanks: bool = True
     # The alignment's pull towards an even pace fades out over this many updates.
     prior_updates: int = bounded(2000, at_least=0)
     # Of the KL loss.

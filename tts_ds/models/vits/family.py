@@ -92,7 +92,7 @@ class VITS(Family):
         return [Phase("main", parts=(GENERATOR, DISCRIMINATOR))]
 
     def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
-        return {**super().units(batch, step), "tokens": int((2 * batch.token_lengths + 1).sum())}
+        return {**super().units(batch, step), "tokens": Tokens.count_with_blanks(batch, self.config.blanks)}
 
     def losses(self, part: str, batch: Batch, step: Step, handover: Mapping[str, Tensor]) -> Output:
         if part == DISCRIMINATOR:
@@ -136,7 +136,7 @@ class VITS(Family):
     ) -> list[Speech]:
         config, device = self.config, self.speakers.weight.device
         temperature = or_default(options.temperature, config.temperature)
-        tokens = Tokens.of_texts(texts, device).with_blanks()
+        tokens = Tokens.of_texts(texts, device).with_blanks(self.config.blanks)
         voices = self.speakers(torch.full((len(texts),), options.speaker, device=device))
         text, gaussians = self.text_encoder(tokens)
         noise = _noise(draws, "duration", tokens.packing, 2) * (config.duration_temperature if temperature else 0)
@@ -148,7 +148,10 @@ class VITS(Family):
 
     def _read(self, batch: Batch, draws: Draws | None = None, prior: float = 0.0) -> _Encoded:
         """Without `draws`, the latents are their means."""
-        tokens, frames = Tokens.of_batch(batch).with_blanks(), Packing(batch.frame_lengths, batch.device)
+        tokens, frames = (
+            Tokens.of_batch(batch).with_blanks(self.config.blanks),
+            Packing(batch.frame_lengths, batch.device),
+        )
         voices = self.speakers(batch.speakers)
         text, gaussians = self.text_encoder(tokens)
         magnitudes = frames.pack(self._spectrogram.magnitudes(batch.waveform, batch.sample_lengths))

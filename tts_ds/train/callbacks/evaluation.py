@@ -5,9 +5,9 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,21 +17,20 @@ from tts_ds.audio.mel import MelSettings
 from tts_ds.audio.vocoders import Vocoder, load_vocoder
 from tts_ds.config.schema import EvalConfig, Recipe
 from tts_ds.contract import Family, Step, Synthesizes
-from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.distributed.signals import StopRequest
 from tts_ds.distributed.world import World
 from tts_ds.errors import ExplainedError, UserError
-from tts_ds.evaluation.cases import Case, case_in
-from tts_ds.evaluation.metrics import ERROR_RATES, Metric, Tally, metrics_of, worst_of
-from tts_ds.evaluation.models import EvalModels, EvalModelSettings
+from tts_ds.evaluation import takes
+from tts_ds.evaluation.metrics import Metric, Tally, metrics_by_group, metrics_of, worst_of
+from tts_ds.evaluation.models import EvalModels, EvalModelSettings, named
 from tts_ds.evaluation.scoring import Scorer, Scores, own_chunks, some_cases
 from tts_ds.evaluation.trend import FEWEST_CLIPS, Evaluation, Trend
-from tts_ds.features import CODES, Features
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.models import family_class
 from tts_ds.runs.folder import RunFolder
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train.callbacks.base import Callback, UpdateResult
+from tts_ds.train.callbacks.evaluation_clips import EvaluationClips
 from tts_ds.train.callbacks.validation import VALIDATION_DRAWS, ValidationClips
 from tts_ds.train.plain_copy import EvaluationError
 from tts_ds.train.train_module import TrainModule
@@ -39,33 +38,15 @@ from tts_ds.utils import rng
 
 _WORST_CLIPS = 5
 _ASK_AGAIN_SECONDS = 0.003
-_DEFAULTS = EvalConfig()
+_MODEL_OF = {"wer": "asr", "cer": "asr", "speaker_similarity": "speaker_model", "mos": "mos_model"}
 
 
-@dataclass(frozen=True)
-class _ListedClip:
-    stored: ValidationSet
-    place: int
-    codes: Features | None = None
-
-    @property
-    def name(self) -> str:
-        return f"validation clip {self.place}"
-
-    def read(self) -> Case:
-        case = case_in(self.stored.spans([self.place])[0], self.stored.languages[self.place])
-        return replace(
-            case, stored=self.codes, speaker="/".join(filter(None, (self.stored.corpora[self.place], case.speaker)))
-        )
-
-
-def best_metric(settings: EvalConfig) -> str:
+def best_metric(settings: EvalConfig, is_asked_for: bool = False) -> str:
     """Also checks the section's keys against each other."""
-    figure = settings.best_by or ("wer" if settings.asr else "mcd")
-    needed = "asr" if figure in ERROR_RATES else "speaker_model" if figure == "speaker_similarity" else None
-    if needed and not getattr(settings, needed):
+    figure = settings.best_by or ("wer" if named(settings.asr) else "mcd")
+    if (needed := _MODEL_OF.get(figure)) and not named(getattr(settings, needed)):
         raise UserError(f"eval.best_by is {figure}, which needs a model. Set eval.{needed}, or choose mcd.")
-    if settings.every is None and settings != _DEFAULTS:
+    if settings.every is None and is_asked_for:
         raise UserError(
             "Keys under eval. are set, but eval.every is not. Set it to a number of updates, or to 0 for never."
         )
@@ -87,20 +68,44 @@ class Evaluator(Callback):
     ) -> None:
         self._recipe, self._world, self._run, self._clips, self._stop = recipe, world, run, clips, stop
         self._tokenizer, self._settings = tokenizer, (settings := recipe.eval)
-        self._metric = world.run_on_all(lambda: best_metric(settings))
+        # What the user did not ask for never keeps a run from starting.
+        self._asked = {
+            key.removeprefix("eval.") for key in (*recipe.given.written, *recipe.given.typed) if key.startswith("eval.")
+        }
+        is_asked_for = any(getattr(settings, key) not in (getattr(EvalConfig, key), "none") for key in self._asked)
+        self._metric = world.run_on_all(lambda: best_metric(settings, is_asked_for))
         self._model_settings = EvalModelSettings(
-            settings.asr, settings.speaker_model, settings.spell_digits, settings.language
+            named(settings.asr),
+            named(settings.speaker_model),
+            settings.spell_digits,
+            settings.language,
+            named(settings.mos_model),
         )
+        self._is_default = "eval.asr" in recipe.given.shipped and not self._asked
+        last = min(recipe.train.updates, recipe.train.stop_at or recipe.train.updates)
+        self._every = 0 if self._is_default and last < (settings.every or 0) else settings.every
         self._floor: dict[str, Metric] | None = None
+        self._recordings: dict[str, Metric] = {}
         self._trend: Trend | None = None
-        self._vocoder = world.run_on_all(lambda: self._load_vocoder(mel)) if settings.every else None
+        self._vocoder = world.run_on_all(lambda: self._load_vocoder(mel)) if self._every else None
 
     def load_models(self) -> None:
         """A run with nothing left to do has no need of them."""
-        if self._settings.every:
-            self._world.run_on_rank0(self._check_clips)
+        if self._every and not self._world.run_on_rank0(self._has_clips):
+            self._every = 0
+        if self._every:
+            needed = {_MODEL_OF.get(self._settings.best_by or ""), *self._asked}
+            optional = set(_MODEL_OF.values()) - needed
             with torch.random.fork_rng(devices=[]):
-                self._eval_models = EvalModels.on_every_rank(self._world, self._model_settings, in_recipe=True)
+                self._eval_models = EvalModels.on_every_rank(self._world, self._model_settings, True, optional)
+            self._model_settings = self._eval_models.settings
+            self._metric = best_metric(replace(self._settings, asr=self._model_settings.asr))
+            if self._trend and self._trend.yardstick != self._yardstick:
+                self._world.warn(
+                    f"The settings of the evaluation have changed, so the next one takes the place of "
+                    f"{self._run.checkpoint(self._trend.best_update or 0)} as the best. "
+                    "Export or copy that checkpoint now if you want to keep it."
+                )
 
     def on_start(self) -> None:
         self.trainer.best_update = self._trend.best_update if self._trend else None
@@ -123,17 +128,18 @@ class Evaluator(Callback):
 
     def reason_to_stop(self) -> str | None:
         trend, patience = self._trend, self._settings.patience
-        if not (self._settings.every and patience and trend and trend.yardstick == self._yardstick):
+        if not (self._every and patience and trend and trend.yardstick == self._yardstick):
             return None
-        if trend.evaluations_since_best < patience:
+        if trend.evaluations_without_gain < patience:
             return None
+        others = f", and {patience} brought no better {' or '.join(trend.records)}" if trend.records else ""
         return (
             f"The run has stopped early: {trend.evaluations_since_best} evaluations did not beat the {trend.figure} "
-            f"of update {trend.best_update}, which is {self._run.best}. Raise or unset eval.patience to go on."
+            f"of update {trend.best_update}, which is {self._run.best}{others}. Raise or unset eval.patience to go on."
         )
 
     def _evaluate(self, module: TrainModule, update: int) -> Evaluation | None:
-        every = self._settings.every
+        every = self._every
         if not (every and module.phase.speaks and (update % every == 0 or update == self._recipe.train.updates)):
             return None
         try:
@@ -146,12 +152,16 @@ class Evaluator(Callback):
             self._world.warn(f"The evaluation at update {update} gave no finite figures, and is left out.")
             return None
         self._floor = self._floor or metrics_of(scores.floor)
+        self._recordings = self._recordings or metrics_of(scores.recordings)
+        write = partial(takes.write, self._run, update, scores.speech)
+        self._world.try_on_all("Writing the evaluation's speech", write if self._world.is_main else lambda: None)
         self._trend = trend = self._comparable_trend().after(update, scores.speech)
         assert trend.best_update is not None
         worst = tuple(worst_of(scores.speech, figures, _WORST_CLIPS))
         best = trend.figure, trend.best_update, trend.best_value
+        others = self._recordings, metrics_by_group(scores.speech), self._cases.cloning
         is_stopping = bool(self.reason_to_stop()) and update < self._recipe.train.updates
-        return Evaluation(update, figures, self._floor, worst, *best, trend.worse_since, is_stopping)
+        return Evaluation(update, figures, self._floor, worst, *best, trend.worse_since, is_stopping, *others)
 
     def _score_all(self, model: Family) -> Scores:
         world, scores = self._world, Scores()
@@ -170,43 +180,46 @@ class Evaluator(Callback):
 
     def _get_ready(self) -> int:
         self._eval_models.to(self._world.device)
-        if self._floor is None and (note := self._eval_models.assume_language_of(some_cases(self._listed))):
+        if self._floor is None and (note := self._eval_models.assume_language_of(some_cases(self._cases.listed))):
             self._world.info(note)
-        return len(self._listed)
+        if self._floor is None and self._cases.cloning:
+            self._world.info(self._cases.cloning)
+        return len(self._cases.listed)
 
     def _score(self, model: Family, places: range) -> Scores:
-        scorer = Scorer(Synthesizer(model, self._tokenizer, self._vocoder), self._eval_models, self._listed, seed=0)
+        scorer = Scorer(
+            Synthesizer(model, self._tokenizer, self._vocoder), self._eval_models, self._cases.listed, seed=0
+        )
         with _time_limit(self._recipe.cluster.stall_seconds / 2, self._world):
-            scores = scorer.score(places, with_floor=self._floor is None)
+            scores = scorer.score(places, with_floor=self._floor is None, kept=self._cases.kept)
             for score in scores.speech if self._metric == "loss" else ():
-                score.tallies["loss"] = self._loss(model, self._listed[score.place])
+                score.tallies["loss"] = self._loss(model, self._cases.places[score.place])
         return scores
 
     @torch.no_grad()
-    def _loss(self, model: Family, clip: _ListedClip) -> Tally:
+    def _loss(self, model: Family, place: int) -> Tally:
         """As at the run's last update, so that no change of phase or schedule comes between two evaluations."""
         last = self._recipe.train.updates
-        batch, phase = self.trainer.module.collate(self._clips.read([clip.place])), model.phases(last)[-1]
+        batch, phase = self.trainer.module.collate(self._clips.read([place])), model.phases(last)[-1]
         step = Step(last, phase, batch.draws(self._recipe.train.seed, VALIDATION_DRAWS))
         units, losses = model.units(batch, step), model.losses(phase.parts[0], batch, step, {}).losses.values()
         mean = sum(loss.weight * float(loss.per_clip) / (units[loss.unit] or 1) for loss in losses)
         return mean * int(batch.frame_lengths), int(batch.frame_lengths)
 
     @cached_property
-    def _listed(self) -> list[_ListedClip]:
-        """The sources take turns. It is first read once the first rank has made the run's copy of the clips."""
-        stored = self._clips.stored
-        places = np.argsort(stored.places_in_source(), kind="stable")
-        kinds = {name: own.get(CODES) for name, own in self._clips.loader.reader.features.stored.items()}
-        chosen = places[: self._settings.clips].tolist()
-        return [_ListedClip(stored, place, kinds.get(stored.corpora[place])) for place in chosen]
+    def _cases(self) -> EvaluationClips:
+        """It is first read once the first rank has made the run's copy of the clips."""
+        stored = self._clips.loader.reader.features.stored
+        is_prompted = self._settings.prompts and cast(Family, self.trainer.module.model).takes_prompts()
+        return EvaluationClips.of(self._clips.stored, stored, self._settings.clips, is_prompted)
 
-    @cached_property
+    @property
     def _yardstick(self) -> str:
-        # Checkpoints hold this hash, so the name in it stays.
-        models = "JudgeSettings(" + repr(self._model_settings).partition("(")[2]
+        # Checkpoints hold this hash, so its form stays.
+        fields = ("asr", "speaker_model", "spell_digits", "language")
+        models = f"JudgeSettings({', '.join(f'{name}={getattr(self._model_settings, name)!r}' for name in fields)})"
         parts = self._metric, self._settings.clips, models, self._vocoder and self._vocoder.name
-        return f"{rng.key_of(*map(str, parts)):016x}"
+        return f"{rng.key_of(*map(str, parts), *['prompts'] * self._settings.prompts):016x}"
 
     def _load_vocoder(self, mel: MelSettings) -> Vocoder | None:
         if not issubclass(model := family_class(self._recipe.model["family"]), Synthesizes):
@@ -225,22 +238,22 @@ class Evaluator(Callback):
         if not (best := self._run.checkpoint(trend.best_update or 0)).is_dir():
             self._world.warn(f"The best checkpoint, {best}, is gone. The next evaluation takes its place.")
             return None
-        if self._settings.every and trend.yardstick != self._yardstick:
-            self._world.warn(
-                f"The settings of the evaluation have changed, so the next one takes the place of {best} as the best. "
-                "Export or copy that checkpoint now if you want to keep it."
-            )
         return trend
 
-    def _check_clips(self) -> None:
+    def _has_clips(self) -> bool:
         if self._run.saved() and self._run.held_out.exists():
             clips = len(self._clips)
         else:
             clips = sum(len(source.selection.validation_rows()) for source in self._clips.loader.sampler.sources)
-        if not clips:
+        if not (clips or self._is_default):
             raise UserError("eval.every is set, but no clips are held out. Prepare the shards with --held-out 64.")
-        if min(clips, self._settings.clips) < FEWEST_CLIPS:
+        if not clips:
+            self._world.warn(
+                "No clips are held out, so the run is not evaluated. Prepare the shards with --held-out 64."
+            )
+        elif min(clips, self._settings.clips) < FEWEST_CLIPS:
             self._world.warn(f"With fewer than {FEWEST_CLIPS} clips to evaluate, a run that gets worse is not flagged.")
+        return bool(clips)
 
 
 @contextmanager

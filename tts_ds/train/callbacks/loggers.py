@@ -14,6 +14,7 @@ from tts_ds.train.callbacks.base import Logger, UpdateResult
 from tts_ds.utils.console import clock, log
 
 _SECONDS_BETWEEN_LINES = 15
+_GROUPS_SHOWN = 12
 _NOTABLE_WAIT = 0.02
 
 
@@ -50,7 +51,11 @@ class ProgressLogger(Logger):
             log.info(self._describe(line))
             self._last_line_at = time.monotonic()
         if "held_out_loss" in line:
-            log.info(f"update {update}: validation loss {line['held_out_loss']:.4f}")
+            groups = [
+                f"{key.split('/', 2)[2]} {value:.4f}" for key, value in line.items() if key.startswith("held_out_loss/")
+            ]
+            each = f" ({', '.join(groups[:_GROUPS_SHOWN])})" if groups else ""
+            log.info(f"update {update}: validation loss {line['held_out_loss']:.4f}{each}")
         if evaluation := result.evaluation:
             metrics = ", ".join(f"{name} {metric.in_words(name)}" for name, metric in evaluation.figures.items())
             log.info(f"update {update}: {metrics}. Best: {evaluation.best_in_words()}")

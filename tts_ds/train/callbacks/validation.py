@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,8 +19,10 @@ from tts_ds.data.loading.loader import Loader
 from tts_ds.data.loading.validation_set import MOST_CLIPS, ValidationSet
 from tts_ds.train.callbacks.base import Callback, UpdateResult
 from tts_ds.train.plain_copy import EvaluationError
+from tts_ds.utils.groups import groups_of
 
 _ByUnit = list[tuple[str, float]]
+_MOST_GROUPS_SAMPLED = 12
 # It seeds their noise and masks, which are then the same every time.
 VALIDATION_DRAWS = "held out"
 
@@ -41,18 +44,27 @@ class ValidationClips:
 
     @cached_property
     def own_micro_batches(self) -> list[list[Clip]]:
-        """Each clip is on exactly one rank, and a rank may have none."""
-        own, packer = self._longest_first[self.loader.rank :: self.loader.ranks], self.loader.packer
-        clips, lengths = self.read(own.tolist()), self.stored.column("milliseconds")[own]
-        return [clips[cut] for cut in packer.pack(lengths, packer.count(lengths))]
+        """Each clip is on exactly one rank, and a rank may have none. A micro-batch has one source and language."""
+        packer, micro_batches = self.loader.packer, []
+        for own in self._by_origin(self._longest_first[self.loader.rank :: self.loader.ranks]):
+            clips, lengths = self.read(own), self.stored.column("milliseconds")[own]
+            micro_batches += [clips[cut] for cut in packer.pack(lengths, packer.count(lengths))]
+        return micro_batches
 
     def middling(self, count: int) -> list[Clip]:
-        """A few clips of medium length, the same on any number of ranks."""
-        first = max(0, (len(self) - count) // 2)
-        return self.read(self._longest_first[first : first + count].tolist())
+        """A few clips of medium length, the same on any number of ranks, with some of each source and language."""
+        groups = self._by_origin(self._longest_first)[: max(count, _MOST_GROUPS_SAMPLED)]
+        each = -(-count // max(1, len(groups)))
+        return self.read([place for own in groups for place in own[max(0, (len(own) - each) // 2) :][:each]])
 
     def read(self, places: list[int]) -> list[Clip]:
         return self.stored.decoded(places, self.loader.reader)
+
+    def _by_origin(self, places: NDArray[np.intp]) -> list[list[int]]:
+        groups = defaultdict(list)
+        for place in places.tolist():
+            groups[self.stored.origins[place]].append(place)
+        return [groups[origin] for origin in sorted(groups)]
 
     @cached_property
     def _longest_first(self) -> NDArray[np.intp]:
@@ -60,8 +72,16 @@ class ValidationClips:
         return places[np.argsort(-self.stored.column("milliseconds")[places], kind="stable")]
 
 
+class _Sums(NamedTuple):
+    """Of one micro-batch."""
+
+    origin: tuple[str, str]
+    losses: _ByUnit
+    units: _ByUnit
+
+
 class Validation(Callback):
-    """The first part's loss, with the EMA weights."""
+    """The first part's loss, with the EMA weights: of all clips, and of each source and language."""
 
     def __init__(self, settings: TrainConfig, clips: ValidationClips) -> None:
         self._settings, self._clips = settings, clips
@@ -72,20 +92,26 @@ class Validation(Callback):
             return
         with suppress(EvaluationError), self.trainer.module.plain_model("ema", only_to_run=True) as model:
             if results := self.trainer.world.try_on_all("The validation loss", lambda: self._own_sums(model)):
-                totals: defaultdict[str, float] = defaultdict(float)
-                for unit, count in chain.from_iterable(counts for _, counts in results):
-                    totals[unit] += count
-                terms = (value / (totals[unit] or 1) for sums, _ in results for unit, value in sums)
-                result.metrics["held_out_loss"] = sum(terms)
+                sums = list(chain.from_iterable(results))
+                result.metrics["held_out_loss"] = _loss(sums)
+                for name, places in groups_of([each.origin for each in sums]).items():
+                    result.metrics[f"held_out_loss/{name}"] = _loss([sums[place] for place in places])
 
     @torch.no_grad()
-    def _own_sums(self, model: TrainableModel) -> tuple[_ByUnit, _ByUnit]:
-        module = self.trainer.module
-        sums: _ByUnit = []
-        counts: _ByUnit = []
+    def _own_sums(self, model: TrainableModel) -> list[_Sums]:
+        module, sums = self.trainer.module, []
         for batch in map(module.collate, self._clips.own_micro_batches):
             step = Step(self.trainer.update, module.phase, batch.draws(self._settings.seed, VALIDATION_DRAWS))
             losses = model.losses(module.phase.parts[0], batch, step, {}).losses.values()
-            sums += [(loss.unit, loss.weight * float(loss.per_clip.sum())) for loss in losses]
-            counts += model.units(batch, step).items()
-        return sums, counts
+            terms = [(loss.unit, loss.weight * float(loss.per_clip.sum())) for loss in losses]
+            sums.append(
+                _Sums((batch.clips[0].corpus, batch.clips[0].language), terms, [*model.units(batch, step).items()])
+            )
+        return sums
+
+
+def _loss(sums: list[_Sums]) -> float:
+    totals: defaultdict[str, float] = defaultdict(float)
+    for unit, count in chain.from_iterable(each.units for each in sums):
+        totals[unit] += count
+    return sum(value / (totals[unit] or 1) for each in sums for unit, value in each.losses)

@@ -1,4 +1,4 @@
-"""A checkpoint as it would be with more tokens, for a resume whose new data brings new symbols."""
+"""A checkpoint as it would be with more tokens or languages, for a resume whose new data brings them."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ class GrownCheckpoint(Checkpoint):
         super().__init__(saved.path)
         self._saved, self._shapes = saved, saved.state["parameters"]
         shapes = {name: list(weight.shape) for name, weight in build_deferred(build).model.named_parameters()}
-        grown = {name: torch.Size(shape) for name, shape in shapes.items() if shape != self._shapes[name]}
+        grown = {name: torch.Size(shape) for name, shape in shapes.items() if shape != self._shapes.get(name)}
         sizes = {shape.numel() for shape in grown.values()}
         fresh = build_deferred(build, lambda elements: slice(0, elements * (elements in sizes)))
         self._initial = {name: fresh.kept[name].view(shape) for name, shape in grown.items()}
@@ -29,7 +29,9 @@ class GrownCheckpoint(Checkpoint):
         if name not in self._initial:
             return self._saved.read(kind, name, start, stop)
         initial = torch.zeros_like(self._initial[name]) if kind in MOMENTS else self._initial[name]
-        return overlaid(initial, self._saved.read(kind, name).view(self._shapes[name])).flatten()[start:stop]
+        if name in self._shapes:
+            initial = overlaid(initial, self._saved.read(kind, name).view(self._shapes[name]))
+        return initial.flatten()[start:stop].clone()
 
     def read_share(self, kind: str, name: str, reader: int, readers: int) -> dict[int, Tensor]:
         if name not in self._initial:

@@ -26,7 +26,7 @@ def from_source(recipe: Recipe, source: Recipe, mel: MelSettings) -> Recipe:
     if recipe.text.tokenizer:
         raise UserError("text.tokenizer is set, but a fine-tuning run extends its source's tokenizer. Unset it.")
     audio = dataclasses.replace(source.audio, sample_rate=mel.sample_rate)
-    text = dataclasses.replace(source.text, tokenizer=None)
+    text = dataclasses.replace(source.text, tokenizer=None, language=None)
     merged = _over(recipe, dataclasses.replace(source, audio=audio, text=text))
     if merged.audio.sample_rate is None:
         merged = dataclasses.replace(merged, audio=dataclasses.replace(merged.audio, sample_rate=mel.sample_rate))

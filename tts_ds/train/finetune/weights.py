@@ -35,11 +35,13 @@ class LoadReport:
 
     # The model's shapes, of those that the source has values for.
     taken: Shapes
-    # Of those, the ones that have more rows now, for new tokens.
+    # Of those, the ones that have more rows now, for new tokens or languages.
     grown: list[str]
     # The ones that have a row for each speaker, with that dimension.
     by_speaker: dict[str, int]
     missing: list[str]
+    # Of those, the ones that a model has only with several languages.
+    for_languages: list[str]
     unused: list[str]
     text_table: str | None
 
@@ -61,8 +63,8 @@ class LoadReport:
             }
             by_speaker = {name: axes.index(True) for name, axes in differing.items() if any(axes)}
             of_old_speakers = _shapes(built(speakers=then.speakers))
-        is_extended = setup.vocabulary_size != then.vocabulary_size
-        of_old_tokens = _shapes(built(vocabulary_size=then.vocabulary_size)) if is_extended else shapes
+        as_then: dict[str, Any] = {"vocabulary_size": then.vocabulary_size, "languages": then.languages}
+        of_old_tokens = shapes if dataclasses.replace(setup, **as_then) == setup else _shapes(built(**as_then))
         taken = {name: shape for name, shape in shapes.items() if name in weights}
         knows_someone = bool(matched_speakers(setup, then))
         taken = {
@@ -77,6 +79,7 @@ class LoadReport:
             grown=[name for name, shape in taken.items() if of_old_tokens[name] != shape],
             by_speaker=by_speaker,
             missing=[name for name in shapes if name not in taken],
+            for_languages=[name for name in shapes if name not in of_old_tokens],
             unused=[name for name in weights if name not in taken],
             text_table=text_table_name(model) if isinstance(model, TextProbed) else None,
         )
@@ -115,8 +118,9 @@ class BaseCheckpoint:
     def adapted(self, recipe: Recipe, typed: Mapping[str, Any], symbols: Counter[str]) -> Recipe:
         """With the family's own keys for fine-tuning, but for those that the user has `typed`."""
         unknown = sum(self.source.tokenizer.missing(symbols).values())
-        # Weights that are missing only because the speakers have changed have nothing to do with the text.
-        is_whole = self.source.speaks and all(name in self._weights for name in self.report.missing)
+        # Weights that are missing only because of other speakers or languages say nothing of the alphabet.
+        lost = set(self.report.missing) - {*self._weights, *self.report.for_languages}
+        is_whole = self.source.speaks and not lost
         knows_text = is_whole and unknown <= _FEW_NEW_SYMBOLS * symbols.total()
         keys = family_class(recipe.model["family"]).fine_tuning_keys(recipe.train.updates, knows_text)
         untyped = {key: value for key, value in keys.items() if key not in typed}

@@ -11,7 +11,8 @@ import torch
 from tts_ds import config
 from tts_ds.audio.vocoders import warn_if_default_is_missing
 from tts_ds.contract import Synthesizes
-from tts_ds.data.sampling.sources import idle_exclusions, upsampled_share
+from tts_ds.data.sampling.sources import idle_exclusions, language_shares, upsampled_share
+from tts_ds.text import spoken
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train.checkpointing import resume
 from tts_ds.train.context import TrainingContext
@@ -92,12 +93,24 @@ def _describe_data(context: TrainingContext) -> None:
     if all(source.index.summary.has_audio for source in sampler.sources):
         log.info(f"audio:      {rate} Hz, with {upsampled_share(sampler.sources, rate):.1%} of it upsampled")
     log.info(f"text:       {_count(context.tokenizer.size, 'token')} in the vocabulary")
+    _describe_languages(context)
     if context.resumed and (new := context.tokenizer.symbols[Tokenizer(context.resumed.tokenizer).size :]):
         log.info(f"new tokens: {' '.join(map(repr, new))}")
     if unknown := context.tokenizer.unknown(context.symbols):
         listed = ", ".join(f"{symbol!r} x {count}" for symbol, count in unknown.items())
         fix = "fine-tune from this run" if context.resumed else "unset text.tokenizer"
         log.warning(f"the tokenizer lacks these symbols, so {fix} to keep them: {listed}")
+
+
+def _describe_languages(context: TrainingContext) -> None:
+    front_end, shares = context.tokenizer.front_end, language_shares(context.loader.sampler.sources)
+    unstated = f"not stated, and taken for {front_end.language}" if front_end.language else "not stated"
+    listed = ", ".join(f"{tag or unstated} ({share:.1%})" for tag, share in shares.items())
+    log.info(f"languages:  {listed}; normaliser {front_end.normalizer}")
+    if front_end.normalizer == spoken.STANDARD and "" in shares and not front_end.language:
+        log.info(
+            "Numbers are left as digits in clips of no known language. Set text.language to have them written out."
+        )
 
 
 def _describe_batch(context: TrainingContext, first_update: int) -> None:

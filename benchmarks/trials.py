@@ -1,0 +1,91 @@
+"""What the tests of speech share: the recogniser that judges, and steps that a second run skips."""
+
+import hashlib
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from tts_ds.audio.decode import decode, resample
+from tts_ds.audio.griffin_lim import GriffinLim
+from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.utils.files import write_atomically
+
+JUDGE = "openai/whisper-base"
+JUDGE_RATE = 16_000
+JUDGE_BATCH = 8
+
+
+class Judge:
+    """English, and greedy."""
+
+    def __init__(self, max_new_tokens: int) -> None:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        self.processor = transformers.WhisperProcessor.from_pretrained(JUDGE)
+        self.model = transformers.WhisperForConditionalGeneration.from_pretrained(JUDGE).eval()
+        self.max_new_tokens = max_new_tokens
+
+    def transcribe(self, waveforms: Sequence[NDArray[np.float32]]) -> list[str]:
+        heard = []
+        for first in tqdm(range(0, len(waveforms), JUDGE_BATCH), desc="listening", unit="batch", disable=None):
+            batch = list(waveforms[first : first + JUDGE_BATCH])
+            features = self.processor(batch, sampling_rate=JUDGE_RATE, return_tensors="pt").input_features
+            with torch.inference_mode():
+                ids = self.model.generate(
+                    features, language="en", task="transcribe", do_sample=False, max_new_tokens=self.max_new_tokens
+                )
+            heard += self.processor.batch_decode(ids, skip_special_tokens=True)
+        return heard
+
+
+def through_vocoder(path: Path, settings: MelSettings) -> NDArray[np.float32]:
+    """A recording after a mel and Griffin-Lim, at the judge's rate."""
+    waveform = torch.from_numpy(decode(path, settings.sample_rate))
+    mel = MelSpectrogram(settings)(waveform[None], torch.tensor([len(waveform)]))[0]
+    return resample(GriffinLim(settings, iterations=32)(mel).numpy(), settings.sample_rate, JUDGE_RATE)
+
+
+def spoken(run: Path, texts: Sequence[str], folder: Path, *flags: str) -> list[NDArray[np.float32]]:
+    """What `tts-ds synth` makes of the texts, at the judge's rate."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(folder / "texts.txt", "\n".join(texts) + "\n")
+    python("-m", "tts_ds", "synth", run, "--texts", folder / "texts.txt", "--out", folder / "speech", *flags)
+    return [decode(folder / "speech" / f"{place:05d}.wav", JUDGE_RATE) for place in range(len(texts))]
+
+
+def python(*arguments: object) -> float:
+    """Run a command with its output on stderr, and return the seconds it took."""
+    start = time.monotonic()
+    command = [sys.executable, *map(str, arguments)]
+    if subprocess.run(command, stdout=sys.stderr).returncode:
+        sys.exit(f"This command failed: {' '.join(command)}")
+    return time.monotonic() - start
+
+
+def train(recipe: str, keys: Sequence[str], shards: Path, run: Path, ranks: int) -> float | None:
+    """The seconds that training took, start-up included. None if it only finished an interrupted run."""
+    resumed = run.exists()
+    seconds = python("-m", "tts_ds", "train", recipe, f"data.path={shards}", f"run.dir={run}", *keys, "--nproc", ranks)
+    return None if resumed else round(seconds, 1)
+
+
+def once(record: Path, step: Callable[[], Any]) -> Any:
+    """The result of `step`, kept in the work folder so that a second run skips it."""
+    if not record.exists():
+        record.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(record, json.dumps(step(), indent=1))
+    return json.loads(record.read_text())
+
+
+def folder_name(*arguments: object) -> str:
+    return hashlib.sha256(repr(list(arguments)).encode()).hexdigest()[:8]

@@ -1,0 +1,66 @@
+"""The validation clips that an evaluation in training speaks, with their prompts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from tts_ds.data.format.sample import parse_sample
+from tts_ds.data.loading.validation_set import ValidationSet
+from tts_ds.evaluation.cases import Case, Listed, case_in
+from tts_ds.evaluation.cloning import Voiced, with_prompts
+from tts_ds.features import CODES, Features
+from tts_ds.utils.groups import in_turns
+
+# To listen to: one of each source and language, within these bounds.
+_FEWEST_KEPT, _MOST_KEPT = 4, 12
+
+
+@dataclass(frozen=True)
+class _ListedClip:
+    stored: ValidationSet
+    place: int
+    codes: Features | None = None
+
+    @property
+    def name(self) -> str:
+        return f"validation clip {self.place}"
+
+    def read(self) -> Case:
+        corpus = self.stored.corpora[self.place]
+        case = case_in(self.stored.spans([self.place])[0], self.stored.languages[self.place])
+        return replace(case, stored=self.codes, corpus=corpus, speaker="/".join(filter(None, (corpus, case.speaker))))
+
+
+@dataclass(frozen=True)
+class EvaluationClips:
+    """The sources and their languages take turns."""
+
+    listed: list[Listed]
+    # Of each, in the run's validation set.
+    places: list[int]
+    # So many of the first are kept to listen to.
+    kept: int
+    cloning: str = ""
+
+    @classmethod
+    def of(
+        cls, stored: ValidationSet, features: Mapping[str, Mapping[str, Features]], count: int, is_prompted: bool
+    ) -> Self:
+        """`features` are those of each source."""
+        every = range(len(stored.corpora))
+        listed: list[Listed] = [
+            _ListedClip(stored, place, features.get(stored.corpora[place], {}).get(CODES)) for place in every
+        ]
+        cloning = ""
+        if is_prompted:
+            names = [parse_sample(span).speaker for span in stored.each_span(every)]
+            # Two sources may each have a speaker 1.
+            speakers = [name and f"{corpus}/{name}" for corpus, name in zip(stored.corpora, names, strict=True)]
+            unseen = {
+                speaker for speaker, name in zip(speakers, names, strict=True) if name in stored.kept_out.speakers
+            }
+            seconds = (stored.column("milliseconds") / 1000).tolist()
+            listed, cloning = with_prompts(list(map(Voiced, listed, speakers, seconds)), unseen)
+        places = in_turns(stored.origins)[:count].tolist()
+        kept = min(max(len(set(stored.origins)), _FEWEST_KEPT), _MOST_KEPT)
+        return cls([listed[place] for place in places], places, kept, cloning)
