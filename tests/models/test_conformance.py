@@ -22,7 +22,7 @@ from tts_ds.text.tokenizer import Tokenizer
 # Options that change which modules run, beside each family's tiny recipe as shipped.
 VARIANTS = {
     "flow": [
-        ("model.backbone=unett", "model.aligner_kernel=1", "model.aligner_cepstra=13", "model.time_shift=3"),
+        ("model.backbone=unett", "model.time_shift=3"),
         ("audio.convention=bigvgan",),
         ("model.alignment=filler",),
         ("model.alignment=filler", "model.mask_filler=false"),

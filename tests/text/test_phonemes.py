@@ -5,7 +5,7 @@ import pytest
 from tts_ds.errors import UserError
 from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.phonemes import INVENTORY
-from tts_ds.text.voices import voice_for
+from tts_ds.text.voices import voice_for, voice_for_all
 
 SENTENCES = {
     "en-us": "The quick brown fox judges 42 vases of azure whisky",
@@ -64,3 +64,13 @@ def test_kanji_are_refused_and_kana_are_read():
 def test_a_model_keeps_the_front_end_that_it_was_trained_with():
     assert FrontEnd("cmn", version=1).spelled("书。树") == "s.ˈu5。s.ˈu5"
     assert FrontEnd("en-us", version=1).spelled("Dr. Smith came.") == "dˈɑːktɚ. smˈɪθ kˈeɪm."
+
+
+def test_an_automatic_voice_needs_every_language_to_be_known_and_readable():
+    assert [voice_for_all(each) for each in (["en"], ["en-GB"], ["de", "en"], ["zh"])] == [
+        "en-us",
+        "en-gb",
+        "de",
+        "cmn",
+    ]
+    assert not any(map(voice_for_all, ([""], ["en", ""], ["en", "th"], ["ja"], ["x-own"])))

@@ -50,6 +50,8 @@ def runs(tmp_path_factory):
         "more": ["finetune", f"finetune.source={folder / 'plain'}", *of_french[1:], "data.batch_seconds=6"],
         "before growth": [*of_french, grown, "train.stop_at=2"],
         "grown": [*short, *sources, grown, "run.allow_data_change=true"],
+        "automatic": [*of_french, "text.phonemes=auto", "train.updates=1"],
+        "automatic again": [*of_french, "text.phonemes=auto", "train.updates=2", f"run.dir={folder / 'automatic'}"],
         "no such normaliser": [*plain, "text.normalizer=nowhere:Mine"],
     }
     jobs |= {stage: [*plain, f"train.deepspeed={stage}"] for stage in STAGES}
@@ -129,6 +131,11 @@ def test_training_reads_the_spoken_form_in_each_clip_s_language(runs):
     assert open_model(runs["french"].folder.path).tokenizer.spelled("2") == "deux"
     assert runs["no such normaliser"].status == 2
     assert "text.normalizer is 'nowhere:Mine'" in runs["no such normaliser"].error
+
+
+def test_automatic_phonemes_are_settled_as_the_run_starts(runs):
+    assert len(runs["automatic again"].metrics) == 2
+    assert open_model(runs["automatic"].folder.path).tokenizer.spelled("2") == "dˈø"
 
 
 def test_a_fine_tune_adds_a_language_and_keeps_the_others(runs):

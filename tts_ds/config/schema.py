@@ -82,6 +82,7 @@ class TextConfig:
     # A SentencePiece model file. Unset: one is trained on the corpus when the run starts.
     tokenizer: str | None = None
     # An espeak-ng voice, such as en-us, turns texts into phonemes first. A clip's own language overrules it.
+    # `auto` takes phonemes if the corpus's languages are known and espeak-ng reads them all, and else letters.
     phonemes: str | None = None
     # `standard` writes out numbers, money, dates and the like. Or `none`, or your own as package.module:Class.
     normalizer: str = "standard"

@@ -21,7 +21,7 @@ from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.languages import checked_tag, language_of_corpus, language_tag, nearest
 from tts_ds.text.spoken.typography import folded, with_plain_spaces
 from tts_ds.text.tokenizer import Tokenizer
-from tts_ds.text.voices import UnreadableTextError
+from tts_ds.text.voices import UnreadableTextError, voice_for_all
 
 # For each source. espeak-ng reads about a thousand sentences a second.
 _PHONEMIZED_TEXTS = 2000
@@ -81,7 +81,8 @@ class CorpusText:
         if not has_digits and front_end.normalizer == spoken.STANDARD:
             return cls(symbols, [*symbols, *added], [folded(line) for line in sample])
         said = [front_end.spelled(line, language) for _, language, lines in _by_language(reader) for line in lines]
-        counts = Counter("".join(said))
+        letters = Counter({symbol: count for symbol, count in symbols.items() if symbol.isalpha()})
+        counts = Counter("".join(said)) | (letters if front_end.normalizer == spoken.STANDARD else Counter())
         return cls(
             counts,
             [*symbols, *counts, *added],
@@ -120,6 +121,16 @@ def front_end_for(sources: Sequence[Source], text: TextConfig, earlier: Sequence
     return with_languages_of(
         sources, FrontEnd(text.phonemes, normalizer=text.normalizer, language=language, languages=tuple(earlier))
     )
+
+
+def automatic_voice(sources: Sequence[Source], text: TextConfig) -> str | None:
+    """For text.phonemes=auto."""
+    default, shares = (
+        front_end_for(sources, dataclasses.replace(text, phonemes=None)).language,
+        language_shares(sources),
+    )
+    # Clips that state no language are read by the default voice.
+    return voice_for_all([tag or default for tag in sorted(shares, key=lambda tag: (bool(tag), -shares[tag]))])
 
 
 def with_languages_of(sources: Sequence[Source], front_end: FrontEnd) -> FrontEnd:

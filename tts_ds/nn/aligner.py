@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from tts_ds.batch import Batch
@@ -13,8 +12,6 @@ from tts_ds.nn.convolution import ConvStack
 from tts_ds.nn.durations import INITIAL_FRAMES, duration_deviance, from_log_frames
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import LanguageEmbedding, Tokens
-
-_LEAST_VARIANCE = 1.0
 
 
 @dataclass(frozen=True)
@@ -35,24 +32,13 @@ class Aligned:
 class Aligner(nn.Module):
     """Predicts a spectrum for each token, finds the path on which they fit best, and learns its durations."""
 
-    def __init__(
-        self,
-        vocabulary_size: int,
-        n_mels: int,
-        width: int = 64,
-        layers: int = 2,
-        languages: int = 0,
-        kernel: int = 3,
-        cepstra: int = 0,
-    ) -> None:
-        """It sees `kernel` tokens in each layer. Above 0, it fits so many `cepstra` in place of the mel bins."""
+    def __init__(self, vocabulary_size: int, n_mels: int, width: int = 64, layers: int = 2, languages: int = 0) -> None:
         super().__init__()
-        self._cepstra = min(cepstra, n_mels)
         self.embedding = nn.Embedding(vocabulary_size + 1, width)
         self.language = LanguageEmbedding(languages, width) if languages else None
         # A narrow view keeps each token on its own sound.
-        self.encoder = ConvStack(width, layers, kernel)
-        self.spectrum = nn.Linear(width, self._cepstra or n_mels)
+        self.encoder = ConvStack(width, layers, kernel=3)
+        self.spectrum = nn.Linear(width, n_mels)
         self.duration_encoder = ConvStack(width, layers, kernel=5)
         self.log_duration = nn.Linear(width, 1)
         for head, start in ((self.spectrum, 0.0), (self.log_duration, math.log(INITIAL_FRAMES))):
@@ -66,7 +52,8 @@ class Aligner(nn.Module):
         """
         tokens = text.with_edges()
         spectra, predicted = self._read(tokens)
-        target = self._target(mel, frames)
+        # A clip's mean holds its voice and its microphone, of which the text says nothing.
+        target = (mel - frames.spread(frames.mean(mel))) / MEL_SPREAD
         scores = log_likelihood(tokens.packing.pad(spectra), frames.pad(target))
         durations = best_durations(scores, tokens.packing, frames, prior)
 
@@ -88,16 +75,6 @@ class Aligner(nn.Module):
         """For each text, (tokens + 2,) float32 frames: a blank, its tokens, and a blank."""
         tokens = text.with_edges()
         return tokens.packing.split(self._read(tokens)[1])
-
-    def _target(self, mel: Tensor, frames: Packing) -> Tensor:
-        # A clip's mean holds its voice and its microphone, of which the text says nothing.
-        centred = mel - frames.spread(frames.mean(mel))
-        if not self._cepstra:
-            return centred / MEL_SPREAD
-        # With equal variances, the shape of a sound counts for more than its loudness.
-        bins = (torch.arange(mel.shape[1], device=mel.device) + 0.5) * (math.pi / mel.shape[1])
-        cepstra = centred @ torch.cos(bins[:, None] * torch.arange(self._cepstra, device=mel.device))
-        return cepstra * frames.spread((frames.mean(cepstra.square()) + _LEAST_VARIANCE).rsqrt())
 
     def _read(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
         x = self.embedding(tokens.ids)

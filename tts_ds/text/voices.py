@@ -1,6 +1,7 @@
 """Which voice of espeak-ng reads a language, and which words it cannot read."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import takewhile
 
@@ -55,6 +56,17 @@ def voice_for(language: str, default: str) -> str:
         if espeak.has_voice(candidate):
             return candidate
     raise UserError(f"espeak-ng has no voice for the language {language or default!r}. Check it. {USE_LETTERS}")
+
+
+def voice_for_all(languages: Sequence[str]) -> str | None:
+    """A default voice, which is the first language's, if espeak-ng reads ordinary texts in every one."""
+    # It has no readings for kanji.
+    if not all(languages) or any(_code(language).partition("-")[0] == "ja" for language in languages):
+        return None
+    try:
+        return next(iter([voice_for(language, "en-us") for language in languages]), None)
+    except UserError:
+        return None
 
 
 def check_script(text: str, voice: str) -> None:

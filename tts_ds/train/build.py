@@ -19,7 +19,7 @@ from tts_ds.data.sampling.balance import ATTENTION_MILLISECONDS, Packer
 from tts_ds.data.sampling.longest import longest_clips
 from tts_ds.data.sampling.sampler import GlobalSampler
 from tts_ds.data.sampling.sources import Source, default_sample_rate, speaker_names, speakers_of, stated_languages
-from tts_ds.data.vocabulary import CorpusText, front_end_for, refuse_unreadable, with_languages_of
+from tts_ds.data.vocabulary import CorpusText, automatic_voice, front_end_for, refuse_unreadable, with_languages_of
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.features import CODES
@@ -48,9 +48,14 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
     resumed = resume.find(run, recipe, world)
     source = _open_source(recipe.finetune.source, world) if recipe.finetune.source and not resumed else None
     typed, recipe = recipe, world.run_on_all(lambda: _completed(recipe, source))
+    is_automatic = recipe.text.phonemes == "auto"
+    if is_automatic and (trained := resumed or source):
+        recipe, is_automatic = _with_voice(recipe, trained.recipe.text.phonemes), False
     if resumed:
         resume.refuse_changes(run, resumed, recipe, world)
     data = world.run_on_all(lambda: DataState.open(recipe, run, resumed))
+    if is_automatic:
+        recipe = _with_voice(recipe, world.run_on_rank0(lambda: automatic_voice(data.sampler.sources, recipe.text)))
     _check_ranks_agree(recipe, data, world)
     sampler = data.sampler
     family, settings = parse_model(recipe.model)
@@ -102,6 +107,10 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
         resumed=resumed,
         base=base,
     )
+
+
+def _with_voice(recipe: Recipe, voice: str | None) -> Recipe:
+    return replace(recipe, text=replace(recipe.text, phonemes=voice))
 
 
 def _grown(setup: ModelSetup, tokenizer: Tokenizer, data: DataState) -> ModelSetup:

@@ -36,10 +36,6 @@ class FlowConfig:
     # For `monotonic`: the aligner and its duration predictor.
     aligner_width: int = bounded(192, at_least=1)
     aligner_layers: int = bounded(2, at_least=1)
-    # The tokens that each of its layers sees. With 1, no token can take its neighbour's sound.
-    aligner_kernel: int = bounded(3, at_least=1)
-    # Above 0, it fits so many cepstral coefficients, each scaled by its spread in the clip. At 0, the mel bins.
-    aligner_cepstra: int = bounded(0, at_least=0)
     # The aligner's pull towards an even pace fades out over this many updates.
     prior_updates: int = bounded(300, at_least=0)
 
@@ -70,4 +66,3 @@ class FlowConfig:
         if self.backbone == "unett":
             require_multiple(self, "layers", 2, "unett joins its layers in pairs")
         require_odd(self, "position_kernel")
-        require_odd(self, "aligner_kernel")

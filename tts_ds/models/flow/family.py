@@ -51,15 +51,7 @@ class Flow(Family):
         # With one language there is nothing to tell apart.
         languages = len(setup.languages) if len(setup.languages) > 1 and config.drop_language < 1 else 0
         self.timing: Aligner | Pace = (
-            Aligner(
-                setup.vocabulary_size,
-                mel.n_mels,
-                config.aligner_width,
-                config.aligner_layers,
-                languages,
-                config.aligner_kernel,
-                config.aligner_cepstra,
-            )
+            Aligner(setup.vocabulary_size, mel.n_mels, config.aligner_width, config.aligner_layers, languages)
             if config.alignment == "monotonic"
             else Pace(mel.sample_rate / mel.hop_length)
         )

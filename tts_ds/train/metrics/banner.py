@@ -92,7 +92,8 @@ def _describe_data(context: TrainingContext) -> None:
         log.warning(warning)
     if all(source.index.summary.has_audio for source in sampler.sources):
         log.info(f"audio:      {rate} Hz, with {upsampled_share(sampler.sources, rate):.1%} of it upsampled")
-    log.info(f"text:       {_count(context.tokenizer.size, 'token')} in the vocabulary")
+    reads = f"phonemes ({voice})" if (voice := context.tokenizer.voice) else "letters"
+    log.info(f"text:       {_count(context.tokenizer.size, 'token')} in the vocabulary, of {reads}")
     _describe_languages(context)
     if context.resumed and (new := context.tokenizer.symbols[Tokenizer(context.resumed.tokenizer).size :]):
         log.info(f"new tokens: {' '.join(map(repr, new))}")
