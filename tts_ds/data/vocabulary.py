@@ -18,7 +18,7 @@ from tts_ds.data.sampling.sources import Source, language_shares, symbols_of
 from tts_ds.errors import UserError
 from tts_ds.text import phonemes, spoken
 from tts_ds.text.front_end import FrontEnd
-from tts_ds.text.languages import checked_tag, language_of_corpus, language_tag, nearest
+from tts_ds.text.languages import checked_tag, language_of_corpus, language_tag, nearest, takes_in
 from tts_ds.text.spoken.typography import folded, with_plain_spaces
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.text.voices import UnreadableTextError, voice_for_all
@@ -71,30 +71,18 @@ class CorpusText:
         if not (normalizer := spoken.normalizer_named(front_end.normalizer)):
             return cls(written, list(written), sample)
         symbols, has_digits = _folded(written, front_end), any(map(str.isnumeric, written))
-        languages = {tag or front_end.language for tag in language_shares(reader.sources)}
+        languages = sorted({tag or front_end.language for tag in language_shares(reader.sources)})
         # English abbreviations become words too, and a sample can miss a rare one.
-        added = "".join(
-            normalizer.symbols(tag)
-            for tag in sorted(languages)
-            if has_digits or (nearest(tag, ["en"]) and "." in written)
-        )
-        if not has_digits and front_end.normalizer == spoken.STANDARD:
-            return cls(symbols, [*symbols, *added], [folded(line) for line in sample])
+        rewritten = [tag for tag in languages if has_digits or (takes_in("en", tag) and "." in written)]
+        inventory = [*symbols, *"".join(map(normalizer.symbols, rewritten))]
+        is_standard = front_end.normalizer == spoken.STANDARD
+        plain = [folded(line) for line in sample if is_standard and not any(map(str.isnumeric, line))]
+        if is_standard and not has_digits:
+            return cls(symbols, inventory, plain)
         said = [front_end.spelled(line, language) for _, language, lines in _by_language(reader) for line in lines]
-        letters = Counter({symbol: count for symbol, count in symbols.items() if symbol.isalpha()})
-        counts = Counter("".join(said)) | (letters if front_end.normalizer == spoken.STANDARD else Counter())
-        return cls(
-            counts,
-            [*symbols, *counts, *added],
-            [
-                *said,
-                *(
-                    line
-                    for line in sample
-                    if front_end.normalizer == spoken.STANDARD and not any(map(str.isnumeric, line))
-                ),
-            ],
-        )
+        letters = Counter({symbol: count for symbol, count in symbols.items() if is_standard and symbol.isalpha()})
+        counts = Counter("".join(said)) | letters
+        return cls(counts, [*inventory, *counts], [*said, *plain])
 
     def tokenizer(self, text: TextConfig) -> Tokenizer:
         if text.phonemes:
