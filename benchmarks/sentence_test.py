@@ -26,6 +26,9 @@ from numpy.typing import NDArray
 from trials import Judge, folder_name, once, python, spoken, through_vocoder, train
 
 from tts_ds.audio.mel import MelSettings
+from tts_ds.data.format.sample import parse_sample
+from tts_ds.data.loading.validation_set import ValidationSet
+from tts_ds.runs.folder import RunFolder
 
 MAX_SECONDS, MAX_WER = 30 * 60, 0.15
 RATE = 16_000
@@ -67,6 +70,9 @@ def measure(arguments: argparse.Namespace, work: Path) -> dict[str, Any]:
     seconds = once(
         trial / "seconds.json", lambda: train(arguments.recipe, arguments.overrides, shards, run, arguments.nproc)
     )
+    if arguments.held_out:
+        stored = ValidationSet.open(RunFolder(run).held_out)
+        texts = [parse_sample(span).text for span in stored.spans(range(len(stored.origins)))]
     speech = trial / folder_name(arguments.synth, texts)
     found = once(
         speech / "heard.json", lambda: scored(texts, spoken(run, texts, speech, *shlex.split(arguments.synth)))
@@ -96,6 +102,7 @@ def main() -> int:
     parser.add_argument("--nproc", type=int, default=2, help="ranks")
     parser.add_argument("--synth", default="", metavar="FLAGS", help="for `tts-ds synth`, as --synth='--steps 8'")
     parser.add_argument("--texts", type=Path, help="a file of other sentences to speak, one a line")
+    parser.add_argument("--held-out", action="store_true", help="speak the run's validation sentences instead")
     parser.add_argument("--floor", action="store_true", help="also judge the recordings, through a mel and Griffin-Lim")
     parser.set_defaults(corpora=Path(os.environ.get("TTS_DS_CORPORA", "")))
     arguments = parser.parse_intermixed_args()

@@ -36,7 +36,10 @@ def test_each_clip_gets_its_files_and_the_global_generator_is_left_alone(tmp_pat
     endings = (".wav", "-mel.png", "-alignment.png", "-real.wav", "-real-mel.png")
     assert {path.name for path in folder.iterdir()} == {"samples.json", *(f"{n}{e}" for n in range(5) for e in endings)}
     listing = json.loads((folder / "samples.json").read_text())
-    assert (listing["version"], listing["clips"][1]) == (1, {"text": "текст 1", "source": "a/1.wav"})
+    assert (listing["version"], listing["clips"][1]) == (
+        1,
+        {"text": "текст 1", "source": "a/1.wav", "group": "language en"},
+    )
     real, rate = soundfile.read(first.file("-real.wav"))
     assert rate == RATE
     assert np.allclose(real, CLIPS[0].waveform.clip(-1, 1), atol=1e-3)

@@ -36,7 +36,7 @@ def test_thinning_keeps_a_single_spike(tmp_path):
     run = make_run(tmp_path, done=2398)
     jsonl.append_line(run.metrics, {"update": 2399, "grad_norm": float("nan"), "held_out_loss": 2})
     jsonl.append_line(run.metrics, {"update": 2400, "grad_norm": 86, "loss_scale": 1024})
-    loss, terms, gradient, *_ = training_charts(run.metrics, 2400)
+    loss, terms, _, gradient, *_ = training_charts(run.metrics, 2400)
     assert [each.name for each in loss.series + terms.series] == ["loss", "validation loss", "flow"]
     points = gradient.series[0].points
     assert (len(points), points[-1].value, points[-1].band) == (240, 10, (0.5, 86))

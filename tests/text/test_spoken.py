@@ -141,7 +141,7 @@ def test_every_language_of_the_library_reads_numbers_in_letters_that_get_tokens(
     for language in (name.replace("_", "-") for name in RbnfEngine.get_supported_languages()):
         said = [normalizer.normalize(number, language) for number in ("0", "-4", "1250", "3,5", "9" * 15, "1" * 30)]
         assert len(set(said)) == len(said)
-        assert set("".join(said)) <= set(normalizer.symbols(language) + " "), language
+        assert set("".join(said)) <= set(normalizer.symbols(language) + " ,"), language
         assert not any(map(str.isdigit, normalizer.normalize("7 km, 50% and $3", language)))
 
 

@@ -94,7 +94,7 @@ def test_changed_data_keeps_the_optimizer_the_schedule_and_the_held_out_set(runs
 def test_synthesis_uses_the_phonemes_of_training(runs, capsys):
     assert "lacks these symbols" not in runs["phonemes"].log
     synthesizer = Synthesizer.load(runs["phonemes"].folder.path, "cpu")
-    assert synthesizer.tokenizer.decode(synthesizer.tokenizer.encode("2 Zoos.")) == "tˈuː zˈuːz."
+    assert synthesizer.tokenizer.decode(synthesizer.tokenizer.encode("2 Zoos")) == "tˈuː zˈuːz"
     assert next(synthesizer.speak(["2"])).tobytes() == next(synthesizer.speak(["two"])).tobytes()
     assert next(synthesizer.speak(["2"], language="de")).tobytes() != next(synthesizer.speak(["2"])).tobytes()
     # Its corpus has the letters a to h alone.

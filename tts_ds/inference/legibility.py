@@ -22,17 +22,17 @@ def check_legible(
     unmet: Counter[str] = Counter()
     for name, passages in texts:
         try:
-            symbols = Counter("".join(tokenizer.spelled(passage, language) for passage in passages))
+            spelled = "".join(tokenizer.spelled(passage, language) for passage in passages)
         except UnreadableTextError as error:
             raise UserError(f"{name}: {error}") from error
-        missing = tokenizer.missing(symbols)
+        missing = tokenizer.missing_in(spelled)
         if lost := tokenizer.unknown(missing) if is_barely_trained else missing:
             kind = "phonemes" if tokenizer.voice else "symbols"
             raise UserError(
                 f"{name} has {kind} that the model never saw and cannot say: {_listed(lost)}. "
                 f"{_advice(tokenizer, lost, language)}"
             )
-        if not any(map(str.isalnum, symbols)):
+        if not any(map(str.isalnum, spelled)):
             raise UserError(f"{name} has no words. Give some to say.")
         unmet.update(missing)
     if unmet:

@@ -14,6 +14,5 @@ text:
 optimizer:
   weight_decay: 0.1
 train:
-  updates: 4000
+  updates: 3000
   ema_decay: 0.998
-  held_out_every: 500

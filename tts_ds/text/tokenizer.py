@@ -137,6 +137,11 @@ class Tokenizer:
         }
         return self._counted([symbol for symbol in symbols if symbol in unseen or self._model.lacks(symbol)], symbols)
 
+    def missing_in(self, spelled: str) -> dict[str, int]:
+        """As `missing`. A character may be known in its word and not alone, as pinyin follows its neighbours."""
+        is_known = not self._model.lacks(spelled) and self.unseen.isdisjoint(self._model.encode(spelled))
+        return {} if is_known else self.missing(Counter(spelled))
+
     def unknown(self, symbols: Mapping[str, int]) -> dict[str, int]:
         """Those of them that would become the unknown token."""
         return self._counted([symbol for symbol in symbols if self._model.lacks(symbol)], symbols)
@@ -153,6 +158,4 @@ class Tokenizer:
 class _Speaking(Tokenizer):
     def spelled(self, text: str, language: str = "") -> str:
         text = super().spelled(text, language)
-        return with_stand_ins(
-            text, self.missing(Counter(text)), lambda one: not self.missing({one: 1}), bool(self.voice)
-        )
+        return with_stand_ins(text, self.missing_in(text), lambda one: not self.missing({one: 1}), bool(self.voice))

@@ -7,7 +7,7 @@ from tts_ds.text.spoken.grammars import by_grammar
 
 # What the grammars write, beside the numbers.
 CHARACTERS = {
-    "zh": "两幺点分之百秒时年月日号第到至比负正加减乘除等于元角美欧英镑"
+    "zh": "零两幺点分之百秒时年月日号第到至比负正加减乘除等于元角美欧英镑"
     "港韩卢布公里千米厘毫克斤吨升摄氏华度每小平方立上下午",
     "ja": "点分の時秒年月日円割るマイナスプラパーセントドルユロポキメグムチミリッ摂氏度からたす",
 }

@@ -19,7 +19,7 @@ _WITHOUT_SIGN = {"zu"}
 _UNSPACED = {"ko", "th", "lo", "km", "my", "yue", "zh", "ja"}
 _THIN_SPACES = "\u00a0\u2009\u202f"
 # Tries every word that a language counts with.
-_TELLING_NUMBERS = [*range(100), *(count * 10**power for count in range(1, 10) for power in range(2, 13))]
+_TELLING_NUMBERS = [*range(100), *(count * 10**power for count in range(1, 10) for power in range(2, _MOST_DIGITS))]
 
 
 def has_rules(language: str) -> bool:
