@@ -8,7 +8,7 @@ NODE_PYTHON ?= 3.12
 # A repackaging of the code that NVIDIA ships with its weights. Tests lay it out as a model's folder.
 BIGVGAN_FOR_TESTS := bigvgan==2.4.1
 
-.PHONY: demo test test-slow test-all test-gpu test-image test-manual docs lint digit-test f5-test bench-loader bench-train gpu gpu-kit
+.PHONY: demo test test-slow test-all test-gpu test-image test-manual docs lint sentence-test digit-test f5-test bench-loader bench-train gpu gpu-kit
 
 demo: $(VENV)/.base
 	$(BIN)/tts-ds demo
@@ -41,6 +41,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+sentence-test: $(VENV)/.eval
+	$(BIN)/python benchmarks/sentence_test.py
 
 digit-test: $(VENV)/.eval
 	$(BIN)/python benchmarks/digit_test.py

@@ -69,9 +69,12 @@ def main() -> None:
     update = seconds_of(train) * recipe.data.batch_seconds / SECONDS
     prompt, spoken = Prompt(batch.mel[0], batch.waveform[0], (1,) * TOKENS), []
 
+    # An untrained predictor gives a token two frames, where these clips have six.
     def speak(steps: int) -> float:
         return seconds_of(
-            lambda: spoken.extend(model.speak([prompt.tokens], prompt, step.draws, SpeakOptions(steps=steps)))
+            lambda: spoken.extend(
+                model.speak([prompt.tokens], prompt, step.draws, SpeakOptions(speed=1 / 3, steps=steps))
+            )
         )
 
     one, two = speak(1), speak(2)

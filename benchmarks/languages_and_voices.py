@@ -2,8 +2,9 @@
 
     TTS_DS_CORPORA=DIR python benchmarks/languages_and_voices.py [KEY=VALUE ...] [--work DIR]
 
-flow-tiny trains on strings of digits by five of six real speakers. Half are English. The others are in a made-up
-language with the same words, in which each word means the digit three higher: "one" is said as "four".
+Both runs train on strings of digits by six real speakers. For the languages, flow-tiny has half in English, and the
+others in a made-up language with the same words, in which each word means the digit three higher: "one" is said as
+"four". One speaker is held out. For the voices, it has all in English, and is prompted with unseen recordings.
 
 The recordings are the Free Spoken Digit Dataset (Zohar Jackson and contributors, CC BY-SA 4.0), and for the MOS,
 80 Excerpts (Harper Strickland, MIT). The last line is JSON. Needs the extra [eval].
@@ -27,7 +28,6 @@ from trials import JUDGE_RATE, folder_name, once, python, train
 from tts_ds.audio.decode import decode
 from tts_ds.clip import Clip
 from tts_ds.contract import Step, collator, inputs_of
-from tts_ds.data.format.index import Index
 from tts_ds.data.format.sample import parse_sample
 from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.evaluation.cases import Sound
@@ -38,6 +38,14 @@ from tts_ds.runs.folder import RunFolder
 
 ENGLISH, SHIFTED, SHIFT = "en", "x-shifted", 3
 TEXTS_JUDGED, VALIDATION_CLIPS = 24, 128
+# More and longer prompts in training, and plainer speech.
+CLONING_KEYS = [
+    "model.min_hidden_share=0.4",
+    "model.drop_prompt=0.3",
+    "model.guidance=1",
+    "model.temperature=0.4",
+    "train.updates=4000",
+]
 Rows = list[list[str]]
 
 
@@ -108,7 +116,7 @@ def readings(synthesizer: Synthesizer, rows: Rows) -> dict[str, dict[str, float]
 
 
 @torch.no_grad()
-def voices(synthesizer: Synthesizer, rows: Rows, unseen: list[str]) -> dict[str, Any]:
+def voices(synthesizer: Synthesizer, rows: Rows) -> dict[str, Any]:
     """How often speech is nearest to its prompt's speaker, each of whom is the mean of their other recordings."""
     encoder, rate, by_speaker = (
         load_speaker_model(RESEMBLYZER, "The speaker model"),
@@ -124,16 +132,10 @@ def voices(synthesizer: Synthesizer, rows: Rows, unseen: list[str]) -> dict[str,
     real = torch.stack([embedded(decode(Path(audio), rate)) for audio, _, _ in rows])
     hits = defaultdict(list)
     for place, (audio, text, speaker) in enumerate(rows):
-        (speech,) = synthesizer.speak(
-            [rows[place - 1][1]], synthesizer.prompt(audio, text, ENGLISH), language=ENGLISH, seed=place
-        )
+        (speech,) = synthesizer.speak([rows[place - 1][1]], synthesizer.prompt(audio, text), seed=place)
         means = torch.stack([real[[each for each in own if each != place]].mean(0) for own in by_speaker.values()])
-        for name, embedding in (
-            ("unseen" if speaker in unseen else "seen", embedded(speech)),
-            ("recordings", real[place]),
-        ):
+        for name, embedding in (("speech", embedded(speech)), ("recordings", real[place])):
             hits[name].append(list(by_speaker)[int(torch.cosine_similarity(means, embedding).argmax())] == speaker)
-    hits["all"] = hits["seen"] + hits["unseen"]
     return {name: {"share": float(np.mean(own)), "cases": len(own)} for name, own in hits.items()}
 
 
@@ -159,23 +161,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--work", type=Path, help="reuse this folder's shards, and its runs with the same keys")
+    parser.add_argument("--only", choices=["languages", "voices", "mos"])
     parser.add_argument("--nproc", type=int, default=2, help="ranks")
     arguments = parser.parse_args()
     if not ((corpora := Path(os.environ.get("TTS_DS_CORPORA", ""))) / "digit_strings.py").is_file():
         parser.error("Set TTS_DS_CORPORA to the folder that holds digit_strings.py and fsdd.tar.xz.")
     work = (arguments.work or Path(tempfile.mkdtemp(prefix="languages-and-voices-"))).resolve()
     once(work / "corpus.json", lambda: python(corpora / "digit_strings.py", work / "corpus"))
-    once(work / "shards.json", lambda: prepare_bilingual(rows_in(work / "corpus/train"), work))
-    run = work / folder_name(arguments.overrides) / "run"
-    keys = ["train.updates=1200", *arguments.overrides]
-    once(run.with_name("seconds.json"), lambda: train("flow-tiny", keys, work / "shards", run, arguments.nproc))
-    synthesizer, rows = Synthesizer.load(run, "cpu"), rows_in(work / "corpus/test")
-    result = {
-        "validation_loss": validation_losses(synthesizer, run),
-        "wer": readings(synthesizer, rows),
-        "nearest_to_own_speaker": voices(synthesizer, rows, Index(work / "shards").summary.held_out_speakers),
-        "mos": opinion_scores(corpora / "excerpts"),
-    }
+    rows, result = rows_in(work / "corpus/test"), {}
+
+    def trained(shards: str, keys: list[str]) -> Path:
+        run = work / folder_name(shards, keys) / "run"
+        once(run.with_name("seconds.json"), lambda: train("flow-tiny", keys, work / shards, run, arguments.nproc))
+        return run
+
+    if arguments.only in (None, "languages"):
+        once(work / "shards.json", lambda: prepare_bilingual(rows_in(work / "corpus/train"), work))
+        synthesizer = Synthesizer.load(run := trained("shards", ["train.updates=1200", *arguments.overrides]), "cpu")
+        result |= {"validation_loss": validation_losses(synthesizer, run), "wer": readings(synthesizer, rows)}
+    if arguments.only in (None, "voices"):
+        once(work / "english.json", lambda: python("-m", "tts_ds", "prepare", work / "corpus/train", work / "english"))
+        result["nearest_to_own_speaker"] = voices(
+            Synthesizer.load(trained("english", [*CLONING_KEYS, *arguments.overrides]), "cpu"), rows
+        )
+    if arguments.only in (None, "mos"):
+        result["mos"] = opinion_scores(corpora / "excerpts")
     print(json.dumps(result))
 
 

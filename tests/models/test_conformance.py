@@ -29,10 +29,16 @@ VARIANTS = {
         ("model.alignment=stretch",),
         ("model.alignment=filler", "model.backbone=unett", "model.text_layers=0", "model.rotary_heads=1"),
     ],
-    "gradtts": [("model.unet_widths=6,10", "model.activation=mish", "audio.n_mels=13", "model.blanks=false")],
+    "gradtts": [("model.unet_widths=6,10", "model.activation=mish", "audio.n_mels=13", "model.blanks=true")],
     "lm": [("model.layout=depth",)],
     "vits": [
-        ("model.decoder=hifigan", "model.upsample_rates=8,5,4", "model.decoder_width=32", "model.duration_flows=2")
+        (
+            "model.blanks=true",
+            "model.decoder=hifigan",
+            "model.upsample_rates=8,5,4",
+            "model.decoder_width=32",
+            "model.duration_flows=2",
+        )
     ],
     "styletts2": [
         ("model.decoder=hifigan", "model.upsample_rates=32,5", "model.decoder_width=16", "model.bert_shares_layers=no")

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.ranks import TINY_FLOW, matrix, train_all
+from tests.codecs import TONE_CODEC
+from tests.ranks import ROOT, TINY_FLOW, matrix, train_all
 from tests.tones import LETTERS, RATE, tone_speech
 from tts_ds.cli import main
 from tts_ds.data.prepare import PrepareOptions, prepare
@@ -54,6 +55,10 @@ def runs(tmp_path_factory):
         "automatic again": [*of_french, "text.phonemes=auto", "train.updates=2", f"run.dir={folder / 'automatic'}"],
         "no such normaliser": [*plain, "text.normalizer=nowhere:Mine"],
     }
+    for shards in (both, french):
+        assert main(["encode", str(shards), "--codec", TONE_CODEC, "--nproc", "1"]) == 0
+    jobs["lm"] = [str(ROOT / "tests/tiny-lm.yaml"), f"data.path={both}", "train.updates=2"]
+    jobs["lm more"] = [*jobs["more"], f"finetune.source={folder / 'lm'}"]
     jobs |= {stage: [*plain, f"train.deepspeed={stage}"] for stage in STAGES}
     return train_all(2, jobs, folder)
 
@@ -143,6 +148,14 @@ def test_a_fine_tune_adds_a_language_and_keeps_the_others(runs):
     assert tuned.setup.languages == tuned.tokenizer.front_end.languages == ("de", "en", "fr")
     assert tuned.read(TAGS)[:2] == pytest.approx(source.read(TAGS), abs=1e-7)
     assert tuned.read(TAGS).abs().sum(1).min() > 0
+
+
+def test_a_fine_tune_of_lm_does_too(runs):
+    source, tuned = (open_model(runs[name].folder.path) for name in ("lm", "lm more"))
+    assert tuned.setup.languages == ("de", "en", "fr")
+    before, after = source.read("marks.weight"), tuned.read("marks.weight")
+    assert len(after) == len(before) + 1
+    assert after[:-1] == pytest.approx(before, abs=1e-3)
 
 
 def test_a_resume_with_new_data_adds_its_languages(runs):

@@ -112,7 +112,9 @@ def front_end_for(sources: Sequence[Source], text: TextConfig, earlier: Sequence
 
 
 def automatic_voice(sources: Sequence[Source], text: TextConfig) -> str | None:
-    """For text.phonemes=auto."""
+    """For text.phonemes=auto. A tokenizer that the user brings is taken to be for letters."""
+    if text.tokenizer:
+        return None
     default, shares = (
         front_end_for(sources, dataclasses.replace(text, phonemes=None)).language,
         language_shares(sources),

@@ -4,7 +4,7 @@ model:
   width: 512
   layers: 12
   heads: 8
-  text_width: 256
+  text_width: 512
   aligner_width: 192
   prior_updates: 2000
 data:

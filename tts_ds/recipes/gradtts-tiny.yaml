@@ -7,7 +7,8 @@ model:
   prenet_layers: 2
   duration_width: 64
   speaker_width: 16
-  prior_updates: 300
+  blanks: false
+  prior_updates: 100
   unet_widths: [16, 32, 48]
   attention_heads: 1
   attention_head_width: 8
@@ -21,6 +22,8 @@ data:
   neighbours: 1
 audio:
   n_mels: 48
+text:
+  phonemes: auto
 optimizer:
   learning_rate: 2.0e-3
   beta2: 0.98

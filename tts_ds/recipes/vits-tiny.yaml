@@ -12,7 +12,8 @@ model:
   duration_width: 32
   duration_flows: 1
   duration_layers: 2
-  prior_updates: 300
+  blanks: false
+  prior_updates: 100
   decoder: istft
   decoder_width: 256
   upsample_rates: [1]
@@ -32,6 +33,8 @@ data:
   neighbours: 1
 audio:
   n_mels: 48
+text:
+  phonemes: auto
 optimizer:
   learning_rate: 2.0e-3
   beta1: 0.8
