@@ -4,7 +4,7 @@
   $TTS_DS_CORPORA/digit_strings.py
 - sentences: $TTS_DS_CORPORA/sentences/train, the Kathleen voice of the Rhasspy project (CC0)
 - russian: Debian's festvox-ru
-- spanish, english: Debian's asterisk-core-sounds-LANGUAGE and its -wav package
+- spanish, english, french, italian, russian prompts: Debian's asterisk-core-sounds-LANGUAGE and its -wav package
 """
 
 import gzip
@@ -18,6 +18,7 @@ from tts_ds.data.format.index import SUMMARY_FILE
 from tts_ds.data.prepare import PrepareOptions, prepare
 
 Rows = list[tuple[str, str]]
+_PROMPTS = {"spanish": "es", "english": "en", "french": "fr", "italian": "it", "russian prompts": "ru"}
 
 
 def rows_of(name: str, work: Path) -> Rows:
@@ -27,7 +28,7 @@ def rows_of(name: str, work: Path) -> Rows:
         folder = _present(Path(os.environ.get("TTS_DS_CORPORA", ""), "sentences/train"), "Set TTS_DS_CORPORA.")
         cells = (line.split("|") for line in (folder / "metadata.csv").read_text(encoding="utf-8").splitlines()[1:])
         return [(str(folder.resolve() / audio), text) for audio, text in cells]
-    return _russian() if name == "russian" else _asterisk({"spanish": "es", "english": "en"}[name])
+    return _russian() if name == "russian" else _asterisk(_PROMPTS[name])
 
 
 def shards_of(rows: Rows, folder: Path, options: PrepareOptions | None = None) -> Path:

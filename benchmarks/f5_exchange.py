@@ -3,7 +3,8 @@
     python benchmarks/f5_exchange.py [--layers N]
 
 Each published design is built by f5-tts, with every weight random, and saved as its trainer and its releases save
-them. Each side then makes its own tokens and mel from the same text and audio. The status is 1 if a check fails.
+them. Each side then makes its own tokens and mel from the same text and audio. Then flow-f5 and flow-e2,
+made small, train here with their aid and are exported. The status is 1 if a check fails.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import soundfile
 import torch
 import yaml
 from ema_pytorch import EMA
@@ -74,11 +76,11 @@ def task(mel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return noise.lerp(mel, 0.3), mel * (torch.arange(len(mel)) < len(mel) // 3)[:, None], torch.tensor([0.3])
 
 
-def their_output(model: Any, waveform: Tensor) -> tuple[Tensor, Tensor]:
+def their_output(model: Any, waveform: Tensor, text: str = SPOKEN) -> tuple[Tensor, Tensor]:
     """The mel, and the velocity with the text and without."""
     mel = model.mel_spec(waveform[None])[0].T
     noisy, prompt, time = task(mel)
-    inputs = {"x": noisy[None], "cond": prompt[None], "text": their_ids(model, SPOKEN), "time": time}
+    inputs = {"x": noisy[None], "cond": prompt[None], "text": their_ids(model, text), "time": time}
     return mel, torch.cat([model.transformer(**inputs, drop_audio_cond=False, drop_text=it) for it in (False, True)])
 
 
@@ -131,6 +133,28 @@ def compare(design: str, layers: int | None, waveform: Tensor, work: Path) -> bo
     return same_ids == len(TEXTS) and max(mel, output, back) <= TOLERANCE
 
 
+def compare_trained(recipe: str, waveform: Tensor, work: Path) -> bool:
+    soundfile.write(work / "0.wav", waveform.numpy(), 24_000)
+    soundfile.write(work / "1.wav", waveform.numpy()[::-1], 24_000)
+    (work / "metadata.csv").write_text(f"audio_file|text\n0.wav|{TEXTS[1]}\n1.wav|{TEXTS[1][::-1]}\n")
+    run("prepare", work / "metadata.csv", work / "shards", "--held-out", 0)
+    keys = ["model.width=128", "model.layers=4", "model.heads=2", "data.batch_seconds=4", "data.group_seconds=2"]
+    keys += ["train.updates=30", "train.ema_decay=0", "optimizer.warmup_updates=1", "optimizer.learning_rate=3e-3"]
+    run("train", recipe, f"data.path={work}/shards", f"run.dir={work}/run", *keys, "eval.every=0", "--nproc", 1)
+    run("f5", "export", work / "run", work / "theirs")
+    trained = open_model(work / "run")
+    assert any(name.startswith("aid.") for name in trained.shapes)
+    model = their_model(yaml.safe_load((work / "theirs/config.yaml").read_bytes())["model"], work / "theirs/vocab.txt")
+    EMA(model, ema_model=model, include_online_model=False).load_state_dict(
+        load_file(work / "theirs/model.safetensors")
+    )
+    with torch.no_grad():
+        wanted = our_output(trained.model(), trained.tokenizer.encode(TEXTS[1]), waveform)[1]
+        difference = float((their_output(model, waveform, f" {TEXTS[1]}")[1] - wanted).abs().max())
+    print(f"{recipe}, trained with its aid: an output of spread {float(wanted.std()):.1f} differs by {difference:.1e}")
+    return difference <= TOLERANCE
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--layers", type=int, help="fewer than the published designs have, for a quick look")
@@ -145,6 +169,9 @@ def main() -> int:
     for design in DESIGNS:
         with tempfile.TemporaryDirectory() as work:
             passed.append(compare(design, layers, waveform, Path(work)))
+    for recipe in ("flow-f5", "flow-e2"):
+        with tempfile.TemporaryDirectory() as work:
+            passed.append(compare_trained(recipe, waveform, Path(work)))
     print("passed" if all(passed) else "FAILED")
     return 0 if all(passed) else 1
 

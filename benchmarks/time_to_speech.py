@@ -1,6 +1,6 @@
 """Training time until the digit strings are spoken with a word error rate of 0.3, for each way of aligning text.
 
-    TTS_DS_CORPORA=DIR python benchmarks/time_to_speech.py [ALIGNMENT ...] [--work DIR]
+    TTS_DS_CORPORA=DIR python benchmarks/time_to_speech.py [ALIGNMENT ...] [--minutes CAP] [--work DIR]
 
 Trains flow-tiny on one thread, at a constant learning rate so that every stop is a fair one, and stops at set times
 for the digit test's judge. Times are the processor's, with probes and saving, without imports and judging.
@@ -27,10 +27,14 @@ from tts_ds.train.engine.internals import import_deepspeed
 from tts_ds.train.run import train
 
 TARGET = 0.3
-MINUTES = (1, 2, 3, 5, 8, 12, 16, 20)
+MINUTES = (1, 2, 3, 4, 5, 6.5, 8, 10, 12, 16, 20, 25, 30, 40, 50)
+ALIGNMENTS = {
+    "monotonic": [],
+    "stretch": ["model.alignment=stretch"],
+    "filler": ["model.alignment=filler"],
+    "unaided": ["model.alignment=filler", "model.aid_updates=0"],
+}
 FIRST_UPDATES = 100
-# The last stop must fall inside the cap, though its updates are planned from the pace so far.
-MARGIN = 0.9
 
 
 def error_rate(judge: Judge, run: Path, texts: list[str], give_up_above: float) -> float | None:
@@ -48,7 +52,8 @@ def error_rate(judge: Judge, run: Path, texts: list[str], give_up_above: float) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("alignments", nargs="*", default=["monotonic", "stretch", "filler"])
+    parser.add_argument("alignments", nargs="*", default=list(ALIGNMENTS), help=", ".join(ALIGNMENTS))
+    parser.add_argument("--minutes", type=float, default=30, help="the last stop")
     parser.add_argument("--work", type=Path)
     arguments = parser.parse_args()
     work = arguments.work or Path(tempfile.mkdtemp(prefix="time-to-speech-"))
@@ -60,14 +65,11 @@ def main() -> None:
         import_deepspeed(world)
         for alignment in arguments.alignments:
             run, seconds, updates = Path(tempfile.mkdtemp(dir=work, prefix=alignment)), 0.0, 0
-            keys = [f"data.path={shards}", f"run.dir={run}", f"model.alignment={alignment}", "train.compile=false"]
+            keys = [f"data.path={shards}", f"run.dir={run}", *ALIGNMENTS[alignment], "train.compile=false"]
             keys += ["optimizer.schedule=constant", "train.updates=100000"]
-            for minutes in (0, *MINUTES):
-                is_last = minutes == MINUTES[-1]
-                share = MARGIN if is_last else 1
-                updates += (
-                    max(1, int(share * (60 * minutes - seconds) * updates / seconds)) if minutes else FIRST_UPDATES
-                )
+            for minutes in (0, *(each for each in MINUTES if each < arguments.minutes), arguments.minutes):
+                is_last = minutes == arguments.minutes
+                updates += max(1, int((60 * minutes - seconds) * updates / seconds)) if minutes else FIRST_UPDATES
                 started = time.process_time()
                 train(load_recipe("flow-tiny", [*keys, f"train.stop_at={updates}"]), world)
                 seconds += time.process_time() - started

@@ -2,10 +2,12 @@
 
 import os
 import weakref
+from dataclasses import replace
 
 import torch
 
 from tests.toy_family import Toy
+from tts_ds.contract import Speech
 from tts_ds.models.flow import Flow
 from tts_ds.models.vits import VITS
 
@@ -33,6 +35,57 @@ class Leaky(Flow):
 
     def audio_condition(self, target, is_hidden):
         return target
+
+
+class Ageing(Flow):
+    """A fault that sets in between the updates `onset` and twice that."""
+
+    onset = 200
+
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        self.register_buffer("updates", torch.zeros(()))
+
+    def advance(self, sums):
+        super().advance(sums)
+        self.updates += 1
+
+    @property
+    def decay(self):
+        return (self.updates / self.onset - 1).clamp(0, 1)
+
+
+class FadesToSilence(Ageing):
+    def speak(self, *arguments):
+        return [Speech(mel=each.mel - 6 * self.decay) for each in super().speak(*arguments)]
+
+
+class FadesToNoise(Ageing):
+    """Its sampler leaves more and more of the noise that it starts from."""
+
+    def _integrate(self, script, known, is_hidden, draws, options):
+        speech = super()._integrate(script, known, is_hidden, draws, options)
+        return torch.lerp(speech, self._noise(script.frames, draws), self.decay)
+
+
+class DriftingDurations(Ageing):
+    """The predictor is trained in one unit, and read in another."""
+
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        # Bound to the module, so that a copy of the model reads its own buffer.
+        self.timing.log_duration.register_forward_hook(self._drifted)
+
+    def _drifted(self, module, inputs, log_frames):
+        return log_frames if self.training else log_frames + self.decay
+
+
+class UntrainedDurations(Flow):
+    """The duration loss has no weight."""
+
+    def losses(self, *arguments):
+        output = super().losses(*arguments)
+        return replace(output, losses={**output.losses, "duration": replace(output.losses["duration"], weight=0.0)})
 
 
 class BrokenProbe(Flow):

@@ -48,7 +48,15 @@ def test_the_code_names_only_pages_that_exist():
 def test_every_key_that_a_page_names_exists():
     sections = "|".join({key.partition(".")[0] for key in KEYS} - {"callbacks"})
     named = {key for text in PAGES.values() for key in re.findall(rf"(?<=[` ])(?:{sections})\.[a-z_0-9]+", text)}
-    modules = {"text.blocks", "run.path"}
+    modules = {
+        "text.blocks",
+        "run.path",
+        "model.eval",
+        "model.train",
+        "monitor.step",
+        "monitor.state_dict",
+        "wandb.log",
+    }
     assert {key for key in named - KEYS - modules if not key.endswith(FILE_NAMES)} == set()
 
 

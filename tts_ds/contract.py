@@ -214,6 +214,8 @@ class TrainableModel(nn.Module, ABC):
     trains_on_segments: ClassVar[bool] = False
     # Whether it has weights for each of `ModelSetup.speakers`, which ties it to the numbering of its shards.
     numbers_speakers: ClassVar[bool] = False
+    # Keys under `model.` that a fine-tuning run takes in place of its source's or a shipped recipe's.
+    keys_after_pretraining: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(self, config: Any, setup: ModelSetup) -> None:
         super().__init__()
@@ -246,6 +248,11 @@ class TrainableModel(nn.Module, ABC):
 
         `knows_text` is false if the source lacks weights, trained or at all, or much of the corpus's alphabet.
         """
+        return {}
+
+    @classmethod
+    def resuming_keys(cls, before: Any, now: Any, update: int) -> Mapping[str, Any]:
+        """Keys under `model.` that a resume after `update` may change, with their values. They may add weights."""
         return {}
 
     def fetch(self) -> None:
@@ -310,6 +317,14 @@ class TextProbed(ABC):
     def align(self, batch: Batch) -> Alignment | None:
         """The model's own alignment, if it has an aligner."""
         return None
+
+    def speaks_by_alignment(self) -> bool:
+        """Whether it speaks with the durations that `align` predicts. If so, the monitor judges them."""
+        return True
+
+    def aided_after(self) -> int:
+        """The update after which it was given help with its text, if that was in mid-run. Patience starts again."""
+        return 0
 
     def infill(self, batch: Batch, draws: Draws, mel: Tensor) -> Infill | None:
         """For a family that is prompted with part of its target: the training-time prediction from pure noise.

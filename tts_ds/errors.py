@@ -19,6 +19,10 @@ class UserError(ExplainedError):
     exit_status = 2
 
 
+class MonitorError(UserError, ValueError):
+    """The monitor cannot work with what another training loop has given it."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that points from a mistyped `word` to the nearest choice, or else lists them all."""
     known = sorted(choices)

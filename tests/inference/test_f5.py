@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -79,8 +80,13 @@ def test_the_round_trip_changes_nothing(tmp_path, name, overrides):
     assert (tmp_path / "theirs/vocab.txt").read_bytes() == VOCAB.encode()
     assert main(["f5", "import", f"{tmp_path}/theirs/model.safetensors", f"{tmp_path}/back"]) == 0
     back = open_model(tmp_path / "back")
-    assert (parse_model(back.recipe.model)[1], back.setup.mel) == (model.config, model.setup.mel)
-    assert all(torch.equal(back.read(key), weight) for key, weight in model.state_dict().items())
+    assert (parse_model(back.recipe.model)[1], back.setup.mel) == (
+        replace(model.config, aid_updates=0),
+        model.setup.mel,
+    )
+    assert all(
+        torch.equal(back.read(key), weight) for key, weight in model.state_dict().items() if not key.startswith("aid.")
+    )
     assert len(next(Synthesizer.load(tmp_path / "back", vocoder="griffin-lim").speak(["a 你好"], steps=1)))
 
 

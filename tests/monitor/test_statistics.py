@@ -4,7 +4,7 @@ import torch
 
 from tts_ds.monitor.negatives import Transcript
 from tts_ds.monitor.probes import AlignedClip
-from tts_ds.monitor.statistics import aligner_result, embedding_result, gap_of, groups_of
+from tts_ds.monitor.statistics import aligner_result, duration_result, embedding_result, gap_of, groups_of
 
 
 def test_the_error_of_a_gap_is_its_spread_over_samples_of_clips():
@@ -19,6 +19,15 @@ def test_durations_are_compared_with_the_mean_duration():
     reading = aligner_result("model", 1, [AlignedClip((1, 2), durations=[1, 3, 8], predicted=[2, 3, 6])])
     assert (reading.duration_error, reading.duration_baseline) == pytest.approx((1, 8 / 3))
     assert (reading.squeezed_tokens, reading.longest_token_share) == pytest.approx((1 / 3, 2 / 3))
+
+
+@pytest.mark.parametrize(
+    ("predicted", "ratio", "correlation"),
+    [([9, 1, 3, 8, 9], 1, 1), ([9, 3.99, 4, 4.01, 9], 1, 0), ([18, 3, 7, 17, 15], 2, 1), ([9, 8, 3, 1, 9], 1, -1)],
+)
+def test_predicted_durations_must_follow_the_aligners_and_not_only_lean_their_way(predicted, ratio, correlation):
+    found = duration_result([AlignedClip((1, 2), [9, 1, 3, 8, 9], predicted)])
+    assert (found.ratio, found.correlation) == pytest.approx((ratio, correlation), abs=0.02)
 
 
 @pytest.mark.parametrize(

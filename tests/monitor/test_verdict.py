@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from tts_ds.config.load import load_recipe
 from tts_ds.monitor import schedule
-from tts_ds.monitor.causes import CAUSES
-from tts_ds.monitor.results import AlignerResult, EmbeddingResult, Gap, Group, ProbeResult, Verdict
+from tts_ds.monitor.causes import CAUSES, LOOP_ADVICE
+from tts_ds.monitor.results import AlignerResult, DurationResult, EmbeddingResult, Gap, Group, ProbeResult, Verdict
 from tts_ds.monitor.verdict import diagnose
+from tts_ds.train.callbacks.monitor_advice import advice_for
 
 NONE, LARGE = Gap(0.002, 0.004, 32), Gap(0.2, 0.01, 32)
 ALIGNER = AlignerResult("monitor", 600, LARGE, 1, 2, 0.1, 0.1)
@@ -21,15 +23,13 @@ BAD_DATA = replace(SLOW, aligner=replace(ALIGNER, gap=NONE))
 
 def progress(done, warmup=50, planned=2000, rate=3e-3):
     patience = schedule.default_patience(warmup)
-    return schedule.TrainingProgress(
-        done, done, planned, warmup, patience, rate, rate * done / 2, rate * planned / 2, 300
-    )
+    return schedule.TrainingProgress(done, done, planned, warmup, patience, rate, rate * done / 2, rate * planned / 2)
 
 
 def after(*readings, done=400, **keys):
     verdict = Verdict()
     for back, reading in zip(range(len(readings), 0, -1), readings, strict=True):
-        verdict = diagnose(reading, progress(done + 1 - back, **keys), verdict)
+        verdict = diagnose(reading, progress(done + 1 - back, **keys), verdict, LOOP_ADVICE)
     return verdict
 
 
@@ -49,11 +49,12 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("cause", "reading"), FAULTS.items())
-def test_a_fault_is_called_at_the_second_probe_and_never_during_the_warm_up(cause, reading):
+def test_a_fault_is_called_at_the_second_probe_and_only_the_datas_during_the_warm_up(cause, reading):
     assert after(reading).state != "not_learning"
     verdict = after(reading, reading)
     assert (verdict.state, verdict.cause, verdict.since) == ("not_learning", cause, 400)
-    assert after(reading, reading, done=20_000, warmup=20_000, planned=10**6).state != "not_learning"
+    early, due = (after(reading, reading, done=done, warmup=20_000, planned=10**6) for done in (500, 600))
+    assert (early.cause, due.cause) == (None, cause if cause.endswith(("_mismatch", "_tokens")) else None)
 
 
 def test_a_large_gap_is_learning_and_a_significant_small_one_is_not():
@@ -97,8 +98,48 @@ def test_a_failing_source_is_named_once_it_has_had_its_share_of_training():
 
 def test_a_few_clips_cannot_condemn_a_run():
     few = Gap(0, 0.001, 3)
-    reading = replace(BAD_DATA, gap=few, ema_gap=few)
+    reading = replace(SLOW, gap=few, ema_gap=few, aligner=replace(ALIGNER, gap=few))
     assert "too few" in after(reading, reading).summary
+
+
+@pytest.mark.parametrize("gap", [Gap(0, 0.001, 3), Gap(0.08, 0.02, 4)])
+def test_the_aligners_many_clips_decide_where_the_validation_clips_are_few(gap):
+    reading = replace(BAD_DATA, gap=gap, ema_gap=gap)
+    assert after(reading, reading).cause == "transcripts_mismatch"
+
+
+def test_the_data_is_blamed_only_if_the_right_text_wins_by_chance_however_wide_the_gaps_error():
+    unclear = replace(ALIGNER, gap=Gap(0.04, 0.05, 20))
+    readings = [replace(SLOW, aligner=replace(unclear, wins=wins)) for wins in (0.55, 0.75)]
+    assert [after(each, each).cause for each in readings] == ["transcripts_mismatch", None]
+
+
+def test_a_decoder_without_an_aid_is_told_of_one_early_and_one_with_it_gets_less_time():
+    large = {"warmup": 20_000, "planned": 1_200_000, "rate": 7.5e-5}
+    verdict = after(SLOW, SLOW, done=600, **large)
+    assert (verdict.state, "has not begun" in verdict.summary) == ("too_early", True)
+    assert verdict.advice.startswith(LOOP_ADVICE["unaided"])
+    aided = replace(SLOW, model_aligns=True)
+    assert [after(aided, aided, done=done, **large).cause for done in (80_000, 100_000)] == [
+        None,
+        "decoder_ignores_text",
+    ]
+    late = replace(progress(200_000, **large), aided_after=150_000)
+    assert diagnose(aided, late, Verdict(strikes=5), LOOP_ADVICE).state == "too_early"
+
+
+@pytest.mark.parametrize(
+    ("ratio", "correlation", "cause"),
+    [
+        (1.1, 0.5, None),
+        (1, 0.02, "durations_not_learned"),
+        (2, 0.5, "durations_drifted"),
+        (0.5, 0.5, "durations_drifted"),
+    ],
+)
+def test_durations_are_judged_once_the_patience_is_spent(ratio, correlation, cause):
+    reading = replace(HEALTHY, durations=DurationResult(ratio, correlation))
+    assert (after(reading, reading, done=200).cause, after(reading, reading).cause) == (None, cause)
 
 
 def test_probes_thin_out_but_never_stop():
@@ -112,8 +153,11 @@ def test_the_manual_has_a_row_for_each_cause_with_the_keys_that_its_advice_names
     manual = (Path(__file__).parents[2] / "docs/guides/monitor.md").read_text()
     rows = dict(re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", manual, re.MULTILINE))
     assert rows.keys() == CAUSES.keys()
-    for name, cause in CAUSES.items():
-        assert all(key in rows[name] for key in re.findall(r"[a-z]+\.[a-z_]+", cause.advice))
+    for advice in (
+        advice_for(load_recipe("flow-tiny", keys)) for keys in ([], ["model.alignment=filler", "model.aid_updates=0"])
+    ):
+        assert advice.keys() == LOOP_ADVICE.keys()
+        assert all(key in row for name, row in rows.items() for key in re.findall(r"[a-z]+\.[a-z_]+", advice[name]))
 
 
 def test_a_hard_source_is_not_blamed_for_being_beside_an_easy_one():

@@ -16,14 +16,14 @@ def probes(outcome):
     return list(read_probes(outcome.folder.monitor))
 
 
-def tones(folder, shuffle):
-    listing = write_tone_corpus(folder / "corpus", clips=200, seed=shuffle) / "metadata.csv"
+def tones(folder, shuffle, clips=200, held_out=24):
+    listing = write_tone_corpus(folder / "corpus", clips=clips, seed=shuffle) / "metadata.csv"
     _, *rows = (line.split("|") for line in listing.read_text().splitlines())
     texts = random.Random(0).sample([row[1] for row in rows], len(rows)) if shuffle else [row[1] for row in rows]
     listing.write_text(
         "\n".join(["audio_file|text", *(f"{row[0]}|{text}" for row, text in zip(rows, texts, strict=True))])
     )
-    prepare(listing, folder / "shards", PrepareOptions(held_out=24, workers=1))
+    prepare(listing, folder / "shards", PrepareOptions(held_out=held_out, workers=1))
     return folder / "shards"
 
 
@@ -68,7 +68,7 @@ def test_a_probe_that_fails_on_some_ranks_costs_no_training(layouts):
 @pytest.fixture(scope="module")
 def verdicts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("verdicts")
-    good, bad = tones(folder / "good", False), tones(folder / "bad", True)
+    good, bad = tones(folder / "good", False), tones(folder / "bad", True, clips=60, held_out=3)
     run = [
         TINY_FLOW,
         "train.updates=400",
@@ -84,6 +84,7 @@ def verdicts(tmp_path_factory):
         "target_leak": [*short, "model.family=tests.faults:Leaky", "train.stop_at=50"],
         "resumed leak": [*short, "model.family=tests.faults:Leaky", f"run.dir={folder}/target_leak"],
         "text_not_connected": [*short, "model.family=tests.faults:NotConnected"],
+        "durations_not_learned": [*short, "model.family=tests.faults:UntrainedDurations", "train.stop_at=200"],
         "text_always_dropped": [*short, "model.drop_text=1", "model.alignment=filler"],
     }
     return train_all(1, runs, folder)
@@ -100,16 +101,18 @@ def test_probes_never_change_the_run(verdicts):
     assert watched == unwatched
 
 
-def test_shuffled_transcripts_save_and_stop_with_status_3(verdicts):
+def test_a_few_shuffled_transcripts_save_and_stop_with_status_3(verdicts):
     outcome = verdicts["shuffled"]
     last = probes(outcome)[-1]
     assert (outcome.status, last.verdict.cause) == (3, "transcripts_mismatch")
     assert outcome.folder.saved()[-1] == outcome.folder.checkpoint(last.update)
+    # The clips that the aligner is judged on stay unseen through all its epochs.
+    assert (last.reading.aligner.gap.clips, last.reading.aligner.gap.at_least < 0) == (3 + 19, True)
     assert "What to do: Listen to a few clips" in outcome.log
 
 
-@pytest.mark.parametrize("cause", ["target_leak", "text_not_connected", "text_always_dropped"])
+@pytest.mark.parametrize("cause", ["target_leak", "text_not_connected", "text_always_dropped", "durations_not_learned"])
 def test_a_broken_model_is_told_its_fault_and_trains_on(verdicts, cause):
     """The leak's two strikes fall on either side of a resume."""
     assert probes(verdicts[cause])[-1].verdict.cause == cause
-    assert len(verdicts[cause].metrics) == 60
+    assert len(verdicts[cause].metrics) == (200 if cause.startswith("durations") else 60)

@@ -1,53 +1,58 @@
-"""Why a run may not be learning its text, in plain words. docs/guides/monitor.md says more about each."""
-
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Cause:
-    summary: str
-    advice: str
-
+"""Why a run may not be learning its text, and what to do, in plain words. docs/guides/monitor.md says more."""
 
 CAUSES = {
-    "transcripts_mismatch": Cause(
-        "The transcripts do not belong to their audio.",
-        "Listen to a few clips beside their texts. Look for a list that was sorted on its own, shifted by a row, or "
-        "read from the wrong column. Then run `tts-ds prepare` again and start a new run.",
+    "transcripts_mismatch": "The transcripts do not belong to their audio.",
+    "source_mismatch": "The transcripts of {groups} do not belong to their audio, although others do.",
+    "unknown_tokens": "The tokenizer turns most of the text into the unknown token.",
+    "target_leak": "The model can see the audio that it is meant to predict, so it has no need of the text.",
+    "embedding_collapsed": "The text embedding gives every token nearly the same vector.",
+    "text_not_connected": "The text has no effect at all on the decoder.",
+    "text_always_dropped": (
+        "The text reaches the decoder in a probe, but never in training: its embedding gets no gradient."
     ),
-    "source_mismatch": Cause(
-        "The transcripts of {groups} do not belong to their audio, although others do.",
-        "Listen to a few clips of {groups} beside their texts, and fix that list or leave it out, in a new run. "
-        "`tts-ds audit RUN` ranks the clips.",
+    "learning_rate_too_low": "The learning rate is too low for the weights to get anywhere in this run.",
+    "decoder_ignores_text": "The decoder has still not learned to use the text, long after it should have.",
+    "speech_faded": "The samples were like speech, and have faded to silence or noise.",
+    "durations_not_learned": "The duration predictor is no better than giving every token the mean duration.",
+    "durations_drifted": "The duration predictor has drifted far from the durations that the aligner finds.",
+}
+
+_LISTEN = (
+    "Listen to a few clips beside their texts. Look for a list that was sorted on its own, shifted by a row, or read "
+    "from the wrong column."
+)
+_DURATIONS = "Check that the predictor is trained on the aligner's durations, in the same units, and is not frozen."
+
+# By cause, and for a few reasons to wait. These speak of any model, and of no key or command.
+LOOP_ADVICE = {
+    "transcripts_mismatch": f"{_LISTEN} Then start a new run.",
+    "source_mismatch": "Listen to a few clips of {groups} beside their texts, and fix that list or leave it out.",
+    "unknown_tokens": "Use a tokenizer that has this corpus's symbols, and start a new run.",
+    "target_leak": "Mask the hidden frames in the model's audio prompt, not only in its loss, and start a new run.",
+    "embedding_collapsed": "Check how the table is initialised, loaded and decayed, and start a new run.",
+    "text_not_connected": (
+        "Follow the text from the embedding to the decoder: it is computed and never added, or masked every time. "
+        "Check too that the loss function reads each example's tokens or text, and not a copy in its payload."
     ),
-    "unknown_tokens": Cause(
-        "The tokenizer turns most of the text into the unknown token.",
-        "Unset text.tokenizer, so that one is trained on this corpus, and start a new run.",
+    "text_always_dropped": (
+        "Lower the chance of dropping the text, and check that the embedding is neither frozen nor detached. Then "
+        "start a new run."
     ),
-    "target_leak": Cause(
-        "The model can see the audio that it is meant to predict, so it has no need of the text.",
-        "Mask the hidden frames in the model's audio prompt, not only in its loss, and start a new run.",
+    "learning_rate_too_low": "Raise the learning rate, and go on from the last checkpoint.",
+    "decoder_ignores_text": (
+        "Give the decoder text that is aligned with its frames, and check the learning rate and how often the text "
+        "is dropped."
     ),
-    "embedding_collapsed": Cause(
-        "The text embedding gives every token nearly the same vector.",
-        "Check how the table is initialised, loaded and decayed, and start a new run.",
+    "speech_faded": (
+        "Listen to the samples. Go back to a checkpoint from before they faded, with a lower learning rate, and check "
+        "what only synthesis uses: the averaged weights, the guidance and the output without text."
     ),
-    "text_not_connected": Cause(
-        "The text has no effect at all on the decoder.",
-        "Follow the text from the embedding to the decoder: it is computed and never added, or masked every time.",
+    "durations_not_learned": _DURATIONS,
+    "durations_drifted": _DURATIONS,
+    "unaided": (
+        "A decoder that must find the alignment by itself can take very long to begin. To cure that, stretch the text "
+        "over the frames, or add a loss that teaches a middle block which token each frame belongs to."
     ),
-    "text_always_dropped": Cause(
-        "The text reaches the decoder in a probe, but never in training: its embedding gets no gradient.",
-        "Lower the chance of dropping the text (model.drop_text in the flow family), and check that the embedding "
-        "is neither frozen nor detached. Then start a new run.",
-    ),
-    "learning_rate_too_low": Cause(
-        "The learning rate is too low for the weights to get anywhere in this run.",
-        "Raise optimizer.learning_rate towards that of the shipped recipe, and resume.",
-    ),
-    "decoder_ignores_text": Cause(
-        "The data is sound, but the decoder has still not learned to use the text.",
-        "Give the decoder aligned text (model.alignment=monotonic in the flow family), and check the learning rate "
-        "and how often the text is dropped. Then start a new run.",
-    ),
+    "ended": "The run ended too soon to tell. Train for longer.",
+    "few_clips": "Give the monitor 32 examples or more.",
 }

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, cycle, islice
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from tts_ds.batch import Clip
 from tts_ds.utils import rng
 
 T = TypeVar("T")
-Tokens = tuple[int, ...]
+Tokens = tuple[Any, ...]
 # A text and its tokens.
 Negative = tuple[str, Tokens]
 
@@ -44,9 +44,11 @@ def negatives(transcripts: Sequence[Transcript], choice: int = 0) -> dict[int, N
     return chosen
 
 
-def whole_negatives(transcripts: Sequence[Transcript]) -> dict[int, Negative]:
+def whole_negatives(transcripts: Sequence[Transcript], choice: int = 0) -> dict[int, Negative]:
     """The nearest in characters, as it is. What has learned to spell fits a cut word worse to any audio."""
-    return {own.key: pairs[0] for own, pairs in _nearest_first(transcripts, lambda each: len(each.text))}
+    return {
+        own.key: pairs[choice % len(pairs)] for own, pairs in _nearest_first(transcripts, lambda each: len(each.text))
+    }
 
 
 def _nearest_first(
@@ -64,7 +66,7 @@ def _others(own: Transcript, candidates: Sequence[Transcript], length: Callable[
     # The tie-breaker mixes both keys, so that clips of one length do not all take the same text.
     salt = rng.key_of(own.key)
     return sorted(
-        (other for other in candidates if other.text != own.text),
+        (other for other in candidates if (other.text or other.tokens) != (own.text or own.tokens)),
         key=lambda other: (abs(length(other) - length(own)), other.key ^ salt),
     )
 

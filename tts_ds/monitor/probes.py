@@ -1,9 +1,11 @@
 """Measurements of single clips on a plain model, through the contract alone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import torch
+from torch import Tensor
 
 from tts_ds.batch import Batch
 from tts_ds.contract import Alignment, TextProbed
@@ -11,6 +13,7 @@ from tts_ds.monitor.negatives import Negative
 
 # A clip's loss with its own text, and with its negative.
 Pair = tuple[float, float]
+LEAK_CLIPS = 4
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class AlignedClip:
     errors: Pair
     durations: list[float]
     predicted: list[float]
+    # The share of its wrong texts that fit worse than its own.
+    wins: float = 0.5
 
 
 def with_negatives(batch: Batch, negatives: Mapping[int, Negative]) -> Batch:
@@ -40,14 +45,14 @@ def alignments(
     own, other = align(batch), align(with_negatives(batch, negatives))
     if own is None or other is None:
         return {}
-    return {
-        clip.key: AlignedClip(
-            errors=(float(own.error[place]), float(other.error[place])),
-            durations=own.durations[place, : own.tokens(place)].tolist(),
-            predicted=own.predicted[place, : own.tokens(place)].tolist(),
-        )
-        for place, clip in enumerate(batch.clips)
-    }
+    return {clip.key: aligned_clip(own, place, [float(other.error[place])]) for place, clip in enumerate(batch.clips)}
+
+
+def aligned_clip(own: Alignment, place: int, wrong_errors: Sequence[float]) -> AlignedClip:
+    durations, predicted = (each[place, : own.tokens(place)].tolist() for each in (own.durations, own.predicted))
+    error = float(own.error[place])
+    wins = fmean((error < wrong) + (error == wrong) / 2 for wrong in wrong_errors)
+    return AlignedClip((error, fmean(wrong_errors)), durations, predicted, wins)
 
 
 @torch.no_grad()
@@ -60,5 +65,8 @@ def leak(model: TextProbed, batch: Batch) -> float | None:
     altered = batch.mel + draws.normal("alteration", *batch.mel.shape[1:]) * before.is_hidden[..., None]
     after = model.infill(batch, draws, altered)
     assert after
-    change = (after.prediction - before.prediction)[before.is_hidden].norm()
-    return float(change / before.prediction[before.is_hidden].norm().clamp_min(1e-12))
+    return relative_change(before.prediction[before.is_hidden], after.prediction[before.is_hidden])
+
+
+def relative_change(before: Tensor, after: Tensor) -> float:
+    return float((after - before).float().norm() / before.float().norm().clamp_min(1e-12))

@@ -1,91 +1,181 @@
 """A small aligner that the monitor trains for itself, to tell bad data from a slow or broken model.
 
-It has its own batches and learning rate, so that nothing in the recipe can keep it from learning good data.
+It has its own batches and learning rate, so that nothing in the recipe can keep it from learning good data. It never
+trains on a few of the training clips, and is judged on those too, because validation clips can be too few to tell.
 """
 
-import dataclasses
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tts_ds.batch import Batch, Clip
-from tts_ds.config.schema import DataConfig
-from tts_ds.contract import ModelSetup
-from tts_ds.data.format.storage import OutageError
-from tts_ds.data.loading.loader import Loader
-from tts_ds.data.sampling.balance import Packer
-from tts_ds.data.sampling.sampler import GlobalSampler
-from tts_ds.features import CODES
-from tts_ds.monitor.code_aligner import CodeAligner, slowness
-from tts_ds.monitor.negatives import negatives, whole_negatives
-from tts_ds.nn.aligner import Aligner
+from tts_ds.contract import Alignment
+from tts_ds.monitor.code_aligner import CodeAligner
+from tts_ds.monitor.negatives import Transcript, negatives, whole_negatives
+from tts_ds.monitor.probes import AlignedClip, aligned_clip
+from tts_ds.nn.aligner import Aligned, Aligner
+from tts_ds.nn.packing import Packing
+from tts_ds.nn.tokens import Tokens
 
-_BATCH_SECONDS = 32
+# Characters share rows by their code points. They stand in for a pretrained tokenizer's tokens, which are too many.
+CHARACTER_ROWS = 4096
 _LEARNING_RATE = 3e-3
 _PRIOR_UPDATES = 150
+# Each clip gets three wrong texts, or up to twelve where the clips are few.
+_WRONG_TEXTS, _MOST_WRONG_TEXTS, _COMPARISONS = 3, 12, 400
+_CLIPS_AT_ONCE = 8
+_MOST_WITHHELD = 128
+# With fewer, it would learn its clips by heart, so each symbol gets one sound whatever its neighbours.
+_FEWEST_CLIPS_FOR_CONTEXT = 300
 
 
-def min_aligner_updates(symbols: Mapping[str, int]) -> int:
-    """After this many, an aligner that has found nothing is evidence against the data. Large scripts need more."""
-    counts = np.sort(list(symbols.values()))[::-1]
+@dataclass(frozen=True)
+class Recording:
+    transcript: Transcript  # with the tokens that the aligner reads
+    frames: Tensor  # (frames, bins) log mels, or (frames,) codes
+
+
+@dataclass(frozen=True)
+class DataCheck:
+    updates: int
+    transcripts: list[Transcript]
+    clips: dict[int, AlignedClip]
+
+
+class Corpus(ABC):
+    """What the aligner reads."""
+
+    vocabulary_size: int
+    # Mel bins, or the size of the codebook.
+    channels: int
+    has_codes: bool
+    training_clips: int
+    # After this many, an aligner that has found nothing is evidence against the data.
+    min_updates: int
+
+    @abstractmethod
+    def validation(self) -> list[Recording]: ...
+
+    @abstractmethod
+    def sample(self, clips: int) -> list[Recording]:
+        """Different training clips, at most so many, and the same whenever it is asked."""
+
+    @abstractmethod
+    def batches(self, updates: range) -> Generator[list[Recording], None, None]:
+        """About 32 s of training clips for each update."""
+
+
+def characters(text: str) -> tuple[int, ...]:
+    return tuple(ord(each) % CHARACTER_ROWS for each in text.casefold() or " ")
+
+
+def min_aligner_updates(symbol_counts: Iterable[int]) -> int:
+    """Large scripts need more."""
+    counts = np.sort(list(symbol_counts))[::-1]
     common_symbols = int(np.searchsorted(np.cumsum(counts), 0.9 * counts.sum()))
     return max(300, common_symbols)
 
 
 class ReferenceAligner:
-    def __init__(self, setup: ModelSetup, device: torch.device, on_codes: bool = False) -> None:
-        codes = setup.features[CODES] if on_codes else None
-        self.slowness = slowness(codes) if codes else 1.0
-        self.negatives = whole_negatives if codes else negatives
+    def __init__(self, corpus: Corpus, device: torch.device) -> None:
+        self.corpus, self._device = corpus, device
+        self._clips_withheld = min(_MOST_WITHHELD, corpus.training_clips // 3)
+        self._start(layers=2 if corpus.training_clips >= _FEWEST_CLIPS_FOR_CONTEXT else 0)
+
+    def _start(self, layers: int) -> None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            self.aligner = (CodeAligner(codes) if codes else Aligner(setup.vocabulary_size, setup.mel.n_mels)).to(
-                device
-            )
-        self._optimizer = torch.optim.Adam(self.aligner.parameters(), _LEARNING_RATE, betas=(0.9, 0.98))
+            kind = CodeAligner if self.corpus.has_codes else Aligner
+            self._aligner = kind(self.corpus.vocabulary_size, self.corpus.channels, layers=layers).to(self._device)
+        self._optimizer = torch.optim.Adam(self._aligner.parameters(), _LEARNING_RATE, betas=(0.9, 0.98))
         self.updates = 0
+        self._check: DataCheck | None = None
 
-    def train_to(self, last: int, loader: Loader, data: DataConfig, batch_of: Callable[[list[Clip]], Batch]) -> None:
-        """Train on this rank alone. `loader` and `data` are the run's."""
-        seconds = max(_BATCH_SECONDS, loader.sampler.longest_milliseconds / 1000)
-        sampler = GlobalSampler(
-            loader.sampler.sources, dataclasses.replace(data, batch_seconds=seconds, group_seconds=1), seed=0
+    def check(self, updates: int) -> DataCheck:
+        """Train until it has had `updates`, and align clips that it has not seen, with right and wrong texts."""
+        self._train(range(self.updates + 1, updates + 1))
+        if not self._check or self._check.updates != self.updates:
+            unseen = self.corpus.validation() + list(self._withheld.values())
+            self._check = DataCheck(self.updates, [each.transcript for each in unseen], self._aligned(unseen))
+        return self._check
+
+    @torch.no_grad()
+    def align(self, recordings: Sequence[Recording], texts: Sequence[Sequence[int]] | None = None) -> Alignment:
+        return self._fit(recordings, texts).report()
+
+    @cached_property
+    def _withheld(self) -> dict[int, Recording]:
+        return {each.transcript.key: each for each in self.corpus.sample(self._clips_withheld)}
+
+    def _aligned(self, recordings: list[Recording]) -> dict[int, AlignedClip]:
+        transcripts, choose = (
+            [each.transcript for each in recordings],
+            whole_negatives if self.corpus.has_codes else negatives,
         )
-        alone = dataclasses.replace(loader, sampler=sampler, packer=Packer(4000 * seconds, True), rank=0, ranks=1)
-        with closing(alone.batches(range(self.updates + 1, last + 1))) as shares:
-            for share in shares:
-                if share.outage:
-                    raise OutageError(share.outage)
-                if clips := [clip for micro_batch in share.micro_batches for clip in micro_batch]:
-                    self._step(batch_of(clips), prior=max(0.0, 1 - share.update / _PRIOR_UPDATES))
-                self.updates = share.update
+        choices = range(min(max(_WRONG_TEXTS, _COMPARISONS // len(recordings)), _MOST_WRONG_TEXTS))
+        wrong_texts, found = [choose(transcripts, choice) for choice in choices], {}
+        by_length = sorted(recordings, key=lambda each: (len(each.frames), each.transcript.key))
+        for first in range(0, len(by_length), _CLIPS_AT_ONCE):
+            batch = by_length[first : first + _CLIPS_AT_ONCE]
+            keys, own = [each.transcript.key for each in batch], self.align(batch)
+            others = [self.align(batch, [wrong[key][1] for key in keys]).error for wrong in wrong_texts]
+            for place, (key, other) in enumerate(zip(keys, torch.stack(others).T.tolist(), strict=True)):
+                found[key] = aligned_clip(own, place, other)
+        return dict(sorted(found.items()))
 
-    def _step(self, batch: Batch, prior: float) -> None:
-        aligned = self.aligner.fit_batch(batch, prior)
-        losses, edges = aligned.losses, 2 * len(batch)
-        units = {"frames": int(batch.frame_lengths.sum()), "tokens": aligned.tokens.packing.rows - edges}
+    def _train(self, updates: range) -> None:
+        if not updates:
+            return
+        withheld = self._withheld
+        with closing(self.corpus.batches(updates)) as batches, torch.enable_grad():
+            for update, batch in zip(updates, batches, strict=True):
+                if recordings := [each for each in batch if each.transcript.key not in withheld]:
+                    self._step(recordings, prior=max(0.0, 1 - update / _PRIOR_UPDATES))
+                self.updates = update
+
+    def _step(self, recordings: list[Recording], prior: float) -> None:
+        losses = self._fit(recordings, prior=prior).losses.values()
+        units = {
+            "frames": sum(len(each.frames) for each in recordings),
+            "tokens": max(1, sum(len(each.transcript.tokens) for each in recordings)),
+        }
         self._optimizer.zero_grad()
-        torch.stack([loss.per_clip.sum() / units[loss.unit] for loss in losses.values()]).sum().backward()
-        if torch.nn.utils.clip_grad_norm_(self.aligner.parameters(), 1.0).isfinite():
+        torch.stack([loss.per_clip.sum() / units[loss.unit] for loss in losses]).sum().backward()
+        if torch.nn.utils.clip_grad_norm_(self._aligner.parameters(), 1.0).isfinite():
             self._optimizer.step()
+
+    def _fit(
+        self, recordings: Sequence[Recording], texts: Sequence[Sequence[int]] | None = None, prior: float = 0.0
+    ) -> Aligned:
+        tokens = Tokens.of_texts(texts or [each.transcript.tokens for each in recordings], self._device)
+        frames = Packing(torch.tensor([len(each.frames) for each in recordings]), self._device)
+        # Another loop may call the monitor under its own autocast.
+        with torch.autocast(self._device.type, enabled=False):
+            return self._aligner.fit(
+                tokens, torch.cat([each.frames.to(self._device) for each in recordings]), frames, prior
+            )
 
     def tensors(self) -> dict[str, Tensor]:
         """Its whole state, on the host."""
-        state = {"updates": torch.tensor(self.updates)}
-        for name, parameter in self.aligner.named_parameters():
+        state = {"updates": torch.tensor(self.updates), "withheld": torch.tensor(self._clips_withheld)}
+        for name, parameter in self._aligner.named_parameters():
             kinds = {"weights": parameter.detach(), **self._optimizer.state[parameter]}
             state |= {f"{kind}/{name}": tensor.to("cpu", copy=True) for kind, tensor in kinds.items()}
         return state
 
     def load(self, state: Mapping[str, Tensor]) -> None:
-        self.updates = int(state["updates"])
-        for name, parameter in self.aligner.named_parameters():
+        self._start(layers=2 if "weights/encoder.norms.0.weight" in state else 0)
+        # In format 1 it has trained on every clip.
+        self.updates, self._clips_withheld = int(state["updates"]), int(state.get("withheld", 0))
+        for name, parameter in self._aligner.named_parameters():
             parameter.detach().copy_(state[f"weights/{name}"])
             if f"step/{name}" in state:
                 moments = {
                     kind: state[f"{kind}/{name}"].to(parameter.device, copy=True) for kind in ("exp_avg", "exp_avg_sq")
                 }
-                self._optimizer.state[parameter] = {"step": state[f"step/{name}"].clone(), **moments}
+                self._optimizer.state[parameter] = {"step": state[f"step/{name}"].cpu().clone(), **moments}

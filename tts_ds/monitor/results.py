@@ -4,9 +4,13 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-FORMAT_VERSION = 1
+from tts_ds.config import flatten
+
+# Format 1 has no durations, speech, needed_updates or wins.
+FORMAT_VERSION = 2
 # The noise level that verdicts rest on comes first. At low noise the target is visible, and text matters little.
 NOISE_LEVELS = (0.9, 0.6, 0.3)
+VERDICT_LEVELS = {"not_learning": -1, "too_early": 0, "learning": 1}
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,31 @@ class AlignerResult:
     # Signs of a collapsed path: tokens that get a single frame, and frames that go to a clip's longest token.
     squeezed_tokens: float
     longest_token_share: float
+    # After this many, an aligner that has found nothing is evidence against the data.
+    needed_updates: int = 300
+    # How often a clip's own text fits better than a wrong one. Unlike the gap, it is not swayed by a few odd clips.
+    wins: float = 0.5
+
+
+@dataclass(frozen=True)
+class DurationResult:
+    """The durations that a model would speak with, beside those that its aligner finds."""
+
+    ratio: float  # of their sums
+    correlation: float
+
+
+@dataclass(frozen=True)
+class SpeechResult:
+    """The samples beside their recordings."""
+
+    level: float  # in dB above them
+    contrast: float  # how much their spectrum varies over time, as a fraction; near 0 for silence and for noise
 
 
 @dataclass(frozen=True)
 class EmbeddingResult:
-    gradient: float  # the norm of recent gradients, from Adam's second moment, without the largest row
+    gradient: float  # the norm of recent gradients, without the largest row
     drift: float  # the distance from the initial table, as a fraction of its norm
     effective_rank: float
     spread: float  # the rows' distance from their mean, as a fraction of their norm; near 0 if they have collapsed
@@ -74,8 +98,11 @@ class ProbeResult:
     # The relative change of the predictions when hidden frames are altered. None if the family hides none.
     leak: float | None
     model_aligns: bool
-    aligner: AlignerResult
-    embedding: EmbeddingResult
+    # In a run of ours, these two are never None.
+    aligner: AlignerResult | None
+    embedding: EmbeddingResult | None
+    durations: DurationResult | None = None
+    speech: SpeechResult | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +117,8 @@ class Verdict:
     since: int = 0
     # Probes in a row that have looked like a failure. It takes two to call one.
     strikes: int = 0
+    # Whether the samples have ever been like speech, without which they cannot fade.
+    has_spoken: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,3 +131,9 @@ class Probe:
 
     def to_line(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Numbers for a logger, under the names that the trainer gives them in W&B."""
+        found = {"verdict_level": VERDICT_LEVELS[self.verdict.state], **flatten(self.to_line()["reading"] or {})}
+        return {f"monitor/{name}": float(value) for name, value in found.items() if isinstance(value, int | float)}

@@ -12,11 +12,13 @@ from torch import Tensor
 
 from tts_ds.audio.decode import write_wav
 from tts_ds.audio.griffin_lim import GriffinLim
-from tts_ds.audio.mel import MAGNITUDE_FLOOR, MelSettings, MelSpectrogram
+from tts_ds.audio.mel import MelSettings, MelSpectrogram
 from tts_ds.batch import Batch, Draws, language_id
 from tts_ds.contract import Alignment, Family, SpeakOptions, Speech
 from tts_ds.monitor import plots, sample_folder
+from tts_ds.monitor.results import SpeechResult
 from tts_ds.monitor.sample_folder import Sample
+from tts_ds.monitor.speech import finite, speech_result
 from tts_ds.runs.folder import RunFolder
 from tts_ds.utils import rng
 from tts_ds.utils.files import replacing_folder
@@ -29,8 +31,8 @@ _LONGEST_STRETCH = 4
 @torch.no_grad()
 def write(
     run: RunFolder, update: int, model: Family, batch: Batch, alignment: Alignment, max_seconds: float = math.inf
-) -> None:
-    settings = model.setup.mel
+) -> SpeechResult:
+    settings, mels, real_mels = model.setup.mel, [], []
     vocoder, labels = GriffinLim(settings), group_labels([(clip.corpus, clip.language) for clip in batch.clips])
     with replacing_folder(sample_folder.folder_of(run, update)) as folder:
         for place, (clip, speech) in enumerate(
@@ -39,8 +41,10 @@ def write(
             sample = Sample(clip.text, clip.source, folder, place)
             frames, tokens = int(batch.frame_lengths[place]), alignment.tokens(place)
             real = torch.tensor(clip.waveform) if len(clip.waveform) else model.waveform_of(clip.features).cpu()
-            real_mel = _array(MelSpectrogram(settings)(real[None], torch.tensor([len(real)]))[0])
+            real_mels.append(MelSpectrogram(settings)(real[None], torch.tensor([len(real)]))[0])
+            real_mel = _array(real_mels[-1])
             mel, waveform = _mel_and_waveform(speech, _LONGEST_STRETCH * frames, settings, vocoder)
+            mels.append(mel)
             write_wav(sample.file(".wav"), _array(waveform), settings.sample_rate)
             write_wav(sample.file("-real.wav"), _array(real), settings.sample_rate)
             plots.spectrogram(_array(mel), real_mel.max()).save(sample.file("-mel.png"))
@@ -53,6 +57,7 @@ def write(
         ]
         listing = json.dumps({"version": sample_folder.FORMAT_VERSION, "clips": clips})
         (folder / sample_folder.LISTING).write_text(listing, encoding="utf-8")
+    return speech_result(mels, real_mels)
 
 
 def _speak(model: Family, batch: Batch, alignment: Alignment, max_seconds: float) -> list[Speech]:
@@ -74,9 +79,8 @@ def _mel_and_waveform(
     speech: Speech, most_frames: int, settings: MelSettings, vocoder: GriffinLim
 ) -> tuple[Tensor, Tensor]:
     """(frames, n_mels) and (samples,). Whatever is not finite becomes silence."""
-    silence = math.log(MAGNITUDE_FLOOR)
     if speech.mel is not None and len(speech.mel):
-        mel = speech.mel[:most_frames].float().nan_to_num(silence, silence, silence)
+        mel = finite(speech.mel[:most_frames])
         return mel, vocoder(mel)
     waveform = torch.zeros(0) if speech.waveform is None else speech.waveform
     waveform = waveform[: most_frames * settings.hop_length].float().nan_to_num(0, 0, 0).clamp(-1, 1)

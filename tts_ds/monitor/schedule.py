@@ -1,12 +1,18 @@
 """When to probe, and how long to wait before calling a failure. Both count from the first phase that uses text."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from tts_ds.errors import MonitorError
 
 _EARLY_PROBES = (50, 100, 150, 200, 300, 400, 500, 600, 800)
 # After those, each tenfold stretch of the run is probed at these shares of its end.
 _LATER_TENTHS = (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
 _LONGEST_PAUSE = 10_000
 _LEAST_PATIENCE = 300
+_MOST_DATA_PATIENCE = 600
 
 
 def is_due(done: int) -> bool:
@@ -33,5 +39,58 @@ class TrainingProgress:
     # Sums of the learning rate. Adam moves a weight by about that much at most.
     lr_sum_so_far: float
     lr_sum_planned: float
-    # How many updates the monitor's own aligner needs before it can speak against the data.
-    min_aligner_updates: int
+    # The update after which a stuck model was given help with its text.
+    aided_after: int = 0
+    is_patience_chosen: bool = False
+
+    @property
+    def data_patience(self) -> int:
+        """The monitor's own aligner has no warm-up to wait for."""
+        return self.patience if self.is_patience_chosen else min(self.patience, _MOST_DATA_PATIENCE)
+
+    def aligner_updates(self, needed: int) -> float:
+        """That aligner keeps pace with the run, or goes ahead, to finish its trial one probe before the last."""
+        trial = needed * min(4, max(1, self.patience / _LEAST_PATIENCE))
+        return self.done * max(1, trial / min(self.data_patience, _MOST_DATA_PATIENCE - 100))
+
+
+class LoopSchedule:
+    """The schedule of another loop, as far as its steps and learning rates show it."""
+
+    def __init__(self, warmup_steps: int, total_steps: int | None, patience: int | None) -> None:
+        if warmup_steps < 0 or any(each is not None and each < 1 for each in (total_steps, patience)):
+            raise MonitorError("warmup_steps must be 0 or more, and total_steps and patience 1 or more.")
+        self._warmup, self._total, self._patience = warmup_steps, total_steps, patience
+        self._step, self._peak, self._lr_sum, self._has_rates = 0, 0.0, 0.0, False
+
+    def advance(self, step: int, lr: float | None) -> bool:
+        """Whether a probe has come due since the last call."""
+        passed, self._step = range(self._step + 1, step + 1), step
+        if lr is not None:
+            # During the warm-up, its peak is taken to lie on a straight line.
+            self._peak = max(self._peak, lr * max(1, self._warmup / max(1, step)))
+            self._lr_sum, self._has_rates = self._lr_sum + lr * len(passed), True
+        return (self._total or 0) in passed or any(map(is_due, passed))
+
+    def progress(self) -> TrainingProgress:
+        step = self._step
+        peak, so_far = (self._peak, self._lr_sum) if self._has_rates else (math.inf, math.inf)
+        at_most = so_far + self._peak * max(0, self._total - step) if self._total else math.inf
+        patience = self._patience or default_patience(self._warmup)
+        return TrainingProgress(
+            step,
+            step,
+            self._total or step + 1,
+            self._warmup,
+            patience,
+            peak,
+            so_far,
+            at_most,
+            is_patience_chosen=bool(self._patience),
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"step": self._step, "peak": self._peak, "lr_sum": self._lr_sum, "has_rates": self._has_rates}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._step, self._peak, self._lr_sum, self._has_rates = (state[key] for key in self.state_dict())

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tts_ds.monitor.negatives import Transcript
 from tts_ds.monitor.probes import AlignedClip, Pair
-from tts_ds.monitor.results import AlignerResult, EmbeddingResult, Gap, Group
+from tts_ds.monitor.results import AlignerResult, DurationResult, EmbeddingResult, Gap, Group
 
 # More top folders than this, or very small ones, are speakers or chapters, not sources.
 _MOST_FOLDERS = 4
@@ -20,7 +20,9 @@ WATCHED_ROWS = 4096
 
 
 def gap_of(pairs: Iterable[Pair]) -> Gap:
-    own, other = np.array(list(pairs)).T
+    if not (pairs := list(pairs)):
+        return Gap(0.0, 1.0, 0)
+    own, other = np.array(pairs).T
     scale = max(abs(own.mean()), 1e-12)
     value = (other - own).mean() / scale
     # A single clip says nothing about the spread.
@@ -39,7 +41,26 @@ def aligner_result(owner: Literal["model", "monitor"], updates: int, clips: Sequ
         duration_baseline=float(np.abs(durations.mean() - durations).mean()),
         squeezed_tokens=float((durations <= 1).mean()),
         longest_token_share=float(sum(max(clip.durations) for clip in clips) / durations.sum()),
+        wins=float(np.mean([clip.wins for clip in clips])),
     )
+
+
+def duration_result(clips: Sequence[AlignedClip]) -> DurationResult:
+    """The correlation is of logs, as pauses are long, and without each text's ends, which hold its silence."""
+    ratio = sum(sum(clip.predicted) for clip in clips) / max(1, sum(sum(clip.durations) for clip in clips))
+    found, predicted = (
+        np.log1p(np.concatenate([each[1:-1] or each for each in own]).clip(min=0))
+        for own in ([clip.durations for clip in clips], [clip.predicted for clip in clips])
+    )
+    # Predictions that barely vary are the mean, whichever way they lean.
+    scale = found.std() * max(predicted.std(), 0.2 * found.std())
+    correlation = np.mean((found - found.mean()) * (predicted - predicted.mean())) / scale if scale else 1.0
+    return DurationResult(float(ratio), float(correlation))
+
+
+def gradient_norm(squares_by_row: Tensor) -> float:
+    """One row may stand for "no text", and get a gradient even if no text ever arrives."""
+    return float(squares_by_row.sort().values[:-1].sum().sqrt())
 
 
 def embedding_result(table: Tensor, initial: Tensor, gradient: float, unknown_share: float) -> EmbeddingResult:
@@ -64,8 +85,8 @@ def groups_of(
     return {
         name: Group(
             share=sum(source_shares.get(member.corpus, 0) / probed[member.corpus] for member in members),
-            gap=gap_of(fits[member.key] for member in members),
-            aligner_gap=gap_of(aligned[member.key].errors for member in members),
+            gap=gap_of(fits[member.key] for member in members if member.key in fits),
+            aligner_gap=gap_of(aligned[member.key].errors for member in members if member.key in aligned),
         )
         for name, members in sorted(_members(transcripts).items())
     }

@@ -1,9 +1,10 @@
 """From a reading to a verdict. The text gap and the leak decide it; the other figures explain it."""
 
 import math
+from collections.abc import Mapping
 
 from tts_ds.monitor.causes import CAUSES
-from tts_ds.monitor.results import Gap, ProbeResult, Verdict
+from tts_ds.monitor.results import Gap, ProbeResult, SpeechResult, Verdict
 from tts_ds.monitor.schedule import TrainingProgress
 
 # Being significant is not enough: a model that copies its target can show a gap of a few percent.
@@ -13,37 +14,42 @@ ALIGNER_GAP_OF_SOUND_DATA = 0.03
 _ALIGNER_GAP_BEYOND_DOUBT = 0.08
 _FEWEST_CLIPS_TO_PASS = 4
 _FEWEST_CLIPS_TO_FAIL = 8
+FEWEST_CLIPS_TO_JUDGE_DATA = 15
+# Halfway from a coin's to those of the smallest real corpora.
+_WINS_BY_CHANCE = 0.63
 _LEAK = 1e-3
 _COLLAPSED_SPREAD = 0.1
 # Weights start at around 0.05, so a schedule whose rates add up to less than this leaves them much as they were.
 _LEAST_LR_SUM = 0.3
 _LEAST_LEARNING_RATE = 1e-5
+# Healthy samples have a contrast of 0.9 and more, and a mel of pure noise 0.3.
+_LIKE_SPEECH, _FADED = SpeechResult(level=-12, contrast=0.7), SpeechResult(level=-24, contrast=0.4)
+_LEAST_DURATION_CORRELATION = 0.15
+_MOST_DURATION_DRIFT = 1.7
 
 
-def diagnose(reading: ProbeResult, progress: TrainingProgress, before: Verdict) -> Verdict:
+def diagnose(reading: ProbeResult, progress: TrainingProgress, before: Verdict, advice: Mapping[str, str]) -> Verdict:
+    """`advice` has the keys of causes.LOOP_ADVICE."""
     cause = _fault(reading, progress, before)
     evidence = _evidence(reading)
     strikes = before.strikes + 1 if cause else 0
     groups = " and ".join(_failing_groups(reading, progress))
-    if cause and strikes >= 2 and progress.done >= progress.patience:
-        state, words = "not_learning", CAUSES[cause]
-        summary, advice = words.summary.format(groups=groups), words.advice.format(groups=groups)
-    elif _shows_learning(reading, before) and cause != "target_leak":
-        state, cause, advice = "learning", None, "Listen to the samples too: a large gap comes before clear speech."
-        summary = "The model is using its text."
+    sign, cure = (words[cause].format(groups=groups) if cause else "" for words in (CAUSES, advice))
+    if cause and strikes >= 2 and progress.done >= _patience(cause, reading, progress):
+        state, summary, todo = "not_learning", sign, cure
     else:
-        state, summary = "too_early", _reason_to_wait(reading, progress)
-        advice = advice_to_wait(has_ended=progress.done >= progress.planned)
+        if _shows_learning(reading, before) and cause not in ("target_leak", "transcripts_mismatch"):
+            state, summary = "learning", "The model is using its text."
+            todo = "Listen to the samples too: a large gap comes before clear speech."
+        else:
+            state, (summary, todo) = "too_early", _reason_to_wait(reading, progress, advice)
         if cause:
-            evidence.append(f"A first sign, not yet a verdict: {CAUSES[cause].summary.format(groups=groups)}")
-            advice = f"{advice} If that sign holds: {CAUSES[cause].advice.format(groups=groups)}"
+            evidence.append(f"A first sign, not yet a verdict: {sign}")
+            todo = f"{todo} If that sign holds: {cure}"
         cause = None
     since = before.since if (state, cause) == (before.state, before.cause) and before.since else progress.update
-    return Verdict(state, cause, summary, advice, tuple(evidence), since, strikes)  # type: ignore[arg-type]
-
-
-def advice_to_wait(has_ended: bool) -> str:
-    return "The run ended too soon to tell. Raise train.updates, and resume it." if has_ended else "Let it train."
+    has_spoken = before.has_spoken or (state == "learning" and _reaches(reading.speech, _LIKE_SPEECH))
+    return Verdict(state, cause, summary, todo, tuple(evidence), since, strikes, has_spoken)  # type: ignore[arg-type]
 
 
 def unmeasured(update: int, reason: str, advice: str) -> Verdict:
@@ -56,7 +62,13 @@ def data_is_sound(aligner_gap: Gap) -> bool:
 
 def needed_gap(reading: ProbeResult) -> float:
     # Spaces and stops alone can open a gap. It shows learning only as far as the model can see the text.
-    return GAP_OF_LEARNING / max(1 - reading.embedding.unknown_share, 0.01)
+    return GAP_OF_LEARNING / max(1 - (reading.embedding.unknown_share if reading.embedding else 0), 0.01)
+
+
+def _patience(cause: str, reading: ProbeResult, progress: TrainingProgress) -> int:
+    """What the monitor finds in the data by itself does not wait for the model's warm-up."""
+    is_own_finding = cause.endswith("_mismatch") and reading.aligner and reading.aligner.owner == "monitor"
+    return progress.data_patience if is_own_finding or cause == "unknown_tokens" else progress.patience
 
 
 def _shows_learning(reading: ProbeResult, before: Verdict) -> bool:
@@ -69,26 +81,52 @@ def _shows_learning(reading: ProbeResult, before: Verdict) -> bool:
 
 
 def _fault(reading: ProbeResult, progress: TrainingProgress, before: Verdict) -> str | None:
+    """None where a healthy run could look like this."""
     if (reading.leak or 0) > _LEAK:
         return "target_leak"
     if _failing_groups(reading, progress):
         return "source_mismatch"
-    if _shows_learning(reading, before) or reading.gap.clips < _FEWEST_CLIPS_TO_FAIL:
+    # A few clips can show a gap by chance, and then the aligner's many clips count for more.
+    is_learning = _shows_learning(reading, before)
+    if is_learning and reading.gap.clips >= _FEWEST_CLIPS_TO_FAIL:
+        return _fault_in_speech(reading, progress, before)
+    if not is_learning and reading.embedding and reading.embedding.unknown_share > 0.5:
+        return "unknown_tokens"
+    if _transcripts_mismatch(reading, progress):
+        return "transcripts_mismatch"
+    if is_learning:
+        return _fault_in_speech(reading, progress, before)
+    return _why_no_gap(reading, progress) if reading.gap.clips >= _FEWEST_CLIPS_TO_FAIL else None
+
+
+def _transcripts_mismatch(reading: ProbeResult, progress: TrainingProgress) -> bool:
+    aligner = reading.aligner
+    if not aligner or aligner.owner != "monitor" or aligner.updates < aligner.needed_updates:
+        return False
+    if data_is_sound(aligner.gap) or aligner.gap.clips < FEWEST_CLIPS_TO_JUDGE_DATA or _best_group_gap(reading):
+        return False
+    return aligner.wins < _WINS_BY_CHANCE
+
+
+def _fault_in_speech(reading: ProbeResult, progress: TrainingProgress, before: Verdict) -> str | None:
+    if before.has_spoken and reading.speech and not _reaches(reading.speech, _FADED):
+        return "speech_faded"
+    durations = reading.durations
+    if not durations or progress.done < progress.patience or reading.gap.clips < _FEWEST_CLIPS_TO_FAIL:
         return None
-    return _why_no_gap(reading, progress)
+    if durations.correlation < _LEAST_DURATION_CORRELATION:
+        return "durations_not_learned"
+    return None if 1 / _MOST_DURATION_DRIFT < durations.ratio < _MOST_DURATION_DRIFT else "durations_drifted"
+
+
+def _reaches(speech: SpeechResult | None, bar: SpeechResult) -> bool:
+    return speech is not None and speech.level >= bar.level and speech.contrast >= bar.contrast
 
 
 def _why_no_gap(reading: ProbeResult, progress: TrainingProgress) -> str | None:
-    """None where a healthy run could look like this."""
-    embedding, aligner = reading.embedding, reading.aligner
-    if embedding.unknown_share > 0.5:
-        return "unknown_tokens"
-    if embedding.spread < _COLLAPSED_SPREAD:
+    embedding = reading.embedding
+    if embedding and embedding.spread < _COLLAPSED_SPREAD:
         return "embedding_collapsed"
-    trained_enough = aligner.owner == "monitor" and aligner.updates >= progress.min_aligner_updates
-    found_nothing = not data_is_sound(aligner.gap) and aligner.gap.at_most < _ALIGNER_GAP_BEYOND_DOUBT
-    if trained_enough and found_nothing and not _best_group_gap(reading):
-        return "transcripts_mismatch"
     surely_small = max(reading.gap.at_most, reading.ema_gap.at_most) < GAP_OF_LEARNING
     barely_moved = progress.lr_sum_so_far < _LEAST_LR_SUM
     # Of a run that is too short for a verdict, its length is the cause and not its rate.
@@ -102,73 +140,99 @@ def _why_no_gap(reading: ProbeResult, progress: TrainingProgress) -> str | None:
         return None
     if not reading.text_has_effect:
         return "text_not_connected"
-    if embedding.gradient == 0 and not embedding.is_frozen:
+    if embedding and embedding.gradient == 0 and not embedding.is_frozen:
         return "text_always_dropped"
     overdue = not barely_moved and progress.done >= _decoder_patience(reading, progress)
-    if surely_small and overdue and data_is_sound(aligner.gap):
+    if surely_small and overdue and (reading.aligner is None or data_is_sound(reading.aligner.gap)):
         return "decoder_ignores_text"
     return None
 
 
 def _decoder_patience(reading: ProbeResult, progress: TrainingProgress) -> int:
     """A decoder that has to find the alignment by itself is slow to start even when it is healthy."""
-    return 3 * progress.patience if reading.model_aligns else max(10 * progress.patience, progress.planned // 4)
+    wait = 3 * progress.patience if reading.model_aligns else max(10 * progress.patience, progress.planned // 4)
+    return progress.aided_after + wait
 
 
 def _failing_groups(reading: ProbeResult, progress: TrainingProgress) -> list[str]:
     """Groups that have had their share of training and show next to nothing, beside one that shows much."""
-    groups = {name: group for name, group in reading.groups.items() if group.gap.clips >= _FEWEST_CLIPS_TO_FAIL}
-    best = _best_group_gap(reading)
+    if not ((best := _best_group_gap(reading)) and (aligner := reading.aligner)):
+        return []
+    patience = _patience("source_mismatch", reading, progress)
+    trained = min(progress.done / patience, aligner.updates / aligner.needed_updates)
     return [
         name
-        for name, group in groups.items()
-        if best
+        for name, group in reading.groups.items()
+        if group.aligner_gap.clips >= _FEWEST_CLIPS_TO_FAIL
         and not data_is_sound(group.aligner_gap)
         and group.aligner_gap.value < best.value / 4
         and best.value - group.aligner_gap.value > 2.5 * math.hypot(best.error, group.aligner_gap.error)
         and group.gap.value < GAP_OF_LEARNING
-        and min(progress.done / progress.patience, reading.aligner.updates / progress.min_aligner_updates) * group.share
-        >= 0.4
+        and trained * group.share >= 0.4
     ]
 
 
 def _best_group_gap(reading: ProbeResult) -> Gap | None:
     """The largest aligner's gap of any group, if it is large. Half of a corpus can hide in the gap of the whole."""
-    gaps = [group.aligner_gap for group in reading.groups.values() if group.gap.clips >= _FEWEST_CLIPS_TO_FAIL]
+    gaps = [group.aligner_gap for group in reading.groups.values() if group.aligner_gap.clips >= _FEWEST_CLIPS_TO_FAIL]
     large = [gap for gap in gaps if gap.value >= max(_ALIGNER_GAP_BEYOND_DOUBT, 2 * gap.error)]
     return max(large, key=lambda gap: gap.value, default=None)
 
 
-def _reason_to_wait(reading: ProbeResult, progress: TrainingProgress) -> str:
+def _reason_to_wait(reading: ProbeResult, progress: TrainingProgress, advice: Mapping[str, str]) -> tuple[str, str]:
+    wait = advice["ended"] if progress.done >= progress.planned else "Let it train."
+    is_sound = reading.aligner and data_is_sound(reading.aligner.gap)
     if reading.gap.clips < _FEWEST_CLIPS_TO_FAIL:
+        known = "The transcripts fit their audio. " if is_sound else ""
         return (
-            f"{reading.gap.clips} validation clips are too few to tell. Prepare the shards with --held-out 32 or more."
+            f"{known}{reading.gap.clips} validation clips are too few to judge the model. {advice['few_clips']}",
+            wait,
         )
+    if is_sound and (progress.done > progress.warmup_updates or progress.done >= progress.data_patience):
+        summary = "The transcripts fit their audio, and the decoder has not begun to use them yet."
+        needs_aid = not reading.model_aligns and progress.done >= progress.data_patience
+        return summary, f"{advice['unaided']} Otherwise: {wait[0].lower()}{wait[1:]}" if needs_aid else wait
     if progress.done <= progress.warmup_updates:
-        return "The learning rate is still warming up."
-    if data_is_sound(reading.aligner.gap):
-        return "The transcripts fit their audio, and the decoder has not begun to use them yet."
-    return "The text gap is not clear yet."
+        return "The learning rate is still warming up.", wait
+    return "The text gap is not clear yet.", wait
 
 
 def _evidence(reading: ProbeResult) -> list[str]:
-    aligner, embedding = reading.aligner, reading.embedding
+    averaged = "" if reading.ema_gap == reading.gap else f" ({reading.ema_gap} with the averaged weights)"
     lines = [
-        f"With another clip's text, the loss on {reading.gap.clips} validation clips rises by {reading.gap} "
-        f"({reading.ema_gap} with the averaged weights). Learning shows as {needed_gap(reading):.0%} or more.",
-        f"The {aligner.owner}'s aligner fits the wrong text worse by {aligner.gap}, after {aligner.updates} updates. "
-        f"Sound data shows as {ALIGNER_GAP_OF_SOUND_DATA:.0%} or more.",
-        f"Its durations are off by {aligner.duration_error:.1f} frames a token, "
-        f"against {aligner.duration_baseline:.1f} from the number of tokens alone.",
-        *(
-            f"On {group.gap.clips} clips of {name}, the gap is {group.gap} and the aligner's {group.aligner_gap}."
-            for name, group in reading.groups.items()
-            if group.gap.clips >= _FEWEST_CLIPS_TO_PASS
-        ),
-        f"The text embedding has gradient {embedding.gradient:.2g}, drift {embedding.drift:.1%}, effective rank "
-        f"{embedding.effective_rank:.1f} and spread {embedding.spread:.2f}; {embedding.unknown_share:.1%} of the "
-        "symbols are unknown.",
+        f"With another clip's text, the loss on {reading.gap.clips} validation clips rises by {reading.gap}"
+        f"{averaged}. Learning shows as {needed_gap(reading):.0%} or more."
     ]
     if (reading.leak or 0) > _LEAK:
         lines.insert(0, f"Altering frames that should be hidden changes their prediction by {reading.leak:.1%}.")
+    if aligner := reading.aligner:
+        lines.append(
+            f"The {aligner.owner}'s aligner fits the wrong text worse by {aligner.gap}, after {aligner.updates} "
+            f"updates. Sound data shows as {ALIGNER_GAP_OF_SOUND_DATA:.0%} or more. On {aligner.gap.clips} clips, it "
+            f"prefers the right text {aligner.wins:.0%} of the time."
+        )
+    else:
+        lines.append("The transcripts were not checked, because the monitor was given no training examples.")
+    if durations := reading.durations:
+        lines.append(
+            f"The predicted durations add up to {durations.ratio:.2f} times the aligner's, and their correlation "
+            f"with them is {durations.correlation:.2f}."
+        )
+    if speech := reading.speech:
+        lines.append(
+            f"Beside their recordings, the samples' level is {speech.level:+.0f} dB, and they vary "
+            f"{speech.contrast:.2f} times as much over time."
+        )
+    lines += [
+        f"On {group.gap.clips} clips of {name}, the gap is {group.gap}"
+        + (f" and the aligner's {group.aligner_gap}." if group.aligner_gap.clips else ".")
+        for name, group in reading.groups.items()
+        if group.gap.clips >= _FEWEST_CLIPS_TO_PASS
+    ]
+    if embedding := reading.embedding:
+        unknown = f"; {embedding.unknown_share:.1%} of the symbols are unknown" if embedding.unknown_share else ""
+        lines.append(
+            f"The text embedding has gradient {embedding.gradient:.2g}, drift {embedding.drift:.1%}, effective rank "
+            f"{embedding.effective_rank:.1f} and spread {embedding.spread:.2f}{unknown}."
+        )
     return lines

@@ -67,8 +67,12 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor, attention_context: AttentionFunction) -> Tensor:
         """(rows, width) to the same."""
+        return self.with_first_head(x, attention_context)[0]
+
+    def with_first_head(self, x: Tensor, attention_context: AttentionFunction) -> tuple[Tensor, Tensor, Tensor]:
+        """The output, and the first head's (rows, 1, head_width) query and key, before their rotation."""
         query, key, value = (layer(x).unflatten(1, (self.heads, -1)) for layer in (self.query, self.key, self.value))
-        return self.out(attention_context.attend(query, key, value).flatten(1))
+        return self.out(attention_context.attend(query, key, value).flatten(1)), query[:, :1], key[:, :1]
 
 
 def fastest_kernel(device: torch.device, dtype: torch.dtype, head_width: int, is_causal: bool = False) -> Kernel:

@@ -1,6 +1,7 @@
-# F5-TTS v1 Base (Chen et al., 2024). It is intelligible only after some 200,000 updates.
+# F5-TTS v1 Base (Chen et al., 2024). Without the aid, it is intelligible only after some 200,000 updates.
 extends: flow-base
 model:
   alignment: filler
+  aid_updates: 100000
   mel_mean: 0
   mel_scale: 1

@@ -9,6 +9,7 @@ model:
   text_width: 64
   text_layers: 2
   aligner_width: 64
+  aid_updates: 10000 # only with alignment: filler
   mel_mean: -3
   drop_prompt: 0.6
   drop_text: 0.1

@@ -67,17 +67,21 @@ class ProbeCharts:
 
     def aligner(self) -> list[Chart]:
         gaps = [
-            self._series("the model's", lambda it: it.aligner.gap if it.aligner.owner == "model" else None),
-            self._series("the monitor's", lambda it: it.aligner.gap if it.aligner.owner == "monitor" else None),
+            self._series(
+                "the model's", lambda it: it.aligner.gap if it.aligner and it.aligner.owner == "model" else None
+            ),
+            self._series(
+                "the monitor's", lambda it: it.aligner.gap if it.aligner and it.aligner.owner == "monitor" else None
+            ),
             self._reference("sound data", lambda _: ALIGNER_GAP_OF_SOUND_DATA),
         ]
         durations = [
-            self._series("predictor", lambda it: it.aligner.duration_error),
-            self._reference("mean duration", lambda it: it.aligner.duration_baseline),
+            self._series("predictor", _figure("aligner", "duration_error")),
+            self._reference("mean duration", _figure("aligner", "duration_baseline")),
         ]
         collapse = [
-            self._series("tokens with one frame", lambda it: it.aligner.squeezed_tokens),
-            self._series("frames of the longest token", lambda it: it.aligner.longest_token_share),
+            self._series("tokens with one frame", _figure("aligner", "squeezed_tokens")),
+            self._series("frames of the longest token", _figure("aligner", "longest_token_share")),
         ]
         x = self._x
         return [
@@ -88,12 +92,12 @@ class ProbeCharts:
 
     def embedding(self) -> list[Chart]:
         shape = [
-            self._series("drift", lambda it: it.embedding.drift),
-            self._series("spread", lambda it: it.embedding.spread),
-            self._series("unknown symbols", lambda it: it.embedding.unknown_share),
+            self._series("drift", _figure("embedding", "drift")),
+            self._series("spread", _figure("embedding", "spread")),
+            self._series("unknown symbols", _figure("embedding", "unknown_share")),
         ]
-        rank = [self._series("effective rank", lambda it: it.embedding.effective_rank)]
-        gradient = [self._series("gradient", lambda it: it.embedding.gradient)]
+        rank = [self._series("effective rank", _figure("embedding", "effective_rank"))]
+        gradient = [self._series("gradient", _figure("embedding", "gradient"))]
         x = self._x
         return [
             Chart("Drift and spread", "Spread near zero: all tokens have one vector.", x, shape, is_share=True),
@@ -111,11 +115,15 @@ class ProbeCharts:
         values = [(update, pick(reading)) for update, reading in self._readings]
         return Series(name, [_point(update, value) for update, value in values if value is not None])
 
-    def _reference(self, name: str, pick: Callable[[ProbeResult], float]) -> Series:
+    def _reference(self, name: str, pick: Callable[[ProbeResult], float | None]) -> Series:
         points = list(self._series(name, pick).points)
         if len({point.value for point in points}) == 1:
             points = [Point(edge, points[0].value) for edge in (self._x.low, self._x.high)]
         return Series(name, points, is_reference=True, has_dots=False)
+
+
+def _figure(part: str, name: str) -> Callable[[ProbeResult], float | None]:
+    return lambda reading: getattr(getattr(reading, part), name, None)
 
 
 def _point(update: int, value: Gap | float) -> Point:

@@ -53,6 +53,7 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
         recipe, is_automatic = _with_voice(recipe, trained.recipe.text.phonemes), False
     if resumed:
         resume.refuse_changes(run, resumed, recipe, world)
+        recipe = replace(recipe, model={**recipe.model, **resume.resuming_keys(resumed, recipe)})
     data = world.run_on_all(lambda: DataState.open(recipe, run, resumed))
     if is_automatic:
         recipe = _with_voice(recipe, world.run_on_rank0(lambda: automatic_voice(data.sampler.sources, recipe.text)))
@@ -77,7 +78,8 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
         family.packs_clips,
         max(1, round(1000 * attention)) if attention else ATTENTION_MILLISECONDS,
     )
-    if resumed and (grown := _grown(setup, tokenizer, data)) != setup:
+    grown = _grown(setup, tokenizer, data) if resumed else setup
+    if resumed and (grown != setup or parse_model(resumed.recipe.model)[1] != settings):
         saved, setup = resumed, grown
         resumed = world.run_on_all(
             lambda: GrownCheckpoint(saved, lambda: build_model(recipe.model, setup, recipe.train.seed))

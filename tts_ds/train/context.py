@@ -18,12 +18,11 @@ from tts_ds.distributed.signals import StopRequest
 from tts_ds.distributed.world import World
 from tts_ds.features import CODES
 from tts_ds.models import build_model, family_class
-from tts_ds.monitor.reference_aligner import ReferenceAligner
 from tts_ds.runs.checkpoint import FORMAT_VERSION, MONITOR_FILE, Checkpoint
 from tts_ds.runs.folder import RunFolder
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train.callbacks.evaluation import Evaluator
-from tts_ds.train.callbacks.text_monitor import TextMonitor
+from tts_ds.train.callbacks.monitoring import Monitoring
 from tts_ds.train.callbacks.text_probes import TextProbes
 from tts_ds.train.callbacks.validation import ValidationClips
 from tts_ds.train.checkpointing.data_state import DataState
@@ -99,15 +98,15 @@ class TrainingContext:
         clips, tokenizer = self.validation_clips(), Tokenizer(self.tokenizer.model, self.tokenizer.front_end)
         return Evaluator(self.recipe, self.world, self.run, clips, tokenizer, self.setup.mel, stop)
 
-    def text_monitor(self) -> TextMonitor:
+    def text_monitor(self) -> Monitoring:
         clips = self.validation_clips({"tokens"} if self.reads_only_codes else {"mel", "tokens"})
-        reference = ReferenceAligner(self.setup, self.world.device, self.reads_only_codes)
-        # With a larger vocabulary, the monitor's own aligner starts again.
-        if type(self.resumed) is Checkpoint and (self.resumed.path / MONITOR_FILE).exists():
-            reference.load(self.resumed.tensors(MONITOR_FILE))
         collate = collator(self.setup, clips.loader.reader.inputs, self.world.device)
         text = self.tokenizer, self.symbols, self._initial_embedding
-        return TextMonitor(self.recipe, TextProbes(self.recipe, self.world, clips, collate, reference, *text))
+        probes = TextProbes(self.recipe, self.world, self.run, clips, collate, self.setup, *text)
+        # With a larger vocabulary, the monitor's own aligner starts again.
+        if type(self.resumed) is Checkpoint and (self.resumed.path / MONITOR_FILE).exists():
+            probes.reference.load(self.resumed.tensors(MONITOR_FILE))
+        return Monitoring(self.recipe, probes)
 
     def describe(self, update: int) -> dict[str, Any]:
         """What a checkpoint says of the run."""

@@ -20,6 +20,7 @@ import psutil
 from tts_ds import config
 from tts_ds.config.schema import WandbConfig
 from tts_ds.monitor import sample_folder
+from tts_ds.monitor.results import VERDICT_LEVELS
 from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.jsonl import Follower
 from tts_ds.utils.files import write_atomically
@@ -29,7 +30,6 @@ _POLL_SECONDS = 1.0
 # W&B gets this fraction of the timeout, so that it can name the cause and close its files before it is killed.
 _OWN_SHARE = 0.8
 # For a chart, which cannot plot words.
-_LEVELS = {"not_learning": -1, "too_early": 0, "learning": 1}
 
 
 def kill_with_descendants(pid: int) -> None:
@@ -118,7 +118,7 @@ class Worker:
         if probe:
             verdict, state = probe["verdict"], probe["verdict"]["state"]
             words = {"verdict": state, "cause": verdict["cause"] or "", "summary": verdict["summary"]}
-            found = {**words, "verdict_level": _LEVELS[state], **config.flatten(probe["reading"] or {})}
+            found = {**words, "verdict_level": VERDICT_LEVELS[state], **config.flatten(probe["reading"] or {})}
             line = line | {f"monitor/{name}": value for name, value in found.items()}
             if state == "not_learning" and verdict["since"] == update:
                 text = "\n".join([verdict["summary"], f"What to do: {verdict['advice']}", *verdict["evidence"]])

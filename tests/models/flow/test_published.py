@@ -59,6 +59,7 @@ def test_the_function_is_the_published_one(name, dropped):
 def test_the_size_is_the_published_one(name, millions):
     with torch.device("meta"):
         model = built(name)
+    model.aid = None
     # The paper's figures leave out the token table.
     count = sum(weight.numel() for weight in model.parameters()) - model.text_embedding().weight.numel()
     assert round(count / 1e6, 1) == millions

@@ -34,7 +34,7 @@ def export_f5(source: str | Path, folder: Path) -> None:
     ids = vocabulary.exported_ids(tokenizer)
 
     weights = {}
-    parameters = dict(trained.model().named_parameters())
+    parameters = {name: each for name, each in trained.model().named_parameters() if not name.startswith("aid.")}
     # Without its tags, it is the published network.
     has_tags = parameters.pop("text.language.weight", None) is not None
     for name, parameter in parameters.items():

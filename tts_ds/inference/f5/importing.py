@@ -32,7 +32,8 @@ def import_f5(checkpoint: Path, bundle: Path, vocab: Path | None = None, config:
         raise UserError(f"{checkpoint} lacks a weight or has one of another shape ({error}). {_LIMITS}") from error
     tokenizer = vocabulary.read_vocabulary(vocab or checkpoint.with_name(vocabulary.FILE), len(weights[TEXT_TABLE]) - 1)
     try:
-        recipe = load_recipe("flow-f5", ["text.normalizer=none", *(f"{key}={value}" for key, value in keys.items())])
+        keys |= {"text.normalizer": "none", "model.aid_updates": 0}
+        recipe = load_recipe("flow-f5", [f"{key}={value}" for key, value in keys.items()])
         recipe.model.update(vars(parse_model(recipe.model)[1]))
         with no_larger_than(sum(tensor.numel() for tensor in weights.values())):
             model = build_model(recipe.model, ModelSetup(tokenizer.size, MelSettings.of(recipe.audio, 0)))

@@ -1,17 +1,40 @@
 """The transformers that predict the flow's velocity: F5-TTS's DiT and E2 TTS's U-Net transformer."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from tts_ds.models.flow.config import FlowConfig
-from tts_ds.nn.attention import LONGEST_WAVELENGTH, AttentionContext, SelfAttention
+from tts_ds.nn.attention import LONGEST_WAVELENGTH, AttentionContext, SelfAttention, rotated
 from tts_ds.nn.convolution import PackedConv
 from tts_ds.nn.packing import Packing, placed
 from tts_ds.utils.buckets import with_rows
 
 _TIME_FREQUENCIES = 128
 _TIME_SCALE = 1000
+# How far into the layers the tapped block lies.
+_TAP_DEPTH = 0.45
+
+
+class Tap(NamedTuple):
+    """What a block gives, and its first head's query and key, for each frame."""
+
+    output: Tensor
+    query: Tensor
+    key: Tensor
+
+    @classmethod
+    def of(cls, shown: tuple[Tensor, ...], attention_context: AttentionContext, frames: Tensor | slice) -> Self:
+        output, *head = shown
+        query, key = (rotated(each, attention_context.rotation[:, :1])[frames, 0] for each in head)
+        return cls(output[frames], query, key)
+
+
+# Not a list to fill, because ZeRO-3 copies the lists among a module's arguments.
+OnTap = Callable[[Tap], None] | None
 
 
 class Backbone(nn.Module):
@@ -28,19 +51,23 @@ class Backbone(nn.Module):
         )
         self.position_activation = nn.SiLU() if config.activation == "silu" else nn.Mish()
         self.output = _zeroed(nn.Linear(width, n_mels))
+        self.tapped_layer = int(_TAP_DEPTH * config.layers)
 
-    def forward(self, noisy: Tensor, prompt: Tensor, text: Tensor, time: Tensor, frames: Packing) -> Tensor:
+    def forward(
+        self, noisy: Tensor, prompt: Tensor, text: Tensor, time: Tensor, frames: Packing, on_tap: OnTap = None
+    ) -> Tensor:
         """(frames, n_mels) float32 velocity.
 
         `noisy` and `prompt` are (frames, n_mels), and `text` is (frames, text_width) in the weights' precision.
-        `time` is (clips,) float32, from 0 at pure noise to 1 at speech.
+        `time` is (clips,) float32, from 0 at pure noise to 1 at speech. `on_tap` gets a middle block's.
         """
         x = local = self.input(torch.cat([noisy.to(text.dtype), prompt.to(text.dtype), text], dim=1))
         for conv in self.position:
             local = self.position_activation(conv(local, frames))
-        return self.output(self.transform(x + local, self.time(_time_waves(time).to(text.dtype)), frames)).float()
+        time = self.time(_time_waves(time).to(text.dtype))
+        return self.output(self.transform(x + local, time, frames, on_tap)).float()
 
-    def transform(self, x: Tensor, time: Tensor, frames: Packing) -> Tensor:
+    def transform(self, x: Tensor, time: Tensor, frames: Packing, on_tap: OnTap) -> Tensor:
         """(frames, width) and (clips, width) to (frames, width), normalised."""
         raise NotImplementedError
 
@@ -56,13 +83,15 @@ class DiTBlock(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
         self.feed_forward = _feed_forward(config)
 
-    def forward(self, x: Tensor, time: Tensor, attention_context: AttentionContext) -> Tensor:
+    def forward(self, x: Tensor, time: Tensor, attention_context: AttentionContext, is_tapped: bool = False) -> Any:
         shift, scale, gate, next_shift, next_scale, next_gate = self.modulation(time).chunk(6, dim=1)
         shift, scale, gate, next_shift, next_scale, next_gate = attention_context.packing.spread_all(
             shift, 1 + scale, gate, next_shift, 1 + next_scale, next_gate
         )
-        x = torch.addcmul(x, gate, self.dropout(self.attention(_modulated(x, shift, scale), attention_context)))
-        return torch.addcmul(x, next_gate, self.feed_forward(_modulated(x, next_shift, next_scale)))
+        attended, *head = self.attention.with_first_head(_modulated(x, shift, scale), attention_context)
+        x = torch.addcmul(x, gate, self.dropout(attended))
+        x = torch.addcmul(x, next_gate, self.feed_forward(_modulated(x, next_shift, next_scale)))
+        return (x, *head) if is_tapped else x
 
 
 class DiT(Backbone):
@@ -73,12 +102,16 @@ class DiT(Backbone):
         self.blocks = nn.ModuleList(DiTBlock(config) for _ in range(config.layers))
         self.modulation = _zeroed(nn.Linear(config.width, 2 * config.width))
 
-    def transform(self, x: Tensor, time: Tensor, frames: Packing) -> Tensor:
+    def transform(self, x: Tensor, time: Tensor, frames: Packing, on_tap: OnTap) -> Tensor:
         rows = frames.bucketed()
         x, time = with_rows(x, rows.rows), with_rows(functional.silu(time), rows.clips_bound)
         attention_context = self.attention_context(x, rows)
-        for block in self.blocks:
-            x = block(x, time, attention_context)
+        for layer, block in enumerate(self.blocks):
+            if on_tap and layer == self.tapped_layer:
+                x, *_ = shown = block(x, time, attention_context, True)
+                on_tap(Tap.of(shown, attention_context, slice(frames.rows)))
+            else:
+                x = block(x, time, attention_context)
         scale, shift = self.modulation(time).chunk(2, dim=1)
         return _modulated(x, *rows.spread_all(shift, 1 + scale))[: frames.rows]
 
@@ -92,9 +125,11 @@ class UNetBlock(nn.Module):
         self.feed_forward_norm = _rms_norm(config)
         self.feed_forward = _feed_forward(config)
 
-    def forward(self, x: Tensor, attention_context: AttentionContext) -> Tensor:
-        x = x + self.dropout(self.attention(self.attention_norm(x), attention_context))
-        return x + self.feed_forward(self.feed_forward_norm(x))
+    def forward(self, x: Tensor, attention_context: AttentionContext, is_tapped: bool = False) -> Any:
+        attended, *head = self.attention.with_first_head(self.attention_norm(x), attention_context)
+        x = x + self.dropout(attended)
+        x = x + self.feed_forward(self.feed_forward_norm(x))
+        return (x, *head) if is_tapped else x
 
 
 class UNetT(Backbone):
@@ -108,14 +143,18 @@ class UNetT(Backbone):
         self.up = nn.ModuleList(UNetBlock(config) for _ in pairs)
         self.norm = _rms_norm(config)
 
-    def transform(self, x: Tensor, time: Tensor, frames: Packing) -> Tensor:
+    def transform(self, x: Tensor, time: Tensor, frames: Packing, on_tap: OnTap) -> Tensor:
         with_time, slots = frames.widened(1, 0)
         rows = with_time.bucketed()
         x = placed(x, slots, rows.rows).index_copy(0, with_time.offsets[:-1].long(), time)
         attention_context, skips = self.attention_context(x, rows), []
-        for block in self.down:
+        for layer, block in enumerate(self.down):
             skips.append(x)
-            x = block(x, attention_context)
+            if on_tap and layer == self.tapped_layer:
+                x, *_ = shown = block(x, attention_context, True)
+                on_tap(Tap.of(shown, attention_context, slots))
+            else:
+                x = block(x, attention_context)
         for join, block in zip(self.joins, self.up, strict=True):
             x = block(join(torch.cat([x, skips.pop()], dim=1)), attention_context)
         return self.norm(x.index_select(0, slots))

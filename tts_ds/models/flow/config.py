@@ -33,7 +33,11 @@ class FlowConfig:
     text_layers: int = bounded(4, at_least=0)
     # For `filler`: whether those blocks see zeros after the text, as from F5-TTS v1 on, or the filler's embedding.
     mask_filler: bool = True
-    # For `monotonic`: the aligner and its duration predictor.
+    # For `filler`: losses that show attention where the text is fade out over this many updates. A resume may set it.
+    aid_updates: int = bounded(0, at_least=0)
+    # They count from this update. A resume that turns them on sets it.
+    aid_after: int = bounded(0, at_least=0)
+    # For `monotonic` and the aid: the aligner and its duration predictor.
     aligner_width: int = bounded(192, at_least=1)
     aligner_layers: int = bounded(2, at_least=1)
     # The aligner's pull towards an even pace fades out over this many updates.
@@ -58,6 +62,10 @@ class FlowConfig:
     sway: float = bounded(-1.0, at_least=-1, at_most=1)
     # The scale of the noise that synthesis starts from. Below 1, speech is plainer and less varied.
     temperature: float = bounded(1.0, at_least=0)
+
+    @property
+    def is_aided(self) -> bool:
+        return self.alignment == "filler" and self.aid_updates > 0
 
     def __post_init__(self) -> None:
         require_multiple(self, "width", 2 * self.heads, "twice model.heads")

@@ -4,7 +4,8 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +25,8 @@ from tts_ds.contract import (
     Step,
     or_default,
 )
-from tts_ds.models.flow.backbones import DiT, DiTBlock, UNetBlock, UNetT
+from tts_ds.models.flow.aid import AlignmentAid
+from tts_ds.models.flow.backbones import DiT, DiTBlock, OnTap, Tap, UNetBlock, UNetT
 from tts_ds.models.flow.config import FlowConfig
 from tts_ds.models.flow.infilling import Infilling
 from tts_ds.models.flow.text import AlignedText, FillerText, TimedText
@@ -43,6 +45,8 @@ class Flow(Family):
     inputs = DEFAULT_INPUTS | {"language"}
     packs_clips = True
     keeps_prompts_pace = True
+    # A model that reads its text has found its own heads for that.
+    keys_after_pretraining: ClassVar[Mapping[str, int]] = {"aid_updates": 0, "aid_after": 0}
     config: FlowConfig
 
     def __init__(self, config: FlowConfig, setup: ModelSetup) -> None:
@@ -50,19 +54,27 @@ class Flow(Family):
         mel = setup.mel
         # With one language there is nothing to tell apart.
         languages = len(setup.languages) if len(setup.languages) > 1 and config.drop_language < 1 else 0
-        self.timing: Aligner | Pace = (
-            Aligner(setup.vocabulary_size, mel.n_mels, config.aligner_width, config.aligner_layers, languages)
-            if config.alignment == "monotonic"
-            else Pace(mel.sample_rate / mel.hop_length)
+        aligner = partial(
+            Aligner, setup.vocabulary_size, mel.n_mels, config.aligner_width, config.aligner_layers, languages
         )
+        self.timing = aligner() if config.alignment == "monotonic" else Pace(mel.sample_rate / mel.hop_length)
         self.text = (FillerText if config.alignment == "filler" else TimedText)(
             config, setup.vocabulary_size, languages
         )
         self.backbone = (DiT if config.backbone == "dit" else UNetT)(config, mel.n_mels)
+        # Last, so that the network starts from the same weights without it.
+        self.aid = AlignmentAid(config, aligner(), setup.vocabulary_size) if config.is_aided else None
 
     @classmethod
     def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, int]:
         return {"prior_updates": fine_tuning_prior(updates, knows_text)}
+
+    @classmethod
+    def resuming_keys(cls, before: FlowConfig, now: FlowConfig, update: int) -> Mapping[str, int]:
+        if now.alignment != "filler":
+            return {}
+        is_new = now.is_aided and not before.is_aided
+        return {"aid_updates": now.aid_updates, "aid_after": update if is_new else before.aid_after}
 
     def blocks(self) -> Sequence[nn.Module]:
         return [module for module in self.backbone.modules() if isinstance(module, DiTBlock | UNetBlock)]
@@ -89,7 +101,16 @@ class Flow(Family):
         prior = prior_strength(step.update, self.config.prior_updates)
         mel, aligned_text, aligner_losses = self.read(batch, prior, step.draws)
         task = Infilling.drawn(self.config, batch.frame_lengths, step.draws)
-        losses = {"flow": Loss(self.flow_error(mel, aligned_text, task, step.draws), "hidden_frames"), **aligner_losses}
+        # Validation leaves the aid out, so that its loss neither falls as the aid fades nor jumps as it is turned on.
+        taps: list[Tap] = []
+        error = self.flow_error(
+            mel, aligned_text, task, step.draws, taps.append if self.aid and self.training else None
+        )
+        losses = {"flow": Loss(error, "hidden_frames"), **aligner_losses}
+        if self.aid and taps:
+            frames = aligned_text.frames
+            aligned = self.aid.aligner.fit(aligned_text.tokens, mel, frames, self.aid.prior(step.update))
+            losses |= aligned.losses | self.aid(taps[0], aligned, frames, task.text_dropped, step.draws, step.update)
         if isinstance(self.timing, Aligner):
             return Output(losses)
         totals = torch.tensor([aligned_text.frames.rows, aligned_text.tokens.packing.rows], dtype=torch.float32)
@@ -108,10 +129,16 @@ class Flow(Family):
         return self.text.embedding
 
     def align(self, batch: Batch) -> Alignment | None:
-        if not isinstance(self.timing, Aligner):
+        if not isinstance(aligner := self.aid.aligner if self.aid else self.timing, Aligner):
             return None
         frames = Packing(batch.frame_lengths, batch.device)
-        return self.timing.fit(self._tokens(batch), frames.pack(batch.mel), frames).report()
+        return aligner.fit(self._tokens(batch), frames.pack(batch.mel), frames).report()
+
+    def speaks_by_alignment(self) -> bool:
+        return isinstance(self.timing, Aligner)
+
+    def aided_after(self) -> int:
+        return self.config.aid_after if self.aid else 0
 
     def infill(self, batch: Batch, draws: Draws, mel: Tensor) -> Infill:
         _, aligned_text, _ = self.read(batch)
@@ -139,19 +166,23 @@ class Flow(Family):
         is_kept = to_device(draws.uniform("drop language") >= self.config.drop_language, batch.device) if draws else 1
         return dataclasses.replace(tokens, languages=batch.languages * is_kept)
 
-    def flow_error(self, mel: Tensor, aligned_text: AlignedText, task: Infilling, draws: Draws) -> Tensor:
+    def flow_error(
+        self, mel: Tensor, aligned_text: AlignedText, task: Infilling, draws: Draws, on_tap: OnTap = None
+    ) -> Tensor:
         """(clips,) the squared error of the velocity, averaged over mel bins and summed over hidden frames."""
         frames = aligned_text.frames
         target, noise = self._scaled(mel), self._noise(frames, draws)
-        velocity = self._velocity(target, noise, aligned_text, task)
+        velocity = self._velocity(target, noise, aligned_text, task, on_tap)
         return frames.sum((velocity - (target - noise)).square().mean(1) * task.is_hidden(frames))
 
-    def _velocity(self, target: Tensor, noise: Tensor, aligned_text: AlignedText, task: Infilling) -> Tensor:
+    def _velocity(
+        self, target: Tensor, noise: Tensor, aligned_text: AlignedText, task: Infilling, on_tap: OnTap = None
+    ) -> Tensor:
         frames = aligned_text.frames
         time = to_device(task.time, frames.device)
         noisy = torch.lerp(noise, target, time[frames.clip, None])
         text = self.text_condition(aligned_text, to_device(task.text_dropped, frames.device))
-        return self.backbone(noisy, self.audio_condition(target, task.is_hidden(frames)), text, time, frames)
+        return self.backbone(noisy, self.audio_condition(target, task.is_hidden(frames)), text, time, frames, on_tap)
 
     def text_condition(self, aligned_text: AlignedText, dropped: Tensor) -> Tensor:
         """(frames, text_width) all that the backbone learns of the text. `dropped` is (clips,) bool."""

@@ -187,6 +187,9 @@ class StyleTTS2(Family):
     def align(self, batch: Batch) -> Alignment:
         return self.aligner.align(batch)
 
+    def speaks_by_alignment(self) -> bool:
+        return False
+
     @torch.no_grad()
     def speak(
         self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions

@@ -1,6 +1,7 @@
 """The validation clips, split over ranks, and their loss."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,11 +46,13 @@ class ValidationClips:
     @cached_property
     def own_micro_batches(self) -> list[list[Clip]]:
         """Each clip is on exactly one rank, and a rank may have none. A micro-batch has one source and language."""
-        packer, micro_batches = self.loader.packer, []
-        for own in self._by_origin(self._longest_first[self.loader.rank :: self.loader.ranks]):
+        return list(self.micro_batches(self.loader.rank, self.loader.ranks))
+
+    def micro_batches(self, rank: int = 0, ranks: int = 1) -> Iterator[list[Clip]]:
+        packer = self.loader.packer
+        for own in self._by_origin(self._longest_first[rank::ranks]):
             clips, lengths = self.read(own), self.stored.column("milliseconds")[own]
-            micro_batches += [clips[cut] for cut in packer.pack(lengths, packer.count(lengths))]
-        return micro_batches
+            yield from (clips[cut] for cut in packer.pack(lengths, packer.count(lengths)))
 
     def middling(self, count: int) -> list[Clip]:
         """A few clips of medium length, the same on any number of ranks, with some of each source and language."""

@@ -1,4 +1,4 @@
-"""A checkpoint as it would be with more tokens or languages, for a resume whose new data brings them."""
+"""A checkpoint as it would be with more tokens, languages or modules, for a resume whose data or keys bring them."""
 
 from collections.abc import Callable
 

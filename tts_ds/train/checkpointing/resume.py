@@ -2,13 +2,15 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tts_ds import config
 from tts_ds.config.schema import Recipe
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
+from tts_ds.models import parse_model
 from tts_ds.runs import jsonl, slices
 from tts_ds.runs.checkpoint import Checkpoint, DamagedCheckpointError, fault_in, newest_whole
 from tts_ds.runs.folder import FORMAT_VERSION, RunFolder
@@ -47,6 +49,12 @@ def _index_together(checkpoint: Checkpoint, world: World) -> None:
     headers = world.gather(world.run_on_all(lambda: [checkpoint.slices_in(rank) for rank in own]))
     checkpoint.index = slices.index_of(header for share in headers for header in share)
     checkpoint.release()
+
+
+def resuming_keys(checkpoint: Checkpoint, recipe: Recipe) -> Mapping[str, Any]:
+    """The keys under `model.` that the family lets a resume change."""
+    (family, before), (wanted, now) = parse_model(checkpoint.recipe.model), parse_model(recipe.model)
+    return family.resuming_keys(before, now, checkpoint.update) if family is wanted else {}
 
 
 def refuse_changes(run: RunFolder, checkpoint: Checkpoint, recipe: Recipe, world: World) -> None:
@@ -88,7 +96,8 @@ def claim(run: RunFolder, recipe: Recipe, done: int) -> None:
 def _differences(checkpoint: Checkpoint, recipe: Recipe) -> list[str]:
     # A model key that is newer than the checkpoint had its default then.
     changes = changed_keys(with_every_model_key(checkpoint.recipe), recipe)
-    found = [change for key, change in changes.items() if key.startswith(_FIXED) and key != "text.tokenizer"]
+    free = {"text.tokenizer", *(f"model.{key}" for key in resuming_keys(checkpoint, recipe))}
+    found = [change for key, change in changes.items() if key.startswith(_FIXED) and key not in free]
     # The run has its own copy, with any tokens that it added.
     if (path := recipe.text.tokenizer) and "text.tokenizer" in recipe.given.by_key():
         given = Tokenizer.load(path).symbols

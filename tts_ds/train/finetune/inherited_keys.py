@@ -48,8 +48,10 @@ def from_source(recipe: Recipe, source: Recipe, mel: MelSettings) -> Recipe:
 
 def _over(recipe: Recipe, base: Recipe) -> Recipe:
     family = recipe.model.get("family") or base.model["family"]
-    known = {field.name for field in dataclasses.fields(family_class(str(family)).Config)}
+    kind, own = family_class(str(family)), {**recipe.given.written, **recipe.given.typed}
+    known = {field.name for field in dataclasses.fields(kind.Config)}
     model = {key: value for key, value in base.model.items() if key in known} | recipe.model | {"family": family}
+    model |= {key: value for key, value in kind.keys_after_pretraining.items() if f"model.{key}" not in own}
     sections = {name: _filled(recipe, name, getattr(base, name)) for name in ("audio", "vocoder", "text")}
     return dataclasses.replace(recipe, model=model, **sections)
 

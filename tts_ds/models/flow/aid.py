@@ -1,0 +1,61 @@
+"""Losses that show a filler model where its text is. They serve training alone, and leave its network as it is."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tts_ds.batch import Draws
+from tts_ds.contract import Loss
+from tts_ds.models.flow.backbones import Tap
+from tts_ds.models.flow.config import FlowConfig
+from tts_ds.nn.aligner import Aligned, Aligner
+from tts_ds.nn.alignment import prior_strength
+from tts_ds.nn.packing import Packing, repeated
+from tts_ds.transfer import to_device
+
+# Fused attention keeps no scores, so one head's are computed again, for this many frames of each clip.
+_FRAMES_SCORED = 128
+
+
+class AlignmentAid(nn.Module):
+    """An aligner finds each frame's token. One head must attend to it, and the block's output must name it."""
+
+    def __init__(self, config: FlowConfig, aligner: Aligner, vocabulary_size: int) -> None:
+        super().__init__()
+        self._config, self.aligner = config, aligner
+        self.token = nn.Linear(config.width, vocabulary_size + 1)
+
+    def prior(self, update: int) -> float:
+        return prior_strength(update - self._config.aid_after, self._config.prior_updates)
+
+    def strength(self, update: int) -> float:
+        """Full for the first half of its updates, and then falling to nothing."""
+        return min(1.0, max(0.0, 2 - 2 * (update - self._config.aid_after) / self._config.aid_updates))
+
+    def forward(
+        self, tap: Tap, aligned: Aligned, frames: Packing, dropped: Tensor, draws: Draws, update: int
+    ) -> dict[str, Loss]:
+        """`dropped` is (clips,) bool, on the host."""
+        steps = (torch.arange(_FRAMES_SCORED) + draws.uniform("aided frames")[:, None].double()) / _FRAMES_SCORED
+        chosen = to_device((steps * frames.lengths[:, None]).long(), frames.device) + frames.offsets[:-1, None]
+        token = torch.repeat_interleave(aligned.durations, output_size=frames.rows)[chosen]
+        # The silence before a text goes to its first token, and that after it to the first filler.
+        place = (aligned.tokens.packing.position[token] - 1).clamp_min(0).minimum(frames.device_lengths[:, None] - 1)
+
+        scores = _rows(tap.query, chosen).float() @ frames.pad(tap.key).float().mT * tap.key.shape[1] ** -0.5
+        scores = scores.masked_fill(~frames.is_real[:, None], -torch.inf)
+        logits = self.token(functional.layer_norm(_rows(tap.output, chosen), tap.output.shape[1:])).float()
+        counted = to_device(frames.lengths * ~dropped, frames.device)
+        return {
+            f"aid_{name}": Loss(_cross_entropy(found, wanted) * counted, "frames", self.strength(update))
+            for name, found, wanted in (("attention", scores, place), ("token", logits, aligned.tokens.ids[token]))
+        }
+
+
+def _rows(rows: Tensor, chosen: Tensor) -> Tensor:
+    return repeated(rows, chosen.flatten()).unflatten(0, chosen.shape)
+
+
+def _cross_entropy(logits: Tensor, wanted: Tensor) -> Tensor:
+    """(clips, frames, classes) and (clips, frames) to each clip's mean."""
+    return functional.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none").view_as(wanted).mean(1)

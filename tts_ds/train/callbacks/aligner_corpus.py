@@ -1,0 +1,93 @@
+"""A run's clips, as the monitor's reference aligner reads them: on the first rank, in batches of its own."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import closing
+
+import torch
+
+from tts_ds.clip import Clip
+from tts_ds.config.schema import DataConfig
+from tts_ds.contract import Collate, ModelSetup
+from tts_ds.data.format.storage import OutageError
+from tts_ds.data.sampling.balance import Packer
+from tts_ds.data.sampling.sampler import GlobalSampler
+from tts_ds.features import CODES
+from tts_ds.monitor.code_aligner import slowness
+from tts_ds.monitor.negatives import Transcript
+from tts_ds.monitor.reference_aligner import CHARACTER_ROWS, Corpus, Recording, characters, min_aligner_updates
+from tts_ds.train.callbacks.validation import ValidationClips
+from tts_ds.utils import rng
+
+_BATCH_SECONDS = 32
+
+
+class RunCorpus(Corpus):
+    def __init__(
+        self,
+        clips: ValidationClips,
+        data: DataConfig,
+        collate: Collate,
+        setup: ModelSetup,
+        symbols: Counter[str],
+        on_codes: bool,
+    ) -> None:
+        self._clips, self._data, self._collate, self.has_codes = clips, data, collate, on_codes
+        self.vocabulary_size, self.channels = setup.vocabulary_size, setup.mel.n_mels
+        self.min_updates = min_aligner_updates(symbols.values())
+        self.training_clips = sum(source.selection.totals.clips for source in clips.loader.sampler.sources)
+        if on_codes:
+            codes = setup.features[CODES]
+            self.vocabulary_size, self.channels = CHARACTER_ROWS, codes.codebook_size
+            self.min_updates = round(self.min_updates * slowness(codes.codebook_size, codes.frame_rate))
+
+    def validation(self) -> list[Recording]:
+        return [_on_host(each) for clips in self._clips.micro_batches() for each in self.recordings(clips)]
+
+    def sample(self, clips: int) -> list[Recording]:
+        found: dict[int, Recording] = {}
+        # A batch has a clip or more. Its seed is not that of training, whose first batches would otherwise be empty.
+        with closing(self._batches(range(1, clips + 1), seed=1)) as batches:
+            for batch in batches:
+                found |= {each.transcript.key: _on_host(each) for each in batch}
+                if len(found) >= clips:
+                    break
+        return list(found.values())[:clips]
+
+    def batches(self, updates: range) -> Generator[list[Recording], None, None]:
+        return self._batches(updates, seed=0)
+
+    def recordings(self, clips: Sequence[Clip]) -> list[Recording]:
+        batch, found = self._collate(clips), []
+        for place, (clip, frames) in enumerate(zip(clips, batch.frame_lengths.tolist(), strict=True)):
+            if self.has_codes:
+                values, lengths = batch.features[CODES]
+                codes = values[place, torch.arange(frames, device=batch.device) * int(lengths[place]) // frames, 0]
+                found.append(Recording(dataclasses.replace(Transcript.of(clip), tokens=characters(clip.text)), codes))
+            else:
+                found.append(Recording(Transcript.of(clip), batch.mel[place, :frames]))
+        return found
+
+    def _batches(self, updates: range, seed: int) -> Generator[list[Recording], None, None]:
+        loader = self._clips.loader
+        seconds = max(_BATCH_SECONDS, loader.sampler.longest_milliseconds / 1000)
+        data = dataclasses.replace(self._data, batch_seconds=seconds, group_seconds=1)
+        sampler, packer = GlobalSampler(loader.sampler.sources, data, seed), Packer(4000 * seconds, True)
+        with closing(
+            dataclasses.replace(loader, sampler=sampler, packer=packer, rank=0, ranks=1).batches(updates)
+        ) as shares:
+            for share in shares:
+                if share.outage:
+                    raise OutageError(share.outage)
+                clips = [clip for micro_batch in share.micro_batches for clip in micro_batch]
+                yield self.recordings([_keyed_for_good(clip) for clip in clips]) if clips else []
+
+
+def _keyed_for_good(clip: Clip) -> Clip:
+    """A clip's own key changes with the epoch, and one that is withheld must stay so."""
+    return dataclasses.replace(clip, key=rng.key_of(clip.corpus, clip.source, clip.text, clip.samples))
+
+
+def _on_host(recording: Recording) -> Recording:
+    return dataclasses.replace(recording, frames=recording.frames.to("cpu", copy=True))
