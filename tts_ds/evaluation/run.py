@@ -1,10 +1,11 @@
 """An evaluation from start to end. The ranks take a chunk each in every round, and share their scores."""
 
 import json
+import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from functools import partial
 
 from tts_ds.audio.decode import AudioError
@@ -34,7 +35,9 @@ _PATIENCE_SECONDS = 7200
 
 def evaluate(options: Options) -> None:
     """Every rank calls this."""
-    with join_world(ClusterConfig(device=options.device, stall_seconds=_PATIENCE_SECONDS)) as world:
+    cluster = ClusterConfig(device=options.device, stall_seconds=_PATIENCE_SECONDS)
+    # Where accelerate is installed, transformers imports DeepSpeed, which prints.
+    with redirect_stdout(sys.stderr), join_world(cluster) as world:
         source = world.run_on_rank0(lambda: _pinned(options.model))
         listed = world.run_on_rank0(lambda: list_clips(options))
         cases = world.run_on_all(lambda: _some_readable(listed))
