@@ -87,8 +87,9 @@ def test_a_ctc_model_is_a_recogniser_too():
 def test_similarity_is_to_the_prompt_if_there_is_one(tmp_path):
     judges = EvalModels(EvalModelSettings(None, str(write_wavlm(tmp_path)), False, None))
     voice, hum = spoken(OPENING), Sound(np.sin(np.arange(900, dtype=np.float32)), 8000)
-    assert score(judges, OPENING, voice, recording=voice).value("speaker_similarity") == pytest.approx(1)
-    assert score(judges, OPENING, voice, recording=voice, prompt=hum).value("speaker_similarity") < 0.999
+    recording = Sound(voice.samples, voice.rate)
+    assert score(judges, OPENING, voice, recording=recording).value("speaker_similarity") == pytest.approx(1)
+    assert score(judges, OPENING, voice, recording=recording, prompt=hum).value("speaker_similarity") < 0.999
 
 
 def test_the_default_models_tell_real_readers_apart_and_hear_damage():
