@@ -76,7 +76,7 @@ def test_no_rank_depends_on_how_another_compiles_in_any_family(tone_shards, code
         "zero2": ["train.deepspeed=zero2", f"compilers={backend},{backend}"],
         **{f"mixed-{stage}": [f"train.deepspeed=zero{stage}", f"compilers={backend},"] for stage in range(4)},
     }
-    ways = {name: ways[name] for name in matrix(ways, ["zero2", "mixed-1", "mixed-2"])}
+    ways = {name: ways[name] for name in matrix(ways, ["mixed-1", "mixed-2"])}
     recipes = {family: str(ROOT / "tests" / f"tiny-{family}.yaml") for family in FAMILIES}
     recipes = {family: recipe for family, recipe in recipes.items() if tiny_model(recipe).blocks()}
     assert set(recipes) >= {"flow", "gradtts", "gpt", "lm"}

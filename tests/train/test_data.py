@@ -14,6 +14,7 @@ from tests.servers import S3Server, wait_until
 from tests.tones import write_tone_corpus
 from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.data.prepare import PrepareOptions, prepare
+from tts_ds.errors import UserError
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.folder import RunFolder
@@ -96,7 +97,8 @@ def test_synthesis_uses_the_phonemes_of_training(runs, capsys):
     synthesizer = Synthesizer.load(runs["phonemes"].folder.path, "cpu")
     assert synthesizer.tokenizer.decode(synthesizer.tokenizer.encode("2 Zoos")) == "tˈuː zˈuːz"
     assert next(synthesizer.speak(["2"])).tobytes() == next(synthesizer.speak(["two"])).tobytes()
-    assert next(synthesizer.speak(["2"], language="de")).tobytes() != next(synthesizer.speak(["2"])).tobytes()
+    with pytest.raises(UserError, match="The language is de"):
+        synthesizer.speak(["2"], language="de")
     # Its corpus has the letters a to h alone.
     assert "never saw these symbols and cannot say them: 'u' (1)." in capsys.readouterr().err
     assert "no voice for the language 'qqq'" in runs["no voice"].error

@@ -32,10 +32,16 @@ class AlignmentAid(nn.Module):
         """Full for the first half of its updates, and then falling to nothing."""
         return min(1.0, max(0.0, 2 - 2 * (update - self._config.aid_after) / self._config.aid_updates))
 
-    def forward(
+    def losses(
         self, tap: Tap, aligned: Aligned, frames: Packing, dropped: Tensor, draws: Draws, update: int
     ) -> dict[str, Loss]:
         """`dropped` is (clips,) bool, on the host."""
+        counted = to_device(frames.lengths * ~dropped, frames.device)
+        errors = zip(("aid_attention", "aid_token"), self(tap, aligned, frames, draws), strict=True)
+        return {name: Loss(error * counted, "frames", self.strength(update)) for name, error in errors}
+
+    def forward(self, tap: Tap, aligned: Aligned, frames: Packing, draws: Draws) -> tuple[Tensor, Tensor]:
+        """(clips,) twice: the mean cross-entropy of the head's attention, and of the token that is named."""
         steps = (torch.arange(_FRAMES_SCORED) + draws.uniform("aided frames")[:, None].double()) / _FRAMES_SCORED
         chosen = to_device((steps * frames.lengths[:, None]).long(), frames.device) + frames.offsets[:-1, None]
         token = torch.repeat_interleave(aligned.durations, output_size=frames.rows)[chosen]
@@ -45,11 +51,7 @@ class AlignmentAid(nn.Module):
         scores = _rows(tap.query, chosen).float() @ frames.pad(tap.key).float().mT * tap.key.shape[1] ** -0.5
         scores = scores.masked_fill(~frames.is_real[:, None], -torch.inf)
         logits = self.token(functional.layer_norm(_rows(tap.output, chosen), tap.output.shape[1:])).float()
-        counted = to_device(frames.lengths * ~dropped, frames.device)
-        return {
-            f"aid_{name}": Loss(_cross_entropy(found, wanted) * counted, "frames", self.strength(update))
-            for name, found, wanted in (("attention", scores, place), ("token", logits, aligned.tokens.ids[token]))
-        }
+        return _cross_entropy(scores, place), _cross_entropy(logits, aligned.tokens.ids[token])
 
 
 def _rows(rows: Tensor, chosen: Tensor) -> Tensor:

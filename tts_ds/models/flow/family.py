@@ -110,7 +110,9 @@ class Flow(Family):
         if self.aid and taps:
             frames = aligned_text.frames
             aligned = self.aid.aligner.fit(aligned_text.tokens, mel, frames, self.aid.prior(step.update))
-            losses |= aligned.losses | self.aid(taps[0], aligned, frames, task.text_dropped, step.draws, step.update)
+            losses |= aligned.losses | self.aid.losses(
+                taps[0], aligned, frames, task.text_dropped, step.draws, step.update
+            )
         if isinstance(self.timing, Aligner):
             return Output(losses)
         totals = torch.tensor([aligned_text.frames.rows, aligned_text.tokens.packing.rows], dtype=torch.float32)
