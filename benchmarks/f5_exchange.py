@@ -23,6 +23,7 @@ from f5_tts import model as f5
 from f5_tts.model.utils import convert_char_to_pinyin, get_tokenizer, list_str_to_idx
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+from trials import python
 
 from tts_ds.audio.decode import resample
 from tts_ds.audio.mel import MelSpectrogram
@@ -140,7 +141,19 @@ def compare_trained(recipe: str, waveform: Tensor, work: Path) -> bool:
     run("prepare", work / "metadata.csv", work / "shards", "--held-out", 0)
     keys = ["model.width=128", "model.layers=4", "model.heads=2", "data.batch_seconds=4", "data.group_seconds=2"]
     keys += ["train.updates=30", "train.ema_decay=0", "optimizer.warmup_updates=1", "optimizer.learning_rate=3e-3"]
-    run("train", recipe, f"data.path={work}/shards", f"run.dir={work}/run", *keys, "eval.every=0", "--nproc", 1)
+    # A process can start DeepSpeed's groups only once.
+    python(
+        "-m",
+        "tts_ds",
+        "train",
+        recipe,
+        f"data.path={work}/shards",
+        f"run.dir={work}/run",
+        *keys,
+        "eval.every=0",
+        "--nproc",
+        1,
+    )
     run("f5", "export", work / "run", work / "theirs")
     trained = open_model(work / "run")
     assert any(name.startswith("aid.") for name in trained.shapes)
