@@ -17,7 +17,7 @@ CAUSES = {
     "durations_drifted": "The duration predictor has drifted far from the durations that the aligner finds.",
 }
 
-_LISTEN = (
+LISTEN = (
     "Listen to a few clips beside their texts. Look for a list that was sorted on its own, shifted by a row, or read "
     "from the wrong column."
 )
@@ -25,7 +25,7 @@ _DURATIONS = "Check that the predictor is trained on the aligner's durations, in
 
 # By cause, and for a few reasons to wait. These speak of any model, and of no key or command.
 LOOP_ADVICE = {
-    "transcripts_mismatch": f"{_LISTEN} Then start a new run.",
+    "transcripts_mismatch": f"{LISTEN} Then start a new run.",
     "source_mismatch": "Listen to a few clips of {groups} beside their texts, and fix that list or leave it out.",
     "unknown_tokens": "Use a tokenizer that has this corpus's symbols, and start a new run.",
     "target_leak": "Mask the hidden frames in the model's audio prompt, not only in its loss, and start a new run.",

@@ -102,7 +102,7 @@ class TrainingContext:
         clips = self.validation_clips({"tokens"} if self.reads_only_codes else {"mel", "tokens"})
         collate = collator(self.setup, clips.loader.reader.inputs, self.world.device)
         text = self.tokenizer, self.symbols, self._initial_embedding
-        probes = TextProbes(self.recipe, self.world, self.run, clips, collate, self.setup, *text)
+        probes = TextProbes(self.recipe, self.world, self.run, clips, collate, self.setup, self.reads_only_codes, *text)
         # With a larger vocabulary, the monitor's own aligner starts again.
         if type(self.resumed) is Checkpoint and (self.resumed.path / MONITOR_FILE).exists():
             probes.reference.load(self.resumed.tensors(MONITOR_FILE))

@@ -1,17 +1,14 @@
 """The monitor's advice, with this trainer's keys and commands."""
 
 from tts_ds.config.schema import Recipe
-from tts_ds.monitor.causes import LOOP_ADVICE
+from tts_ds.monitor.causes import LISTEN, LOOP_ADVICE
 
 _SLOW = "A decoder that must find the alignment by itself can take very long to begin."
 _CHECK = "Check the learning rate, and how often the text is dropped."
 _DURATIONS = f"{LOOP_ADVICE['durations_drifted']} Look at finetune.freeze, and at the duration loss in the report."
 
 _ADVICE = LOOP_ADVICE | {
-    "transcripts_mismatch": (
-        "Listen to a few clips beside their texts. Look for a list that was sorted on its own, shifted by a row, or "
-        "read from the wrong column. Then run `tts-ds prepare` again and start a new run."
-    ),
+    "transcripts_mismatch": f"{LISTEN} Then run `tts-ds prepare` again and start a new run.",
     "source_mismatch": (
         "Listen to a few clips of {groups} beside their texts, and fix that list or leave it out, in a new run. "
         "`tts-ds audit RUN` ranks the clips."
