@@ -73,6 +73,7 @@ setup(
         "vocos": ["vocos>=0.1,<0.2"],
         # Models from F5-TTS, whose tokenizer has a Chinese front end.
         "f5": ["pypinyin>=0.50", "rjieba>=0.2"],
+        "tensorboard": ["tensorboard>=2.16"],
         "s3": ["s3fs>=2024.6"],
         "dev": [
             "hypothesis",
@@ -89,6 +90,7 @@ setup(
             "rjieba>=0.2",
             "ruff",
             "s3fs>=2024.6",
+            "tensorboard>=2.16",
             "types-PyYAML",
             "types-regex",
             "types-tqdm",

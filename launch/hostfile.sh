@@ -9,7 +9,7 @@ HOSTFILE=${HOSTFILE:-hostfile}
 NODE_RANK=${NODE_RANK:-}                # this node's place in the hostfile, from 0; empty: start the others by ssh
 MASTER_ADDR=${MASTER_ADDR:-}            # empty: the first node's name
 MASTER_PORT=${MASTER_PORT:-29500}
-MAX_RESTARTS=${MAX_RESTARTS:-3}         # after a crash
+MAX_RESTARTS=${MAX_RESTARTS:-3}         # after crashes with no new checkpoint between them
 RESTART_SECONDS=${RESTART_SECONDS:-30}  # the wait before each, in which the other nodes' ranks end too
 SSH=${SSH:-ssh -o BatchMode=yes}
 # The variables that go along to the other nodes.

@@ -5,7 +5,7 @@ set -euo pipefail
 
 # Edit these, or set them in the environment.
 NPROC=${NPROC:-}                        # ranks; empty: one for each GPU
-MAX_RESTARTS=${MAX_RESTARTS:-3}         # after a crash
+MAX_RESTARTS=${MAX_RESTARTS:-3}         # after crashes with no new checkpoint between them
 RESTART_SECONDS=${RESTART_SECONDS:-10}  # the wait before each
 
 # shellcheck source=launch/restarts.sh

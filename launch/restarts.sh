@@ -6,7 +6,7 @@ stopping=
 
 # Runs a training command, again after each crash. Returns its last status.
 run_with_restarts() {
-  local restarts=0 status waited
+  local restarts=0 status waited saves=0
   if [[ ! $MAX_RESTARTS =~ ^(0|[1-9][0-9]*)$ || ! $RESTART_SECONDS =~ ^(0|[1-9][0-9]*)$ ]]; then
     echo "error: MAX_RESTARTS is $MAX_RESTARTS and RESTART_SECONDS is $RESTART_SECONDS. Give whole numbers." >&2
     return 2
@@ -15,6 +15,9 @@ run_with_restarts() {
     echo "error: $1 is not on PATH. Activate the environment that holds tts-ds." >&2
     return 2
   fi
+  TTS_DS_LAUNCH_NOTES=$(mktemp -d)
+  export TTS_DS_LAUNCH_NOTES
+  trap 'rm -rf "$TTS_DS_LAUNCH_NOTES"' EXIT
   trap 'stopping=yes' INT TERM HUP USR1 USR2
   while true; do
     status=0
@@ -22,6 +25,9 @@ run_with_restarts() {
     # Finished, a mistake, not learning, paused: none is mended by another try.
     if [[ $status =~ ^(0|2|3|75)$ || $stopping ]]; then
       return "$status"
+    fi
+    if (($(count_saves) > saves)); then
+      restarts=0 saves=$(count_saves)
     fi
     if ((restarts >= MAX_RESTARTS)); then
       echo "launch: crashed with status $status. Giving up after $restarts restarts (MAX_RESTARTS)." >&2
@@ -33,6 +39,11 @@ run_with_restarts() {
     done
     [[ ! $stopping ]] || return "$status"
   done
+}
+
+# The trainer notes each update at which it saves.
+count_saves() {
+  find "$TTS_DS_LAUNCH_NOTES" -name 'saved *' | wc -l
 }
 
 run_once() {

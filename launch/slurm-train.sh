@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Trains under Slurm. Shortly before the time limit the run saves, and the job requeues itself.
+# After a crash it starts again, without the node if the failure points to one.
 #   sbatch launch/slurm-train.sh RECIPE data.path=SHARDS run.dir=RUN [KEY=VALUE ...]
 #
 # Edit these, or give them to sbatch. Ask for one task for each GPU.
@@ -18,7 +19,7 @@
 set -euo pipefail
 
 # Edit these, or set them in the environment.
-MAX_RESTARTS=${MAX_RESTARTS:-3}         # after a crash, in the whole life of the job
+MAX_RESTARTS=${MAX_RESTARTS:-3}         # after crashes with no new checkpoint between them
 RESTART_SECONDS=${RESTART_SECONDS:-10}  # the wait before each
 STRAGGLER_SECONDS=${STRAGGLER_SECONDS:-120}  # once a rank has ended, the rest are killed after this long
 PYTHON=${PYTHON:-python}                # of the environment, or the image, that holds tts-ds
@@ -61,35 +62,85 @@ train() {
   step=
 }
 
+# With an argument, the job goes on without those nodes.
 requeue() {
   # scontrol would bring back even a job that has just been cancelled.
   if [[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T) == RUNNING ]]; then
-    echo "launch: requeueing job $SLURM_JOB_ID."
+    echo "launch: requeueing job $SLURM_JOB_ID${1:+ without $1}."
+    # Slurm changes the nodes only of a job that waits, and by then it is ending this script.
+    trap '' TERM
     scontrol requeue "$SLURM_JOB_ID"
+    [[ -z ${1:-} ]] || scontrol update JobId="$SLURM_JOB_ID" ExcNodeList="$1"
   fi
   exit 75
 }
 
-# The count lies in a file, to outlast a requeue.
-restarts_file=.tts-ds-$SLURM_JOB_ID.restarts
-restarts=$(cat "$restarts_file" 2> /dev/null || echo 0)
+noted() {
+  find "$notes" -name "$1 *" -printf '%f\n' | cut -d ' ' -f 2 | sort
+}
+
+# The node that more nodes blame than any other, or else the only one on which no rank came to the rendezvous.
+culprit() {
+  local absent
+  absent=$(comm -23 <(scontrol show hostnames "$SLURM_JOB_NODELIST" | sort) <(noted arrived))
+  if [[ $(noted suspect) ]]; then
+    noted suspect | uniq -c | sort -rn | awk 'NR == 1 { most = $1; node = $2 } NR == 2 && $1 == most { node = "" } END { print node }'
+  elif [[ $(noted arrived) && $absent != *$'\n'* ]]; then
+    echo "$absent"
+  fi
+}
+
+# Requeues without a node, if the partition can spare it. Nodes that were left out earlier make room, oldest first.
+leave() {
+  local left=() all usable partition
+  mapfile -t left < <(cat "$notes/left" 2> /dev/null; echo "$1")
+  partition=$(sinfo --noheader --Node --partition="$SLURM_JOB_PARTITION" --format='%N %t' | awk '$2 !~ /^(down|drain|drng|fail)/ { print $1 }')
+  while ((${#left[@]})); do
+    all=$(cat "$notes/excluded"; printf '%s\n' "${left[@]}")
+    usable=$(grep -cvxF "$all" <<< "$partition" || true)
+    if ((usable >= SLURM_JOB_NUM_NODES)); then
+      printf '%s\n' "${left[@]}" > "$notes/left"
+      requeue "$(paste -sd , <<< "$all")"
+    fi
+    left=("${left[@]:1}")
+  done
+  echo "launch: the failure points to $1, but the partition has no node to take its place."
+}
+
+finish() {
+  rm -rf "$notes"
+  exit "$1"
+}
+
+# What must outlast a requeue, and what the ranks note for this script: see tts_ds/distributed/launch_notes.py.
+notes=$PWD/.tts-ds-$SLURM_JOB_ID
+export TTS_DS_LAUNCH_NOTES=$notes
+if [[ ! -d $notes ]]; then
+  mkdir "$notes"
+  squeue --noheader --jobs="$SLURM_JOB_ID" --format=%x | xargs -r scontrol show hostnames > "$notes/excluded"
+  echo 0 0 > "$notes/restarts"
+fi
+read -r restarts saves < "$notes/restarts"
 
 while [[ ! $warned && ! $ended ]]; do
+  rm -f "$notes"/{arrived,suspect}\ *
   train "$@"
   [[ ! $ended ]] || break
   ((status != 75)) || requeue
-  # Finished, a mistake, not learning: none is mended by another try.
-  if [[ $status =~ ^(0|2|3)$ ]]; then
-    rm -f "$restarts_file"
-    exit "$status"
+  node=$(culprit)
+  # Finished, a mistake, not learning: none is mended by another try, unless the mistake is one node's GPU.
+  [[ ! $status =~ ^(0|2|3)$ || ($status == 2 && $node && $(noted suspect)) ]] || finish "$status"
+  if (($(noted saved | wc -l) > saves)); then
+    restarts=0 saves=$(noted saved | wc -l)
   fi
   if ! ((restarts < MAX_RESTARTS)); then
     echo "launch: crashed with status $status. Giving up after $restarts restarts (MAX_RESTARTS)."
-    rm -f "$restarts_file"
-    exit "$status"
+    finish "$status"
   fi
   echo "launch: crashed with status $status. Restart $((++restarts)) of $MAX_RESTARTS in $RESTART_SECONDS s."
-  echo "$restarts" > "$restarts_file" || true
+  echo "$restarts $saves" > "$notes/restarts" || true
+  # Slurm's warning kills ranks that have only just started, wherever they are.
+  [[ -z $node || $warned ]] || ((SLURM_JOB_NUM_NODES == 1)) || leave "$node"
   sleep "$RESTART_SECONDS" || true
 done
 [[ $ended ]] || requeue

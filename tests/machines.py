@@ -52,6 +52,10 @@ class Node:
     def set_link(self, state):
         checked("ip", "-n", self.namespace, "link", "set", self.interface, state)
 
+    def throttle(self, megabits):
+        limit = ["tbf", "rate", f"{megabits}mbit", "burst", "32kb", "latency", "200ms"]
+        checked(*self.prefix, "tc", "qdisc", "replace", "dev", self.interface, "root", *limit)
+
     def remove(self):
         _kill(self.processes())
         checked("ip", "netns", "delete", self.namespace)
@@ -105,7 +109,7 @@ class Slurm:
 
 
 @contextmanager
-def two_node_slurm(folder):
+def three_node_slurm(folder):
     require("munged", "mungekey", "slurmctld", "slurmd", "sbatch", root=True)
     slurm = Slurm(folder)
     (folder / "slurm.conf").write_text(_slurm_conf(folder))
@@ -124,15 +128,15 @@ def two_node_slurm(folder):
         start(*munged)
         wait_until((folder / "munge.socket").exists, 30)
         start("slurmctld", "-D")
-        for name in ("node0", "node1"):
+        for name in ("node0", "node1", "node2"):
             start("slurmd", "-D", "-N", name)
-        wait_until(lambda: command("sinfo", "-h", "-o", "%D %T", **slurm.variables).stdout == "2 idle\n", 60)
+        wait_until(lambda: command("sinfo", "-h", "-o", "%D %T", **slurm.variables).stdout == "3 idle\n", 60)
         yield slurm
 
 
 def _slurm_conf(folder):
     host = socket.gethostname().partition(".")[0]
-    nodes = [f"NodeName=node{n} NodeHostname={host} NodeAddr=127.0.0.1 Port={free_port()} CPUs=1" for n in range(2)]
+    nodes = [f"NodeName=node{n} NodeHostname={host} NodeAddr=127.0.0.1 Port={free_port()} CPUs=1" for n in range(3)]
     lines = [
         "ClusterName=test",
         f"SlurmctldHost={host}(127.0.0.1)",

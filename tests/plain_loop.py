@@ -18,6 +18,7 @@ from tts_ds.models import build_model, parse_model
 from tts_ds.runs.checkpoint import Checkpoint, persistent_buffers
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train import schedule
+from tts_ds.train.engine.muon import hidden_matrices
 
 TOLERANCE = 1e-4
 
@@ -53,17 +54,18 @@ def plain_run(recipe):
     ends = [phase.first_update for phase in phases[1:]] + [recipe.train.updates + 1]
     for phase, end in zip(phases, ends, strict=True):
         parts = {part: _trained(model, part, phase) for part in phase.parts}
-        optimizers = {part: _adamw(parameters, recipe.optimizer) for part, parameters in parts.items()}
+        optimizers = {part: _optimizers(model, parameters, recipe.optimizer) for part, parameters in parts.items()}
         for done, update in enumerate(range(phase.first_update, end), start=1):
             clips = (reader.read_with_references if phase.uses_references else reader.read)(plan.update(update))
             batch = Batch(clips, MelSpectrogram(mel), torch.device("cpu"), inputs=inputs)
             sums = _backward(model, parts, batch, Step(update, phase, batch.draws(recipe.train.seed, update)), run)
             rate = schedule.learning_rate(recipe.optimizer, done, end - phase.first_update)
-            for part, optimizer in optimizers.items():
+            for part, own in optimizers.items():
                 torch.nn.utils.clip_grad_norm_(parts[part].values(), recipe.optimizer.clip_norm)
-                for group in optimizer.param_groups:
-                    group["lr"] = rate * phase.learning_rate_factor
-                optimizer.step()
+                for optimizer in own:
+                    for group in optimizer.param_groups:
+                        group["lr"] = rate * phase.learning_rate_factor
+                    optimizer.step()
             with torch.no_grad():
                 model.advance(sums)
                 for name, value in run.weights.items():
@@ -91,9 +93,34 @@ def _trained(model, part, phase):
     return {name: value for name, value in model.named_parameters() if name.split(".")[0] in children}
 
 
-def _adamw(parameters, settings):
-    groups = [{"params": [p], "weight_decay": settings.weight_decay * (p.ndim > 1)} for p in parameters.values()]
-    return torch.optim.AdamW(groups, betas=(settings.beta1, settings.beta2), eps=settings.epsilon)
+def _optimizers(model, parameters, settings):
+    names = hidden_matrices(model, list(parameters)) if settings.name == "muon" else {}
+    rest = [p for name, p in parameters.items() if name not in names]
+    groups = [{"params": [p], "weight_decay": settings.weight_decay * (p.ndim > 1)} for p in rest]
+    adamw = torch.optim.AdamW(groups, betas=(settings.beta1, settings.beta2), eps=settings.epsilon)
+    return [adamw, PlainMuon([parameters[name] for name in names], settings)] if names else [adamw]
+
+
+class PlainMuon(torch.optim.Optimizer):
+    """torch's own rounds to bf16, which hides differences of a percent. test_muon.py compares the two."""
+
+    def __init__(self, matrices, settings):
+        super().__init__(matrices, {"lr": settings.learning_rate})
+        self.settings = settings
+
+    @torch.no_grad()
+    def step(self):
+        (group,), beta = self.param_groups, self.settings.momentum
+        for weight in group["params"]:
+            momentum = self.state[weight]["m"] = beta * self.state[weight].get("m", 0) + weight.grad
+            x = (weight.grad + beta * momentum).flatten(1)
+            x = x / max(x.norm(), 1e-7 / (1 - beta))
+            for _ in range(5):
+                gram = x @ x.T
+                x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+            weight -= group["lr"] * (
+                self.settings.weight_decay * weight + 0.2 * max(x.shape) ** 0.5 * x.view_as(weight)
+            )
 
 
 def _backward(model, parts, batch, step, run):

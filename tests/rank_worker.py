@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from tts_ds.config.load import given_keys
 from tts_ds.distributed.launcher import exit_after
 from tts_ds.distributed.rendezvous import join_world
 from tts_ds.errors import ExplainedError
@@ -34,15 +35,15 @@ def main(listing):
             # DeepSpeed collects garbage several times as it starts, and the imports are most of what it would scan.
             gc.freeze()
             stance = compiler_of(world.rank, overrides)
-            recipe = load_run_recipe(name, overrides)
+            folder = given_keys(name, overrides).by_key()["run.dir"]
             print("running", *overrides, file=sys.stderr)
             error, status = None, 0
             with contextlib.redirect_stderr(io.StringIO()) as log, torch.compiler.set_stance(**stance):
                 try:
-                    train(recipe, world)
+                    train(load_run_recipe(name, overrides), world)
                 except ExplainedError as failure:
                     error, status = str(failure), failure.exit_status
-            results.append((recipe.run.dir, error, status, "".join(world.gather(log.getvalue()))))
+            results.append((folder, error, status, "".join(world.gather(log.getvalue()))))
         if world.is_main:
             listing.with_suffix(".out").write_text(json.dumps(results))
     return 0

@@ -13,11 +13,12 @@ from tts_ds.contract import GENERATOR, Family, Loss, Output, Phase, Speech
 
 @dataclass(frozen=True)
 class ToyConfig:
-    # Updates at which the clips whose name ends in an even digit get this loss or a gradient of NaN.
+    # Updates at which the clips whose name ends in an even digit get this loss, a gradient of NaN, or a steep one.
     spoiled_updates: tuple[int, ...] = ()
     spoiled_by: str = "nan"
     spare_layer: bool = False
     silent_at_first: bool = False
+    slow_rank: int = -1
 
 
 def _misbehave(update):
@@ -59,6 +60,7 @@ class Toy(Family):
 
     def losses(self, part, batch, step, handover):
         _misbehave(step.update)
+        time.sleep(0.03 * (os.environ.get("RANK") == str(self.config.slow_rank)))
         real = (batch.mel / 5 - self.level).to(self.embedding.weight.dtype)
         inside = (torch.arange(real.shape[1]) < batch.frame_lengths[:, None]).to(batch.device)
 
@@ -84,6 +86,8 @@ class Toy(Family):
         hit = torch.tensor([clip.source[-5:-4] in tuple("02468") for clip in batch.clips], device=batch.device)
         if self.config.spoiled_by == "gradient":
             return loss + (0 * loss + ~hit).sqrt() * 0
+        if self.config.spoiled_by == "steepness":
+            return loss + 1e4 * hit * (loss - loss.detach())
         return loss + torch.where(hit, float(self.config.spoiled_by), 0.0)
 
     def advance(self, sums):

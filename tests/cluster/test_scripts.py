@@ -35,6 +35,15 @@ def test_only_a_crash_is_restarted_and_only_so_often(tmp_path, script, program, 
     assert ("Giving up after 2 restarts" in done.stderr) == (statuses[-1] == 1)
 
 
+def test_only_a_new_checkpoint_resets_the_count_of_restarts(tmp_path):
+    code = 'echo >> starts; n=$(wc -l < starts); touch "$TTS_DS_LAUNCH_NOTES/saved $((n < 5 ? n : 5))"; exit 1'
+    (tmp_path / "tts-ds").write_text(f"#!/bin/bash\n{code}\n")
+    (tmp_path / "tts-ds").chmod(0o755)
+    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "MAX_RESTARTS": "2", "RESTART_SECONDS": "0"}
+    assert command(LAUNCH / "node.sh", TOY, cwd=tmp_path, **variables).returncode == 1
+    assert (tmp_path / "starts").read_text().count("\n") == 5 + 2
+
+
 @pytest.mark.parametrize("node_rank", ["", "1"], ids=["by ssh", "without ssh"])
 def test_every_node_gets_the_same_variables(tmp_path, node_rank):
     """The launcher's place is taken by a program that notes its environment, and ssh's by one that empties it."""

@@ -1,4 +1,4 @@
-"""The shipped Slurm scripts, on a real Slurm with two nodes."""
+"""The shipped Slurm scripts, on a real Slurm with three nodes."""
 
 import sys
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.codecs import TONE_CODEC
 from tests.jobs import last_update, losses_of
-from tests.machines import LAUNCH, checked, two_node_slurm
+from tests.machines import LAUNCH, checked, three_node_slurm
 from tests.ranks import TOY
 from tests.servers import wait_until
 from tests.tones import write_tone_corpus
@@ -17,7 +17,7 @@ TRAIN = ["--nodes=2", "--ntasks-per-node=1", "--cpus-per-task=1", "--gres=none",
 
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
-    with two_node_slurm(tmp_path_factory.mktemp("slurm")) as slurm:
+    with three_node_slurm(tmp_path_factory.mktemp("slurm")) as slurm:
         yield slurm
 
 
@@ -72,7 +72,53 @@ def test_crashes_are_counted_across_a_requeue_and_pauses_are_not(slurm, tmp_path
     slurm.wait_for(job)
     assert slurm.field(job, "ExitCode") == f"{statuses[-1]}:0"
     assert [(tmp_path / f"starts{rank}").read_text().count("\n") for rank in range(2)] == [len(statuses)] * 2
-    assert not list(tmp_path.glob(".*.restarts"))
+    assert not list(tmp_path.glob(".tts-ds-*"))
+
+
+def test_a_job_leaves_a_node_that_always_fails_and_ends_as_an_unbroken_run(slurm, tone_shards, tmp_path):
+    keys = [TOY, f"data.path={tone_shards}", "train.updates=12", "checkpoint.every=2"]
+    fault = '[[ $SLURMD_NODENAME != node1 ]] || export TOY_FAULT="raise $SLURM_PROCID 8"'
+    python = script(tmp_path / "python", f'{fault}\nRANK=$SLURM_PROCID exec {sys.executable} "$@"')
+    job = slurm.submit(*TRAIN, *keys, f"run.dir={tmp_path}/run", cwd=tmp_path, PYTHON=python)
+    wait_until(lambda: slurm.field(job, "ExcNodeList") == "node1" or not slurm.state(job), 240)
+    release_when_requeued(slurm, job)
+    slurm.wait_for(job)
+    log = (tmp_path / f"tts-ds-{job}.log").read_text()
+    assert [slurm.field(job, name) for name in ("JobState", "Restarts", "NodeList")] == [
+        "COMPLETED",
+        "1",
+        "node[0,2]",
+    ], log
+    assert "rank 1 on node1 failed" in log and "2 passed the check" in log and "resuming:   after update 6" in log
+    checked(sys.executable, "-m", "tts_ds", "train", *keys, f"run.dir={tmp_path}/unbroken", "--nproc", 2)
+    assert losses_of(tmp_path / "run") == losses_of(tmp_path / "unbroken")
+
+
+def noting(path, code):
+    """A rank's stand-in, which counts its starts in $start and can `note` things as the trainer does."""
+    count = "echo $SLURMD_NODENAME >> starts$SLURM_PROCID; start=$(wc -l < starts$SLURM_PROCID)"
+    return script(path, f'note() {{ touch "$TTS_DS_LAUNCH_NOTES/$*"; }}; {count}\n{code}')
+
+
+def test_five_crashes_with_progress_between_them_do_not_end_a_job(slurm, tmp_path):
+    """Each node blames itself, as after a bug, so none is left."""
+    python = noting(tmp_path / "python", "note saved $start; note suspect $SLURMD_NODENAME{,}; exit $((start <= 5))")
+    job = slurm.submit(*TRAIN, TOY, cwd=tmp_path, PYTHON=python, MAX_RESTARTS="1", RESTART_SECONDS="0")
+    slurm.wait_for(job)
+    assert [slurm.field(job, name) for name in ("JobState", "Restarts")] == ["COMPLETED", "0"]
+    assert (tmp_path / "starts0").read_text().count("\n") == 6
+
+
+@pytest.mark.parametrize(("flags", "excluded"), [([], "node0"), (["--exclude=node2"], "node2")], ids=["spare", "none"])
+def test_a_node_whose_ranks_never_come_is_left_if_there_is_another(slurm, tmp_path, flags, excluded):
+    code = "((start > 1)) && exit 0; [[ $SLURMD_NODENAME == node0 ]] || note arrived $SLURMD_NODENAME; exit 1"
+    job = slurm.submit(*flags, *TRAIN, TOY, cwd=tmp_path, PYTHON=noting(tmp_path / "python", code), RESTART_SECONDS="0")
+    if not flags:
+        wait_until(lambda: slurm.field(job, "ExcNodeList") == "node0")
+        release_when_requeued(slurm, job)
+    slurm.wait_for(job)
+    assert [slurm.field(job, name) for name in ("JobState", "ExcNodeList")] == ["COMPLETED", excluded]
+    assert ("has no node to take its place" in (tmp_path / f"tts-ds-{job}.log").read_text()) == bool(flags)
 
 
 def test_a_cancelled_job_has_time_to_save_and_stays_cancelled(slurm, tmp_path):

@@ -14,10 +14,10 @@ from tts_ds.runs import jsonl
 
 
 class Page(HTMLParser):
-    def __init__(self, run):
+    def __init__(self, run, *others):
         super().__init__()
         self.tags, self.text = [], ""
-        self.source = write_report(run).read_text(encoding="utf-8")
+        self.source = write_report(run, others=others).read_text(encoding="utf-8")
         self.feed(self.source)
 
     def handle_starttag(self, tag, attributes):

@@ -119,7 +119,7 @@ def test_the_ema_of_neighbouring_pieces_is_one_tensor():
 
 def test_groups_end_at_their_size_and_keep_biases_apart():
     layers = nn.Sequential(*(nn.Linear(3, 3) for _ in range(3)))
-    groups = parameter_groups(list(layers.parameters()), 0.1, largest=10)
+    groups = parameter_groups(dict(layers.named_parameters()), 0.1, largest=10)
     assert [(len(group["params"]), group["weight_decay"]) for group in groups] == [(2, 0.1), (1, 0.1), (3, 0.0)]
 
 

@@ -95,7 +95,7 @@ def test_a_finished_run_is_left_alone_and_can_be_extended(runs):
         ("ruined", "update-00000002 is damaged"),
         ("required", "holds no checkpoint"),
         ("foreign", "would be overwritten"),
-        ("wrong config", "DeepSpeed refuses train.deepspeed="),
+        ("wrong config", "wrong.json, overlap is not a key of DeepSpeed"),
         ("no config", "Did you mean zero2?"),
         ("no shards", "tts-ds prepare"),
     ],
@@ -115,9 +115,10 @@ def test_symbols_that_a_given_tokenizer_lacks_are_listed(runs):
     assert "lacks these symbols, so unset text.tokenizer to keep them: 'h' x " in runs["symbols"].log
 
 
-def test_a_users_deepspeed_file_is_used_and_its_ignored_keys_named(runs):
+def test_a_users_deepspeed_file_is_used(runs):
     assert runs["own config"].metrics[0]["zero_stage"] == 1
-    assert "gradient_clipping in" in runs["own config"].log
+    assert "from file:  optimizer.clip_norm=9" in runs["own config"].log
+    assert Checkpoint.find(runs["own config"].folder.path).recipe.optimizer.clip_norm == 9
 
 
 def test_weights_that_do_not_fit_are_listed(runs):

@@ -13,15 +13,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", choices=("bundle", "transformers"), default="bundle", help="transformers is for a flat lm model"
     )
+    parser.add_argument("--average", type=int, metavar="N", help="the mean of the last N checkpoints, up to RUN's")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from tts_ds.inference.averaging import open_average
     from tts_ds.inference.bundle import check_free, write_bundle
     from tts_ds.inference.loading import open_model
     from tts_ds.train.engine.deferred_init import build_deferred
 
     check_free(arguments.bundle)
-    trained = open_model(arguments.run)
+    trained = open_model(arguments.run) if arguments.average is None else open_average(arguments.run, arguments.average)
+    if trained.averaged:
+        log.info(f"Averaging the checkpoints of updates {', '.join(map(str, trained.averaged))}")
     trained.warn_unless_it_speaks()
     if trained.verdict and trained.verdict["state"] == "not_learning":
         log.warning("The monitor found that this model is not learning its text. `tts-ds status RUN` says why.")
@@ -34,6 +38,8 @@ def run(arguments: argparse.Namespace) -> None:
         log.info(f"Exported {trained.path} to {arguments.bundle}. Its README.md shows how to go from text to audio.")
         return
     history = trained.update, trained.verdict
-    write_bundle(arguments.bundle, model, trained.recipe, trained.tokenizer, *history, trained.weights)
+    write_bundle(
+        arguments.bundle, model, trained.recipe, trained.tokenizer, *history, trained.weights, trained.averaged
+    )
     log.info(f"Exported {trained.path} to {arguments.bundle}")
     log.info(f"Try it: tts-ds synth {shlex.quote(str(arguments.bundle))} --text TEXT --out speech.wav")

@@ -1,16 +1,19 @@
-"""Write one HTML page with a run's verdict, curves and samples."""
+"""Write one HTML page with a run's verdict, curves and samples, or one that compares several runs."""
 
 import argparse
 from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="the run.dir of a run, finished or not")
-    parser.add_argument("--out", type=Path, metavar="HTML", help="default: RUN/report.html")
+    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="the run.dir of a run, finished or not")
+    parser.add_argument(
+        "--out", type=Path, metavar="HTML", help="default: report.html or comparison.html, in the first RUN"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     from tts_ds.report.page import write_report
     from tts_ds.runs.folder import RunFolder
 
-    print(write_report(RunFolder(arguments.run), arguments.out))
+    first, *others = map(RunFolder, arguments.runs)
+    print(write_report(first, arguments.out, others))

@@ -1,4 +1,4 @@
-"""Show how far a run is, and whether it is learning its text."""
+"""Show how far a run is, and whether it is learning its text. Several runs make one table."""
 
 import argparse
 import dataclasses
@@ -9,14 +9,19 @@ from tts_ds.utils.console import print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="the run.dir of a run, finished or not")
+    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="the run.dir of a run, finished or not")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from tts_ds.report.status import describe, read_status
+    from tts_ds.report.status_table import describe_all, names_of
     from tts_ds.runs.folder import RunFolder
 
-    status = read_status(RunFolder(arguments.run))
-    report = json.dumps(dataclasses.asdict(status)) if arguments.json else describe(status)
-    print_result(report)
+    runs = list(map(RunFolder, arguments.runs))
+    statuses = list(map(read_status, runs))
+    if arguments.json:
+        objects = [dataclasses.asdict(status) for status in statuses]
+        print_result(json.dumps({"runs": objects} if len(runs) > 1 else objects[0]))
+    else:
+        print_result(describe_all(names_of(runs), statuses) if len(runs) > 1 else describe(statuses[0]))

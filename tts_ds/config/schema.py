@@ -104,8 +104,13 @@ class FinetuneConfig:
 
 @dataclass(frozen=True)
 class OptimizerConfig:
-    # AdamW's peak rate, and its other settings.
+    # `muon` steps the matrices of the model's blocks with Muon, and the rest with AdamW.
+    name: Literal["adamw", "muon"] = "adamw"
+    # The peak rate of both.
     learning_rate: float = bounded(1e-4, above=0)
+    # Muon's.
+    momentum: float = bounded(0.95, at_least=0, below=1)
+    # AdamW's.
     beta1: float = bounded(0.9, at_least=0, below=1)
     beta2: float = bounded(0.999, at_least=0, below=1)
     epsilon: float = bounded(1e-8, above=0)
@@ -114,9 +119,13 @@ class OptimizerConfig:
     # The gradient's norm is clipped to this. 0 turns clipping off.
     clip_norm: float = bounded(1.0, at_least=0)
     # The learning rate after a linear warm-up. Each phase runs both from its start.
-    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    # `wsd` is warm-up, stable, decay: constant, and then linear for the last `decay_updates`.
+    schedule: Literal["linear", "cosine", "constant", "wsd"] = "linear"
+    # It also sets the pace at which the rate follows a change on a resume.
     warmup_updates: int = bounded(1000, at_least=0)
-    # Where linear and cosine end, as a fraction of the learning rate.
+    # For `wsd`. Unset: a fifth of the updates.
+    decay_updates: int | None = bounded(None, at_least=1)
+    # Where a decay ends, as a fraction of the learning rate.
     final_share: float = bounded(0.0, at_least=0, at_most=1)
 
 
@@ -150,7 +159,9 @@ class TrainConfig:
     ema_decay: float = bounded(0.9999, at_least=0, below=1)
     # Updates between measurements of the validation loss. 0 turns them off.
     held_out_every: int = bounded(1000, at_least=0)
-    # This many skipped updates in a row stop the run.
+    # An update is skipped if its loss or gradient is this many spreads above those of the last 100. 0: never.
+    spike_threshold: float = bounded(20.0, at_least=0)
+    # This many updates in a row that are not finite stop the run.
     max_skipped_in_a_row: int = bounded(10, at_least=1)
 
 
@@ -231,11 +242,19 @@ class WandbConfig:
 
 
 @dataclass(frozen=True)
+class TensorBoardConfig:
+    # Whether metrics and samples go to RUN/tensorboard. It needs the extra `tensorboard`.
+    enabled: bool = False
+
+
+@dataclass(frozen=True)
 class RunConfig:
     # Where metrics and checkpoints go. A folder that holds a run is resumed.
     dir: str = ""
     # `required` fails unless there is a checkpoint to go on from.
     resume: Literal["auto", "required"] = "auto"
+    # A checkpoint of another run, from which this one goes on, with its optimizer, EMA, data position and keys.
+    branch_from: str | None = None
     # Lets a resumed run go on with other shards, filters, mix or batch.
     allow_data_change: bool = False
 
@@ -254,6 +273,10 @@ class Given:
     def by_key(self) -> dict[str, Any]:
         return {**self.shipped, **self.written, **self.typed}
 
+    def stored(self) -> dict[str, Any]:
+        """What a later start needs, to tell which lines of the recipe have changed."""
+        return {"shipped_name": self.shipped_name, "written": self.written}
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -271,6 +294,7 @@ class Recipe:
     monitor: MonitorConfig = MonitorConfig()
     eval: EvalConfig = EvalConfig()
     wandb: WandbConfig = WandbConfig()
+    tensorboard: TensorBoardConfig = TensorBoardConfig()
     run: RunConfig = RunConfig()
     # Your own, as callbacks.NAME.class=package.module:Class, and callbacks.NAME.FIELD for a dataclass's fields.
     callbacks: dict[str, dict[str, Any]] = field(default_factory=dict)

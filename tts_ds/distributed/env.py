@@ -1,6 +1,7 @@
 """Which rank this process is, as its launcher told it: deepspeed, torchrun, `--nproc`, or Slurm's srun."""
 
 import os
+import socket
 import subprocess
 from dataclasses import dataclass
 from typing import Self
@@ -36,6 +37,11 @@ class DistributedEnv:
 
 def started_by_a_launcher() -> bool:
     return bool(_variable_names())
+
+
+def node_name() -> str:
+    """As the scheduler knows it."""
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 
 
 def is_local_main() -> bool:

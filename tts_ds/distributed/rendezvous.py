@@ -13,10 +13,11 @@ import torch
 import torch.distributed as dist
 
 from tts_ds.config.schema import ClusterConfig
+from tts_ds.distributed import launch_notes
 from tts_ds.distributed.cores import share_cores
 from tts_ds.distributed.devices import claim_device
 from tts_ds.distributed.env import DistributedEnv
-from tts_ds.distributed.roll_call import Answer, objection, ranks_named
+from tts_ds.distributed.roll_call import Answer, objection, ranks_named, unfit_nodes
 from tts_ds.distributed.world import World
 from tts_ds.errors import ExplainedError
 from tts_ds.utils.console import log
@@ -34,8 +35,10 @@ def join_world(cluster: ClusterConfig = _DEFAULTS, failure: ExplainedError | Non
     """
     place = DistributedEnv.of_this_process()
     device, own = _answer(cluster, place, failure)
+    launch_notes.note_arrival()
     store, answers = _meet(place, own, cluster.rendezvous_seconds) if place.size > 1 else (dist.HashStore(), [own])
     if error := objection(answers):
+        launch_notes.note_suspects(unfit_nodes(answers))
         raise _logged(error, store, place) if place.size > 1 else error
     share_cores(own.cores, [answer.cores for answer in answers if answer.host == own.host])
     # DeepSpeed reads this, whichever launcher there was, and takes it for the number of the GPU.
@@ -59,7 +62,7 @@ def join_world(cluster: ClusterConfig = _DEFAULTS, failure: ExplainedError | Non
     assert not isinstance(hosts, int), "every rank is a member"
     try:
         # A second connection, which the process group never holds up.
-        yield World(place.rank, place.size, device, backend, store.clone(), hosts)
+        yield World(place.rank, place.size, device, backend, store.clone(), hosts, [each.node for each in answers])
     except BaseException as error:
         # After a failure that the others know nothing of, leaving can wait for ranks that wait for this one.
         if place.size == 1 or getattr(error, "announced", False):
@@ -76,7 +79,7 @@ def _answer(
             raise failure
         device = claim_device(cluster.device, place.local_rank)
     except ExplainedError as error:
-        return torch.device("cpu"), Answer(failure=str(error), status=error.exit_status)
+        return torch.device("cpu"), Answer(failure=str(error), status=error.exit_status, is_unfit=not failure)
     return device, Answer(gpu=str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else "")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tts_ds.distributed.cores import allowed_cores
 from tts_ds.distributed.devices import ASK_FOR_CPU
+from tts_ds.distributed.env import node_name
 from tts_ds.errors import ExplainedError, UserError
 
 _RANKS_SHOWN = 16
@@ -15,17 +16,27 @@ _RANKS_SHOWN = 16
 @dataclass(frozen=True)
 class Answer:
     host: str = field(default_factory=socket.gethostname)
+    node: str = field(default_factory=node_name)
     cores: int = field(default_factory=allowed_cores)
     # The UUID of the rank's GPU, or nothing on a CPU.
     gpu: str = ""
     # Why the rank cannot take part, and the status to exit with.
     failure: str = ""
     status: int = 0
+    # Whether the failure is its device's.
+    is_unfit: bool = False
 
 
 def ranks_named(ranks: Sequence[int]) -> str:
     shown = ", ".join(map(str, ranks[:_RANKS_SHOWN])) + (", ..." if len(ranks) > _RANKS_SHOWN else "")
     return f"rank {shown}" if len(ranks) == 1 else f"ranks {shown}"
+
+
+def unfit_nodes(answers: Sequence[Answer]) -> set[str]:
+    """Those with a device that fails, or without the GPU that others have. If that is all of them, none is to blame."""
+    has_gpus = any(answer.gpu for answer in answers)
+    unfit = {answer.node for answer in answers if answer.is_unfit or (has_gpus and not (answer.gpu or answer.failure))}
+    return unfit if unfit < {answer.node for answer in answers} else set()
 
 
 def objection(answers: Sequence[Answer]) -> ExplainedError | None:

@@ -8,17 +8,17 @@ import json
 import os
 import re
 import signal
-import socket
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 from tts_ds.config.schema import ClusterConfig
-from tts_ds.distributed.env import is_local_main, ranks_on_this_node
+from tts_ds.distributed import launch_notes
+from tts_ds.distributed.env import is_local_main, node_name, ranks_on_this_node
 from tts_ds.distributed.roll_call import ranks_named
 from tts_ds.distributed.world import World
 from tts_ds.errors import ExplainedError
@@ -32,6 +32,14 @@ _SUSPENDED_SECONDS = 10
 _DIAGNOSERS = 16
 _LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)|Broken pipe")
 _WAITING_IN = re.compile(r"torch/distributed/|deepspeed/comm/|tts_ds/distributed")
+
+
+class _Finding(NamedTuple):
+    cause: str
+    # The ranks that it points to.
+    suspects: Sequence[int] = ()
+    # Whether it was read from the heartbeats, so that the other ranks have reason to share it.
+    is_diagnosed: bool = False
 
 
 class Watchdog:
@@ -56,17 +64,18 @@ class Watchdog:
 
     def guard(self, work: Callable[[], None]) -> int:
         """The exit status of `work`. A failure that the ranks have not agreed on ends the process here."""
-        who = f"rank {self._world.rank} on {socket.gethostname()}"
+        who = f"rank {self._world.rank} on {node_name()}"
         try:
             work()
         except ExplainedError as error:
             if not error.logged:
-                self._end(f"on {who}: {error}" if self._world.size > 1 else str(error), error.exit_status)
+                self._end(_Finding(f"on {who}: {error}" if self._world.size > 1 else str(error)), error.exit_status)
             return error.exit_status
         except Exception as error:
             summary = f"{who} failed: {type(error).__name__}: {str(error).strip()}"
             lost_peer = self._world.size > 1 and _LOST_PEER.search(str(error))
-            self._end((lost_peer and self._silence(self._two_rounds())) or f"{summary}\n{traceback.format_exc()}")
+            own = _Finding(f"{summary}\n{traceback.format_exc()}", [] if lost_peer else [self._world.rank])
+            self._end((self._silence(self._two_rounds()) if lost_peer else None) or own)
         return 0
 
     def _limit(self) -> float:
@@ -90,7 +99,7 @@ class Watchdog:
                 beat = {
                     "count": count,
                     "ticks": self._world.heartbeat.ticks,
-                    "host": socket.gethostname(),
+                    "host": node_name(),
                     "stack": stack,
                 }
                 store.set(f"beat/{self._world.rank}", json.dumps(beat))
@@ -106,9 +115,10 @@ class Watchdog:
                 heartbeat.last_tick = time.monotonic()
             if self._idle_seconds() > self._limit():
                 ticks, rounds = heartbeat.ticks, self._two_rounds()
-                cause = self._silence(rounds) or _laggard(rounds[1] if rounds else [])
+                found = self._silence(rounds) or _laggard(rounds[1] if rounds else [])
                 if heartbeat.ticks == ticks:
-                    self._end(f"No progress for {self._limit():g} s (cluster.stall_seconds): {cause}")
+                    cause = f"No progress for {self._limit():g} s (cluster.stall_seconds): {found.cause}"
+                    self._end(found._replace(cause=cause))
             awake_at = time.monotonic()
 
     def _ask(self, question: Callable[[], T]) -> T | None:
@@ -138,20 +148,27 @@ class Watchdog:
         time.sleep(2.5 * _BEAT_SECONDS)
         return (before, after) if (after := self._ask(read)) else None
 
-    def _silence(self, rounds: tuple[list[Any], list[Any]] | None) -> str | None:
+    def _silence(self, rounds: tuple[list[Any], list[Any]] | None) -> _Finding | None:
         fate = "killed, frozen or cut off from the network"
         if not rounds:
-            return f"rank {self._world.rank} gets no answer from rank 0. That rank was {fate}, or this one was cut off."
+            cause = (
+                f"rank {self._world.rank} gets no answer from rank 0. That rank was {fate}, or this one was cut off."
+            )
+            return _Finding(cause, [0])
         silent = [rank for rank, (old, new) in enumerate(zip(*rounds, strict=True)) if old["count"] == new["count"]]
         hosts = ", ".join(sorted({rounds[1][rank]["host"] for rank in silent}))
-        return f"{ranks_named(silent)} on {hosts} stopped answering: {fate}." if silent else None
+        return (
+            _Finding(f"{ranks_named(silent)} on {hosts} stopped answering: {fate}.", silent, True) if silent else None
+        )
 
-    def _end(self, cause: str | None, status: int = 1) -> NoReturn:
-        """Post `cause` unless another rank was first, and exit."""
+    def _end(self, found: _Finding | None, status: int = 1) -> NoReturn:
+        """Post what was found unless another rank was first, and exit."""
         self._ending.acquire()
-        world, own = self._world, json.dumps([self._world.rank, cause, status])
-        posted = self._ask(lambda: world.store.compare_set("failure", "", own)) or own
-        reporter, cause, status = json.loads(posted)
+        world, own = self._world, json.dumps([self._world.rank, found or _Finding("the job has failed"), status])
+        reporter, first, status = json.loads(self._ask(lambda: world.store.compare_set("failure", "", own)) or own)
+        cause, suspects, is_diagnosed = first
+        suspects = suspects if is_diagnosed else found.suspects if found else ()
+        launch_notes.note_suspects({world.nodes[rank] for rank in suspects})
         if reporter == world.rank:
             log.error(f"error: {cause}")
         elif is_local_main() and not self._shares_a_node_with(reporter):
@@ -171,11 +188,12 @@ def _main_stack() -> list[str]:
     return traceback.format_stack(sys._current_frames().get(threading.main_thread().ident or 0))
 
 
-def _laggard(beats: list[Any]) -> str:
+def _laggard(beats: list[Any]) -> _Finding:
     """The rank that has come least far, and of those one that is not just waiting for the others."""
 
     def progress(rank: int) -> tuple[int, bool]:
         return beats[rank]["ticks"], bool(_WAITING_IN.search("".join(beats[rank]["stack"][-1:])))
 
     rank = min(range(len(beats)), key=progress)
-    return f"rank {rank} on {beats[rank]['host']} has stalled here:\n{''.join(beats[rank]['stack'])}"
+    cause = f"rank {rank} on {beats[rank]['host']} has stalled here:\n{''.join(beats[rank]['stack'])}"
+    return _Finding(cause, [each for each in range(len(beats)) if progress(each) == progress(rank)], True)

@@ -55,6 +55,8 @@ class World:
     store: dist.Store
     # Over gloo, for what the hosts know: through NCCL it would wait for all that the GPUs have queued.
     hosts: dist.ProcessGroup | None = None
+    # The name of each rank's node.
+    nodes: Sequence[str] = ()
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
     errand: Errand = field(default_factory=Errand)
 
@@ -85,6 +87,12 @@ class World:
         work = dist.reduce_scatter_tensor(flat.view(self.size, -1)[self.rank], flat, async_op=True)
         assert work is not None
         return work.wait
+
+    def all_to_all(self, flat: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        """Send each rank its stretch of `flat`, of the sizes `sent`, and return theirs end to end."""
+        self.heartbeat.tick()
+        dist.all_to_all_single(theirs := flat.new_empty(sum(received)), flat, received, sent)
+        return theirs
 
     def totals(self, numbers: Sequence[float]) -> list[float]:
         """Add up numbers over all ranks, without their devices."""

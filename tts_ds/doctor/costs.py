@@ -10,15 +10,15 @@ from tts_ds.doctor.disk import check_room, most_checkpoints
 from tts_ds.doctor.dry_run import Outcome, dry_run
 from tts_ds.doctor.hardware import Hardware
 from tts_ds.doctor.results import Estimate, Findings, Forecast, counted, size_text
+from tts_ds.doctor.speed import Speed, Trial
+from tts_ds.doctor.timing import UpdateTime
 from tts_ds.doctor.workload import Workload
 from tts_ds.train.context import TrainingContext
 from tts_ds.train.engine.deferred_init import build_deferred
 from tts_ds.train.phases import check_freeze
 from tts_ds.utils.console import log
 
-# Assumptions for a GPU that is not here to be timed: its MFU, and the least time of a micro-batch.
-_MFU, _LEAST_MICRO_BATCH_SECONDS = 0.3, 0.03
-_RECOMPUTING = 4 / 3
+_MANY_EPOCHS = 1000
 _MOST_IDLE = 0.15
 _TRIAL_RETRY_SECONDS = 15
 
@@ -30,12 +30,12 @@ class Costs:
         self._adviser = Adviser(context, self._workload)
         self._given = MemoryConfig.of(context.recipe)
         self._updates_left = max(0, context.recipe.train.updates - self._workload.first_update + 1)
-        model = build_deferred(context.new_model).model
+        model = build_deferred(context.new_model, only_sizes=True).model
         phases = model.phases(context.recipe.train.updates)
         findings.attempt("recipe", lambda: check_freeze(model, phases, context.recipe.finetune.freeze))
         self._phases = len(phases)
         self._is_in_last_phase = phases[-1].first_update <= self._workload.first_update
-        self._flops = self._workload.flops_an_update(model)
+        self._speed = Speed(findings, context, self._workload, target, model)
         # Set by a trial on the planned kind of device.
         self._tried: tuple[MemoryConfig, Outcome] | None = None
         self._most_seconds = math.inf
@@ -50,6 +50,7 @@ class Costs:
             f"about {work.seconds_an_update:,.0f} s in {counted(work.clips_an_update, 'clip')} an update; "
             f"the longest clip has {work.longest_seconds:g} s"
         )
+        self._check_epochs()
         if not self._updates_left:
             findings.warn("recipe", "The run has made all its updates. Raise train.updates to go on.")
         if work.longest_seconds > budget:
@@ -99,11 +100,18 @@ class Costs:
         findings.target = f"{target}, in {target.precision(self._context.recipe.train.precision)}"
         findings.as_given = self._forecast(self._given)
         findings.advised = self._forecast(advised) if advised else None
+        if found := self._update_time(self._given):
+            low, likely, high = found.total()
+            findings.checks["speed"] = (
+                f"{likely:.3g} s an update ({low:.2g} to {high:.2g}), set by the {found.bottleneck()}"
+            )
+            findings.assume("probes, evaluations and restarts take no time")
+            self._speed.advise(found)
         evaluation = self._context.recipe.eval
         if evaluation.every and (evaluation.asr or evaluation.speaker_model):
-            self._assume("the evaluation's models, at work, take no more memory than an update")
+            self._findings.assume("the evaluation's models, at work, take no more memory than an update")
         if not self._is_in_last_phase:
-            self._assume("the later phases, which no trial reaches, keep to the arithmetic")
+            self._findings.assume("the later phases, which no trial reaches, keep to the arithmetic")
         self._check_memory(findings.as_given, advised)
         hours = findings.as_given.hours
         count = most_checkpoints(self._context.recipe, self._phases, hours.value if hours else None)
@@ -162,17 +170,32 @@ class Costs:
         if outcome := self._trial_of(layout):
             memory = Estimate(outcome.peak_bytes / 1e9, "measured")
         elif self._adviser.excess > 1:
-            self._assume(f"memory is the arithmetic times {self._adviser.excess:.2f}, by which the trial exceeded it")
+            self._findings.assume(
+                f"memory is the arithmetic times {self._adviser.excess:.2f}, by which the trial exceeded it"
+            )
         else:
-            self._assume("memory is the arithmetic of docs/reference/performance.md, for the longest batch")
-        host, seconds = self._adviser.memory(layout, self._target).host.peak, self._update_seconds(layout)
-        return Forecast(
+            self._findings.assume("memory is the arithmetic of docs/reference/performance.md, for the longest batch")
+        host = self._adviser.memory(layout, self._target).host.peak
+        forecast = Forecast(
             keys=layout.overrides(),
             micro_batches=self._workload.micro_batches(layout.micro_batch_seconds),
             memory_gigabytes=memory,
             host_gigabytes=Estimate(host / 1e9, "estimated") if self._target.gpu else None,
-            update_seconds=seconds,
-            hours=Estimate(seconds.value * self._updates_left / 3600, "estimated") if seconds else None,
+            update_seconds=None,
+            hours=None,
+        )
+        if not (found := self._update_time(layout)):
+            return forecast
+        seconds, is_measured = found.total(), outcome and outcome.timed_whole and found.bottleneck() == "compute"
+        hours = seconds.times(self._updates_left / 3600)
+        return replace(
+            forecast,
+            update_seconds=Estimate(seconds.likely, "measured" if is_measured else "estimated"),
+            hours=Estimate(hours.likely, "estimated"),
+            update_seconds_range=(seconds.low, seconds.high),
+            hours_range=(hours.low, hours.high),
+            parts=found.parts(),
+            bottleneck=found.bottleneck(),
         )
 
     def _trial_of(self, layout: MemoryConfig) -> Outcome | None:
@@ -181,33 +204,27 @@ class Costs:
             return self._tried[1]
         return None
 
-    def _update_seconds(self, layout: MemoryConfig) -> Estimate | None:
-        slowing = _RECOMPUTING**layout.activation_checkpointing
+    def _update_time(self, layout: MemoryConfig) -> UpdateTime | None:
+        trial = None
         if self._tried and (timed := self._tried[1].update_seconds):
             if not self._is_in_last_phase:
-                self._assume(f"a duration needs a trial of every phase; an update of the next one takes {timed:.3g} s")
+                self._findings.assume(
+                    f"a duration needs a trial of every phase; the next takes {timed:.3g} s an update"
+                )
                 return None
-            self._assume("the run keeps the trial's speed, and never waits for data, a network, a probe or a save")
-            if (outcome := self._trial_of(layout)) and outcome.timed_whole:
-                return Estimate(timed, "measured")
-            return Estimate(timed * slowing / _RECOMPUTING ** self._tried[0].activation_checkpointing, "estimated")
-        gpu, settings = self._target.gpu, self._context.recipe.train
-        teraflops = gpu and (settings.peak_teraflops or gpu.teraflops(self._target.precision(settings.precision)))
-        if not (teraflops and self._flops):
-            other = ", or train.peak_teraflops" if gpu and self._flops else ""
-            self._assume(f"a duration needs a trial on the planned kind of device{other}")
-            return None
-        self._assume(
-            f"a GPU reaches {_MFU:.0%} of its {teraflops:g} TFLOP/s, "
-            f"and takes at least {_LEAST_MICRO_BATCH_SECONDS * 1000:g} ms a micro-batch"
-        )
-        if "offload" in layout.deepspeed:
-            self._assume("offload takes no time, so expect that run to be slower")
-        working = self._target.ranks * (1 - self._workload.idle_share)
-        computing = self._flops * slowing / (working * teraflops * 1e12 * _MFU)
-        least = _LEAST_MICRO_BATCH_SECONDS * self._workload.micro_batches(layout.micro_batch_seconds)
-        return Estimate(max(computing, least), "estimated")
+            trial = Trial(self._tried[0], self._here.ranks, timed)
+        return self._speed.of(layout, self._adviser.size(self._target, layout.activation_checkpointing), trial)
 
-    def _assume(self, assumption: str) -> None:
-        if assumption not in self._findings.assumptions:
-            self._findings.assumptions.append(assumption)
+    def _check_epochs(self) -> None:
+        sampler, updates = self._context.loader.sampler, self._context.recipe.train.updates
+        each = {source.name: updates / sampler.updates_per_epoch(place) for place, source in enumerate(sampler.sources)}
+        name = max(each, key=each.__getitem__)
+        self._findings.epochs = epochs = each[name]
+        of = f" of {name}" if len(each) > 1 else ""
+        self._findings.checks["batch"] += f"; {epochs:,.{0 if epochs >= 100 else 1}f} epochs{of} in all"
+        if epochs > _MANY_EPOCHS:
+            self._findings.warn(
+                "batch",
+                f"The run would make {epochs:,.0f} epochs{of}, and learn those clips by heart. Add data, "
+                f"or set train.updates={max(1, int(updates * _MANY_EPOCHS / epochs))} or less.",
+            )

@@ -1,7 +1,8 @@
 """This machine, and the hardware that a run is planned for."""
 
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 import torch
@@ -36,7 +37,7 @@ GPU_KINDS = {
 _SHORT_NAMES = {"A100": "A100-40GB", "V100": "V100-16GB"}
 # For the CUDA context and NCCL, which torch does not count.
 GPU_RESERVE_BYTES = 1.5e9
-_MOST_GPUS = 16_384
+_MOST_GPUS, _GPUS_A_NODE = 16_384, 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Gpu:
     name: str
     memory_bytes: float
     formats: tuple[str, ...]
+
+    @property
+    def has_nvlink(self) -> bool:
+        return bool(re.search(r"[ABHV][12]00", self.name)) and "pcie" not in self.name.lower()
 
     def teraflops(self, precision: str) -> float | None:
         return known_teraflops(GPU_KINDS[self.name][1] if self.name in GPU_KINDS else self.name, precision)
@@ -55,6 +60,10 @@ class Hardware:
     gpu: Gpu | None
     # The host memory that falls to each rank, where it is known.
     host_bytes: float | None = None
+    nodes: int = 1
+    # Of one node, and of the whole job, where they are given.
+    network_gigabits: float | None = None
+    storage_gigabits: float | None = None
 
     @property
     def room_bytes(self) -> float:
@@ -73,8 +82,9 @@ class Hardware:
 
     def __str__(self) -> str:
         if self.gpu:
-            return f"{self.ranks} x {self.gpu.name} ({self.gpu.memory_bytes / 1e9:.0f} GB)"
-        return f"{counted(self.ranks, 'rank')} on this CPU"
+            nodes = f" on {self.nodes} nodes" if self.nodes > 1 else ""
+            return f"{self.ranks} x {self.gpu.name} ({self.gpu.memory_bytes / 1e9:.0f} GB){nodes}"
+        return f"{counted(self.ranks, 'rank')} on " + (f"{self.nodes} CPUs like this" if self.nodes > 1 else "this CPU")
 
 
 def this_machine(ranks: int | None, most_ranks: int | None = None, device: str = "auto") -> Hardware:
@@ -102,6 +112,24 @@ def planned(here: Hardware, gpus: int | None, kind: str | None, gigabytes: float
             raise UserError("This machine has no GPU, so --gpus needs their kind too. Add, for example, --gpu H100.")
         return here if gpus in (None, here.ranks) else Hardware(gpus or 1, here.gpu)
     return Hardware(gpus or (here.ranks if here.gpu else 1), _named_gpu(kind or "GPU", gigabytes))
+
+
+def connected(
+    target: Hardware, has_gpu_count: bool, nodes: int | None, network: float | None, storage: float | None
+) -> Hardware:
+    """Without a count of GPUs, each of the `nodes` is as `target` is."""
+    for flag, gigabits in (("--network-gbits", network), ("--storage-gbits", storage)):
+        if gigabits is not None and not 1e-4 <= gigabits <= 1e6:
+            raise UserError(f"{flag} is {gigabits:g}. Give gigabits a second, from 0.0001 to 1,000,000.")
+    if nodes is None:
+        nodes = math.ceil(target.ranks / _GPUS_A_NODE) if has_gpu_count else 1
+    most = target.ranks if has_gpu_count else _MOST_GPUS // target.ranks
+    if not 1 <= nodes <= most:
+        raise UserError(f"--nodes is {nodes}. Give a number from 1 to {most:,}.")
+    if network and nodes == 1:
+        raise UserError("--network-gbits is given, and the plan is for one node. Add --nodes N.")
+    ranks = target.ranks * (1 if has_gpu_count else nodes)
+    return replace(target, ranks=ranks, nodes=nodes, network_gigabits=network, storage_gigabits=storage)
 
 
 def _local_gpu(number: int) -> Gpu:

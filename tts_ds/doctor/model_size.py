@@ -23,7 +23,7 @@ from tts_ds.utils.torch_private import TorchDispatchMode, tree_leaves
 
 # About the pace of read speech, in letters or phonemes.
 _TOKENS_A_SECOND = 15
-_PRODUCTS, _LARGE_MATRIX = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default), 2**22
+_PRODUCTS, _LARGE_MATRIX = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default), 2**18
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class ModelSize:
         """
         # bf16 takes the same room as fp16, and every CPU can run it.
         dtype = torch.float32 if precision == "fp32" else torch.bfloat16
-        model = build_deferred(lambda: build_model(recipe.model, setup), dtype=dtype).model
+        model = build_deferred(lambda: build_model(recipe.model, setup), dtype=dtype, only_sizes=True).model
         phases, recomputes = model.phases(recipe.train.updates), recipe.train.activation_checkpointing
         noise = torch.randn(round(clip_seconds * setup.mel.sample_rate), generator=torch.Generator().manual_seed(0))
         clip = Clip(0.1 * noise.numpy(), text="", tokens=(1,) * max(2, round(_TOKENS_A_SECOND * clip_seconds)))

@@ -10,6 +10,8 @@ from tts_ds.utils.console import clock
 
 def describe(findings: Findings) -> str:
     verdict = f"{counted(len(findings.problems), 'problem')} found." if findings.problems else "No problem found."
+    if findings.warnings:
+        verdict += f" Read the {counted(len(findings.warnings), 'warning')} above."
     sections = [_checks(findings), _forecasts(findings), _messages(findings), [verdict]]
     return "\n\n".join(filter(None, ("\n".join(lines) for lines in sections)))
 
@@ -28,10 +30,11 @@ def _forecasts(findings: Findings) -> Iterator[str]:
     yield f"On {findings.target}:"
     columns = {"as given": findings.as_given} | ({"advised": findings.advised} if findings.advised else {})
     cells = [_cells(forecast) for forecast in columns.values()]
-    for label, row in [("", list(columns)), *((label, [each[label] for each in cells]) for label in cells[0])]:
+    for label, row in [("", list(columns)), *((label, [each.get(label, "") for each in cells]) for label in cells[0])]:
         yield (f"  {label:<24}" + "".join(f"{cell:<23} " for cell in row)).rstrip()
     yield f"  {'a checkpoint':<24}{_shown(findings.checkpoint_gigabytes, size_text)}"
     yield f"  {'run.dir, at most':<24}{_shown(findings.disk_gigabytes, size_text)}"
+    yield from (f"  measured: {measurement}" for measurement in findings.measurements)
     yield from (f"  assumed: {assumption}" for assumption in findings.assumptions)
     if findings.advised:
         yield f"\nAdvised keys:\n  {shlex.join(findings.advised.keys)}"
@@ -39,13 +42,17 @@ def _forecasts(findings: Findings) -> Iterator[str]:
 
 def _cells(forecast: Forecast) -> dict[str, str]:
     host = {"and on its host": _shown(forecast.host_gigabytes, size_text)} if forecast.host_gigabytes else {}
+    span = forecast.hours_range
     return {
         "DeepSpeed": forecast.keys[0].partition("=")[2],
         "micro-batches a rank": f"{forecast.micro_batches:.3g} of up to {forecast.keys[1].partition('=')[2]} s",
         "memory of a rank": _shown(forecast.memory_gigabytes, size_text),
         **host,
         "an update": _shown(forecast.update_seconds, lambda seconds: f"{seconds:.3g} s"),
+        **{f"  {part}": f"{seconds:.2g} s" for part, seconds in forecast.parts.items()},
+        **({"bottleneck": forecast.bottleneck} if forecast.bottleneck else {}),
         "the run": _shown(forecast.hours, lambda hours: clock(hours * 3600)),
+        **({"  its range": " to ".join(clock(hours * 3600) for hours in span)} if span else {}),
     }
 
 

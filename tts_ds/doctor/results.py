@@ -9,7 +9,19 @@ from tts_ds.errors import ExplainedError
 
 T = TypeVar("T")
 
-CHECKS = ("install", "devices", "backend", "recipe", "shards", "tokenizer", "batch", "update", "memory", "disk")
+CHECKS = (
+    "install",
+    "devices",
+    "backend",
+    "recipe",
+    "shards",
+    "tokenizer",
+    "batch",
+    "update",
+    "memory",
+    "speed",
+    "disk",
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,12 @@ class Forecast:
     host_gigabytes: Estimate | None  # beside a GPU
     update_seconds: Estimate | None
     hours: Estimate | None
+    # The least and the most that the two may come to.
+    update_seconds_range: tuple[float, float] | None = None
+    hours_range: tuple[float, float] | None = None
+    # Seconds of an update for compute, host, network, loader and storage, each by itself, and the longest of them.
+    parts: dict[str, float] = field(default_factory=dict)
+    bottleneck: str | None = None
 
 
 @dataclass
@@ -47,7 +65,10 @@ class Findings:
     advised: Forecast | None = None
     checkpoint_gigabytes: Estimate | None = None
     disk_gigabytes: Estimate | None = None
+    # How often the whole run goes through its most repeated source.
+    epochs: float | None = None
     # What the estimates rest on.
+    measurements: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
 
     def problem(self, check: str, message: str) -> None:
@@ -57,6 +78,12 @@ class Findings:
 
     def warn(self, check: str, message: str) -> None:
         self.warnings.append(Finding(check, message))
+
+    def measure(self, measurement: str) -> None:
+        self.measurements += [measurement] * (measurement not in self.measurements)
+
+    def assume(self, assumption: str) -> None:
+        self.assumptions += [assumption] * (assumption not in self.assumptions)
 
     def attempt(self, check: str, work: Callable[[], T]) -> T | None:
         """The result of `work`, or None and a problem."""

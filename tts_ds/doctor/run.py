@@ -20,6 +20,9 @@ class Options:
     gpu_gigabytes: float | None = None
     nproc: int | None = None
     trial: bool = True
+    nodes: int | None = None
+    network_gigabits: float | None = None
+    storage_gigabits: float | None = None
 
 
 def examine(name: str, overrides: Sequence[str], options: Options) -> Findings:
@@ -44,7 +47,8 @@ def _examine(findings: Findings, recipe: Recipe | None, options: Options, scratc
     here = findings.attempt("devices", lambda: hardware.this_machine(options.nproc, options.gpus, device))
     here = here or hardware.this_machine(None, device=device)
     asked = options.gpus, options.gpu, options.gpu_gigabytes
-    target = findings.attempt("devices", lambda: hardware.planned(here, *asked))
+    links = bool(options.gpus), options.nodes, options.network_gigabits, options.storage_gigabits
+    target = findings.attempt("devices", lambda: hardware.connected(hardware.planned(here, *asked), *links))
     devices.check_devices(findings, here, target or here, recipe.train.precision if recipe and target else "auto")
     devices.check_backend(findings, here)
     if recipe is None:

@@ -18,7 +18,7 @@ import operator
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -141,6 +141,7 @@ def write_bundle(
     update: int | None = None,
     verdict: Mapping[str, Any] | None = None,
     weights: LazyWeights | None = None,
+    averaged: Sequence[int | None] = (),
 ) -> None:
     """`folder` must be new or empty. `update` and `verdict` are those of the checkpoint, if there was one.
 
@@ -152,6 +153,7 @@ def write_bundle(
     manifest = {
         "version": FORMAT_VERSION,
         "update": update,
+        **({"averaged": list(averaged)} if averaged else {}),
         **tokenizer.front_end.state(),
         "unseen_tokens": sorted(tokenizer.unseen),
         "frozen": digests_of(model),

@@ -1,4 +1,4 @@
-# The size and schedule of F5-TTS v1 Base, with text aligned to the frames.
+# The size, batch and peak rate of F5-TTS v1 Base, with text aligned to the frames.
 model:
   family: flow
   width: 1024
@@ -18,6 +18,7 @@ audio: # Vocos's mels, which makes it the default vocoder
 optimizer:
   learning_rate: 7.5e-5
   warmup_updates: 20000
+  schedule: wsd
 train:
   updates: 1200000
   ema_decay: 0.9999

@@ -14,7 +14,7 @@ optimizer:
   learning_rate: 1.0e-4
   beta2: 0.96
   warmup_updates: 500
-  schedule: cosine
+  schedule: wsd
   final_share: 0.1
 train:
   updates: 150000

@@ -14,7 +14,7 @@ audio: # the paper's mels, which BigVGAN's 22 kHz, 80-band model takes
 optimizer:
   learning_rate: 1.0e-4
   weight_decay: 0
-  schedule: constant
+  schedule: wsd
 train:
   updates: 1700000
   held_out_every: 5000

@@ -8,7 +8,7 @@ optimizer:
   learning_rate: 2.0e-4
   beta2: 0.95
   warmup_updates: 3000
-  schedule: cosine
+  schedule: wsd
   final_share: 0.1
 train:
   updates: 100000 # 2.4 epochs of 60,000 hours

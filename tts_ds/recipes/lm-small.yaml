@@ -8,7 +8,7 @@ optimizer:
   learning_rate: 3.0e-4
   beta2: 0.95
   warmup_updates: 500
-  schedule: cosine
+  schedule: wsd
   final_share: 0.1
 train:
   updates: 50000

@@ -16,7 +16,7 @@ optimizer:
   epsilon: 1.0e-9
   weight_decay: 1.0e-4
   clip_norm: 0
-  schedule: constant
+  schedule: wsd
 train:
   updates: 250000
   micro_batch_seconds: 30

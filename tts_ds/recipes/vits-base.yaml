@@ -15,6 +15,7 @@ optimizer:
   beta2: 0.99
   epsilon: 1.0e-9
   clip_norm: 0
+  schedule: wsd
   final_share: 0.13 # where the paper's exponential decay ends
 train:
   updates: 800000

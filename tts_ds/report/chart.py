@@ -23,6 +23,8 @@ class Series:
     # A threshold or a baseline, drawn dashed and grey.
     is_reference: bool = False
     has_dots: bool = True
+    # From 1, where it must be the same in every chart.
+    colour: int | None = None
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,21 @@ class Axis:
 
 class Chart:
     def __init__(
-        self, title: str, note: str, x: Axis, series: Sequence[Series], is_share: bool = False, allow_log: bool = False
+        self,
+        title: str,
+        note: str,
+        x: Axis,
+        series: Sequence[Series],
+        is_share: bool = False,
+        allow_log: bool = False,
+        from_zero: bool = True,
     ) -> None:
         self.title, self.note, self.x, self.is_share = title, note, x, is_share
         self.series = [each for each in series if each.points]
         values = [
             value for each in self.series for point in each.points for value in (point.value, *(point.band or ()))
         ]
-        self.y = _value_axis(values or [0], allow_log)
+        self.y = _value_axis(values or [0], allow_log, from_zero)
 
     def place(self, update: float, value: float) -> tuple[float, float]:
         """From the top left corner."""
@@ -89,10 +98,12 @@ def update_axis(first: int, last: int) -> Axis:
     return Axis(first, last, is_log=True) if last > _LOG_UPDATES * first > 0 else Axis(0, max(last, 1))
 
 
-def _value_axis(values: Sequence[float], allow_log: bool) -> Axis:
+def _value_axis(values: Sequence[float], allow_log: bool, from_zero: bool) -> Axis:
     low, high = min(values), max(values)
     if allow_log and low > 0 and high > _LOG_VALUES * low:
         return Axis(low / 1.2, high * 1.2, is_log=True)
+    if not from_zero and high > low:
+        return Axis(low - (high - low) * 0.06, high + (high - low) * 0.06)
     # Zero stays in view, so that noise does not look like a trend.
     low, high = min(low, 0), max(high, 0)
     margin = (high - low) * 0.06 or 1

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,11 +15,12 @@ from tts_ds.evaluation.metrics import KINDS
 from tts_ds.evaluation.trend import Evaluation
 from tts_ds.monitor import results
 from tts_ds.monitor.results import Probe
+from tts_ds.runs import jsonl
 from tts_ds.runs.folder import FORMAT_VERSION as RUN_VERSION
 from tts_ds.runs.folder import RunFolder
 from tts_ds.utils import documents
 
-_TAIL_BYTES = 1 << 20
+_TAIL_BYTES, _FAR_TAIL_BYTES = 1 << 20, 32 << 20
 
 
 @contextmanager
@@ -62,6 +64,24 @@ def last_lines(path: Path, count: int) -> list[dict[str, Any]]:
         if isinstance(line, dict) and isinstance(line.get("update"), int):
             lines.append(line)
     return lines[::-1]
+
+
+def last_number(path: Path, key: str) -> float | None:
+    """Of the last line that has the key, unless that is tens of thousands of updates back."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _FAR_TAIL_BYTES))
+        _, found, rest = file.read().rpartition(f'"{key}": '.encode())
+        with suppress(ValueError):
+            return number({key: float(re.split(rb"[,}]", rest[:64])[0])}, key) if found else None
+    return None
+
+
+def probes_of(run: RunFolder) -> list[Probe]:
+    return [probe_of(line, run.monitor) for line in jsonl.read_lines(run.monitor)]
+
+
+def evaluations_of(run: RunFolder) -> list[Evaluation]:
+    return [evaluation_of(line, run.evaluations) for line in jsonl.read_lines(run.evaluations)]
 
 
 def probe_of(line: Mapping[str, Any], path: Path) -> Probe:

@@ -34,6 +34,8 @@ class Take:
     audio: str | None
     mel: str | None
     alignment: str | None = None
+    # Its name, where several are compared.
+    run: str = ""
 
 
 @dataclass(frozen=True)
@@ -69,19 +71,21 @@ def gallery(run: RunFolder, probes: Sequence[Probe]) -> list[Exhibit]:
     return [_exhibit(newest, shown) for newest in clips]
 
 
+def recording_of(sample: Sample) -> Take:
+    return Take(None, _audio(sample.file("-real.wav")), _picture(sample.file("-real-mel.png")))
+
+
+def take_of(sample: Sample, probe: Probe | None) -> Take:
+    pictures = _picture(sample.file("-mel.png")), _picture(sample.file("-alignment.png"))
+    return Take(probe, _audio(sample.file(".wav")), *pictures)
+
+
 def _exhibit(newest: Sample, shown: Sequence[tuple[Probe, list[Sample]]]) -> Exhibit:
-    takes = [Take(None, _audio(newest.file("-real.wav")), _picture(newest.file("-real-mel.png")))]
+    takes = [recording_of(newest)]
     for probe, samples in shown:
         # A clip's number changes with monitor.samples, which a resume may alter.
         if same := next((it for it in samples if (it.text, it.source) == (newest.text, newest.source)), None):
-            takes.append(
-                Take(
-                    probe,
-                    _audio(same.file(".wav")),
-                    _picture(same.file("-mel.png")),
-                    _picture(same.file("-alignment.png")),
-                )
-            )
+            takes.append(take_of(same, probe))
     return Exhibit(newest.text, newest.source, takes, newest.group)
 
 

@@ -10,10 +10,11 @@ from tts_ds.evaluation.metrics import KINDS
 from tts_ds.evaluation.trend import Evaluation
 from tts_ds.monitor.results import Gap, Verdict
 from tts_ds.report import files
+from tts_ds.runs.branch import Parent
 from tts_ds.runs.folder import RunFolder
 from tts_ds.utils.console import clock, printable
 
-_RECENT_UPDATES = 200
+_RECENT_UPDATES, _SLOW_UPDATES = 200, 5
 _MONITOR_OFF = Verdict(
     summary="The monitor is off, so the text is not probed.", advice="Resume the run with monitor.enabled=true."
 )
@@ -61,6 +62,26 @@ class Status:
     evaluation: Evaluation | None
     best_checkpoint: str | None
     getting_worse: bool
+    validation_loss: float | None
+    learning_rate: float | None
+    skipped_updates: int
+    slow_node: str | None
+    parent: Parent | None
+    diverged: bool
+    diverged_since: int | None
+    last_good_checkpoint: str | None
+
+    def divergence(self) -> str | None:
+        """In words, with the way out."""
+        if not self.diverged:
+            return None
+        found = f"Since update {self.diverged_since:,} the run has diverged: its loss has risen far, or is not finite."
+        if not self.last_good_checkpoint:
+            return f"{found} It has no good checkpoint. Start a new run.dir with a lower optimizer.learning_rate."
+        return (
+            f"{found} Its last good checkpoint is {self.last_good_checkpoint}, and is kept. Go on from it with "
+            "run.branch_from, a new run.dir, and a lower optimizer.learning_rate."
+        )
 
     def facts(self) -> dict[str, str]:
         """The figures that are known, in words."""
@@ -75,6 +96,10 @@ class Status:
                 facts["progress"] += ", stopped early"
         if self.update:
             facts["loss"] = "not finite" if self.loss is None else f"{self.loss:.4f}"
+        if self.validation_loss is not None:
+            facts["validation"] = f"{self.validation_loss:.4f}"
+        if self.skipped_updates:
+            facts["skipped"] = f"{self.skipped_updates:,} updates"
         if self.seconds_per_update:
             facts["speed"] = f"{self.seconds_per_update:.3g} s an update, {self.audio_hours_per_hour:,.0f} h of audio/h"
         shares = {"MFU": (self.peak_share, "peak"), "data wait": (self.data_wait_share, "the time")}
@@ -84,7 +109,7 @@ class Status:
         if self.peak_memory_gigabytes:
             facts["memory"] = f"{self.peak_memory_gigabytes:.1f} GB a rank at most"
         if self.slowest_rank:
-            facts["slowest"] = str(self.slowest_rank)
+            facts["slowest"] = str(self.slowest_rank) + (f"; {self.slow_node} is slow" if self.slow_node else "")
         if self.seconds_left:
             facts["time left"] = clock(self.seconds_left)
         return facts
@@ -97,14 +122,16 @@ def read_status(run: RunFolder) -> Status:
         probe = next((files.probe_of(line, run.monitor) for line in files.last_lines(run.monitor, 1)), None)
         evaluations = [files.evaluation_of(line, run.evaluations) for line in files.last_lines(run.evaluations, 1)]
         age = max(0.0, time.time() - run.metrics.stat().st_mtime) if recent else None
-        saved = run.saved()
-    last: dict[str, Any] = recent[-1] if recent else {"update": 0}
+        saved, parent = run.saved(), Parent.recorded_in(run)
+        validation_loss, skipped = (files.last_number(run.metrics, key) for key in ("held_out_loss", "skipped_total"))
+    last: dict[str, Any] = recent[-1] if recent else {"update": parent.update if parent else 0}
     verdict = probe.verdict if probe else Verdict() if recipe.get("monitor.enabled", True) else _MONITOR_OFF
     evaluation = evaluations[-1] if evaluations else None
     best = run.checkpoint(evaluation.best_update) if evaluation else None
     has_stopped = evaluation and evaluation.stopped_early and evaluation.update == last["update"]
     updates_left = 0 if has_stopped else max(0, recipe["train.updates"] - last["update"])
     seconds, waited = _mean(recent, "seconds"), _mean(recent, "data_wait_seconds")
+    diverged_since = int(files.number(last, "diverged_since") or 0)
     return Status(
         run=str(run.path),
         update=last["update"],
@@ -132,7 +159,20 @@ def read_status(run: RunFolder) -> Status:
         evaluation=evaluation,
         best_checkpoint=str(best) if best in saved else None,
         getting_worse=bool(evaluation and evaluation.worse_since),
+        validation_loss=validation_loss,
+        learning_rate=files.number(last, "learning_rate"),
+        skipped_updates=int(skipped or 0),
+        slow_node=next((str(line["slow_node"]) for line in recent[-_SLOW_UPDATES:] if "slow_node" in line), None),
+        parent=parent,
+        diverged=bool(diverged_since),
+        diverged_since=diverged_since or None,
+        last_good_checkpoint=_last_good(run, parent, int(files.number(last, "last_good_update") or 0)),
     )
+
+
+def _last_good(run: RunFolder, parent: Parent | None, update: int) -> str | None:
+    places = [run.checkpoint(update), *([parent.run.checkpoint(update)] if parent and update <= parent.update else [])]
+    return next((str(path) for path in places if path.is_dir()), None)
 
 
 def headline(status: Status) -> str:
@@ -142,18 +182,25 @@ def headline(status: Status) -> str:
 
 
 def describe(status: Status) -> str:
-    rows = {"run": status.run, "verdict": headline(status), **status.facts()}
+    rows = {"run": status.run}
+    if status.parent:
+        rows["branch of"] = status.parent.checkpoint
+    if status.diverged:
+        rows["diverged"] = f"since update {status.diverged_since:,}"
+    rows |= {"verdict": headline(status), **status.facts()}
     if status.seconds_since_update is not None:
         rows["last update"] = f"{clock(status.seconds_since_update)} ago"
     rows["checkpoint"] = status.checkpoint or "none yet"
     if status.best_checkpoint:
         rows["best"] += f", in {status.best_checkpoint}"
     lines = [f"{name + ':':<13}{value}" for name, value in rows.items()]
+    if divergence := status.divergence():
+        lines += ["", divergence]
     if status.evaluation and (warning := status.evaluation.warning()):
         lines += ["", warning]
     if status.evidence:
         lines += ["", "Evidence:", *(f"  - {line}" for line in status.evidence)]
-    if status.advice:
+    if status.advice and not status.diverged:
         lines += ["", f"What to do: {status.advice}"]
     return "\n".join(printable(line, None) for line in lines)
 

@@ -17,7 +17,7 @@ _BY_GROUP = "held_out_loss/"
 
 def training_charts(metrics: Path, last_update: int) -> list[Chart]:
     series: defaultdict[str | None, list[Series]] = defaultdict(list)
-    for key, bins in _binned(metrics, last_update).items():
+    for key, bins in binned(metrics, last_update).items():
         points = [each.point() for each in bins.values()]
         name = (
             key.removeprefix("loss/")
@@ -61,7 +61,7 @@ def _title_of(key: str) -> str | None:
     return next((title for ending, title in endings.items() if key.endswith(ending)), None)
 
 
-def _binned(metrics: Path, last_update: int) -> dict[str, defaultdict[int, Bin]]:
+def binned(metrics: Path, last_update: int) -> dict[str, defaultdict[int, Bin]]:
     width = max(1, math.ceil(last_update / _BINS))
     bins: defaultdict[str, defaultdict[int, Bin]] = defaultdict(lambda: defaultdict(Bin))
     for line in jsonl.read_lines(metrics):

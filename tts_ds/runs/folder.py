@@ -1,7 +1,8 @@
 """Where a run keeps its files.
 
 RUN/
-  run.json                      format version, the recipe of the latest start with every key, and its own file's keys
+  run.json                      format version, the recipe of the latest start with every key, its own file's keys,
+                                and the parent of a branch
   .tts-ds-saved                 there once the run has had a checkpoint
   .tts-ds-lock                  held by the job that is running
   metrics.jsonl                 a line for each update
@@ -16,6 +17,7 @@ RUN/
   profile/                      with train.profile: a trace of a few updates, and its table
   audit/                        see audit/store.py
   wandb/  wandb.json            W&B's own files, and the id of its run
+  tensorboard/                  with tensorboard.enabled: its event files
   checkpoints/update-00001000/  see checkpoint.py
   best                          a link to the one that was evaluated best
 """
@@ -48,6 +50,7 @@ class RunFolder:
         self.initial_embedding = self.path / "initial-text.safetensors"
         self.samples = self.path / "samples"
         self.profile = self.path / "profile"
+        self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
         self.best = self.path / "best"
 

@@ -12,6 +12,8 @@ _WITHOUT_NORMALIZER = {"spoken_forms": 1, "text_libraries": None, "text_language
 # Keys whose default is not what a run did before it had them.
 _EARLIER_KEYS: dict[str, dict[str, Any]] = {
     "text": {"normalizer": "none"},
+    "optimizer": {"name": "adamw"},
+    "train": {"spike_threshold": 0},
     "eval": {"mos_model": None, "prompts": False},
 }
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tts_ds import config
 from tts_ds.config.load import given_keys, load_recipe, recipe_of
 from tts_ds.config.schema import Given, Recipe
 from tts_ds.errors import UserError
+from tts_ds.runs.branch import Parent
 from tts_ds.runs.folder import STATE_FILE, RunFolder
 from tts_ds.runs.migrations import migrated
 from tts_ds.utils import documents
@@ -17,13 +19,14 @@ Keys = dict[str, Any]
 # These are about one start, and never carry over.
 _OF_ONE_START = ("run.", "train.stop_at", "train.max_minutes", "train.profile", "cluster.device")
 _SOURCES = "data.sources."
+_ALLOW_NEW_DATA = {"run.allow_data_change", "run.branch_from"}
 
 
 def load_run_recipe(name: str, overrides: Sequence[str]) -> Recipe:
     """A key is given by the command line, or by a recipe that says something else of it than at the last start."""
     given = given_keys(name, overrides)
     run = RunFolder(str(given.by_key().get("run.dir") or ""))
-    if not (given.by_key().get("run.dir") and run.saved() and (last := _last_start(run))):
+    if not (given.by_key().get("run.dir") and (last := _last_start(run) if run.saved() else _inherited(given, run))):
         return load_recipe(name, overrides)
     saved = {key: value for key, value in config.flatten(last["recipe"]).items() if not key.startswith(_OF_ONE_START)}
     changes = {key: value for key, value in given.by_key().items() if key.startswith(_OF_ONE_START)}
@@ -35,8 +38,22 @@ def load_run_recipe(name: str, overrides: Sequence[str]) -> Recipe:
 
 
 def _last_start(run: RunFolder) -> Keys | None:
-    """A checkpoint that was copied by itself resumes too. Damage is reported where the checkpoints are verified."""
-    for path in (run.description, *(folder / STATE_FILE for folder in reversed(run.saved()))):
+    """A checkpoint that was copied by itself resumes too."""
+    return _first_readable(run.description, *(folder / STATE_FILE for folder in reversed(run.saved())))
+
+
+def _inherited(given: Given, run: RunFolder) -> Keys | None:
+    """A new branch has the keys that its parent had at that checkpoint, but for its name."""
+    source = recipe_of({"run.branch_from": given.by_key().get("run.branch_from")}, given).run.branch_from
+    parent = Parent.to_start_from(source, run) if source else None
+    if not (parent and (state := _first_readable(Path(parent.checkpoint) / STATE_FILE))):
+        return None
+    return config.merge(state, {"recipe": {"wandb": {"name": None}}})
+
+
+def _first_readable(*paths: Path) -> Keys | None:
+    """Damage is reported where the checkpoints are verified."""
+    for path in paths:
         with suppress(OSError, ValueError, KeyError, TypeError):
             described = documents.read_json(path)
             if isinstance(described["recipe"]["model"]["family"], str):
@@ -79,7 +96,7 @@ def _with_data_that_stays(saved: Keys, changes: Keys, given: Given, before: Mapp
     for name in _source_names(before.get("written", {})) - _source_names(given.by_key()):
         saved = _without(saved, f"{_SOURCES}{name}.")
     unnamed = _source_names(saved) - _source_names(given.by_key())
-    if unnamed and _source_names(given.typed) & _source_names(saved) and "run.allow_data_change" in changes:
+    if unnamed and _source_names(given.typed) & _source_names(saved) and changes.keys() & _ALLOW_NEW_DATA:
         key = f"{_SOURCES}{min(unnamed)}.path"
         raise UserError(
             f"The command names some of the run's sources, but not {min(unnamed)}. "

@@ -15,6 +15,7 @@ def run_rank(name: str, overrides: Sequence[str]) -> int:
     # First of all, so that a signal during the slow start is not fatal either.
     stop = StopRequest.on_signals()
 
+    from tts_ds.distributed.node_check import check_nodes
     from tts_ds.distributed.rendezvous import join_world
     from tts_ds.distributed.watchdog import Watchdog
     from tts_ds.train.run import train
@@ -25,7 +26,12 @@ def run_rank(name: str, overrides: Sequence[str]) -> int:
         # Joining raises it, on all ranks and with one message.
         recipe, mistake = Recipe(), error
     with join_world(recipe.cluster, mistake) as world, Watchdog(world, recipe.cluster) as watchdog:
-        status = watchdog.guard(lambda: train(recipe, world, stop))
+
+        def work() -> None:
+            check_nodes(world)
+            train(recipe, world, stop)
+
+        status = watchdog.guard(work)
     storage.GIVE_UP.set()
     return status
 

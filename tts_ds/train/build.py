@@ -44,17 +44,21 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
     """Nothing is written."""
     world.run_on_all(lambda: _check_run_dir(recipe))
     deepspeed = world.run_on_all(lambda: DeepSpeedConfig(recipe.train.deepspeed))
+    world.run_on_all(lambda: deepspeed.check_keys(world))
     run = RunFolder(recipe.run.dir)
-    resumed = resume.find(run, recipe, world)
+    resumed, parent = resume.find(run, recipe, world)
+    # A branch reads its parent's files until it has its own.
+    home = parent.run if parent and resumed and resumed.update == parent.update else run
+    recipe = world.run_on_all(lambda: deepspeed.applied_to(recipe, is_resumed=bool(resumed)))
     source = _open_source(recipe.finetune.source, world) if recipe.finetune.source and not resumed else None
     typed, recipe = recipe, world.run_on_all(lambda: _completed(recipe, source))
     is_automatic = recipe.text.phonemes == "auto"
     if is_automatic and (trained := resumed or source):
         recipe, is_automatic = _with_voice(recipe, trained.recipe.text.phonemes), False
     if resumed:
-        resume.refuse_changes(run, resumed, recipe, world)
+        resume.refuse_changes(home, resumed, recipe, world, is_new_branch=home is not run)
         recipe = replace(recipe, model={**recipe.model, **resume.resuming_keys(resumed, recipe)})
-    data = world.run_on_all(lambda: DataState.open(recipe, run, resumed))
+    data = world.run_on_all(lambda: DataState.open(recipe, home, resumed, is_new_branch=home is not run))
     if is_automatic:
         recipe = _with_voice(recipe, world.run_on_rank0(lambda: automatic_voice(data.sampler.sources, recipe.text)))
     _check_ranks_agree(recipe, data, world)
@@ -100,7 +104,7 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
         world=world,
         run=run,
         deepspeed=deepspeed,
-        precision=choose_precision(recipe.train.precision, world),
+        precision=choose_precision(recipe.train.precision, world, deepspeed.precisions),
         tokenizer=tokenizer,
         symbols=symbols,
         setup=setup,
@@ -108,6 +112,7 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
         loader=_with_workers(loader, recipe.data.workers, world),
         resumed=resumed,
         base=base,
+        parent=parent,
     )
 
 

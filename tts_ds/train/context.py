@@ -17,7 +17,8 @@ from tts_ds.data.loading.loader import Loader
 from tts_ds.distributed.signals import StopRequest
 from tts_ds.distributed.world import World
 from tts_ds.features import CODES
-from tts_ds.models import build_model, family_class
+from tts_ds.models import build_model, family_class, parse_model
+from tts_ds.runs.branch import Parent
 from tts_ds.runs.checkpoint import FORMAT_VERSION, MONITOR_FILE, Checkpoint
 from tts_ds.runs.folder import RunFolder
 from tts_ds.text.tokenizer import Tokenizer
@@ -52,6 +53,19 @@ class TrainingContext:
     resumed: Checkpoint | None
     # Of a fine-tuning run that has not saved yet.
     base: BaseCheckpoint | None
+    parent: Parent | None
+
+    @property
+    def is_new_branch(self) -> bool:
+        return bool(self.resumed and self.parent and self.resumed.update == self.parent.update)
+
+    @property
+    def changes_the_loss(self) -> bool:
+        """Whether this start has other data or model keys than its checkpoint."""
+        if not self.resumed:
+            return False
+        has_new_data = bool(self.data.change_at(self.resumed.update + 1))
+        return has_new_data or parse_model(self.resumed.recipe.model)[1] != parse_model(self.recipe.model)[1]
 
     @property
     def model_class(self) -> Any:
@@ -112,6 +126,7 @@ class TrainingContext:
         """What a checkpoint says of the run."""
         text = self.tokenizer.front_end.state()
         run = {"ranks": self.world.size, "recipe": self.recipe.to_dict(), "setup": asdict(self.setup)}
+        run |= {"given": self.recipe.given.stored(), **({"parent": asdict(self.parent)} if self.parent else {})}
         return {"version": FORMAT_VERSION, "update": update, **text, **run, **self.data.state(update)}
 
     def _initial_embedding(self, present: Tensor) -> Tensor:

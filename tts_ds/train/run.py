@@ -6,6 +6,7 @@ from tts_ds.config.schema import Recipe
 from tts_ds.contract import TextProbed
 from tts_ds.distributed.signals import StopRequest
 from tts_ds.distributed.world import World
+from tts_ds.runs.branch import Parent
 from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.lock import RunLock
 from tts_ds.train.build import build_context
@@ -16,6 +17,9 @@ from tts_ds.train.callbacks.loggers import JsonlLogger, ProgressLogger
 from tts_ds.train.callbacks.preemption import Preemption
 from tts_ds.train.callbacks.profiler import Profiler
 from tts_ds.train.callbacks.run_folder import FolderSetup
+from tts_ds.train.callbacks.slow_rank import SlowRankWatch
+from tts_ds.train.callbacks.stability import DivergenceWatch, SpikeGuard
+from tts_ds.train.callbacks.tensorboard_logger import TensorBoardLogger
 from tts_ds.train.callbacks.user import Agreement, user_callbacks
 from tts_ds.train.callbacks.validation import Validation
 from tts_ds.train.callbacks.wandb_logger import WandbLogger
@@ -28,8 +32,15 @@ from tts_ds.train.trainer import Trainer
 def train(recipe: Recipe, world: World, stop: StopRequest | None = None) -> None:
     """Start or resume a run. Every rank calls this."""
     with closing(RunLock(RunFolder(recipe.run.dir))) as lock:
-        world.run_on_rank0(lambda: lock.take_if_started() if recipe.run.dir else None)
+        world.run_on_rank0(lambda: _take_if_started(lock, recipe) if recipe.run.dir else None)
         _train(build_context(recipe, world), lock, stop or StopRequest())
+
+
+def _take_if_started(lock: RunLock, recipe: Recipe) -> None:
+    if recipe.run.branch_from:
+        # Another run's folder is refused before its lock is touched.
+        Parent.to_start_from(recipe.run.branch_from, RunFolder(recipe.run.dir))
+    lock.take_if_started()
 
 
 def _train(context: TrainingContext, lock: RunLock, stop: StopRequest) -> None:
@@ -38,10 +49,13 @@ def _train(context: TrainingContext, lock: RunLock, stop: StopRequest) -> None:
     peak = peak_teraflops(world, context.precision, recipe.train.peak_teraflops)
     evaluator, own = context.evaluator(stop), world.run_on_all(lambda: user_callbacks(recipe.callbacks))
     callbacks: dict[str, Callback] = {
-        "folder": FolderSetup(recipe, lock, context.loader.reader),
+        "folder": FolderSetup(recipe, lock, context.loader.reader, context.parent),
         "profiler": Profiler(range(done + 1, last + 1) if recipe.train.profile and world.is_main else range(0)),
         "throughput": Throughput(peak),
         "skipped_updates": SkipGuard(recipe.train.max_skipped_in_a_row),
+        "spikes": SpikeGuard(recipe.train.spike_threshold),
+        "divergence": DivergenceWatch(),
+        "slow_rank": SlowRankWatch(),
         "damaged_clips": DamageGuard(recipe.data.max_damaged_share),
         "unseen_tokens": UnseenTokens(context.tokenizer.unseen),
         "validation": Validation(recipe.train, context.validation_clips()),
@@ -51,13 +65,15 @@ def _train(context: TrainingContext, lock: RunLock, stop: StopRequest) -> None:
         "jsonl": JsonlLogger(context.data.changes),
         "progress": ProgressLogger(),
         "wandb": WandbLogger(recipe.wandb),
+        **({"tensorboard": world.run_on_all(TensorBoardLogger)} if recipe.tensorboard.enabled else {}),
         **{name: each for name, each in own.items() if isinstance(each, Logger)},
         **({"agreement": Agreement()} if own else {}),
         "preemption": Preemption(stop, recipe.train.max_minutes),
         "checkpointer": Checkpointer(recipe.checkpoint, context.tokenizer.model, context.describe),
     }
     for name, callback in callbacks.items():
-        if resumed and resumed.state.get(name) is not None:
+        # A branch has none of the checkpoints that its parent's evaluations chose among.
+        if resumed and resumed.state.get(name) is not None and not (context.is_new_branch and callback is evaluator):
             callback.load_state_dict(resumed.state[name])
     if done >= last:
         world.info(f"{run.path} is at update {done} already. Raise train.updates or train.stop_at to go on.")
@@ -69,6 +85,7 @@ def _train(context: TrainingContext, lock: RunLock, stop: StopRequest) -> None:
         return
     introduce(context, done + 1, peak)
     trainer = Trainer(world, run, context.loader, context.train_module, callbacks, resumed, done, last)
+    trainer.is_loss_new, trainer.should_save = context.changes_the_loss, context.is_new_branch
     trainer.fit()
     world.info(f"saved {run.checkpoint(trainer.update)}")
     if trainer.update < last:

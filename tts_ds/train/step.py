@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,14 +72,26 @@ class TrainStep:
         self._is_empty = flags["damaged clips"] == self._batch.clips
         return flags
 
-    def optimize(self) -> dict[str, Any]:
-        """Returns the update's metrics, which are the same on every rank."""
+    def optimize(self, is_spike: Callable[[float, float], bool] = lambda loss, norm: False) -> dict[str, Any]:
+        """Returns the update's metrics, which are the same on every rank.
+
+        `is_spike` gets the first part's loss and gradient norm. No part steps on a spike.
+        """
         module, batch, recipe = self._module, self._batch, self._module.recipe
         done = batch.update - module.updates.start + 1
-        rate = schedule.learning_rate(recipe.optimizer, done, len(module.updates)) * module.phase.learning_rate_factor
+        module.rate = module.rate.next(recipe.optimizer, done, len(module.updates))
+        rate, spikes = module.rate.value * module.phase.learning_rate_factor, list[bool]()
+
+        def veto(part: str, norm: float) -> bool:
+            if part == module.phase.parts[0]:
+                spikes.append(is_spike(self._losses["loss"], norm))
+            return any(spikes)
+
         with record_function("optimizer"):
             norms = {
-                self._prefix(part) + "grad_norm": engine.skip() if self._is_empty else engine.step(rate)
+                self._prefix(part) + "grad_norm": engine.skip()
+                if self._is_empty
+                else engine.step(rate, partial(veto, part))
                 for part, engine in module.engines.items()
             }
         line: dict[str, Any] = {"update": batch.update, **self._losses, **norms, "learning_rate": rate}
@@ -85,6 +99,8 @@ class TrainStep:
             line |= dict.fromkeys(self._losses, math.nan) | {"skipped": True}
         elif None in norms.values():
             line |= {"skipped": True, "non_finite_clips": self._non_finite_clips()}
+        elif any(spikes):
+            line |= {"skipped": True, "spike_clips": self._clips_by_loss()}
         else:
             with record_function("EMA"):
                 module.state.update_ema(schedule.ema_decay(recipe.train.ema_decay, done))
@@ -147,6 +163,16 @@ class TrainStep:
 
     def _prefix(self, part: str) -> str:
         return "" if part == self._module.phase.parts[0] else f"{part}_"
+
+    def _clips_by_loss(self) -> list[str]:
+        """Those with the highest loss a second come first."""
+        own = [
+            (-loss / frames, clip.source)
+            for batch, per_clip in self._clip_losses[:: len(self._module.phase.parts)]
+            for clip, loss, frames in zip(batch.clips, per_clip.tolist(), batch.frame_lengths.tolist(), strict=True)
+            if clip.source
+        ]
+        return [source for _, source in sorted(chain.from_iterable(self._world.gather(own)))]
 
     def _non_finite_clips(self) -> list[str]:
         if all(math.isfinite(loss) for loss in self._losses.values()):

@@ -4,6 +4,7 @@ import gc
 import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ from tts_ds.train.engine.malloc import keep_freed_memory, keep_no_freed_memory, 
 from tts_ds.train.engine.sharded_state import ShardedState
 from tts_ds.train.phases import check_freeze, is_trained, phase_at, phases_after
 from tts_ds.train.plain_copy import PlainCopy, move_buffers
+from tts_ds.train.schedule import Rate
 from tts_ds.utils.pretrained import cache_first
 
 # In parameters. From here on, a CPU's memory is dearer than its page faults.
@@ -58,6 +60,8 @@ class TrainModule:
         last = recipe.train.updates
         self.phases = phases_after(checkpoint, self.model.phases(last))
         self.phase, self.updates = phase_at(self.phases, checkpoint.update + 1 if checkpoint else 1, last)
+        # Of the last update that is done.
+        self.rate = Rate.of(checkpoint) if checkpoint and checkpoint.update in self.updates else Rate()
         self.shapes = {name: list(parameter.shape) for name, parameter in self.model.named_parameters()}
         if not (recipe.finetune.source or checkpoint):
             self._warn_of_modules_that_never_train()
@@ -93,7 +97,7 @@ class TrainModule:
         starts = {phase.name: phase.first_update for phase in self.phases}
         phase = {"phase": self.phase.name, "speaks": self.phase.speaks, "phase_starts": starts}
         weights = {"parameters": self.shapes, "has_ema": self.state.has_ema, "frozen": digests_of(self.model)}
-        return {**phase, **weights, "optimizers": optimizers}
+        return {**phase, **weights, "optimizers": optimizers, "rate": asdict(self.rate)}
 
     def close(self) -> None:
         for engine in self.engines.values():

@@ -34,6 +34,8 @@ class Trainer:
     # The last update that is done, and the last of this start.
     update: int
     last_update: int
+    # Whether the losses from here on cannot be compared with those before: in a new phase, or on new data.
+    is_loss_new: bool = False
     # What callbacks tell each other and the loop. The first three take effect when the update's callbacks are done.
     stop_reason: str | None = None
     error: ExplainedError | None = None
@@ -41,6 +43,8 @@ class Trainer:
     is_diverging: bool = False
     best_update: int | None = None
     saved_update: int = 0
+    last_good_update: int = 0
+    is_spike: Callable[[float, float], bool] = lambda loss, grad_norm: False
 
     def fit(self) -> None:
         with ExitStack() as callbacks:
@@ -60,6 +64,7 @@ class Trainer:
 
     def _train_phase(self) -> None:
         self.module = self.build_module(self.checkpoint)
+        self.is_loss_new |= self.update not in self.module.updates
         self._call("on_phase_start")
         updates = range(self.update + 1, min(self.module.updates[-1], self.last_update) + 1)
         loader = loader_for(self.loader, self.module.phase.uses_references, self.world.device)
@@ -82,7 +87,7 @@ class Trainer:
         step = TrainStep(self.module, batch, waited_seconds=time.monotonic() - started)
         flags = step.forward_backward(partial(self._flags, batch))
         self._call("before_optimizer_step", batch, flags)
-        metrics = step.optimize()
+        metrics = step.optimize(self.is_spike)
         self.update += 1
         return UpdateResult(batch, metrics | {"seconds": time.monotonic() - started}, flags)
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from tts_ds.config.schema import CheckpointConfig
 from tts_ds.data.loading.local_batch import LocalBatch
+from tts_ds.distributed.signals import PausedError
 from tts_ds.train.callbacks.base import Callback, UpdateResult
-from tts_ds.train.checkpointing.save import Saver
+from tts_ds.train.checkpointing.save import Kept, Saver
 
 
 class Checkpointer(Callback):
@@ -59,5 +60,8 @@ class Checkpointer(Callback):
             states = {name: each.state_dict() for name, each in trainer.callbacks.items()}
             state = self._describe(trainer.update) | {name: own for name, own in states.items() if own is not None}
             files = {f"{name}.safetensors": each.state_tensors() for name, each in trainer.callbacks.items()}
-            self.saver.start(trainer.module, trainer.update, state, files, trainer.best_update)
+            kept = Kept(trainer.best_update, trainer.last_good_update)
+            # Saves on the way out of a failure would let a job that always fails restart for ever.
+            is_progress = trainer.error is None or isinstance(trainer.error, PausedError)
+            self.saver.start(trainer.module, trainer.update, state, files, kept, is_progress)
             trainer.saved_update, trainer.should_save, self._saved_at = trainer.update, False, time.monotonic()

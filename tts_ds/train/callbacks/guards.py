@@ -35,12 +35,12 @@ class SkipGuard(_Counter):
 
     def on_update_end(self, result: UpdateResult) -> None:
         trainer, line = self.trainer, result.metrics
-        if not line.get("skipped"):
-            self._in_a_row = self._skips_at_that_scale = 0
-        else:
+        if line.get("skipped"):
             line["skipped_total"] = self.total = self.total + 1
-            if cause := self._count(line.get("non_finite_clips"), line):
-                trainer.world.warn(f"update {trainer.update} was skipped on all ranks: {cause}")
+        if not line.get("skipped") or "spike_clips" in line:
+            self._in_a_row = self._skips_at_that_scale = 0
+        elif cause := self._count(line.get("non_finite_clips"), line):
+            trainer.world.warn(f"update {trainer.update} was skipped on all ranks: {cause}")
         # Weights that keep giving no finite loss would be no place to resume from.
         trainer.is_diverging = self._in_a_row >= min(2, self._most_in_a_row)
         if self._in_a_row >= self._most_in_a_row:

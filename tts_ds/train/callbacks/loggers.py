@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from tts_ds.runs import jsonl
 from tts_ds.train.callbacks.base import Logger, UpdateResult
+from tts_ds.train.schedule import outlook
 from tts_ds.utils.console import clock, log
 
 _SECONDS_BETWEEN_LINES = 15
@@ -39,6 +40,13 @@ class ProgressLogger(Logger):
         self._bar: tqdm | None = None
         self._recent: deque[Mapping[str, Any]] = deque(maxlen=200)
         self._last_line_at = -float("inf")
+
+    def on_phase_start(self) -> None:
+        module, update = self.trainer.module, self.trainer.update
+        if update in module.updates:
+            self.trainer.world.info(
+                f"rate:       {outlook(module.recipe.optimizer, module.rate, update, module.updates)}"
+            )
 
     def log(self, result: UpdateResult) -> None:
         update, last, line = self.trainer.update, self.trainer.last_update, result.metrics

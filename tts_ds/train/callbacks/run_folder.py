@@ -8,6 +8,7 @@ from tts_ds.data.loading.validation_set import ValidationSet, write_validation_s
 from tts_ds.data.sampling.filters import KeptOut
 from tts_ds.errors import UserError
 from tts_ds.runs import jsonl
+from tts_ds.runs.branch import Parent
 from tts_ds.runs.lock import RunLock
 from tts_ds.train.callbacks.base import Callback
 from tts_ds.train.checkpointing import resume
@@ -15,8 +16,8 @@ from tts_ds.utils import files
 
 
 class FolderSetup(Callback):
-    def __init__(self, recipe: Recipe, lock: RunLock, reader: ClipReader) -> None:
-        self._recipe, self._lock, self._reader = recipe, lock, reader
+    def __init__(self, recipe: Recipe, lock: RunLock, reader: ClipReader, parent: Parent | None) -> None:
+        self._recipe, self._lock, self._reader, self._parent = recipe, lock, reader, parent
         self._is_ready = False
 
     def on_phase_start(self) -> None:
@@ -37,13 +38,16 @@ class FolderSetup(Callback):
     def _open(self) -> None:
         run, done = self.trainer.run, self.trainer.update
         self._lock.take()
-        if not done and run.saved():
+        branched_from = self._parent if self._parent and self._parent.update == done else None
+        if (branched_from or not done) and run.saved():
             raise UserError(f"Another job began a run in {run.path} while this one started. Start again to resume it.")
         for path in (run.evaluations, run.best) if not run.description.exists() else ():
             if path.is_symlink() or path.is_file():
                 raise UserError(f"{path} is not from a tts_ds run, and would be overwritten. Choose another run.dir.")
         try:
-            resume.claim(run, self._recipe, done)
+            resume.claim(run, self._recipe, done, self._parent)
+            if branched_from:
+                branched_from.hand_down(run)
             if not (done and run.held_out.exists()):
                 indexes = [source.index for source in self._reader.spans.sources]
                 write_validation_set(run.held_out, self._reader, KeptOut.of(indexes))

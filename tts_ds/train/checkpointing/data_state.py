@@ -9,6 +9,7 @@ from tts_ds.config.schema import Recipe
 from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.data.sampling.sampler import GlobalSampler, Position
 from tts_ds.data.sampling.sources import Source, check_filters, open_sources
+from tts_ds.errors import UserError
 from tts_ds.models import parse_model
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.folder import RunFolder
@@ -36,7 +37,8 @@ class DataState:
     matches_as_spelled: bool = False
 
     @classmethod
-    def open(cls, recipe: Recipe, run: RunFolder, resumed: Checkpoint | None) -> Self:
+    def open(cls, recipe: Recipe, run: RunFolder, resumed: Checkpoint | None, is_new_branch: bool = False) -> Self:
+        """`run` is the folder that `resumed` is of."""
         as_spelled = bool(resumed and resumed.state["matches_as_spelled"])
         sources, seed = open_sources(recipe.data, as_spelled=as_spelled), recipe.train.seed
         if not resumed:
@@ -44,11 +46,16 @@ class DataState:
             return cls(GlobalSampler(sources, recipe.data, seed), [])
         changes, start = resumed.state["data_changes"], resumed.state["data_start"]
         if differences := _differences(resumed, recipe, sources):
-            _check_allowed(differences, recipe, run, resumed, sources)
+            _check_allowed(differences, recipe, run, resumed, sources, is_new_branch)
             check_filters(sources, recipe.data)
             change = {"differences": differences, "tokens_before": resumed.setup["vocabulary_size"]}
             changes = [*changes, {"update": resumed.update + 1, **change}]
             start, as_spelled = resumed.state["data_position"], False
+        if changes and is_new_branch and not run.held_out.exists():
+            raise UserError(
+                f"{resumed.path} is not beside its run's {run.held_out.name}, without which its validation clips "
+                "cannot be kept out of other data. Branch from the checkpoint in its run's folder."
+            )
         if changes:
             sources = open_sources(recipe.data, ValidationSet.open(run.held_out).kept_out, as_spelled)
         return cls(GlobalSampler(sources, recipe.data, seed, Position(**start)), changes, as_spelled)
@@ -84,12 +91,18 @@ def _differences(checkpoint: Checkpoint, recipe: Recipe, sources: Sequence[Sourc
 
 
 def _check_allowed(
-    differences: list[str], recipe: Recipe, run: RunFolder, resumed: Checkpoint, sources: Sequence[Source]
+    differences: list[str],
+    recipe: Recipe,
+    run: RunFolder,
+    resumed: Checkpoint,
+    sources: Sequence[Source],
+    is_new_branch: bool,
 ) -> None:
-    if not recipe.run.allow_data_change:
+    """A branch may take another mix unasked. Other shards under an old name may be a mistake there too."""
+    before = {name: data["fingerprint"] for name, data in resumed.state["data"].items()}
+    is_replaced = any(before.get(source.name, source.fingerprint) != source.fingerprint for source in sources)
+    if not (recipe.run.allow_data_change or (is_new_branch and not is_replaced)):
         raise resume.refusal(run, differences, "Undo them, or add run.allow_data_change=true if they are meant.")
     corpora = [source.fingerprint for source in sources]
-    if parse_model(recipe.model)[0].numbers_speakers and corpora != [
-        data["fingerprint"] for data in resumed.state["data"].values()
-    ]:
+    if parse_model(recipe.model)[0].numbers_speakers and corpora != list(before.values()):
         raise resume.refusal(run, differences, "Its model has weights for each speaker, so its shards must stay.")

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.models import parse_model
 from tts_ds.runs import jsonl, slices
+from tts_ds.runs.branch import Parent
 from tts_ds.runs.checkpoint import Checkpoint, DamagedCheckpointError, fault_in, newest_whole
 from tts_ds.runs.folder import FORMAT_VERSION, RunFolder
 from tts_ds.text.tokenizer import Tokenizer
@@ -23,11 +25,13 @@ from tts_ds.utils.files import write_atomically
 _FIXED = ("model.", "audio.", "text.", "finetune.", "train.seed")
 
 
-def find(run: RunFolder, recipe: Recipe, world: World) -> Checkpoint | None:
-    """The checkpoint to go on from, or None for a new run. The ranks share the work of verifying it."""
-    saved = world.run_on_rank0(lambda: _saved(run, recipe))
+def find(run: RunFolder, recipe: Recipe, world: World) -> tuple[Checkpoint | None, Parent | None]:
+    """The checkpoint to go on from, or None for a new run, and a branch's parent. The ranks share the verifying."""
+    given = recipe.run.branch_from
+    parent = world.run_on_rank0(lambda: Parent.to_start_from(given, run)) if given else None
+    saved = world.run_on_rank0(lambda: _saved(run, recipe)) or ([Path(parent.checkpoint)] if parent else [])
     if not saved:
-        return None
+        return None, None
 
     def fault(path: Path) -> str | None:
         return next(filter(None, world.gather(world.run_on_all(lambda: fault_in(path, world.rank, world.size)))), None)
@@ -39,7 +43,8 @@ def find(run: RunFolder, recipe: Recipe, world: World) -> Checkpoint | None:
     checkpoint = world.run_on_all(lambda: Checkpoint(path))
     if checkpoint.index is None:
         _index_together(checkpoint, world)
-    return checkpoint
+    recorded = checkpoint.state.get("parent")
+    return checkpoint, parent or (Parent(**recorded) if recorded else None)
 
 
 def _index_together(checkpoint: Checkpoint, world: World) -> None:
@@ -57,9 +62,13 @@ def resuming_keys(checkpoint: Checkpoint, recipe: Recipe) -> Mapping[str, Any]:
     return family.resuming_keys(before, now, checkpoint.update) if family is wanted else {}
 
 
-def refuse_changes(run: RunFolder, checkpoint: Checkpoint, recipe: Recipe, world: World) -> None:
+def refuse_changes(run: RunFolder, checkpoint: Checkpoint, recipe: Recipe, world: World, is_new_branch: bool) -> None:
     if differences := world.run_on_rank0(lambda: _differences(checkpoint, recipe)):
-        raise world.logged(refusal(run, differences, "Undo them, or choose a new run.dir."))
+        other = "start from it with finetune.source instead" if is_new_branch else "choose a new run.dir"
+        raise world.logged(refusal(run, differences, f"Undo them, or {other}."))
+    if is_new_branch and checkpoint.update >= min(recipe.train.updates, recipe.train.stop_at or recipe.train.updates):
+        problem = f"{checkpoint.path} is at update {checkpoint.update}, so the branch would have nothing to do."
+        raise world.logged(UserError(f"{problem} Raise train.updates or train.stop_at, which count from the start."))
 
 
 def _saved(run: RunFolder, recipe: Recipe) -> list[Path]:
@@ -68,6 +77,8 @@ def _saved(run: RunFolder, recipe: Recipe) -> list[Path]:
             raise UserError(f"run.resume is required, but {run.path} holds no checkpoint. Check run.dir.")
         _refuse_foreign_files(run)
         _refuse_lost_checkpoints(run)
+        if not recipe.run.branch_from and (parent := Parent.recorded_in(run)):
+            raise UserError(f"{run.path} is a branch that has not saved yet. Add run.branch_from={parent.checkpoint}.")
     return saved
 
 
@@ -81,11 +92,11 @@ def changed_keys(before: Recipe, after: Recipe) -> dict[str, str]:
     return {key: f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed}
 
 
-def claim(run: RunFolder, recipe: Recipe, done: int) -> None:
+def claim(run: RunFolder, recipe: Recipe, done: int, parent: Parent | None) -> None:
     """Record how the run was last started, and set aside the damaged checkpoints that it has passed over."""
-    given = {"shipped_name": recipe.given.shipped_name, "written": recipe.given.written}
-    described = {"version": FORMAT_VERSION, "recipe": recipe.to_dict(), "given": given}
-    if done:
+    described = {"version": FORMAT_VERSION, "recipe": recipe.to_dict(), "given": recipe.given.stored()}
+    described |= {"parent": asdict(parent)} if parent else {}
+    if run.saved():
         run.has_saved.touch()
     write_atomically(run.description, json.dumps(described, indent=1))
     for path in run.saved():

@@ -11,8 +11,9 @@ import shutil
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.numpy
 from safetensors import SafetensorError
@@ -21,6 +22,7 @@ from torch import Tensor
 
 from tts_ds.config.schema import CheckpointConfig
 from tts_ds.contract import Phase
+from tts_ds.distributed import launch_notes
 from tts_ds.distributed.world import World
 from tts_ds.errors import ExplainedError
 from tts_ds.runs import checkpoint, slices
@@ -32,6 +34,13 @@ Files = dict[str, dict[str, Tensor]]
 
 # After a crash, a save that is under way gets this long to finish.
 _LAST_CHANCE_SECONDS = 20
+
+
+class Kept(NamedTuple):
+    """Updates whose checkpoints are never pruned."""
+
+    best: int | None
+    last_good: int
 
 
 class Saver:
@@ -47,8 +56,10 @@ class Saver:
         # Of the newest checkpoint, which may still be on its way to the disk.
         self.update = 0
 
-    def start(self, module: TrainModule, update: int, state: dict[str, Any], extra: Files, best: int | None) -> None:
-        """Every rank calls this. The checkpoint of update `best` is linked to, and never pruned."""
+    def start(
+        self, module: TrainModule, update: int, state: dict[str, Any], extra: Files, kept: Kept, is_progress: bool
+    ) -> None:
+        """Every rank calls this."""
         self.finish()
         world, self.update = self._world, update
         world.run_on_rank0(lambda: self._explained(self._make_folder))
@@ -61,12 +72,13 @@ class Saver:
         own = {f"{kind}/{shard.name}": tensor.cpu() for shard in shards for kind, tensor in shard.tensors.items()}
         starts = json.dumps({shard.name: shard.start for shard in shards})
         handed_over = self._thread.submit(self._explained, lambda: self._write_own(own, starts))
-        self._writing = self._thread.submit(self._explained, lambda: self._seal_own(handed_over))
+        self._writing = self._thread.submit(self._explained, lambda: self._seal_own(handed_over, is_progress))
         if world.is_main:
             shared = {checkpoint.BUFFERS_FILE: _on_host(checkpoint.persistent_buffers(module.model))}
             shared |= {name: _on_host(tensors) for name, tensors in extra.items() if tensors}
             described = json.dumps(state | module.describe() | {"slices": self._index}, indent=1)
-            self._publishing = self._thread.submit(self._explained, lambda: self._publish(shared, described, best))
+            publish = partial(self._publish, shared, described, kept)
+            self._publishing = self._thread.submit(self._explained, publish)
         if in_place:
             wait([handed_over])
 
@@ -131,7 +143,7 @@ class Saver:
         # Through NumPy, as a frozen piece's weights and EMA are one tensor, which the torch writer refuses.
         safetensors.numpy.save_file({key: tensor.numpy() for key, tensor in tensors.items()}, path, {"starts": starts})
 
-    def _seal_own(self, written: Future[None]) -> None:
+    def _seal_own(self, written: Future[None], is_progress: bool) -> None:
         written.result()
         path = self._temporary / checkpoint.rank_file(self._world.rank)
         files.sync(path)
@@ -139,8 +151,10 @@ class Saver:
         note = self._checksum_of_rank(self._world.rank)
         note.with_suffix(".tmp").write_text(checkpoint.checksum_line(path))
         note.with_suffix(".tmp").rename(note)
+        if is_progress:
+            launch_notes.note_progress(self.update)
 
-    def _publish(self, shared: Files, described: str, best: int | None) -> None:
+    def _publish(self, shared: Files, described: str, kept: Kept) -> None:
         folder, notes = self._temporary, [self._checksum_of_rank(rank) for rank in range(self._world.size)]
         for note in notes:
             while not files.appears(note, 0.2):
@@ -157,14 +171,14 @@ class Saver:
             note.unlink()
         files.publish(folder, self.path)
         self._run.has_saved.touch()
-        self._run.link_best(best)
-        self._prune(best)
+        self._run.link_best(kept.best)
+        self._prune(kept)
 
-    def _prune(self, best: int | None) -> None:
+    def _prune(self, kept: Kept) -> None:
         run, settings = self._run, self._settings
         for path in run.saved()[: -settings.keep]:
             update = run.update_of(path)
-            if update != best and (not settings.milestone_every or update % settings.milestone_every):
+            if update not in kept and (not settings.milestone_every or update % settings.milestone_every):
                 # Renamed first, so that half of it is never taken for a checkpoint.
                 shutil.rmtree(path.rename(path.with_name(f".{path.name}.tmp")), ignore_errors=True)
 

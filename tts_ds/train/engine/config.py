@@ -1,10 +1,16 @@
 """The DeepSpeed configuration: the user's plain JSON, completed from the recipe."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from tts_ds import config
+from tts_ds.config.schema import OptimizerConfig, Recipe
+from tts_ds.distributed.world import World
 from tts_ds.errors import UserError, suggest
+from tts_ds.train.engine import file_keys
+from tts_ds.train.engine.internals import import_deepspeed
 from tts_ds.utils import documents
 from tts_ds.utils.files import shipped_folder, user_path
 
@@ -12,11 +18,6 @@ _SET_BY_RECIPE = {
     "train_batch_size": "data.batch_seconds",
     "train_micro_batch_size_per_gpu": "train.micro_batch_seconds",
     "gradient_accumulation_steps": "train.micro_batch_seconds",
-    "gradient_clipping": "optimizer.clip_norm",
-    "optimizer": "optimizer.*",
-    "scheduler": "optimizer.schedule",
-    "fp16.enabled": "train.precision",
-    "bf16.enabled": "train.precision",
 }
 # In elements. DeepSpeed's own default is 5e8: 2 GB a bucket, however small the model.
 _SMALLEST_BUCKET, _LARGEST_BUCKET = 2_000_000, 25_000_000
@@ -46,9 +47,13 @@ class DeepSpeedConfig:
     def __init__(self, name: str) -> None:
         """`name` is a shipped name or a JSON file."""
         self.name = name
-        flat = {key: value for key, value in config.flatten(_read(name)).items() if value != "auto"}
-        self.ignored = {ours: key for ours, key in _SET_BY_RECIPE.items() if any(_under(ours, key) for key in flat)}
-        kept = {key: value for key, value in flat.items() if not any(_under(ours, key) for ours in _SET_BY_RECIPE)}
+        read = {re.sub(r"^bfloat16\b", "bf16", key): value for key, value in config.flatten(_read(name)).items()}
+        flat = {key: value for key, value in read.items() if value != "auto"}
+        self.ignored = {key: ours for key, ours in _SET_BY_RECIPE.items() if key in flat}
+        # By the recipe's key: the file's, and its value.
+        self.recipe_keys = {ours: (key, value) for key, ours, value in file_keys.recipe_keys(flat, name)}
+        self.precisions = file_keys.precisions(flat, name)
+        kept = {key: value for key, value in flat.items() if key.partition(".")[0] not in ("optimizer", *self.ignored)}
         self._values = config.nested(kept)
         self.stage = flat.get("zero_optimization.stage", 0)
         if self.stage not in (0, 1, 2, 3):
@@ -65,6 +70,33 @@ class DeepSpeedConfig:
                 if not (isinstance(value, int | float) and 0 <= value < float("inf")):
                     raise UserError(f"zero_optimization.{key} is {value!r} in {name}. Give a number, or leave it out.")
                 self._buckets[field] = int(value)
+
+    def check_keys(self, world: World) -> None:
+        if self.name not in _shipped():
+            completed = self.complete(precision=self.precisions[0], clip_norm=0.0, parameters=1, on_gpu=False)
+            file_keys.refuse_unknown(import_deepspeed(world), completed, self.name)
+
+    def applied_to(self, recipe: Recipe, is_resumed: bool) -> Recipe:
+        """The file overrules a shipped recipe. It may not contradict the user's own keys, or those of a stored run."""
+        if recipe.train.precision not in ("auto", *self.precisions):
+            raise UserError(
+                f"train.precision is {recipe.train.precision}, and bf16.enabled and fp16.enabled in {self.name} "
+                f"ask for {' or '.join(self.precisions)}. Make them agree, or leave one of them at auto."
+            )
+        values = {ours.removeprefix("optimizer."): value for ours, (_, value) in self.recipe_keys.items()}
+        try:
+            optimizer = config.parse(OptimizerConfig, vars(recipe.optimizer) | values, "optimizer")
+        except UserError as error:
+            raise UserError(f"As {self.name} sets it, {error}") from error
+        for field in values:
+            ours, before = f"optimizer.{field}", getattr(recipe.optimizer, field)
+            is_own = is_resumed or ours in recipe.given.written or ours in recipe.given.typed
+            if is_own and before != getattr(optimizer, field):
+                raise UserError(
+                    f"{self.recipe_keys[ours][0]} in {self.name} gives {values[field]}, and the run's {ours} is "
+                    f"{before}. Remove it from the file to keep {before}, or add {ours}={values[field]}."
+                )
+        return replace(recipe, optimizer=optimizer)
 
     def buckets(self, parameters: int) -> Buckets:
         """The file's own sizes, and for the rest those that suit a part with so many parameters."""
@@ -111,12 +143,12 @@ class DeepSpeedConfig:
         return config.merge(config.merge(defaults, self._values), required)
 
 
-def _under(section: str, key: str) -> bool:
-    return key == section or key.startswith(f"{section}.")
+def _shipped() -> dict[str, Path]:
+    return {path.stem: path for path in shipped_folder("ds_configs").glob("*.json")}
 
 
 def _read(name: str) -> dict[str, Any]:
-    shipped = {path.stem: path for path in shipped_folder("ds_configs").glob("*.json")}
+    shipped = _shipped()
     path = shipped.get(name, user_path(name))
     if not path.is_file():
         raise UserError(f"train.deepspeed is {name!r}, neither a file nor a shipped name. {suggest(name, shipped)}")

@@ -39,10 +39,13 @@ def nothing(elements: int) -> slice:
 
 
 def build_deferred(
-    build: Callable[[], TrainableModel], keep: Keep | None = None, dtype: torch.dtype = torch.float32
+    build: Callable[[], TrainableModel],
+    keep: Keep | None = None,
+    dtype: torch.dtype = torch.float32,
+    only_sizes: bool = False,
 ) -> DeferredModel:
-    """`build` must give the same model each time."""
-    builder, was_never_whole = _Builder(keep), True
+    """`build` must give the same model each time. With `only_sizes`, buffers that are drawn may get other values."""
+    builder, was_never_whole = _Builder(keep, only_sizes), True
     try:
         with register_module_parameter_registration_hook(builder.empty_out), builder:
             model = build()
@@ -80,8 +83,9 @@ class _NeedsDrawsError(Exception):
 
 
 class _Builder(TorchDispatchMode):
-    def __init__(self, keep: Keep | None) -> None:
+    def __init__(self, keep: Keep | None, only_sizes: bool = False) -> None:
         super().__init__()
+        self._only_sizes = only_sizes
         self._keep, self._skips_draws = keep or nothing, keep is None
         # The parameters that keep their memory.
         self._vectors: set[StorageWeakRef] = set()
@@ -117,7 +121,7 @@ class _Builder(TorchDispatchMode):
         is_hollow = [storage in self._kept for storage in storages]
         if not any(is_hollow) or name in _IGNORE_VALUES:
             is_draw = torch.Tag.nondeterministic_seeded in operator.tags
-            if is_draw and self._skips_draws and not self._vectors.intersection(storages):
+            if is_draw and self._skips_draws and not (self._only_sizes or self._vectors.intersection(storages)):
                 raise _NeedsDrawsError
             return operator(*arguments, **options)
         # Only where each new value follows from the old one in its place can a range be worked on alone.

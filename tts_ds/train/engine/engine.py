@@ -1,17 +1,21 @@
 """A DeepSpeed engine for one part of a model."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from tts_ds.config.schema import OptimizerConfig
+from tts_ds.contract import TrainableModel
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.train.engine import gradients, internals
 from tts_ds.train.engine.config import DeepSpeedConfig
+from tts_ds.train.engine.muon import MuonGroup, hidden_matrices
+from tts_ds.train.engine.optimizer import GuardedOptimizer, Optimizer
 from tts_ds.train.engine.precision import DTYPES
 
 # Gives a named parameter its values, on the device and in the run's precision.
@@ -41,19 +45,24 @@ class _Part(nn.Module):
         return compute()
 
 
-def parameter_groups(parameters: Sequence[nn.Parameter], weight_decay: float, largest: int) -> list[dict[str, Any]]:
-    """Matrices and kernels decay; biases and norms do not.
+def parameter_groups(
+    parameters: Mapping[str, nn.Parameter], weight_decay: float, largest: int, for_muon: Collection[str] = ()
+) -> list[dict[str, Any]]:
+    """Matrices and kernels decay; biases and norms do not. `muon` names a group's members, if they are Muon's.
 
     A step copies a group's gradient and weights whole, so a group ends once it has `largest` elements.
     """
     groups: list[dict[str, Any]] = []
-    for decays in (True, False):
+    for is_muon, decays in ((True, True), (False, True), (False, False)):
         size = largest
-        for parameter in (parameter for parameter in parameters if (parameter.ndim > 1) == decays):
+        for name, parameter in parameters.items():
+            if (name in for_muon, parameter.ndim > 1) != (is_muon, decays):
+                continue
             if size >= largest:
-                groups.append({"params": [], "weight_decay": weight_decay * decays})
+                groups.append({"params": [], "weight_decay": weight_decay * decays, "muon": []})
                 size = 0
             groups[-1]["params"].append(parameter)
+            groups[-1]["muon"] += [name] * is_muon
             size += parameter.numel()
     return groups
 
@@ -72,7 +81,7 @@ class PartEngine:
     def __init__(
         self,
         setup: EngineSetup,
-        model: nn.Module,
+        model: TrainableModel,
         children: Sequence[str],
         trained: Sequence[str],
         saved: Mapping[str, Any],
@@ -83,7 +92,9 @@ class PartEngine:
         part = _Part(model, children)
         self._parameters = {name: part.get_parameter(name) for name in trained}
         in_order = list(self._parameters.values())
-        self._engine = _initialize(setup, part, in_order, place)
+        matrices = hidden_matrices(model, trained) if setup.optimizer.name == "muon" else {}
+        self._engine = _initialize(setup, part, self._parameters, matrices, place)
+        self._optimizer: Optimizer = self._engine.basic_optimizer
         self._reducer = None
         if setup.deepspeed.stage == 2:
             gradients.reduce_in_order(self._engine.optimizer, in_order)
@@ -97,6 +108,14 @@ class PartEngine:
             for field, value in saved.get("loss_scale", {}).items():
                 setattr(self._scaler, field, value)
         self.shards = internals.local_shards(self._engine, self._parameters, setup.world, self._steps)
+        for group in (group for group in self._optimizer.param_groups if group["muon"]):
+            shapes = {name: matrices[name] for name in group["muon"]}
+            pieces = internals.local_pieces(
+                self._engine, {name: self._parameters[name] for name in shapes}, setup.world
+            )
+            dtype = torch.bfloat16 if setup.precision == "bf16" else torch.float32
+            muon = MuonGroup(setup.world, shapes, pieces, setup.deepspeed.stage > 0, dtype)
+            self._optimizer.muon_groups[group["place"]] = muon
 
     def accumulate(self, compute_loss: Callable[[], Tensor], is_last: bool) -> None:
         """One of an update's forward and backward passes. The gradients are averaged over ranks."""
@@ -113,16 +132,21 @@ class PartEngine:
             self._reducer.finish_reducing()
         return None
 
-    def step(self, learning_rate: float) -> float | None:
-        """Apply the accumulated gradient and return its norm. One that is not finite is dropped, for None."""
-        for group in self._engine.basic_optimizer.param_groups:
+    def step(self, learning_rate: float, veto: Callable[[float], bool] = lambda norm: False) -> float | None:
+        """Apply the accumulated gradient and return its norm. One that is not finite is dropped, for None.
+
+        A finite one is dropped if `veto` says so, which is asked once.
+        """
+        for group in self._optimizer.param_groups:
             group["lr"] = learning_rate
+        norm = cache(lambda: internals.gradient_norm(self._engine))
+        self._optimizer.is_vetoed = is_vetoed = cache(lambda: veto(norm()))
         self._pulse.tick()
         self._engine.step()
         if not self._engine.was_step_applied():
             return None
-        self._steps += 1
-        return internals.gradient_norm(self._engine)
+        self._steps += not is_vetoed()
+        return norm()
 
     @property
     def loss_scale(self) -> float | None:
@@ -149,20 +173,25 @@ class PartEngine:
         self._engine.destroy()
 
 
-def _initialize(setup: EngineSetup, part: nn.Module, parameters: list[nn.Parameter], place: Place) -> Any:
+def _initialize(
+    setup: EngineSetup, part: nn.Module, parameters: Mapping[str, nn.Parameter], for_muon: Collection[str], place: Place
+) -> Any:
     deepspeed = internals.import_deepspeed(setup.world)
     if setup.precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
         raise setup.world.logged(UserError("train.precision is fp16, which this hardware lacks. Set it to auto."))
     settings = setup.optimizer
     guarded = setup.deepspeed.stage == 0 and setup.precision == "fp32"
-    elements = sum(parameter.numel() for parameter in parameters)
+    elements = sum(parameter.numel() for parameter in parameters.values())
     completed = setup.deepspeed.complete(
         precision=setup.precision,
         clip_norm=0.0 if guarded else settings.clip_norm,
         parameters=elements,
         on_gpu=setup.world.device.type == "cuda",
     )
-    groups = parameter_groups(parameters, settings.weight_decay, setup.deepspeed.buckets(elements).gather)
+    groups = parameter_groups(parameters, settings.weight_decay, setup.deepspeed.buckets(elements).gather, for_muon)
+    if for_muon:
+        # Stage 3 would otherwise step a large group in several turns.
+        completed["zero_optimization"]["sub_group_size"] = 2 * elements
     padding = nn.ParameterList()
 
     def zeros(count: int) -> nn.Parameter:
@@ -172,15 +201,7 @@ def _initialize(setup: EngineSetup, part: nn.Module, parameters: list[nn.Paramet
     if setup.deepspeed.takes_bf16_optimizer(setup.precision) or (setup.deepspeed.stage == 3 and setup.world.size == 1):
         for group in groups:
             pad_group(group, setup.world.size, zeros)
-    optimizer = (internals.GuardedAdamW if guarded else torch.optim.AdamW)(
-        groups,
-        lr=0.0,
-        betas=(settings.beta1, settings.beta2),
-        eps=settings.epsilon,
-        fused=True,
-    )
-    if isinstance(optimizer, internals.GuardedAdamW):
-        optimizer.clip_norm = settings.clip_norm
+    optimizer = (GuardedOptimizer if guarded else Optimizer)(groups, settings)
     partitioner = internals.Partitioner(deepspeed, completed)
     try:
         for name, parameter in part.named_parameters():

@@ -1,6 +1,5 @@
 """Where DeepSpeed keeps a parameter's fp32 weights and moments. Only gradients.py also uses its private parts."""
 
-import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from tts_ds.distributed.world import World
+from tts_ds.train.engine.muon import Piece
+from tts_ds.train.engine.optimizer import Optimizer
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -40,6 +41,8 @@ def import_deepspeed(world: World) -> ModuleType:
     deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
     # It prints its memory for every group of weights, and collects garbage each time.
     deepspeed.runtime.bf16_optimizer.see_memory_usage = lambda *_, **__: None
+    if Optimizer not in (supported := deepspeed.runtime.zero.utils.ZERO_SUPPORTED_OPTIMIZERS):
+        supported.append(Optimizer)
     return deepspeed
 
 
@@ -78,6 +81,16 @@ def local_shards(engine: Any, parameters: Mapping[str, nn.Parameter], world: Wor
         views = {kind: tensor.view(-1)[offset : offset + size] for kind, tensor in whole.items()}
         shards.append(ParameterShard(names[id(parameter)], start, views))
     return shards
+
+
+def local_pieces(engine: Any, parameters: Mapping[str, nn.Parameter], world: World) -> list[Piece]:
+    names = {id(parameter): name for name, parameter in parameters.items()}
+    placements = _placements(engine, parameters, world.rank)
+    return [
+        Piece(names[id(parameter)], master, offset, size)
+        for parameter, _, master, offset, size in placements
+        if id(parameter) in names
+    ]
 
 
 def _masters(engine: Any) -> list[Tensor]:
@@ -123,24 +136,5 @@ def missing_loss_scale(engine: Any) -> float:
 
 
 def gradient_norm(engine: Any) -> float:
-    """Of the last applied step, before clipping."""
-    return float(engine.get_global_grad_norm()) / missing_loss_scale(engine)
-
-
-class GuardedAdamW(torch.optim.AdamW):
-    """For stage 0 in fp32, where DeepSpeed reports no norm and applies a NaN step. It reads both attributes."""
-
-    clip_norm = 0.0
-    overflow = False
-    _global_grad_norm = 0.0
-
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        parameters = [parameter for group in self.param_groups for parameter in group["params"]]
-        norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in parameters])
-        # The step's one wait for the device, as DeepSpeed has one at the other stages.
-        self._global_grad_norm = float(norm)
-        self.overflow = not math.isfinite(self._global_grad_norm)
-        if not self.overflow:
-            if self.clip_norm:
-                torch.nn.utils.clip_grads_with_norm_(parameters, self.clip_norm, norm)
-            super().step()
+    """Before clipping. It is known by the time that the basic optimizer is stepped."""
+    return float(engine.optimizer._global_grad_norm) / missing_loss_scale(engine)

@@ -1,5 +1,7 @@
 """Which number format a run trains in."""
 
+from collections.abc import Sequence
+
 import torch
 
 from tts_ds.distributed.world import World
@@ -8,12 +10,12 @@ from tts_ds.utils.torch_private import has_avx512_bf16
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def choose_precision(wanted: str, world: World) -> str:
-    """`auto` takes the fastest format that every rank's hardware computes natively."""
+def choose_precision(wanted: str, world: World, allowed: Sequence[str] = ("bf16", "fp16", "fp32")) -> str:
+    """`auto` takes the first allowed format that every rank's hardware computes natively, or else the last."""
     if wanted != "auto":
         return wanted
     native = world.gather(native_formats(world.device))
-    return next(name for name in ("bf16", "fp16", "fp32") if all(name in formats for formats in native))
+    return next((name for name in allowed if all(name in formats for formats in native)), allowed[-1])
 
 
 def native_formats(device: torch.device) -> list[str]:

@@ -53,21 +53,25 @@ class Meter:
         for start, end in self._events:
             end.synchronize()
             own_seconds += start.elapsed_time(end) / 1000
-        by_rank = np.zeros((3, self._world.size))
-        by_rank[:, self._world.rank] = self._waited_seconds, own_seconds, _peak_bytes(self._world.device)
-        return [self._flops, self._real_frames, self._computed_frames, *by_rank.ravel().tolist()]
+        own = self._waited_seconds, own_seconds, _peak_bytes(self._world.device), self._computed_frames
+        by_rank = np.zeros((len(own), self._world.size))
+        by_rank[:, self._world.rank] = own
+        return [self._flops, self._real_frames, *by_rank.ravel().tolist()]
 
     @staticmethod
     def metrics(totals: Sequence[float]) -> dict[str, Any]:
-        flops, real_frames, computed_frames, *by_rank = totals
-        waited_seconds, own_seconds, peak_bytes = np.reshape(by_rank, (3, -1))
+        flops, real_frames, *by_rank = totals
+        waited_seconds, own_seconds, peak_bytes, computed_frames = np.reshape(by_rank, (4, -1))
+        slowest, pace = int(own_seconds.argmax()), own_seconds / computed_frames
+        others = np.median(np.delete(pace, slowest)) if len(pace) > 1 else 0
         return {
             "flops": None if math.isnan(flops) else flops,
             "data_wait_seconds": float(waited_seconds.max()),
-            "padding_share": 1 - real_frames / computed_frames,
+            "padding_share": 1 - real_frames / float(computed_frames.sum()),
             "peak_memory_gigabytes": float(peak_bytes.max()) / 1e9,
-            "slowest_rank": int(own_seconds.argmax()),
+            "slowest_rank": slowest,
             "slowest_rank_excess": float(own_seconds.max() / own_seconds.mean() - 1) if own_seconds.any() else 0.0,
+            "slowest_rank_pace": float(pace[slowest] / others) if others else 1.0,
         }
 
 

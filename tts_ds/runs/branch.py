@@ -1,0 +1,82 @@
+"""Where a branch comes from, and whether its folder is free for it. This file loads without torch."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from tts_ds.errors import UserError
+from tts_ds.runs import jsonl
+from tts_ds.runs.folder import STATE_FILE, RunFolder
+from tts_ds.utils import documents, files
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The `parent` of run.json and of state.json. Its paths are absolute."""
+
+    checkpoint: str
+    update: int
+    # run.branch_from, which may be a link or a run's folder, and so point elsewhere later.
+    given: str
+
+    @classmethod
+    def to_start_from(cls, given: str, run: RunFolder) -> Self | None:
+        """None once the branch has a checkpoint of its own: the same command then resumes it, without its parent."""
+        path, recorded = files.user_path(given).absolute(), cls.recorded_in(run)
+        is_same = recorded and (str(path) == recorded.given or str(path.resolve()) == recorded.checkpoint)
+        if not is_same and (run.description.exists() or run.saved()):
+            raise UserError(
+                f"{run.path} holds another run, and a branch overwrites nothing. Choose a new run.dir, "
+                "or leave run.branch_from out to resume that run."
+            )
+        if run.saved():
+            return None
+        checkpoint = _checkpoint_at(Path(recorded.checkpoint) if recorded else path)
+        if any(run.path.resolve().is_relative_to(each) for each in (checkpoint, _run_of(checkpoint).checkpoints)):
+            raise UserError(f"run.dir is {run.path}, among the parent's checkpoints. Choose a folder elsewhere.")
+        try:
+            return cls(str(checkpoint), int(documents.read_json(checkpoint / STATE_FILE)["update"]), str(path))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"run.branch_from is {given}, whose {STATE_FILE} is damaged or not from tts_ds ({error!r}). "
+                "Choose another checkpoint."
+            ) from error
+
+    @classmethod
+    def recorded_in(cls, run: RunFolder) -> Self | None:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return cls(**documents.read_json(run.description)["parent"])
+        return None
+
+    @property
+    def run(self) -> RunFolder:
+        """A checkpoint that was copied by itself has none of its files."""
+        return _run_of(Path(self.checkpoint))
+
+    def hand_down(self, branch: RunFolder) -> None:
+        """What a run keeps beside its checkpoints, and a branch needs to be judged as its parent is."""
+        for path in (self.run.held_out, self.run.initial_embedding):
+            if path.exists():
+                shutil.copyfile(path, temporary := branch.path / f".{path.name}.tmp")
+                files.publish(temporary, branch.path / path.name)
+        probes = [line for line in jsonl.read_lines(self.run.monitor) if line["update"] <= self.update]
+        if probes and not branch.monitor.exists():
+            jsonl.append_line(branch.monitor, probes[-1])
+
+
+def _run_of(checkpoint: Path) -> RunFolder:
+    return RunFolder(checkpoint.parent.parent if checkpoint.parent.name == "checkpoints" else checkpoint)
+
+
+def _checkpoint_at(path: Path) -> Path:
+    """A run stands for its newest."""
+    checkpoint = [path, *RunFolder(path).saved()][-1].resolve()
+    if checkpoint.name.endswith(".tmp") or not (checkpoint / STATE_FILE).is_file():
+        problem = "is not a whole checkpoint of tts_ds" if path.exists() else "does not exist"
+        raise UserError(
+            f"run.branch_from is {path}, which {problem}. Give a folder such as RUN/checkpoints/update-00001000. "
+            "A bundle has no optimizer state: start from it with finetune.source."
+        )
+    return checkpoint
