@@ -93,7 +93,7 @@ culprit() {
 # Requeues without a node, if the partition can spare it. Nodes that were left out earlier make room, oldest first.
 leave() {
   local left=() all usable partition
-  mapfile -t left < <(cat "$notes/left" 2> /dev/null; echo "$1")
+  mapfile -t left < <(cat "$notes/left" && echo "$1")
   partition=$(sinfo --noheader --Node --partition="$SLURM_JOB_PARTITION" --format='%N %t' | awk '$2 !~ /^(down|drain|drng|fail)/ { print $1 }')
   while ((${#left[@]})); do
     all=$(cat "$notes/excluded"; printf '%s\n' "${left[@]}")
@@ -118,6 +118,7 @@ export TTS_DS_LAUNCH_NOTES=$notes
 if [[ ! -d $notes ]]; then
   mkdir "$notes"
   squeue --noheader --jobs="$SLURM_JOB_ID" --format=%x | xargs -r scontrol show hostnames > "$notes/excluded"
+  touch "$notes/left"
   echo 0 0 > "$notes/restarts"
 fi
 read -r restarts saves < "$notes/restarts"

@@ -114,7 +114,7 @@ def test_a_node_whose_ranks_never_come_is_left_if_there_is_another(slurm, tmp_pa
     code = "((start > 1)) && exit 0; [[ $SLURMD_NODENAME == node0 ]] || note arrived $SLURMD_NODENAME; exit 1"
     job = slurm.submit(*flags, *TRAIN, TOY, cwd=tmp_path, PYTHON=noting(tmp_path / "python", code), RESTART_SECONDS="0")
     if not flags:
-        wait_until(lambda: slurm.field(job, "ExcNodeList") == "node0")
+        wait_until(lambda: slurm.field(job, "ExcNodeList") == "node0" or not slurm.state(job))
         release_when_requeued(slurm, job)
     slurm.wait_for(job)
     assert [slurm.field(job, name) for name in ("JobState", "ExcNodeList")] == ["COMPLETED", excluded]
