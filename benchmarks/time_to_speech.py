@@ -1,6 +1,6 @@
 """Training time until the digit strings are spoken with a word error rate of 0.3, for each way of aligning text.
 
-    TTS_DS_CORPORA=DIR python benchmarks/time_to_speech.py [ALIGNMENT ...] [--minutes CAP] [--work DIR]
+    TTS_DS_CORPORA=DIR python benchmarks/time_to_speech.py [ALIGNMENT ...] [--stops MINUTES ...] [--work DIR]
 
 Trains flow-tiny on one thread, at a constant learning rate so that every stop is a fair one, and stops at set times
 for the digit test's judge. Times are the processor's, with probes and saving, without imports and judging.
@@ -27,7 +27,7 @@ from tts_ds.train.engine.internals import import_deepspeed
 from tts_ds.train.run import train
 
 TARGET = 0.3
-MINUTES = (1, 2, 3, 4, 5, 6.5, 8, 10, 12, 16, 20, 25, 30, 40, 50)
+STOPS = (1, 2, 3, 4, 5, 6.5, 8, 10, 12, 16, 20, 25, 30)
 ALIGNMENTS = {
     "monotonic": [],
     "stretch": ["model.alignment=stretch"],
@@ -53,7 +53,7 @@ def error_rate(judge: Judge, run: Path, texts: list[str], give_up_above: float) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("alignments", nargs="*", default=list(ALIGNMENTS), help=", ".join(ALIGNMENTS))
-    parser.add_argument("--minutes", type=float, default=30, help="the last stop")
+    parser.add_argument("--stops", type=float, nargs="+", default=STOPS, help="minutes of training, rising")
     parser.add_argument("--work", type=Path)
     arguments = parser.parse_args()
     work = arguments.work or Path(tempfile.mkdtemp(prefix="time-to-speech-"))
@@ -67,8 +67,8 @@ def main() -> None:
             run, seconds, updates = Path(tempfile.mkdtemp(dir=work, prefix=alignment)), 0.0, 0
             keys = [f"data.path={shards}", f"run.dir={run}", *ALIGNMENTS[alignment], "train.compile=false"]
             keys += ["optimizer.schedule=constant", "train.updates=100000"]
-            for minutes in (0, *(each for each in MINUTES if each < arguments.minutes), arguments.minutes):
-                is_last = minutes == arguments.minutes
+            for minutes in (0, *arguments.stops):
+                is_last = minutes == arguments.stops[-1]
                 updates += max(1, int((60 * minutes - seconds) * updates / seconds)) if minutes else FIRST_UPDATES
                 started = time.process_time()
                 train(load_recipe("flow-tiny", [*keys, f"train.stop_at={updates}"]), world)
@@ -76,6 +76,8 @@ def main() -> None:
                 wer = error_rate(judge, run, texts, float("inf") if is_last else TARGET) if minutes else None
                 if wer is not None:
                     break
+                if minutes:
+                    print(f"{alignment}: above {TARGET} after {seconds:.0f} s and {updates:,} updates", flush=True)
             rows.append({"alignment": alignment, "seconds": round(seconds), "updates": updates, "wer": round(wer, 3)})
             print(json.dumps(rows[-1]), flush=True)
     print("| Alignment | Reached 0.3 | Training time | Updates | Word error rate then |\n|---|---|---|---|---|")
