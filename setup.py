@@ -4,6 +4,8 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 
+EVALUATION = ["distillmos>=0.9", "jiwer>=3", "resemblyzer==0.1.4", "transformers>=4.49"]
+
 setup(
     name="tts-ds",
     version="0.1.0",
@@ -62,7 +64,7 @@ setup(
         "webencodings>=0.5",
     ],
     extras_require={
-        "eval": ["distillmos>=0.9", "jiwer>=3", "resemblyzer==0.1.4", "transformers>=4.49"],
+        "eval": EVALUATION,
         # What NVIDIA's code imports. That code comes with the weights.
         "bigvgan": ["librosa>=0.10", "matplotlib>=3.8"],
         # For training it. Synthesis does without.
@@ -73,6 +75,8 @@ setup(
         "vocos": ["vocos>=0.1,<0.2"],
         # Models from F5-TTS, whose tokenizer has a Chinese front end.
         "f5": ["pypinyin>=0.50", "rjieba>=0.2"],
+        # `segment` and `score`.
+        "segment": [*EVALUATION, "silero-vad>=6,<7"],
         "tensorboard": ["tensorboard>=2.16"],
         "s3": ["s3fs>=2024.6"],
         "dev": [
@@ -90,6 +94,7 @@ setup(
             "rjieba>=0.2",
             "ruff",
             "s3fs>=2024.6",
+            "silero-vad>=6,<7",
             "tensorboard>=2.16",
             "types-PyYAML",
             "types-regex",

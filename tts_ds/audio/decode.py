@@ -80,7 +80,7 @@ def decode(source: bytes | Path, sample_rate: int) -> NDArray[np.float32]:
 
 def read_recording(source: bytes | Path, max_seconds: float = math.inf) -> Recording:
     """Decode a file. One whose header says that it is longer than `max_seconds` is refused undecoded."""
-    with _opened(source) as file:
+    with opened(source) as file:
         if is_cut_short(file):
             raise AudioError("truncated_audio", "the file ends before its audio does")
         recording = _read_with_soundfile(file, max_seconds) or _read_with_av(file, max_seconds)
@@ -91,7 +91,7 @@ def read_recording(source: bytes | Path, max_seconds: float = math.inf) -> Recor
 
 def read_segment(source: bytes | Path, segment: Segment, max_seconds: float = math.inf) -> Recording:
     """Decode a stretch of a file, by seeking to it. Damage elsewhere in the file does not matter."""
-    with _opened(source) as file:
+    with opened(source) as file:
         if segment.seconds < math.inf and segment.overrun_seconds < math.inf:
             _check_not_too_long(segment.seconds, max_seconds)
         # A little past the limit is enough to tell that an open-ended segment is too long.
@@ -143,7 +143,7 @@ def write_wav(path: Path | str, samples: NDArray[np.floating], sample_rate: int,
 
 
 @contextmanager
-def _opened(source: bytes | Path) -> Iterator[BinaryIO]:
+def opened(source: bytes | Path) -> Iterator[BinaryIO]:
     try:
         with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
             if not file.read(1):
@@ -166,7 +166,7 @@ def _named(error: AudioError, source: bytes | Path) -> AudioError:
     return error
 
 
-def _sound_file(file: BinaryIO) -> soundfile.SoundFile | None:
+def sound_file(file: BinaryIO) -> soundfile.SoundFile | None:
     """None leaves the file to PyAV."""
     counted = mp3_states_length(file)
     file.seek(0)
@@ -182,7 +182,7 @@ def _sound_file(file: BinaryIO) -> soundfile.SoundFile | None:
 
 
 def _read_with_soundfile(file: BinaryIO, max_seconds: float) -> Recording | None:
-    if (sound := _sound_file(file)) is None:
+    if (sound := sound_file(file)) is None:
         return None
     with sound:
         stated_seconds = sound.frames / sound.samplerate
@@ -199,7 +199,7 @@ def _read_with_soundfile(file: BinaryIO, max_seconds: float) -> Recording | None
 
 
 def _seek_with_soundfile(file: BinaryIO, segment: Segment) -> Recording | None:
-    if (sound := _sound_file(file)) is None:
+    if (sound := sound_file(file)) is None:
         return None
     with sound:
         rate, codec = sound.samplerate, sound.subtype.lower()
@@ -224,7 +224,7 @@ def _go_to(sound: soundfile.SoundFile, frame: int) -> None:
 
 
 @contextmanager
-def _av_stream(file: BinaryIO) -> Iterator[Any]:
+def av_stream(file: BinaryIO) -> Iterator[Any]:
     import av  # slow to load, and most corpora never need it
 
     file.seek(0)
@@ -241,7 +241,7 @@ def _av_stream(file: BinaryIO) -> Iterator[Any]:
 def _read_with_av(file: BinaryIO, max_seconds: float) -> Recording:
     import av
 
-    with _av_stream(file) as stream:
+    with av_stream(file) as stream:
         container = stream.container
         extension = _AV_EXTENSIONS[container.format.name.split(",")[0]]
         # Bare streams have no header, and FFmpeg only estimates their length.
@@ -251,7 +251,7 @@ def _read_with_av(file: BinaryIO, max_seconds: float) -> Recording:
         _check_not_too_long(stated_seconds - _SLACK_SECONDS, max_seconds)
         rate, pieces, count = stream.rate, [], 0
         to_float = av.AudioResampler(format="fltp", rate=rate)
-        for frame in _frames(container.demux(stream), to_float):
+        for frame in av_frames(container.demux(stream), to_float):
             pieces.append(frame.to_ndarray())
             count += frame.samples
             _check_not_too_long(count / rate, max_seconds)
@@ -263,7 +263,7 @@ def _read_with_av(file: BinaryIO, max_seconds: float) -> Recording:
 def _seek_with_av(file: BinaryIO, segment: Segment) -> Recording:
     import av
 
-    with _av_stream(file) as stream:
+    with av_stream(file) as stream:
         container, rate = stream.container, stream.rate
         extension = _AV_EXTENSIONS[container.format.name.split(",")[0]]
         packets, origin = container.demux(stream), None
@@ -277,7 +277,7 @@ def _seek_with_av(file: BinaryIO, segment: Segment) -> Recording:
             packets = dropwhile(lambda packet: packet.pts is not None and packet.pts < run_up, packets)
         pieces, position = [], None
         first, end = round(segment.start * rate), round(min(segment.end * rate, 2**62))
-        for frame in _frames(packets, av.AudioResampler(format="fltp", rate=rate)):
+        for frame in av_frames(packets, av.AudioResampler(format="fltp", rate=rate)):
             if position is None:
                 position = 0 if origin is None else round(((frame.time or 0) - origin) * rate)
             if position >= end:
@@ -287,7 +287,7 @@ def _seek_with_av(file: BinaryIO, segment: Segment) -> Recording:
         return Recording(_joined(pieces, segment.channel), rate, stream.channels, extension, stream.codec_context.name)
 
 
-def _frames(packets: Iterator[Any], resampler: Any) -> Iterator[Any]:
+def av_frames(packets: Iterator[Any], resampler: Any) -> Iterator[Any]:
     for packet in packets:
         for frame in packet.decode():
             yield from resampler.resample(frame)

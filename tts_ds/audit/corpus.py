@@ -36,7 +36,7 @@ class Corpus:
             }
         sources: list[Source] = []
         for name, index in indexes.items():
-            selection = Selection(index, DataConfig(), np.empty(0, np.uint64))
+            selection = Selection(index, DataConfig(), np.empty(0, np.uint64), editions={})
             sources.append(Source(name, index, selection, share=0.0, first_speaker=speakers_of(sources)))
         corpus = cls(sources, is_the_runs_own=False)
         return dataclasses.replace(corpus, is_the_runs_own=corpus.fingerprints == trained_on)

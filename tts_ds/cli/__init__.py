@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from tts_ds.utils.console import exit_status
 
 COMMANDS = (
-    "demo", "prepare", "inspect", "encode", "doctor", "train", "status", "report", "audit", "eval", "export",
-    "synth", "tokenize", "f5", "templates",
+    "demo", "segment", "prepare", "score", "inspect", "encode", "doctor", "train", "status", "report", "audit",
+    "eval", "export", "synth", "tokenize", "f5", "templates",
 )  # fmt: skip
 
 

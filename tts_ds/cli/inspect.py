@@ -9,6 +9,7 @@ from tts_ds.utils.console import print_result
 
 if TYPE_CHECKING:
     from tts_ds.data.inspection import Vocabulary
+    from tts_ds.data.inspection.scores import Limits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     vocabulary = parser.add_mutually_exclusive_group()
     vocabulary.add_argument("--tokenizer", metavar="FILE", help="list the symbols that this SentencePiece model lacks")
     vocabulary.add_argument("--run", metavar="RUN", help="the same, for the tokenizer of a run")
+    for flag in ("min", "max"):
+        about = f"show the hours that data.{flag}.NAME=VALUE would keep"
+        parser.add_argument(f"--{flag}", type=_limit, action="append", metavar="NAME=VALUE", help=about)
     parser.add_argument("--verify", action="store_true", help="read every clip and compare it with its checksum")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -25,17 +29,32 @@ def run(arguments: argparse.Namespace) -> None:
 
     vocabulary = Vocabulary.of_file(arguments.tokenizer) if arguments.tokenizer else None
     vocabulary = Vocabulary.of_run(arguments.run) if arguments.run else vocabulary
-    show(arguments.shards, vocabulary, as_json=arguments.json, verify=arguments.verify)
+    limits = dict(arguments.min or ()), dict(arguments.max or ())
+    show(arguments.shards, vocabulary, as_json=arguments.json, verify=arguments.verify, limits=limits)
+
+
+def _limit(written: str) -> tuple[str, float]:
+    name, _, value = written.partition("=")
+    try:
+        return name.strip(), float(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{written!r} is not NAME=VALUE, as in mos=3.5") from None
 
 
 def show(
-    shards: Sequence[str], vocabulary: "Vocabulary | None", *, as_json: bool, verify: bool = False, in_full: bool = True
+    shards: Sequence[str],
+    vocabulary: "Vocabulary | None",
+    *,
+    as_json: bool,
+    verify: bool = False,
+    in_full: bool = True,
+    limits: "Limits" = ({}, {}),
 ) -> None:
     from tts_ds.data.inspection import check_shards, describe, inspect_shards, open_finished
 
     indexes = [open_finished(location) for location in dict.fromkeys(shards)]
     for index in indexes:
         check_shards(index, every_byte=verify)
-    facts = inspect_shards(indexes, vocabulary)
+    facts = inspect_shards(indexes, vocabulary, limits)
     report = json.dumps(facts) if as_json else describe(facts, in_full=in_full)
     print_result(report)

@@ -37,8 +37,13 @@ class DataConfig:
     max_seconds: float = bounded(30.0, above=0)
     # Keep only clips in these languages. `en` takes in `en-US`.
     languages: tuple[str, ...] = ()
-    # Leave out clips whose corpus scored them lower. Clips without a score stay.
+    # Leave out clips that score lower: by their corpus's own quality, or else that of `tts-ds score`.
     min_quality: float | None = None
+    # The same for any score or numeric column, as in data.min.mos=3.5 and data.max.wer=0.2. Clips without one stay.
+    min: dict[str, float | None] = field(default_factory=dict)
+    max: dict[str, float | None] = field(default_factory=dict)
+    # Train on the copies that `tts-ds score` has found. Those of validation and test clips never are.
+    keep_duplicates: bool = False
     # An update is made of groups of clips of similar length, each about this long.
     group_seconds: float = bounded(200.0, above=0)
     # Clips that lie side by side in a shard and travel together, so that one request reads them all.

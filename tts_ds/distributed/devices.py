@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from tts_ds.distributed.cores import allowed_cores, share_cores
+from tts_ds.distributed.env import DistributedEnv, ranks_on_this_node
 from tts_ds.errors import ExplainedError, UserError
 from tts_ds.utils.torch_private import set_allocator
 
@@ -52,6 +54,13 @@ def claim_device(wanted: str, local_rank: int) -> torch.device:
             raise UserError(f"{problem} Install a build of torch for this kind of GPU. {ASK_FOR_CPU}") from error
         # It may be free at the next start.
         raise ExplainedError(f"{problem} See with nvidia-smi whether it is sound, and who else uses it.") from error
+    return device
+
+
+def claim_alone(wanted: str) -> torch.device:
+    """The device and the share of cores of a rank that never meets the others."""
+    device = claim_device(wanted, DistributedEnv.of_this_process().local_rank)
+    share_cores(cores := allowed_cores(), [cores] * ranks_on_this_node())
     return device
 
 

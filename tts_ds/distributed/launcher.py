@@ -69,6 +69,11 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=("auto", "cpu"), default="auto", help="default: a GPU, if there is one")
 
 
+def add_part(parser: argparse.ArgumentParser) -> None:
+    about = "do share I (from 0) of N (default: this task of a Slurm array, or 0/1)"
+    parser.add_argument("--part", metavar="I/N", help=about)
+
+
 def exit_after(main: Callable[[], int]) -> NoReturn:
     """End a rank with the status of `main`: after the exit handlers that it left, and before Python's teardown.
 

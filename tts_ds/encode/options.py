@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import dataclass
 
-from tts_ds.distributed.launcher import add_device
+from tts_ds.distributed.launcher import add_device, add_part
 from tts_ds.errors import UserError
 
 DEFAULT_CODEBOOKS = 8
@@ -31,6 +31,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--codec", required=True, metavar="NAME", help="a hub name, a folder, or your own package.module:Class")
     add("--codebooks", type=int, metavar="N", help=f"how many to keep (default: at most {DEFAULT_CODEBOOKS})")
     add("--batch-seconds", type=float, metavar="S", help="audio in one batch (default: 240 on a GPU, 4 a CPU thread)")
-    add("--part", metavar="I/N", help="do share I (from 0) of N (default: this task of a Slurm array, or 0/1)")
+    add_part(parser)
     add_device(parser)
     add("--json", action="store_true", help="print one JSON object")

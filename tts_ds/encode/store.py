@@ -19,13 +19,12 @@ from tts_ds.data.format import storage
 from tts_ds.data.format.features import FEATURES_FOLDER, folder_name
 from tts_ds.data.format.index import COLUMNS, SUMMARY_FILE, Index, Shard, column_file
 from tts_ds.data.format.sample import Sample, as_webdataset, key_at
+from tts_ds.data.sharing import rows_of_parts
 from tts_ds.errors import UserError
 from tts_ds.features import Features
 
 _WORK = "work"
 _COLUMNS = ("offset", "size", "checksum")
-# A part is the work that a kill loses, and that one rank takes. A small corpus still gets several.
-_FEWEST_CLIPS, _MOST_CLIPS, _PARTS = 16, 2000, 64
 
 
 class Encoded(NamedTuple):
@@ -42,11 +41,11 @@ class Store:
         self.features = dataclasses.replace(features, channels=channels)
         self._folder = folder_name(name, self.features, shards)
         self.location = storage.joined(shards.location, f"{FEATURES_FOLDER}/{self._folder}")
-        self._clips = min(max(-(-len(shards) // _PARTS), _FEWEST_CLIPS), _MOST_CLIPS)
-        self.parts = -(-len(shards) // self._clips)
+        self._rows = rows_of_parts(len(shards))
+        self.parts = len(self._rows)
 
     def rows(self, part: int) -> range:
-        return range(part * self._clips, min((part + 1) * self._clips, len(self.shards)))
+        return self._rows[part]
 
     def is_finished(self) -> bool:
         return storage.exists(self._path(SUMMARY_FILE))

@@ -52,11 +52,7 @@ class ASRModel:
 
     def code_of(self, language: str) -> str | None:
         """The model's own name for en-US, English or en, if it has one."""
-        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
-
-        name = re.split("[-_]", language.strip().lower())[0]
-        code = (TO_LANGUAGE_CODE | _LANGUAGE_CODES).get(name, name)
-        return code if code in self.languages else None
+        return code if (code := whisper_code(language)) in self.languages else None
 
     @torch.no_grad()
     def transcribe(self, utterances: Sequence[Utterance]) -> list[Transcript]:
@@ -107,6 +103,13 @@ class ASRModel:
         samples = np.pad(piece.sound.samples, (0, max(0, self._rate // 4 - len(piece.sound.samples))))
         inputs = self._features(samples, sampling_rate=self._rate, return_tensors="pt").to(self.model.device)
         return Transcript(self._tokenizer.decode(self.model(**inputs).logits[0].argmax(dim=-1).tolist()))
+
+
+def whisper_code(language: str) -> str:
+    from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+    name = re.split("[-_]", language.strip().lower())[0]
+    return (TO_LANGUAGE_CODE | _LANGUAGE_CODES).get(name, name)
 
 
 def cut_at_pauses(samples: NDArray[np.float32], rate: int) -> Iterator[NDArray[np.float32]]:

@@ -13,7 +13,7 @@ _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight
 _HAN, _KANA = "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af", "\u3040-\u30ff"
 _THAI = "\u0e00-\u0e7f"
 # Scripts that put no spaces between words. The last two ranges hold Lao, Tibetan and Burmese, and Khmer.
-_UNSPACED = f"{_HAN}{_KANA}{_THAI}\u0e80-\u109f\u1780-\u17ff"
+UNSPACED = f"{_HAN}{_KANA}{_THAI}\u0e80-\u109f\u1780-\u17ff"
 _APOSTROPHES = str.maketrans("’‘ʼ`´", "'" * 5)
 _LEAST_PLAIN_SHARE = 0.995
 
@@ -24,12 +24,12 @@ def plain(text: str, spell_digits: bool = False) -> str:
     if spell_digits:
         text = re.sub(r"\d", lambda digit: f" {_DIGITS[int(digit[0])]} ", text)
     text = re.sub(r"(?<!\w)'|'(?!\w)", " ", "".join(map(_plain_symbol, text)))
-    return re.sub(f"(?<=[{_UNSPACED}]) | (?=[{_UNSPACED}])", "", " ".join(text.split()))
+    return re.sub(f"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])", "", " ".join(text.split()))
 
 
 def words_of(plain_text: str) -> list[str]:
     """In a script without spaces, each character counts as a word."""
-    return re.findall(f"[{_UNSPACED}]|[^ {_UNSPACED}]+", plain_text)
+    return re.findall(f"[{UNSPACED}]|[^ {UNSPACED}]+", plain_text)
 
 
 def error_tallies(text: str, heard: str, spell_digits: bool = False) -> dict[str, Tally]:

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import soundfile
 import soxr
+from numpy.typing import NDArray
 from PIL import Image
 
 from tts_ds.evaluation import takes as evaluation_takes
@@ -95,11 +97,13 @@ def _audio(path: Path) -> str | None:
             samples, rate = file.read(_MOST_SECONDS * file.samplerate, dtype="float32"), file.samplerate
     except (OSError, soundfile.SoundFileError):
         return None
-    if not len(samples):
-        return None
-    playable = next((each for each in _MP3_RATES if each >= rate), _MP3_RATES[-1])
+    return playable(samples, rate) if len(samples) else None
+
+
+def playable(samples: NDArray[np.float32], rate: int) -> str:
+    stored = next((each for each in _MP3_RATES if each >= rate), _MP3_RATES[-1])
     packed = io.BytesIO()
-    soundfile.write(packed, soxr.resample(samples, rate, playable), playable, format="MP3")
+    soundfile.write(packed, soxr.resample(samples, rate, stored), stored, format="MP3")
     return _data_url("audio/mpeg", packed)
 
 

@@ -25,7 +25,7 @@ def write_report(run: RunFolder, out: Path | None = None, others: Sequence[RunFo
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out is {path}. Name a file that ends in .html.")
     with files.explaining_failures(run):
-        page = _filled("comparison.html", runs=Comparison([run, *others])) if others else _render(run)
+        page = filled("comparison.html", runs=Comparison([run, *others])) if others else _render(run)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # A file name that was not UTF-8 leaves lone surrogates in a clip's source.
@@ -39,7 +39,7 @@ def _render(run: RunFolder) -> str:
     status = read_status(run)
     # The curves end where the verdict does, although the run may have been probed again since.
     probes = [probe for probe in files.probes_of(run) if probe.update <= (status.probed_at or 0)]
-    return _filled(
+    return filled(
         "page.html",
         name=run.path.resolve().name,
         status=status,
@@ -53,7 +53,7 @@ def _render(run: RunFolder) -> str:
     )
 
 
-def _filled(template: str, **values: Any) -> str:
+def filled(template: str, **values: Any) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("tts_ds.report"),
         autoescape=True,

@@ -48,9 +48,7 @@ def passages(text: str) -> list[str]:
         return [text]
     text = re.sub(r"[ \t\r\n]+", lambda gap: "\n" if gap[0].count("\n") > 1 else " ", text.strip())
     reach = [0, *itertools.accumulate(map(_length, text))]
-    sentence_ends = [
-        end.end() for end in _SENTENCE_END.finditer(text) if not end["mark"] or ends_sentence(text, *end.span("mark"))
-    ]
+    sentences = sentence_ends(text)
     clause_ends, word_ends = ([end.end() for end in kind.finditer(text)] for kind in (_CLAUSE_END, _WORD_END))
     # An abbreviation or an ordinal stays with the word that it belongs to.
     word_ends = [end for end in word_ends if text[end - 2] != "." or ends_sentence(text, end - 2, end - 1)]
@@ -62,7 +60,7 @@ def passages(text: str) -> list[str]:
         aim = start + left / math.ceil(left / PASSAGE_LENGTH)
         first = bisect.bisect_left(reach, start + _SHORTEST_PASSAGE)
         last = bisect.bisect_right(reach, start + PASSAGE_LENGTH) - 1
-        for ends in (sentence_ends, clause_ends, word_ends):
+        for ends in (sentences, clause_ends, word_ends):
             if choices := ends[bisect.bisect_left(ends, first) : bisect.bisect_right(ends, last)]:
                 break
         else:
@@ -70,6 +68,12 @@ def passages(text: str) -> list[str]:
         cuts.append(min(choices, key=lambda place: abs(reach[place] - aim)))
     found = (text[start:end].replace("\n", " ").strip() for start, end in itertools.pairwise([*cuts, len(text)]))
     return [passage for passage in found if passage]
+
+
+def sentence_ends(text: str) -> list[int]:
+    """A line break ends one too."""
+    found = _SENTENCE_END.finditer(text)
+    return [end.end() for end in found if not end["mark"] or ends_sentence(text, *end.span("mark"))]
 
 
 def _length(symbol: str) -> int:

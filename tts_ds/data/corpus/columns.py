@@ -9,7 +9,7 @@ from typing import Self
 _NAMES = {
     "audio": (
         "filename audiofile audiofilepath audiofilename audiopath wavfilename wavfile wavpath filepath "
-        "path audio wav file id uttid utteranceid"
+        "path audio wav file recording id uttid utteranceid"
     ),
     "text": "text transcription transcript sentence originaltext textoriginal texttranscription",
     "normalised": "normalizedtext normalisedtext textnormalized normalizedtranscription normalized normalised",

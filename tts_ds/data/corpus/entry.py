@@ -4,7 +4,7 @@ import math
 import os
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -12,6 +12,7 @@ from tts_ds.audio.decode import Recording, read_recording, read_segment, read_un
 from tts_ds.audio.segment import Segment
 from tts_ds.data.corpus.columns import Columns
 from tts_ds.data.corpus.fields import language_of, number_in, segment_of, speaker_of, text_of
+from tts_ds.data.format.scores import own_numbers
 
 AUDIO_SUFFIXES = (
     ".wav",
@@ -86,6 +87,8 @@ class Entry:
     # What `problem` is counted as.
     reason: str = "malformed_row"
     columns: Columns | None = None
+    # Of the columns that have no role.
+    numbers: Mapping[str, float] = field(default_factory=dict)
 
     def open_audio(self) -> Audio | None:
         """None if there is no such file."""
@@ -106,8 +109,14 @@ class Entry:
         return None
 
 
-def entry_of(line: int, folder: Path, fields: Mapping[str, str], columns: Columns | None = None) -> Entry:
-    """An entry from a row whose fields are named by the roles in columns.py."""
+def entry_of(
+    line: int,
+    folder: Path,
+    fields: Mapping[str, str],
+    columns: Columns | None = None,
+    others: Mapping[str, object] | None = None,
+) -> Entry:
+    """An entry from a row whose fields are named by the roles in columns.py. `others` are its remaining cells."""
     audio, problem = fields.get("audio", "").strip(), fields.get("problem", "")
     language, segment = "", None
     try:
@@ -116,7 +125,10 @@ def entry_of(line: int, folder: Path, fields: Mapping[str, str], columns: Column
         problem = problem or str(error)
     problem = problem or ("" if audio else "it names no audio file")
     quality = number_in(fields["quality"]) if "quality" in fields else math.nan
-    entry = Entry(line, folder, audio, text_of(fields), speaker_of(fields), language, quality, problem, columns=columns)
+    labels = text_of(fields), speaker_of(fields), language
+    entry = Entry(
+        line, folder, audio, *labels, quality, problem, columns=columns, numbers=own_numbers(others) if others else {}
+    )
     return with_segment(entry, segment) if segment else entry
 
 

@@ -26,7 +26,9 @@ def read_json_lines(path: Path, encoding: str | None) -> Iterator[Entry]:
             yield entry_of(number, folder, {"problem": record})
         else:
             columns = _columns(tuple(record))
-            yield entry_of(number, folder, _fields(record, columns), columns)
+            yield entry_of(
+                number, folder, _fields(record, columns), columns, {key: record.get(key) for key in columns.unused}
+            )
 
 
 def read_records(path: Path, encoding: str | None) -> Iterator[tuple[int, Record | str]]:

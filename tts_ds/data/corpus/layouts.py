@@ -20,6 +20,7 @@ from tts_ds.data.corpus import (
     mls,
     nemo,
     parquet,
+    segments,
     side_by_side,
     vctk,
 )
@@ -27,6 +28,7 @@ from tts_ds.data.corpus import (
 # The first that fits is taken.
 LAYOUTS: dict[str, Any] = {
     "kaldi": kaldi,
+    "segments": segments,
     "lhotse": lhotse,
     "common-voice": common_voice,
     "mls": mls,

@@ -56,6 +56,8 @@ def read(path: Path, encoding: str | None) -> Iterator[Entry]:
 
 
 def _entries(path: Path, file: Any) -> Iterator[Entry]:
+    import pyarrow as pa
+
     audio, columns = _columns(path, file.schema_arrow)
     names = file.schema_arrow.names
     labels = {role: labels for role, name in columns.items() if (labels := _class_labels(file.schema_arrow, name))}
@@ -63,10 +65,13 @@ def _entries(path: Path, file: Any) -> Iterator[Entry]:
     shown = Columns(used, tuple(name for name in names if name not in used.values()))
     if "audio_id" in names:
         columns = columns | {"id": "audio_id"}
+    kinds = {name: file.schema_arrow.field(name).type for name in shown.unused if names.count(name) == 1}
+    numeric = [name for name, kind in kinds.items() if pa.types.is_integer(kind) or pa.types.is_floating(kind)]
     folder, number = path.parent, 0
     for group in range(file.num_row_groups):
         table = file.read_row_group(group, list(columns.values()), use_threads=False).flatten()
         values = [table[name].to_pylist() for name in columns.values()]
+        others = file.read_row_group(group, numeric, use_threads=False).to_pylist() if numeric else None
         for place, row in enumerate(zip(*values, strict=True)):
             number += 1
             fields = {role: _as_text(value) for role, value in zip(columns, row, strict=True)}
@@ -76,7 +81,13 @@ def _entries(path: Path, file: Any) -> Iterator[Entry]:
                 found = _VOXPOPULI_ID.search(fields.get("id") or fields.get("audio", ""))
                 fields["language"] = found[1] if found else ""
             source = f"{path.name}#row={number}"
-            entry = entry_of(number, folder, fields | {"audio": fields.get("audio") or source}, shown)
+            entry = entry_of(
+                number,
+                folder,
+                fields | {"audio": fields.get("audio") or source},
+                shown,
+                others[place] if others else None,
+            )
             cell = Cell(path, audio, group, place, source) if audio else None
             yield replace(entry, packed=cell, place=f"{path.name}, row {number}")
 

@@ -28,7 +28,7 @@ def read_table(path: Path, encoding: str | None, *, csv_quoting: bool, order: Or
     for number, cells in splitter.rows(line for line in read_lines(path, encoding) if line[0] >= shape.first_line):
         # Lists that were joined with `cat` repeat their header.
         if cells != shape.header and not _is_comment(cells):
-            yield entry_of(number, folder, table.fields(cells), table.columns)
+            yield entry_of(number, folder, table.fields(cells), table.columns, table.others(cells))
 
 
 def inferred_order(head: list[Line], shape: Shape) -> Order:
@@ -51,6 +51,9 @@ class _Table:
                 "Give that name to the column of transcripts."
             )
         self.columns = Columns.of(shape.header or [f"column {place + 1}" for place in range(len(names))], self._roles)
+        self._others = {
+            name: place for place, name in enumerate(shape.header or ()) if place not in self._roles.values()
+        }
         self._after_text = min(self._roles[role] for role in TEXT_ROLES if role in self._roles) + 1
         self._known_endings = {self._ending(cells) for cells in sample if len(cells) == self._width}
         wider = [cells for cells in sample if self._has_further_column(cells)]
@@ -75,6 +78,13 @@ class _Table:
             problem = f"it has only {len(cells)} columns, and the text is not among them"
         fields = {role: cells[place] if place < len(cells) else "" for role, place in self._roles.items()}
         return fields | {"problem": problem} if problem else fields
+
+    def others(self, cells: list[str]) -> dict[str, str]:
+        """Those after a text that holds the separator are counted from the row's end."""
+        if len(cells) > self._width and self._others:
+            cells = _without_empty_end(cells, self._width) if self._padded else cells
+            cells = cells[: self._after_text] + cells[self._after_text + len(cells) - self._width :]
+        return {name: cells[place] for name, place in self._others.items() if place < len(cells)}
 
     def _order(self, rows: list[list[str]], given: Order) -> Order:
         inferred = order_of(rows, self._separator) if rows else ()

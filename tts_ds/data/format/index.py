@@ -6,6 +6,7 @@
       index/texts.json       a sample of the training transcripts, for BPE and unigram tokenizers
       index/speakers.json    the speakers' names, by number
       features/              what `encode` has added: see features.py
+      scores/                what `score` has added: see scores.py
       skipped.tsv            the clips that `prepare` left out, and why
       index.json             the Summary; written last, so a folder without it is unfinished
 
@@ -92,6 +93,8 @@ class Summary:
     # Of the arrays in the tars, by name, where their kind is known.
     features: dict[str, Features] = field(default_factory=dict)
     has_audio: bool = True
+    # The corpus's own numeric columns: see scores.py.
+    columns: list[str] = field(default_factory=list)
     version: int = FORMAT_VERSION
 
     def to_json(self) -> str:
@@ -119,15 +122,19 @@ class Index:
         return self.summary.clips
 
     def __getitem__(self, column: str) -> NDArray[Any]:
+        return self.array(column_file(column))
+
+    def array(self, column: str) -> NDArray[Any]:
+        """Any file of the folder that has a row for each clip."""
         if column not in self._columns:
-            path = self._local(column_file(column))
+            path = self._local(column)
             try:
                 values = np.load(path, mmap_mode="r", allow_pickle=False)
             except (OSError, ValueError, EOFError) as error:
                 if storage.is_remote(self.location):
                     path.unlink(missing_ok=True)  # this node's copy, which would outlive a repair
                 raise self._damaged(path, error) from error
-            if values.shape != (len(self),):
+            if values.shape[:1] != (len(self),):
                 raise self._damaged(path, f"it should have {len(self)} rows")
             self._columns[column] = np.asarray(values)
         return self._columns[column]

@@ -95,10 +95,11 @@ def parse_sample(span: bytes | memoryview) -> Sample:
     )
 
 
-def unused_fields(span: bytes) -> list[str]:
+def unused_fields(span: bytes) -> dict[str, Any]:
     description = _members_by_role(span).get("json")
     used = (*_TEXT_FIELDS, *_SPEAKER_FIELDS, *_LANGUAGE_FIELDS, *_QUALITY_FIELDS)
-    return [name for name in _fields(span[description.content] if description else b"{}") if name not in used]
+    fields = _fields(span[description.content] if description else b"{}")
+    return {name: value for name, value in fields.items() if name not in used}
 
 
 def _members_by_role(span: bytes | memoryview) -> dict[str, Member]:

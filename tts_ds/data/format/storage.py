@@ -109,11 +109,19 @@ def read_whole(location: str) -> bytes:
 
 
 def exists(location: str) -> bool:
-    try:
-        with_retries(lambda: read_once(location, 0, 1), location, _PATIENCE_SECONDS)
-    except MissingError:
-        return False
-    return True
+    """An object store that may not be listed answers "forbidden" for a file that it does not have."""
+
+    def attempt() -> bool:
+        try:
+            read_once(location, 0, 1)
+        except Exception as error:
+            is_forbidden = isinstance(error, PermissionError) or getattr(error, "status", None) == 403
+            if isinstance(error, MissingError) or (is_forbidden and is_remote(location)):
+                return False
+            raise
+        return True
+
+    return with_retries(attempt, location, _PATIENCE_SECONDS)
 
 
 def names_in(folder: str) -> list[str]:

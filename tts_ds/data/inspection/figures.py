@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tts_ds.data.format.index import Index
 from tts_ds.data.inspection.padding import expected_padding
+from tts_ds.data.inspection.scores import Limits, hours_kept, spreads
 from tts_ds.data.inspection.vocabulary import Vocabulary
 from tts_ds.text.languages import tag_or_label
 
@@ -19,7 +20,9 @@ _MOST_BINS = 12
 _HOUR_MILLISECONDS = 3_600_000
 
 
-def inspect_shards(indexes: Sequence[Index], vocabulary: Vocabulary | None = None) -> dict[str, Any]:
+def inspect_shards(
+    indexes: Sequence[Index], vocabulary: Vocabulary | None = None, limits: Limits = ({}, {})
+) -> dict[str, Any]:
     summaries = [index.summary for index in indexes]
     tally = _Tally()
     for index in indexes:
@@ -40,6 +43,8 @@ def inspect_shards(indexes: Sequence[Index], vocabulary: Vocabulary | None = Non
         "symbols": symbols,
         "unknown_symbols": vocabulary.missing(indexes) if vocabulary else None,
         "padding": expected_padding(indexes),
+        "scores": spreads(indexes),
+        "hours_kept": hours_kept(indexes, *limits),
     }
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from tts_ds.data.format import storage
+from tts_ds.data.inspection.scores import PERCENTILES
 from tts_ds.data.prepare.skipped import SKIPPED_FILE
 from tts_ds.utils.console import clock, printable
 
@@ -29,8 +30,10 @@ def describe(facts: dict[str, Any], *, in_full: bool = True) -> str:
             _hours("Hours by speaker", speakers, facts["speakers"]),
             _histogram("Clips by length, in seconds", facts["clip_seconds"]),
             _histogram("Clips by speaking rate, in characters a second", facts["characters_per_second"]),
+            _scores(facts["scores"]),
+            _kept(facts["hours_kept"], facts["hours"]),
         ]
-    return "\n\n".join(sections)
+    return "\n\n".join(filter(None, sections))
 
 
 def _overview(facts: dict[str, Any]) -> dict[str, str]:
@@ -79,6 +82,25 @@ def _name(name: str) -> str:
 def _hours(title: str, rows: list[tuple[str, float]], among: int) -> str:
     title += f", the top {len(rows)} of {among:,}" * (among > len(rows))
     return "\n".join([title, *(f"{hours:>12,.3f}  {name}" for name, hours in rows)])
+
+
+def _scores(spreads: dict[str, Any]) -> str:
+    rows = {name: [f"{value:g}" for value in spread["percentiles"].values()] for name, spread in spreads.items()}
+    heading = "Scores, by the share of the hours that lies below. A minimum there leaves that share out."
+    lines = [
+        f"{name:<16}{''.join(f' {cell:>9}' for cell in row)}"
+        for name, row in ({"": [f"{each}%" for each in PERCENTILES]} | rows).items()
+    ]
+    return "\n".join([heading, *lines]) if rows else ""
+
+
+def _kept(hours: dict[str, float], total: float) -> str:
+    lines = [f"{own:>12,.3f}  {own / total:>6.1%}  {reason}" for reason, own in hours.items()]
+    return (
+        "\n".join(["Hours that are kept without the clips that are", *lines]).removesuffix("all") + "any of these"
+        if lines
+        else ""
+    )
 
 
 def _histogram(title: str, spread: dict[str, Any]) -> str:

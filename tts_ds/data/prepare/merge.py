@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tts_ds.data.format.index import COLUMNS, SPEAKERS_FILE, SUMMARY_FILE, TEXTS_FILE, Summary, column_file
+from tts_ds.data.format.scores import MOST_OWN_COLUMNS, own_file
 from tts_ds.data.prepare.destination import FAILED_FILE, WORK_FOLDER, discard_work
 from tts_ds.data.prepare.duplicates import distinct_of, without_duplicates
 from tts_ds.data.prepare.job import Job
@@ -75,6 +76,7 @@ def _stage(parts: Sequence[Part], folder: Path, options: PrepareOptions, job: Jo
         seconds_by_rate={str(rate): own / 1000 for rate, own in sorted(totals.milliseconds_by_rate.items())},
         features=job.features,
         has_audio=job.has_audio,
+        columns=totals.columns,
     )
     write_atomically(work / SUMMARY_FILE, summary.to_json())
 
@@ -94,6 +96,8 @@ class _Totals:
         self.languages: dict[str, int] = {}
         self.symbols: Counter[str] = Counter()
         self.texts: list[str] = []
+        self.numbers: Counter[str] = Counter()
+        self.columns: list[str] = []
         self.milliseconds = self.held_out = 0
         self.milliseconds_by_rate: Counter[int] = Counter()
         self.digest = hashlib.blake2b(digest_size=16)
@@ -107,6 +111,7 @@ class _Totals:
         columns["held_out"] = winners.is_held_out(rows, labels)
         self.held_out += int(columns["held_out"].sum())
         self.symbols.update("".join(label.text for label in labels))
+        self.numbers.update(name for label in labels for name in label.numbers)
         self.texts += [labels[row].text for row in np.flatnonzero(winners.gives_text(rows, labels))]
         self.milliseconds += int(rows["milliseconds"].sum(dtype=np.uint64))
         for label, milliseconds in zip(labels, rows["milliseconds"].tolist(), strict=True):
@@ -129,9 +134,26 @@ def _write_index(parts: Sequence[Part], folder: Path, clips: int, winners: Draw)
                 files[name].write(values.tobytes())
     for name in COLUMNS:
         sync(folder / column_file(name))
+    totals.columns = sorted(name for name, _ in totals.numbers.most_common(MOST_OWN_COLUMNS))
+    _write_own_columns(parts, folder, clips, totals.columns)
     write_atomically(folder / TEXTS_FILE, json.dumps(totals.texts, ensure_ascii=False))
     write_atomically(folder / SPEAKERS_FILE, json.dumps(list(totals.speakers), ensure_ascii=False))
     return totals
+
+
+def _write_own_columns(parts: Sequence[Part], folder: Path, clips: int, names: Sequence[str]) -> None:
+    paths = {name: folder / own_file(name) for name in names}
+    with ExitStack() as stack:
+        for path in paths.values():
+            path.parent.mkdir(exist_ok=True)
+        files = {name: stack.enter_context(path.open("wb")) for name, path in paths.items()}
+        for file in files.values():
+            _start_array(file, np.float32, clips)
+        for labels in (part.labels_and_skips()[0] for part in parts if names):
+            for name, file in files.items():
+                file.write(np.array([label.numbers.get(name, np.nan) for label in labels], np.float32).tobytes())
+    for path in paths.values():
+        sync(path)
 
 
 def _start_array(file: BinaryIO, kind: type[np.generic], length: int) -> None:

@@ -9,7 +9,7 @@ import io
 import json
 import uuid
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -38,10 +38,11 @@ class Label(NamedTuple):
     speaker: str
     language: str
     sample_rate: int
+    numbers: dict[str, float]
 
     @classmethod
-    def of(cls, line: int, sample: Sample, sample_rate: int) -> "Label":
-        return cls(line, sample.source, sample.text, sample.speaker, sample.language, sample_rate)
+    def of(cls, line: int, sample: Sample, sample_rate: int, numbers: Mapping[str, float]) -> "Label":
+        return cls(line, sample.source, sample.text, sample.speaker, sample.language, sample_rate, dict(numbers))
 
 
 class Tar(NamedTuple):

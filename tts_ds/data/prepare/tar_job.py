@@ -12,6 +12,7 @@ import numpy as np
 from tts_ds.audio.checks import check_recording
 from tts_ds.audio.decode import AudioError, read_recording
 from tts_ds.data.format.sample import Sample, by_role, parse_sample, unused_fields
+from tts_ds.data.format.scores import own_numbers
 from tts_ds.data.format.tar import Member
 from tts_ds.data.prepare import codes, reading
 from tts_ds.data.prepare.clip import audio_hash
@@ -66,13 +67,13 @@ class IndexTar:
         place = position = 0
         for place, group in enumerate(clips.groups(), 1):
             try:
-                row, sample, sample_rate = self._indexed(clips, group)
+                row, label = self._indexed(clips, group, place)
             except AudioError as error:
                 name = by_role(group).get("audio", group[0]).name
                 skips.append(Skip(place, error.reason, name, f"{error.detail}, in {self.tar.location}"))
             else:
                 rows.append(row)
-                labels.append(Label.of(place, sample, sample_rate))
+                labels.append(label)
             advance(group[-1].end - position)
             position = group[-1].end
         if clips.damage:
@@ -80,7 +81,7 @@ class IndexTar:
         advance(self.tar.size - position)
         self.part.finish(np.array(rows, ROW), labels, skips)
 
-    def _indexed(self, clips: TarClips, group: list[Member]) -> tuple[np.void, Sample, int]:
+    def _indexed(self, clips: TarClips, group: list[Member], place: int) -> tuple[np.void, Label]:
         span, sample = _sample(clips, group, self.options)
         if not any(symbol.isprintable() and not symbol.isspace() for symbol in sample.text):
             raise AudioError("empty_text", "it has no text")
@@ -94,7 +95,7 @@ class IndexTar:
             raise AudioError("unpaired_member", "it has no audio next to it")
         row = row_of(group[0].start, group[-1].end, sample, seconds, sample.quality, digest)
         row["checksum"] = zlib.crc32(span)
-        return row, sample, rate
+        return row, Label.of(place, sample, rate, own_numbers(unused_fields(span)))
 
 
 def _sample(clips: TarClips, group: list[Member], options: PrepareOptions) -> tuple[bytes, Sample]:

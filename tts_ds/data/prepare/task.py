@@ -44,7 +44,7 @@ class WriteShard:
                     writer.write(as_webdataset(key_at(place), sample, {clip.extension: sample.audio}, clip.seconds))
                     end = writer.tarstream.offset
                     rows[len(labels)] = row_of(start, end, sample, clip.seconds, entry.quality, clip.audio_hash)
-                    labels.append(Label.of(entry.line, sample, clip.sample_rate))
+                    labels.append(Label.of(entry.line, sample, clip.sample_rate, entry.numbers))
             # The sampler reads runs of neighbours, and they batch well only if their lengths are alike.
             order = np.argsort(rows["milliseconds"][: len(labels)], kind="stable")
             rows = self.part.write_tar(spans, rows[order])

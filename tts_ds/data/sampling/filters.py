@@ -1,14 +1,15 @@
 """Which clips of an index a run trains on."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tts_ds.config.schema import DataConfig
+from tts_ds.data.format import scores
 from tts_ds.data.format.index import Index
 from tts_ds.text.languages import tag_or_label, takes_in
 
@@ -44,6 +45,48 @@ class KeptOut:
         return cls(np.unique(hashes), tuple(name for index in indexes for name in index.summary.held_out_speakers))
 
 
+class Thresholds:
+    """The filters by scores and numeric columns."""
+
+    def __init__(self, index: Index, data: DataConfig, editions: Mapping[str, int] | None = None) -> None:
+        """`editions` are those that a run has used so far, and stays with. Unset: the newest."""
+        self._index = index
+        limits: list[tuple[str, str, float | None, Any]] = [
+            (f"below data.min.{name}", name, value, np.less) for name, value in data.min.items()
+        ]
+        limits += [(f"above data.max.{name}", name, value, np.greater) for name, value in data.max.items()]
+        self._has_own_quality = data.min_quality is not None and not np.isnan(index["quality"]).all()
+        if not self._has_own_quality:
+            limits.append(("below data.min_quality", "quality", data.min_quality, np.less))
+        self._limits = [
+            (f"{key} ({value:g})", name, value, beyond) for key, name, value, beyond in limits if value is not None
+        ]
+        self._limits.append(("copies of validation or test clips", scores.DUPLICATE, scores.LEAK, np.equal))
+        self._limits += [("duplicates", scores.DUPLICATE, scores.COPY, np.equal)] * (not data.keep_duplicates)
+        self._own_limit = data.min_quality
+        names = sorted({name for _, name, _, _ in self._limits})
+        found = {name: scores.newest(index, name) if editions is None else editions.get(name) for name in names}
+        self.editions = {name: edition for name, edition in found.items() if edition is not None}
+        for name, edition in self.editions.items():
+            if edition != scores.OWN:
+                scores.method(index, name, edition)
+
+    def has_quality(self) -> bool:
+        return self._has_own_quality or "quality" in self.editions
+
+    def rejections(self, rows: Rows) -> dict[str, NDArray[np.bool_]]:
+        found = {
+            reason: beyond(scores.values(self._index, name, self.editions[name])[rows], np.float32(value))
+            for reason, name, value, beyond in self._limits
+            if name in self.editions
+        }
+        if self._has_own_quality:
+            found[f"below data.min_quality ({self._own_limit:g})"] = self._index["quality"][rows] < np.float32(
+                self._own_limit
+            )
+        return found
+
+
 class Selection:
     def __init__(
         self,
@@ -52,12 +95,14 @@ class Selection:
         excluded: NDArray[np.uint64],
         kept_out: KeptOut | None = None,
         as_spelled: bool = False,
+        editions: Mapping[str, int] | None = None,
     ) -> None:
         """`excluded` holds sorted values of `source_hash`. `kept_out` adds to the index's own validation clips."""
         self.index = index
         self.excluded = excluded
         self._data = data
         self._kept_out = kept_out
+        self.thresholds = Thresholds(index, data, editions)
         spell = str if as_spelled else tag_or_label
         wanted, stated = map(spell, data.languages), list(map(spell, index.summary.languages))
         matches = [[takes_in(each, language) for language in stated] for each in wanted]
@@ -76,9 +121,6 @@ class Selection:
         rejections = self._rejections(rows, self.index["milliseconds"][rows].astype(np.int64))
         del rejections["held out"]
         return rows[~np.any(list(rejections.values()), axis=0)]
-
-    def has_scores(self) -> bool:
-        return any(not np.isnan(self.index["quality"][rows]).all() for rows in self.pieces())
 
     def matched_exclusions(self) -> NDArray[np.uint64]:
         """Those of `excluded` that name a clip."""
@@ -111,10 +153,7 @@ class Selection:
             rejections["held out"] = rejections["held out"] | self._is_kept_out_speaker[self.index["speaker"][rows]]
         if data.languages:
             rejections["not in data.languages"] = ~self.is_wanted_language[self.index["language"][rows]]
-        if data.min_quality is not None:
-            rejections[f"below data.min_quality ({data.min_quality:g})"] = self.index["quality"][rows] < np.float32(
-                data.min_quality
-            )
+        rejections |= self.thresholds.rejections(rows)
         if len(self.excluded):
             rejections["in data.exclude"] = _among(self.index["source_hash"][rows], self.excluded)
         return rejections

@@ -2,15 +2,16 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tts_ds.config.schema import DataConfig, SourceConfig
+from tts_ds.data.format import scores
 from tts_ds.data.format.index import Index, Summary
 from tts_ds.data.sampling.exclusion import read_exclusions, unmatched_exclusions
 from tts_ds.data.sampling.filters import KeptOut, Selection
-from tts_ds.errors import UserError
+from tts_ds.errors import UserError, suggest
 from tts_ds.text.languages import tag_or_label, takes_in
 
 # The name of the one source that `data.path` gives.
@@ -51,6 +52,7 @@ class Source:
             "clips": summary.clips,
             "seconds": summary.seconds,
             "exclusions": exclusions,
+            "scores": self.selection.thresholds.editions,
         }
 
 
@@ -66,14 +68,27 @@ def source_configs(data: DataConfig) -> dict[str, SourceConfig]:
     return dict(sorted(data.sources.items())) or {ONLY_SOURCE: SourceConfig(data.path)}
 
 
-def open_sources(data: DataConfig, kept_out: KeptOut | None = None, as_spelled: bool = False) -> list[Source]:
-    """`kept_out` is what the run held out of data that it had earlier. For `as_spelled`, see migrations.py."""
+def open_sources(
+    data: DataConfig,
+    kept_out: KeptOut | None = None,
+    as_spelled: bool = False,
+    as_before: Mapping[str, Any] | None = None,
+) -> list[Source]:
+    """`kept_out` is what the run held out of data that it had earlier. For `as_spelled`, see migrations.py.
+
+    `as_before` has each source's `describe()` in a checkpoint. Scores that were added since then do not count.
+    """
     configs = source_configs(data)
     indexes = {name: Index(config.path, data) for name, config in configs.items()}
     if kept_out is None and len(indexes) > 1:
         # One source may hold a copy of what another holds out.
         kept_out = KeptOut.of(list(indexes.values()))
-    selections = {name: _selection(name, index, data, kept_out, as_spelled) for name, index in indexes.items()}
+    selections = {}
+    for name, index in indexes.items():
+        before = (as_before or {}).get(name, {})
+        editions = before.get("scores", {}) if before.get("fingerprint") == index.summary.fingerprint else None
+        excluded = read_exclusions(data.exclude, name, as_spelled)
+        selections[name] = _not_empty(Selection(index, data, excluded, kept_out, as_spelled, editions))
     weights = _weights(configs, selections, data.temperature)
     sources, first_speaker = [], 0
     for name, selection in selections.items():
@@ -97,11 +112,18 @@ def stated_languages(sources: Sequence[Source]) -> list[str]:
 
 def check_filters(sources: Sequence[Source], data: DataConfig) -> None:
     """Refuse those that cannot do what they say."""
-    if data.min_quality is not None and not any(source.selection.has_scores() for source in sources):
+    if data.min_quality is not None and not any(source.selection.thresholds.has_quality() for source in sources):
         raise UserError(
             "data.min_quality is set, but no clip has a score, so it would leave nothing out. "
-            "Prepare the corpus with a column named quality or dnsmos, or unset the key."
+            "Run `tts-ds score SHARDS`, or unset the key."
         )
+    for side, limits in (("min", data.min), ("max", data.max)):
+        for name in (name for name, value in limits.items() if value is not None):
+            if not any(name in source.selection.thresholds.editions for source in sources):
+                known = {each for source in sources for each in scores.available(source.index)}
+                command = f"Run `tts-ds score SHARDS{' --asr MODEL' * (name == 'wer')}`."
+                fix = command if name in scores.MEASURES else suggest(name, {*known, *scores.MEASURES})
+                raise UserError(f"data.{side}.{name} is set, but no clip has that score. {fix}")
     stated = sorted({tag_or_label(each) for source in sources for each in source.index.summary.languages})
     for wanted in data.languages:
         if not any(takes_in(tag_or_label(wanted), language) for language in stated):
@@ -153,11 +175,10 @@ def symbols_of(sources: Sequence[Source]) -> Counter[str]:
     return sum((Counter(source.index.summary.symbols) for source in sources), Counter())
 
 
-def _selection(name: str, index: Index, data: DataConfig, kept_out: KeptOut | None, as_spelled: bool) -> Selection:
-    selection = Selection(index, data, read_exclusions(data.exclude, name, as_spelled), kept_out, as_spelled)
+def _not_empty(selection: Selection) -> Selection:
     if not selection.totals.clips:
         reasons = ", ".join(f"{count} {reason}" for reason, count in selection.totals.left_out.items())
-        raise UserError(f"No clip of {index.location} is left to train on: {reasons}. Widen those limits.")
+        raise UserError(f"No clip of {selection.index.location} is left to train on: {reasons}. Widen those limits.")
     return selection
 
 

@@ -40,24 +40,25 @@ class DataState:
     def open(cls, recipe: Recipe, run: RunFolder, resumed: Checkpoint | None, is_new_branch: bool = False) -> Self:
         """`run` is the folder that `resumed` is of."""
         as_spelled = bool(resumed and resumed.state["matches_as_spelled"])
-        sources, seed = open_sources(recipe.data, as_spelled=as_spelled), recipe.train.seed
+        as_before, seed = resumed.state["data"] if resumed else None, recipe.train.seed
+        sources = open_sources(recipe.data, as_spelled=as_spelled, as_before=as_before)
         if not resumed:
             check_filters(sources, recipe.data)
             return cls(GlobalSampler(sources, recipe.data, seed), [])
         changes, start = resumed.state["data_changes"], resumed.state["data_start"]
         if differences := _differences(resumed, recipe, sources):
             _check_allowed(differences, recipe, run, resumed, sources, is_new_branch)
-            check_filters(sources, recipe.data)
+            check_filters(open_sources(recipe.data), recipe.data)
             change = {"differences": differences, "tokens_before": resumed.setup["vocabulary_size"]}
             changes = [*changes, {"update": resumed.update + 1, **change}]
-            start, as_spelled = resumed.state["data_position"], False
+            start, as_spelled, as_before = resumed.state["data_position"], False, None
         if changes and is_new_branch and not run.held_out.exists():
             raise UserError(
                 f"{resumed.path} is not beside its run's {run.held_out.name}, without which its validation clips "
                 "cannot be kept out of other data. Branch from the checkpoint in its run's folder."
             )
         if changes:
-            sources = open_sources(recipe.data, ValidationSet.open(run.held_out).kept_out, as_spelled)
+            sources = open_sources(recipe.data, ValidationSet.open(run.held_out).kept_out, as_spelled, as_before)
         return cls(GlobalSampler(sources, recipe.data, seed, Position(**start)), changes, as_spelled)
 
     def change_at(self, update: int) -> list[str]:

@@ -83,8 +83,12 @@ def _describe_data(context: TrainingContext) -> None:
     if warning := idle_exclusions(sampler.sources, context.recipe.data):
         log.warning(warning)
     if context.recipe.data.min_quality is not None:
-        for source in (source for source in sampler.sources if not source.selection.has_scores()):
+        for source in (source for source in sampler.sources if not source.selection.thresholds.has_quality()):
             log.warning(f"{source.name} has no scores, so data.min_quality leaves none of its clips out.")
+    limits = [*context.recipe.data.min.items(), *context.recipe.data.max.items()]
+    for name in sorted({name for name, value in limits if value is not None}):
+        for source in (source for source in sampler.sources if name not in source.selection.thresholds.editions):
+            log.warning(f"{source.name} has no {name}, so that limit leaves none of its clips out.")
     rate = context.setup.mel.sample_rate
     for name, kind in context.setup.features.items():
         log.info(f"{name + ':':<11} {kind}")

@@ -1,0 +1,23 @@
+"""Measure the quality of each clip of some shards, and find near-duplicates."""
+
+import argparse
+
+from tts_ds.cli.ranks import add_nproc, ranks_to_start
+from tts_ds.distributed.launcher import options_from, run_ranks
+from tts_ds.score.options import Options, add_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_options(parser)
+    add_nproc(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = options_from(Options, arguments)
+    if (ranks := ranks_to_start(arguments.nproc, arguments.device)) > 1:
+        return run_ranks(["-m", "tts_ds.score", *arguments.argv], ranks)
+
+    from tts_ds.score.run import score
+
+    score(options)
+    return 0

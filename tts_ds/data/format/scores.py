@@ -1,0 +1,99 @@
+"""Numbers for each clip, by the rows of the shards: the corpus's own columns, and those that `tts-ds score` adds.
+
+    SHARDS/
+      index/columns/NAME.npy   a numeric column of the corpus, which `prepare` kept; index.json lists them
+      scores/NAME-N.npy        edition N of a score, from 1. No edition ever changes, so a run can stay with its own.
+      scores/NAME-N.json       the format version, the shards' fingerprint, and how it was measured; written last
+
+All are float32, with NaN where a clip has no value. The one that is not, `fingerprint`, is for finding duplicates.
+"""
+
+import io
+import json
+import re
+from collections.abc import Mapping
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tts_ds.data.format import storage
+from tts_ds.data.format.index import Index
+from tts_ds.errors import UserError, check_version
+
+FORMAT_VERSION = 1
+FOLDER = "scores"
+MEASURES = ("quality", "mos", "bandwidth", "clipping", "speaking_rate", "wer")
+DUPLICATE, FINGERPRINT = "duplicate", "fingerprint"
+# Values of `duplicate`: a copy of a training clip, and one of a validation or test clip.
+COPY, LEAK = 1, 2
+# The edition that stands for a column of the corpus.
+OWN = 0
+MOST_OWN_COLUMNS = 32
+
+
+def own_numbers(cells: Mapping[str, Any]) -> dict[str, float]:
+    """The numbers among a row's further cells, under names that a recipe key can hold and that no score has."""
+    numbers: dict[str, float] = {}
+    for written, cell in cells.items():
+        name = re.sub(r"[^a-z0-9]+", "_", written.lower()).strip("_")[:40]
+        if (
+            name
+            and len(numbers) < MOST_OWN_COLUMNS
+            and re.fullmatch(r"\s*[-+]?\d*[.,]?\d+([eE][-+]?\d\d?)?\s*", str(cell)[:50])
+        ):
+            name = f"corpus_{name}" if name in (*MEASURES, DUPLICATE, FINGERPRINT) else name
+            numbers[name] = float(np.clip(float(str(cell)[:50].replace(",", ".")), -3e38, 3e38))
+    return numbers
+
+
+def own_file(name: str) -> str:
+    return f"index/columns/{name}.npy"
+
+
+def newest(index: Index, name: str) -> int | None:
+    """Found by asking for each in turn, as a web server need not list its folders."""
+    if name in index.summary.columns:
+        return OWN
+    if name not in (*MEASURES, DUPLICATE, FINGERPRINT):
+        return None
+    return (
+        next(edition for edition in count() if not storage.exists(location(index, name, edition + 1, "json"))) or None
+    )
+
+
+def available(index: Index) -> dict[str, int]:
+    """The newest edition of each that a recipe can filter by."""
+    editions = {name: newest(index, name) for name in (*MEASURES, DUPLICATE, *index.summary.columns)}
+    return {name: edition for name, edition in editions.items() if edition is not None}
+
+
+def values(index: Index, name: str, edition: int) -> NDArray[Any]:
+    return index.array(own_file(name) if edition == OWN else f"{FOLDER}/{name}-{edition}.npy")
+
+
+def method(index: Index, name: str, edition: int) -> str:
+    """Also checks that it belongs to these shards."""
+    where = location(index, name, edition, "json")
+    try:
+        described = json.loads(storage.read_whole(where))
+        check_version(where, described["version"], FORMAT_VERSION)
+        if described["fingerprint"] == index.summary.fingerprint:
+            return str(described["method"])
+    except (storage.MissingError, ValueError, KeyError, TypeError):
+        pass
+    raise UserError(
+        f"{where} is missing, damaged or of other shards. Restore it, or delete its folder and score again."
+    )
+
+
+def add(index: Index, name: str, edition: int, column: NDArray[Any], how: str) -> None:
+    np.save(content := io.BytesIO(), column)
+    storage.write(location(index, name, edition, "npy"), content.getvalue())
+    described = {"version": FORMAT_VERSION, "fingerprint": index.summary.fingerprint, "method": how}
+    storage.write(location(index, name, edition, "json"), json.dumps(described).encode())
+
+
+def location(index: Index, name: str, edition: int, ending: str) -> str:
+    return storage.joined(index.location, f"{FOLDER}/{name}-{edition}.{ending}")

@@ -1,0 +1,1 @@
+"""Measures of each clip, and near-duplicates."""

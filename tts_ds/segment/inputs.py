@@ -1,0 +1,94 @@
+"""The recordings in a folder, and the texts that lie beside each."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tts_ds.data.corpus.entry import AUDIO_SUFFIXES
+from tts_ds.data.corpus.folders import Folder, composed, walk
+from tts_ds.errors import UserError
+from tts_ds.text.languages import language_tag, takes_in
+
+_MEDIA = (*AUDIO_SUFFIXES, ".m4b", ".oga", ".mkv", ".mov", ".m4v")
+# Of several in one language, the first is taken.
+_TEXTS = (".srt", ".vtt", ".txt")
+# Serves every recording of its folder that has no text of its own, unless it is one recording's own.
+BOOK = "book.txt"
+
+
+class RecordingError(Exception):
+    """Why a whole recording gives no clip. `reason` is a short name to count by."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Input:
+    path: Path
+    # Its path below RECORDINGS.
+    name: str
+    # Each with the language in its name, as in talk.de.srt, or none.
+    texts: tuple[tuple[Path, str], ...] = ()
+
+    def text(self, language: str) -> tuple[Path, str] | None:
+        """The one to use, and its language if that is known."""
+        fitting = [(path, tag) for path, tag in self.texts if not (language and tag) or _is_same(tag, language)]
+        if self.texts and not fitting:
+            raise RecordingError("other_language", f"its text is {self.texts[0][0].name}, and --language is {language}")
+        if len(tags := sorted({tag.partition("-")[0] for _, tag in fitting if tag})) > 1:
+            raise RecordingError(
+                "several_texts", f"it has texts in {', '.join(tags)}. Name the spoken one with --language"
+            )
+        return (fitting[0][0], language or fitting[0][1]) if fitting else None
+
+    def size(self) -> int:
+        return self.stamp()[0][1]
+
+    def stamp(self) -> list[list[int]]:
+        """It changes with the recording and its texts."""
+        stamps = []
+        for path in (self.path, *(path for path, _ in self.texts)):
+            stamps.append([0, 0])
+            with suppress(OSError):
+                stamps[-1] = [(status := path.stat()).st_mtime_ns, status.st_size]
+        return stamps
+
+
+def find_inputs(top: Path) -> list[Input]:
+    if top.is_file():
+        found = [each for each in _in_folder(Folder.at(top.parent), top.parent) if each.path == top]
+    elif top.is_dir():
+        found = [each for folder in walk(top) for each in _in_folder(folder, top)]
+    else:
+        raise UserError(f"{top} does not exist. Give a folder of recordings.")
+    if not found:
+        raise UserError(f"{top} holds no recording. These kinds are read: {' '.join(_MEDIA)}.")
+    return found
+
+
+def _in_folder(folder: Folder, top: Path) -> Iterator[Input]:
+    media, texts = folder.ending_in(*_MEDIA), defaultdict(list)
+    names = {_key(name) for path in media for name in (path.stem, path.name)}
+    for path in (path for ending in _TEXTS for path in folder.ending_in(ending)):
+        stem, _, last = path.stem.rpartition(".")
+        if _key(path.stem) in names:
+            texts[_key(path.stem)].append((path, ""))
+        elif re.fullmatch(r"[A-Za-z]{2,3}([-_]\w+)*", last) and (tag := language_tag(last.removesuffix("-orig"))):
+            texts[_key(stem)].append((path, tag))
+    book = [(path, "") for path in folder.named(BOOK) if _key(path.stem) not in names]
+    for path in media:
+        own = [*texts[_key(path.stem)], *texts[_key(path.name)]] or book
+        yield Input(path, composed(str(path.relative_to(top))), tuple(own))
+
+
+def _key(name: str) -> str:
+    return composed(name).casefold()
+
+
+def _is_same(tag: str, other: str) -> bool:
+    return takes_in(tag, other) or takes_in(other, tag)

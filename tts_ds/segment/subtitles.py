@@ -1,0 +1,48 @@
+"""The spoken words of SRT and WebVTT files. Their times are not needed: the words are found in the speech."""
+
+import html
+import re
+from collections.abc import Iterable, Iterator
+
+_TIMES = re.compile(r"\s*-?\d+[:.,]\d+[\d:.,]*\s*-+\s*>\s*\d+[:.,]\d+")
+_MARKUP = re.compile(r"<rt>.*?</rt>|</?[A-Za-z][^<>]*>|<[\d:.]+>|\{[\\/][^{}]*\}|\{[biu]\}")
+# Sounds and song, as they are written for the deaf. Round brackets count where they fill a line or shout.
+_NOT_SPEECH = re.compile(r"\[[^\[\]]*\]|^\([^()]*\)$|\([^()a-z]*[A-Z]{3}[^()a-z]*\)|[♪♫]+")
+_NEW_SPEAKER = re.compile(r"^(?:>>+|[-–—](?!\d))\s*|^[A-Z][A-Z.' \d]{1,30}:\s+")
+
+
+def spoken_cues(lines: Iterable[str]) -> Iterator[str]:
+    """Each cue on one line. Captions that roll repeat a line of the cue before, which is left out."""
+    before: list[str] = []
+    has_word_times = False
+    for cue in _cues(lines):
+        spoken = [line for raw in cue if (line := _spoken(raw))]
+        has_word_times |= any("<c>" in raw for raw in cue)
+        repeats = spoken[:1] == before[-1:] and (has_word_times or len(spoken) + len(before) > 2)
+        if fresh := spoken[repeats:]:
+            yield " ".join(fresh)
+        before = spoken or before
+
+
+def _cues(lines: Iterable[str]) -> Iterator[list[str]]:
+    cue: list[str] | None = None
+    for line in lines:
+        if _TIMES.match(line):
+            if cue:
+                # With no blank line before it, this cue's number has joined the last one's text.
+                yield cue[:-1] if cue[-1].strip().isdigit() else cue
+            cue = []
+        elif cue is not None and line.strip():
+            cue.append(line)
+        elif cue:
+            yield cue
+            cue = None
+    if cue:
+        yield cue
+
+
+def _spoken(line: str) -> str:
+    line = html.unescape(_MARKUP.sub("", line.replace("\\N", " ").replace("\\h", " "))).strip()
+    for unspoken in (_NEW_SPEAKER, _NOT_SPEECH, _NEW_SPEAKER):
+        line = unspoken.sub("", line).strip()
+    return " ".join(line.split())

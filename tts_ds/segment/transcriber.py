@@ -1,0 +1,97 @@
+"""Whisper's text for clips, with their language, and whether it is to be believed."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tts_ds.errors import UserError
+from tts_ds.evaluation.asr import whisper_code
+from tts_ds.segment.pauses import RATE, Samples
+from tts_ds.text.languages import tag_or_label
+from tts_ds.text.normalize import normalize
+from tts_ds.text.sentences import spoken_length
+from tts_ds.utils.pretrained import Pretrained
+
+# Whisper's own limits (Radford et al., 2022): of the mean log-probability, of "no speech", and of repetition.
+_LEAST_LOG_PROBABILITY, _MOST_NO_SPEECH, _MOST_COMPRESSION = -1.0, 0.6, 2.4
+_LETTERS_A_SECOND = 3, 32
+_TOKENS_A_SECOND, _SPARE_TOKENS, _PROMPT_TOKENS = 14, 16, 4
+# A clip that is this surely in another language than the rest is taken to be.
+_SURE = 0.9
+
+
+class Heard(NamedTuple):
+    text: str
+    language: str
+    fault: str = ""
+
+
+class Transcriber:
+    def __init__(self, name: str, language: str, device: torch.device) -> None:
+        wanted = "a Whisper model: its folder, or a name such as openai/whisper-small"
+        source = Pretrained(name, "--asr", wanted, extra="segment", way_round="")
+        if source.part("AutoConfig").model_type != "whisper":
+            raise source.refusal("is no Whisper. A CTC model goes in --aligner")
+        dtype = torch.float16 if device.type == "cuda" else torch.float32
+        self.name, self.model = name, source.model("AutoModelForSpeechSeq2Seq").to(device, dtype)
+        self._features, self._tokenizer = source.part("AutoFeatureExtractor"), source.part("AutoTokenizer")
+        settings = self.model.generation_config
+        tokens = getattr(settings, "lang_to_id", {}) if getattr(settings, "is_multilingual", False) else {}
+        self._languages = {token.strip("<|>"): id_ for token, id_ in tokens.items()}
+        self._given, self._given_code = language, whisper_code(language)
+        if language and self._given_code not in (self._languages or ["en"]):
+            raise UserError(f"--language is {language}, which {name} does not know. Give another --asr, or texts.")
+
+    @torch.inference_mode()
+    def transcribe(self, clips: Sequence[Samples], votes: Counter[str]) -> list[Heard]:
+        """`votes` are the recording's for its language so far, and are added to."""
+        model, settings = self.model, self.model.generation_config
+        inputs = self._features(list(clips), sampling_rate=RATE, return_tensors="pt").input_features
+        encoded = model.get_encoder()(inputs.to(model.device, model.dtype))
+        start = torch.full((len(clips), 1), settings.decoder_start_token_id, device=model.device)
+        first = model(encoder_outputs=encoded, decoder_input_ids=start).logits[:, 0].float()
+        no_speech = first.softmax(1)[:, settings.no_timestamps_token_id - 1].tolist()
+        codes = self._codes(first, votes)
+        task = {"language": codes, "task": "transcribe"} if self._languages else {}
+        limit = _SPARE_TOKENS + round(_TOKENS_A_SECOND * max(map(len, clips)) / RATE)
+        output = model.generate(
+            encoder_outputs=encoded, do_sample=False, num_beams=1, return_timestamps=False,
+            max_new_tokens=min(limit, model.config.max_target_positions - 2 * _PROMPT_TOKENS),
+            force_unique_generate_call=True, return_dict_in_generate=True, output_logits=True, **task,
+        )  # fmt: skip
+        tokens = output.sequences[:, -len(output.logits) :]
+        steps = zip(output.logits, tokens.T, strict=True)
+        chances = torch.stack([logits.float().log_softmax(1).gather(1, own[:, None])[:, 0] for logits, own in steps], 1)
+        rows = zip(tokens.tolist(), chances.tolist(), no_speech, codes, clips, strict=True)
+        return [self._judged(*row[:-1], seconds=len(row[-1]) / RATE) for row in rows]
+
+    def _codes(self, first: Tensor, votes: Counter[str]) -> list[str]:
+        if not self._languages:
+            return ["en"] * len(first)
+        names, shares = list(self._languages), first[:, list(self._languages.values())].softmax(1)
+        votes.update(dict(zip(names, shares.sum(0).tolist(), strict=True)))
+        usual = self._given_code or votes.most_common(1)[0][0]
+        return [names[int(own.argmax())] if own.max() >= _SURE else usual for own in shares]
+
+    def _judged(self, tokens: list[int], chances: list[float], no_speech: float, code: str, seconds: float) -> Heard:
+        end = self._tokenizer.eos_token_id
+        count = tokens.index(end) if end in tokens else len(tokens)
+        # The tokens of text come before all others in Whisper's vocabulary.
+        text = normalize(self._tokenizer.decode([token for token in tokens[:count] if token < end]))
+        if self._given and code != self._given_code:
+            return Heard(text, tag_or_label(code), "other_language")
+        is_believed = (
+            count < len(tokens)
+            and sum(chances[: count + 1]) / (count + 1) >= _LEAST_LOG_PROBABILITY
+            and no_speech <= _MOST_NO_SPEECH
+            and len(text.encode()) <= _MOST_COMPRESSION * len(zlib.compress(text.encode()))
+            and _LETTERS_A_SECOND[0] <= spoken_length(text) / seconds <= _LETTERS_A_SECOND[1]
+            # It describes music and noise in brackets.
+            and not any(mark in text for mark in "[]♪*\ufffd")
+            and not text.startswith("(")
+        )
+        return Heard(text, self._given or tag_or_label(code), "" if is_believed else "doubtful_text")

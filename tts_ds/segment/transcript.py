@@ -1,0 +1,100 @@
+"""A text as its words: how they are written, and how an aligner would spell them."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from tts_ds.data.corpus.lines import read_lines
+from tts_ds.errors import UserError
+from tts_ds.evaluation.wer import UNSPACED
+from tts_ds.segment.inputs import RecordingError
+from tts_ds.segment.subtitles import spoken_cues
+from tts_ds.text.normalize import normalize
+from tts_ds.text.sentences import sentence_ends
+
+LARGEST_BYTES = 20_000_000
+# A word takes the marks around it. Where a script has no spaces, each character is one.
+_WORD = re.compile(
+    rf"[^\w\s]*[{UNSPACED}][^\w\s“‘「『（《]*|[^\s{UNSPACED}]+?(?:(?:--+|[—–]+)(?=\w)|(?=\s|$|[{UNSPACED}]))"
+)
+_ENDS_IN_A_MARK = re.compile(r"[.!?…。！？]\W*$")
+# In letters. A stretch this long is rare enough to look a place up by.
+_GRAM = 9
+
+
+def read_text(path: Path, encoding: str | None) -> str:
+    """With a line break wherever its layout ends a sentence, and no other."""
+    try:
+        if path.stat().st_size > LARGEST_BYTES:
+            raise UserError(f"{path} is over {LARGEST_BYTES // 10**6} MB. Give each recording its own text.")
+        lines = [line for _, line in read_lines(path, encoding)]
+    except (UserError, OSError) as error:
+        raise RecordingError("unreadable_text", str(error).rstrip(".")) from error
+    is_subtitles = path.suffix.lower() != ".txt" or any("-->" in line for line in lines[:6])
+    lines = [normalize(line) for line in (spoken_cues(lines) if is_subtitles else lines)]
+    if not (filled := list(filter(None, lines))):
+        raise RecordingError("unreadable_text", f"{path.name} holds no words. Delete it to have them transcribed")
+    marked = sum(bool(_ENDS_IN_A_MARK.search(line)) for line in filled)
+    has_no_marks = sum(len(sentence_ends(line)) for line in (f"{each} " for each in filled)) < len(filled) / 20
+    if has_no_marks or (marked > 0.8 * len(filled) and not is_subtitles):
+        return "\n".join(filled)
+    joined = " ".join(line or "\n" for line in lines)
+    return re.sub(rf"(?<=[{UNSPACED}，。、！？]) (?=[{UNSPACED}])", "", joined)
+
+
+class Transcript:
+    def __init__(self, text: str, spell: Callable[[str], Sequence[int]]) -> None:
+        """`spell` gives the aligner's ids for the letters of a written word."""
+        self._text, spell = text, cache(spell)
+        starts, letters, sizes = [], bytearray(), []
+        for word in _WORD.finditer(text):
+            if own := spell(word[0]):
+                starts.append(word.start())
+                sizes.append(len(own))
+                letters += np.array(own, np.int32).tobytes()
+        self._starts = np.array([*starts, len(text)])
+        self.letters = np.frombuffer(letters, np.int32)
+        # Where each word begins in `letters`, and then their end.
+        self.offsets = np.cumsum([0, *sizes])
+        # Whether a sentence begins at each of those.
+        self.opens_sentence = np.zeros(len(self._starts), bool)
+        self.opens_sentence[[0, -1, *np.searchsorted(self._starts, sentence_ends(text))]] = True
+        hashes = _hashes(self.letters)
+        self._order = np.argsort(hashes, kind="stable").astype(np.int32)
+        self._sorted_hashes = hashes[self._order]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def written(self, words: range) -> str:
+        """A mark that stands by itself goes with the word before, unless it opens a quotation."""
+        text = self._text[self._reach(words.start) : self._reach(words.stop)]
+        return " ".join(text.split())
+
+    def word_at(self, letters: NDArray[np.integer]) -> NDArray[np.intp]:
+        return np.searchsorted(self.offsets, letters, side="right") - 1
+
+    def places_of(self, heard: NDArray[np.int32], most: int = 20) -> NDArray[np.intp]:
+        """Where in `letters` the heard ones would begin, by each stretch of them that is found at most so often."""
+        hashes = _hashes(heard)
+        firsts, lasts = (np.searchsorted(self._sorted_hashes, hashes, side) for side in ("left", "right"))
+        found = [self._order[first:last] - at for at, (first, last) in enumerate(zip(firsts, lasts, strict=True))]
+        return np.concatenate([np.zeros(0, np.intp), *(each for each in found if len(each) <= most)])
+
+    def _reach(self, word: int) -> int:
+        start = int(self._starts[word])
+        opening = re.search(r"(?:(?<=\s)|^)[«“‘„(\[—–¿¡]+\s+$", self._text[max(0, start - 6) : start])
+        return start - (len(opening[0]) if opening and word < len(self) and self.opens_sentence[word] else 0)
+
+
+def _hashes(letters: NDArray[np.int32]) -> NDArray[np.uint32]:
+    if len(letters) < _GRAM:
+        return np.zeros(0, np.uint32)
+    return sliding_window_view(letters.view(np.uint32), _GRAM) @ np.uint32(16_777_619) ** np.arange(
+        _GRAM, dtype=np.uint32
+    )
