@@ -122,6 +122,13 @@ def start_and_end(top):
         put(top / "metadata.csv", f"long.wav|{clip.text}|{start}|{clip.start + clip.seconds}|{clip.speaker}")
 
 
+def segments(top):
+    put(top / "long.wav", audio_bytes(long_recording()))
+    for clip in CLIPS:
+        times = {"audio": "long.wav", "start": clip.start, "end": clip.start + clip.seconds}
+        put(top / "segments.jsonl", json.dumps(times | {"text": clip.text, "speaker": clip.speaker}))
+
+
 def side_by_side(top):
     put(top / "notes.txt", "Recorded at home, in May")
     for clip, (audio, text) in zip(

@@ -110,11 +110,15 @@ def test_a_run_stays_with_the_scores_that_it_began_with(made, tmp_path):
     shards = shutil.copytree(made[0] / "a", tmp_path / "a")
     toy = [TOY, f"data.path={shards}", "data.batch_seconds=30", f"run.dir={tmp_path}/run"]
     first = train_all(1, {"first": [*toy, "train.stop_at=2"]}, tmp_path)["first"]
-    assert not command("score", shards)["duplicates"]
+    shutil.copytree(made[0] / "unscored", tmp_path / "test")
+    assert [line["kind"] for line in command("score", shards, "--test", tmp_path / "test")["duplicates"]] == [
+        "test"
+    ] * 4
+    assert len(command("score", shards)["duplicates"]) == 4
     runs = {"on": [*toy, "train.stop_at=3"], "changed": [*toy, "data.min.mos=1", "run.allow_data_change=true"]}
     runs = train_all(
         1, runs | {"misspelt": [*toy[:-1], "data.min.moss=3"], "unmeasured": [*toy[:-1], "data.max.wer=1"]}, tmp_path
     )
     assert all("17 clips" in each.log and "1 copies of validation or test" in each.log for each in (first, runs["on"]))
-    assert "18 clips" in runs["changed"].log
+    assert "14 clips" in runs["changed"].log
     assert "Did you mean mos?" in runs["misspelt"].error and "--asr MODEL" in runs["unmeasured"].error

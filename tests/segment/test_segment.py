@@ -109,6 +109,8 @@ class TestRealSpeech:
         assert main(["prepare", str(corpus), str(tmp_path / "shards"), "--json", "--workers", "1"]) == 0
         prepared = json.loads(capsys.readouterr().out)
         assert (prepared["clips"], prepared["speakers"]) == (summary["clips"], 5)
+        assert prepared["scores"]["model_labelled"]["percentiles"]["99"] == 1
+        assert main(["segment", str(folder / "book.flac"), str(corpus)]) == 2
         assert prepared["hours"] == pytest.approx(summary["hours"], rel=1e-3)
         before = (corpus / "segments.jsonl").read_text()
         (corpus / "segments.jsonl").write_text("mine")
@@ -117,13 +119,32 @@ class TestRealSpeech:
         assert [path.read_text() for path in sorted(corpus.glob("segments.jsonl*"))] == [before, "mine"]
 
 
-@pytest.mark.parametrize("name", ["a.flac", "a.mp3", "a.ogg", "a.mp4"])
+def write_with_av(path, samples, codec, gap=0, **options):
+    """The timestamps jump by `gap` seconds after the eighth."""
+    with av.open(path, "w", container_options=options) as file:
+        audio = file.add_stream(codec, RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "fltp", "mono")
+        frame.rate, frame.pts = RATE, 0
+        for packet in (*audio.encode(frame), *audio.encode()):
+            packet.pts = packet.dts = packet.pts + round(gap * RATE) * (packet.pts > 8 * RATE)
+            file.mux(packet)
+
+
+@pytest.mark.parametrize("name", ["a.flac", "a.mp3", "a.ogg", "a.mp4", "gap.mkv", "bare.mp3", "bare.aac"])
 def test_a_stream_has_the_times_that_prepare_cuts_at(tmp_path, name):
-    samples = 0.3 * np.sin(np.cumsum(np.linspace(0.05, 0.5, 12 * RATE)))
-    write_video(tmp_path / name, samples) if name == "a.mp4" else soundfile.write(tmp_path / name, samples, RATE)
-    streamed = np.concatenate(list(read_blocks(tmp_path / name, RATE)))
-    cut = read_segment(tmp_path / name, Segment(7, 2)).samples
-    assert np.abs(streamed[7 * RATE : 9 * RATE] - cut).max() < 0.05
+    samples, path = 0.3 * np.sin(np.cumsum(np.linspace(0.05, 0.5, 50 * RATE))), tmp_path / name
+    writers = {
+        "a.mp4": lambda: write_video(path, samples),
+        "gap.mkv": lambda: write_with_av(path, samples, "aac", gap=1.5),
+        "bare.mp3": lambda: write_with_av(path, samples, "mp3", write_xing="0"),
+        "bare.aac": lambda: write_with_av(path, samples, "aac"),
+    }
+    writers.get(name, lambda: soundfile.write(path, samples, RATE))()
+    streamed = np.concatenate(list(read_blocks(path, RATE)))
+    assert len(streamed) / RATE == pytest.approx(51.5 if name == "gap.mkv" else 50, abs=0.2)
+    for start in (7, 44):
+        cut = read_segment(path, Segment(start, 4)).samples
+        assert np.abs(streamed[start * RATE :][: 4 * RATE] - cut).max() < 0.05
 
 
 def test_a_file_that_is_cut_short_gives_what_it_has_first(tmp_path):

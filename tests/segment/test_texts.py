@@ -56,6 +56,12 @@ SAVED = {
     "doubled lines.srt": SRT.replace("\n\n", "\n\n\n").replace(",000", ".0").replace(" --> ", "->").encode(),
     "styled.srt": SRT.replace("It", '{\\an8}<font color="#fff">ANNA: It').replace("Tom", "♪\n(laughs)\n- Tom").encode(),
     "really subtitles.txt": SRT.encode(),
+    "named.srt": SRT.replace("It", "Anna Lee: It").replace("Tom", "Jo: Tom").replace("and", "(sighs) and").encode(),
+    "interview.txt": b"[00:01] Q: It was 1984, and cold.\n\nA. Tom & I left.\n",
+    "three lines.vtt": b"".join(
+        b"00:01.0 --> 00:02.0\n%s\n\n" % cue
+        for cue in (b"It was\n1984,\nand cold.", b"1984,\nand cold.\nTom & I left.")
+    ),
     "notes.vtt": VTT.encode(),
     "rolling.vtt": ROLLING.encode(),
 }
@@ -104,6 +110,7 @@ def test_each_recording_finds_its_text(tmp_path):
     names = (
         "a.mp3 A.SRT a.txt b.v2.wav b.v2.de.vtt c.mkv c.en.srt c.fr.srt d.flac d.flac.txt e.wav in/1.mp3 in/book.txt"
     )
+    names += " e.raw.txt f.m4b f.English.sdh.srt g.mov g.new.vtt"
     (tmp_path / "in").mkdir()
     for name in names.split():
         (tmp_path / name).touch()
@@ -113,7 +120,11 @@ def test_each_recording_finds_its_text(tmp_path):
     assert inputs.pop("c.mkv").text("fr-CA") == (tmp_path / "c.fr.srt", "fr-CA")
     found = {name: (text := each.text("")) and (text[0].name, text[1]) for name, each in inputs.items()}
     wanted = {"a.mp3": ("A.SRT", ""), "b.v2.wav": ("b.v2.de.vtt", "de"), "d.flac": ("d.flac.txt", ""), "e.wav": None}
-    assert found == wanted | {"in/1.mp3": ("book.txt", "")}
+    assert found == wanted | {
+        "in/1.mp3": ("book.txt", ""),
+        "f.m4b": ("f.English.sdh.srt", "en"),
+        "g.mov": ("g.new.vtt", ""),
+    }
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -14,7 +14,7 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
-from tts_ds.audio.containers import is_cut_short, mp3_states_length
+from tts_ds.audio.containers import is_cut_short, mp3_states_length, packets_from
 from tts_ds.audio.samples import mixed, within_full_scale
 from tts_ds.audio.segment import Segment
 from tts_ds.errors import UserError
@@ -261,8 +261,6 @@ def _read_with_av(file: BinaryIO, max_seconds: float) -> Recording:
 
 
 def _seek_with_av(file: BinaryIO, segment: Segment) -> Recording:
-    import av
-
     with av_stream(file) as stream:
         container, rate = stream.container, stream.rate
         extension = _AV_EXTENSIONS[container.format.name.split(",")[0]]
@@ -274,17 +272,36 @@ def _seek_with_av(file: BinaryIO, segment: Segment) -> Recording:
             # In a bare stream FFmpeg would guess the place from the bit rate. Passing over packets is exact.
             if extension not in ("mp3", "aac"):
                 container.seek(run_up, stream=stream)
+            elif isinstance(getattr(file, "name", None), str):
+                packets = packets_from(Path(file.name), container.format.name, run_up, stream)
             packets = dropwhile(lambda packet: packet.pts is not None and packet.pts < run_up, packets)
-        pieces, position = [], None
-        first, end = round(segment.start * rate), round(min(segment.end * rate, 2**62))
-        for frame in av_frames(packets, av.AudioResampler(format="fltp", rate=rate)):
-            if position is None:
-                position = 0 if origin is None else round(((frame.time or 0) - origin) * rate)
+        pieces, (first, end) = [], (round(segment.start * rate), round(min(segment.end * rate, 2**62)))
+        for position, piece in av_pieces(stream, packets, origin):
             if position >= end:
                 break
-            pieces.append(frame.to_ndarray()[:, max(0, first - position) : end - position])
-            position += frame.samples
+            pieces.append(piece[:, max(0, first - position) : end - position])
         return Recording(_joined(pieces, segment.channel), rate, stream.channels, extension, stream.codec_context.name)
+
+
+def av_pieces(stream: Any, packets: Iterator[Any], origin: float | None) -> Iterator[tuple[int, NDArray[np.float32]]]:
+    """(channels, samples) end to end, each with its place after `origin`. Unset: after the first.
+
+    A video's sound can have gaps and overlaps. They become silence and are cut out, so that its times hold.
+    """
+    import av
+
+    rate, position = stream.rate, None
+    is_timed = stream.container.format.name.startswith(("mov", "matroska"))
+    for frame in av_frames(packets, av.AudioResampler(format="fltp", rate=rate)):
+        origin = (frame.time or 0) if origin is None else origin
+        stated, piece = round(((frame.time or 0) - origin) * rate), frame.to_ndarray()
+        position = stated if position is None else position
+        if is_timed and frame.time is not None and abs(stated - position) > _SAME_LENGTH_SECONDS * rate:
+            for start in range(position, stated, rate):
+                yield start, np.zeros((len(piece), min(rate, stated - start)), np.float32)
+            piece, position = piece[:, max(0, position - stated) :], max(position, stated)
+        yield position, piece
+        position += piece.shape[1]
 
 
 def av_frames(packets: Iterator[Any], resampler: Any) -> Iterator[Any]:

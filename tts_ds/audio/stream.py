@@ -1,6 +1,8 @@
 """A long file as blocks of mono samples, at the times that `read_segment` finds again."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,7 +12,7 @@ import soxr
 from numpy.typing import NDArray
 
 from tts_ds.audio.containers import is_cut_short
-from tts_ds.audio.decode import AudioError, av_frames, av_stream, opened, sound_file
+from tts_ds.audio.decode import AudioError, av_pieces, av_stream, opened, sound_file
 from tts_ds.audio.samples import mixed
 
 _BLOCK_SECONDS = 5
@@ -33,14 +35,22 @@ def _blocks(file: BinaryIO) -> Iterator[tuple[NDArray[np.float32], int]]:
     """Each is (channels, samples), and its rate."""
     if sound := sound_file(file):
         with sound:
+            # soundfile would seek after each read, and an MP3's decoder then garbles the next 0.3 s.
+            sound.seekable = lambda: False
             try:
                 while len(block := sound.read(_BLOCK_SECONDS * sound.samplerate, "float32", always_2d=True)):
                     yield block.T, sound.samplerate
             except soundfile.SoundFileError as error:
                 raise AudioError("truncated_audio", "it is cut off or damaged partway through") from error
         return
-    import av
-
     with av_stream(file) as stream:
-        to_float = av.AudioResampler(format="fltp", rate=stream.rate, frame_size=_BLOCK_SECONDS * stream.rate)
-        yield from ((frame.to_ndarray(), stream.rate) for frame in av_frames(stream.container.demux(stream), to_float))
+        pieces = av_pieces(stream, stream.container.demux(stream), None)
+        for _, block in groupby(pieces, lambda piece: piece[0] // (_BLOCK_SECONDS * stream.rate)):
+            yield np.concatenate([piece for _, piece in block], axis=1), stream.rate
+
+
+def stated_seconds(path: Path) -> float | None:
+    """An estimate, for showing progress."""
+    with suppress(AudioError), opened(path) as file, av_stream(file) as stream:
+        return (stream.container.duration or 0) / 1e6 or None
+    return None

@@ -62,7 +62,7 @@ class FolderScorer:
             if not (edition := scores.newest(index, name) or 0) or scores.method(index, name, edition) != how:
                 self.due[name] = edition + 1, how
         self.parts = rows_of_parts(len(index)) if self.due else []
-        key = rng.key_of(repr(self.due), index.summary.fingerprint)
+        key = rng.key_of(repr(wanted), fingerprint.METHOD, index.summary.fingerprint)
         self._work = storage.joined(index.location, f"{scores.FOLDER}/work-{key >> 32:08x}")
 
     def finished_parts(self) -> set[int]:
@@ -99,8 +99,9 @@ class FolderScorer:
                 ) from error
             for name, (edition, how) in self.due.items():
                 scores.add(self.index, name, edition, columns[name], how)
+        if is_finished := self.is_finished():
             storage.remove_folder(self._work)
-        return self.is_finished()
+        return is_finished
 
     def _joined(self, name: str) -> NDArray[Any]:
         records = (io.BytesIO(storage.read_whole(self._record(part))) for part in range(len(self.parts)))

@@ -5,7 +5,7 @@ CORPUS/
   dropped.jsonl    a line for each stretch or recording that gave none, with the reason
   segments.html    some of each, to listen to
   .segment/
-    corpus.json    the format version, and the checksum of segments.jsonl as it was written
+    corpus.json    the format version, RECORDINGS, and the checksum of segments.jsonl as it was written
     HASH.json      one recording's lines. HASH is of its name, its files' stamps and the options.
 """
 
@@ -46,7 +46,8 @@ class CorpusFolder:
         self._work = self.path / ".segment"
         self._description = self._work / "corpus.json"
         self._records = [self._work / f"{_key(each, options):016x}.json" for each in inputs]
-        self._opened_at = time.time()
+        self._recordings = files.user_path(options.recordings).resolve()
+        self._failed_before = [_failed_at(path) for path in self._records]
 
     def open(self) -> None:
         try:
@@ -59,12 +60,19 @@ class CorpusFolder:
             self._work.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f"{self.path} cannot be written ({error.strerror}). Give another folder.") from error
-        check_version(self.path, self._described().get("version", FORMAT_VERSION), FORMAT_VERSION)
+        described = self._described()
+        check_version(self.path, described.get("version", FORMAT_VERSION), FORMAT_VERSION)
+        # Recordings that have moved are cut again.
+        if (earlier := Path(described.get("recordings", self._recordings))) != self._recordings and earlier.exists():
+            raise UserError(
+                f"{self.path} holds the clips of {earlier}, which would be lost. Give another folder, "
+                "or start a corpus from one folder that holds, or links to, all the recordings."
+            )
 
     def is_done(self, number: int) -> bool:
         """One that failed before this command began is not."""
-        failed = self._records[number].with_suffix(".failed")
-        return self._records[number].exists() or (failed.exists() and failed.stat().st_mtime >= self._opened_at - 1)
+        path = self._records[number]
+        return path.exists() or _failed_at(path) != self._failed_before[number]
 
     def finished(self) -> set[int]:
         return set(filter(self.is_done, range(len(self._records))))
@@ -108,7 +116,8 @@ class CorpusFolder:
             log.warning(f"{final[0]} had been edited, and is written anew. Yours is now {saved}.")
         for pair in zip(temporary, final, strict=True):
             files.publish(*pair)
-        files.write_atomically(self._description, json.dumps({"version": FORMAT_VERSION, "checksum": checksum}))
+        described = {"version": FORMAT_VERSION, "recordings": str(self._recordings), "checksum": checksum}
+        files.write_atomically(self._description, json.dumps(described))
         return totals
 
     def _described(self) -> Line:
@@ -122,6 +131,11 @@ def _key(source: Input, options: Options) -> int:
     settings = (options.aligner, options.encoding) if source.texts else (options.asr,)
     texts = [path.name for path, _ in source.texts]
     return rng.key_of(repr((str(source.path), source.name, texts, source.stamp(), options.language, settings)))
+
+
+def _failed_at(record: Path) -> int | None:
+    failed = record.with_suffix(".failed")
+    return failed.stat().st_mtime_ns if failed.exists() else None
 
 
 def _encoded(line: Line) -> bytes:

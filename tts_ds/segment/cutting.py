@@ -73,8 +73,10 @@ class Cut:
 
 
 class Cutter:
-    def __init__(self, speaker_model: SpeakerModel, transcript: Transcript | None) -> None:
-        self._speaker_model, self._transcript = speaker_model, transcript
+    def __init__(
+        self, speaker_model: SpeakerModel, transcript: Transcript | None, most_joined: float = math.inf
+    ) -> None:
+        self._speaker_model, self._transcript, self._most_joined = speaker_model, transcript, most_joined
 
     def cuts(self, phrases: Iterable[Phrase]) -> Iterator[Cut]:
         """In order. Those with a fault are to be dropped."""
@@ -133,7 +135,7 @@ class Cutter:
             most = _JOINED_SECONDS * (_pause(first, second) < _RUNNING_ON_SECONDS)
         else:
             most = _JOINED_OVER_A_COMMA if _pause(first, second) < _COMMA_SECONDS else _JOINED_SECONDS
-        most = LONGEST_SECONDS if is_short else most
+        most = LONGEST_SECONDS if is_short else min(most, self._most_joined)
         assert first.voice and second.voice
         return first.joined(second).seconds <= most and first.voice.may_join(second.voice)
 

@@ -7,10 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import langcodes
+
 from tts_ds.data.corpus.entry import AUDIO_SUFFIXES
 from tts_ds.data.corpus.folders import Folder, composed, walk
 from tts_ds.errors import UserError
 from tts_ds.text.languages import language_tag, takes_in
+from tts_ds.utils.console import log, printable
 
 _MEDIA = (*AUDIO_SUFFIXES, ".m4b", ".oga", ".mkv", ".mov", ".m4v")
 # Of several in one language, the first is taken.
@@ -74,16 +77,29 @@ def find_inputs(top: Path) -> list[Input]:
 def _in_folder(folder: Folder, top: Path) -> Iterator[Input]:
     media, texts = folder.ending_in(*_MEDIA), defaultdict(list)
     names = {_key(name) for path in media for name in (path.stem, path.name)}
-    for path in (path for ending in _TEXTS for path in folder.ending_in(ending)):
-        stem, _, last = path.stem.rpartition(".")
-        if _key(path.stem) in names:
-            texts[_key(path.stem)].append((path, ""))
-        elif re.fullmatch(r"[A-Za-z]{2,3}([-_]\w+)*", last) and (tag := language_tag(last.removesuffix("-orig"))):
-            texts[_key(stem)].append((path, tag))
+    for path in (
+        path for ending in _TEXTS for path in sorted(folder.ending_in(ending), key=lambda each: len(each.name))
+    ):
+        parts, is_subtitles = _key(path.stem).split("."), path.suffix.lower() != ".txt"
+        size = next((size for size in range(len(parts), 0, -1) if ".".join(parts[:size]) in names), 0)
+        tag = next(filter(None, map(_language_named, parts[size:])), "")
+        # talk.notes.txt is no transcript.
+        if size and (tag or is_subtitles or size == len(parts)):
+            texts[".".join(parts[:size])].append((path, tag))
+        elif is_subtitles and media:
+            log.warning(printable(f"{path} is not used, as no recording beside it has its name.", None))
     book = [(path, "") for path in folder.named(BOOK) if _key(path.stem) not in names]
     for path in media:
         own = [*texts[_key(path.stem)], *texts[_key(path.name)]] or book
         yield Input(path, composed(str(path.relative_to(top))), tuple(own))
+
+
+def _language_named(part: str) -> str:
+    """As in en, pt-BR, ger or English. Any word may be a rare language's code, so only common ones count."""
+    tag = language_tag(part.removesuffix("-orig")) or ""
+    if len(tag.partition("-")[0]) != 2:
+        return ""
+    return tag if len(re.split("[-_]", part)[0]) <= 3 or langcodes.get(tag).language_name().lower() == part else ""
 
 
 def _key(name: str) -> str:

@@ -17,6 +17,8 @@ from tts_ds.segment.transcript import Transcript
 MOST_MISFIT = 35.0
 # So many letters at a sentence's edge may have gone unheard. The aligner then decides.
 _UNHEARD_LETTERS = 6
+# A shorter sound without letters counts as a pause.
+_BREATH_SECONDS = 0.7
 
 
 class Reading:
@@ -51,6 +53,8 @@ class Reading:
             phrase = Phrase.within(window, float(start), float(end))
             spoken = ids[(stretch_of_all >= first) & (stretch_of_all <= last)].tolist()
             phrase.heard = "".join(aligner.letters.get(id_, " ") for id_ in spoken).strip()
+            if not own.any() and end - start < _BREATH_SECONDS:
+                continue
             if not own.any():
                 phrase.fault = "no_words"
             elif (words[own] < 0).mean() > 0.5:

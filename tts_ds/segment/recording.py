@@ -1,6 +1,8 @@
 """One recording to its clips, and to what was dropped."""
 
 import math
+import re
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,7 +14,8 @@ from typing import Any
 import torch
 
 from tts_ds.audio.decode import AudioError
-from tts_ds.audio.stream import read_blocks
+from tts_ds.audio.stream import read_blocks, stated_seconds
+from tts_ds.distributed.env import is_local_main
 from tts_ds.errors import UserError
 from tts_ds.evaluation.speaker import RESEMBLYZER, load_speaker_model
 from tts_ds.evaluation.wer import likely_language
@@ -23,14 +26,16 @@ from tts_ds.segment.options import Options
 from tts_ds.segment.pauses import RATE, Samples, VoiceDetector, Window
 from tts_ds.segment.phrases import plain_phrases
 from tts_ds.segment.reading import Reading
-from tts_ds.segment.transcriber import Heard, Transcriber
+from tts_ds.segment.transcriber import Heard, Transcriber, longest_seconds
 from tts_ds.segment.transcript import Transcript, read_text
 from tts_ds.segment.voices import Speakers
+from tts_ds.utils.console import clock, log, printable
 
 _LEAST_READABLE = 0.9
 # A text is another recording's if less than this much of the speech is in it, and less than that of it in the speech.
 _LEAST_OF_SPEECH, _LEAST_OF_TEXT = 0.25, 0.5
 _LETTERS_SAMPLED = 20_000
+_SECONDS_BETWEEN_REPORTS = 60
 _CLIPS_A_BATCH = {"cuda": 16, "cpu": 4}
 
 Line = dict[str, Any]
@@ -64,6 +69,8 @@ class Segmenter:
         """Only a model that the user named, and that cannot be had, raises."""
         result, named = Result(), {"recording": str(source.path)}
         try:
+            if re.search("[\ud800-\udfff]", str(source.path)):
+                raise RecordingError("unreadable_name", "its path is not UTF-8, so no list can name it. Rename it")
             text = source.text(self._language)
             windows = self.detector.windows(self._blocks(source, result))
             self._record(source, self._by_text(windows, *text) if text else self._by_whisper(windows), result)
@@ -80,8 +87,16 @@ class Segmenter:
     @staticmethod
     def _blocks(source: Input, result: Result) -> Iterator[Samples]:
         """What comes before any damage is kept."""
+        started = reported = time.monotonic()
+        done = 0.0
         try:
-            yield from read_blocks(source.path, RATE)
+            for block in read_blocks(source.path, RATE):
+                yield block
+                done += len(block) / RATE
+                if (now := time.monotonic()) - reported > _SECONDS_BETWEEN_REPORTS and is_local_main():
+                    total, reported = max(done, stated_seconds(source.path) or 0), now
+                    left = clock((now - started) / done * (total - done))
+                    log.info(printable(f"{source.name}: at {clock(done)} of {clock(total)}, {left} left", None))
         except AudioError as error:
             result.dropped.append({"recording": str(source.path), "reason": error.reason, "detail": error.detail})
 
@@ -122,7 +137,8 @@ class Segmenter:
             )
 
     def _by_whisper(self, windows: Iterator[Window]) -> Iterator[tuple[Cut, Heard, str]]:
-        cuts, votes = Cutter(self.speaker_model, None).cuts(plain_phrases(windows)), Counter[str]()
+        cutter, votes = Cutter(self.speaker_model, None, longest_seconds(self._language)), Counter[str]()
+        cuts = cutter.cuts(plain_phrases(windows))
         while batch := list(islice(cuts, _CLIPS_A_BATCH[self._device.type])):
             usable = [cut.samples() for cut in batch if not cut.fault]
             heard = iter(self.transcriber.transcribe(usable, votes) if usable else ())

@@ -6,21 +6,23 @@ from collections.abc import Iterable, Iterator
 
 _TIMES = re.compile(r"\s*-?\d+[:.,]\d+[\d:.,]*\s*-+\s*>\s*\d+[:.,]\d+")
 _MARKUP = re.compile(r"<rt>.*?</rt>|</?[A-Za-z][^<>]*>|<[\d:.]+>|\{[\\/][^{}]*\}|\{[biu]\}")
-# Sounds and song, as they are written for the deaf. Round brackets count where they fill a line or shout.
-_NOT_SPEECH = re.compile(r"\[[^\[\]]*\]|^\([^()]*\)$|\([^()a-z]*[A-Z]{3}[^()a-z]*\)|[♪♫]+")
+# Sounds and song, as they are written for the deaf. Round brackets count where they shout, or stand apart.
+_NOT_SPEECH = re.compile(
+    r"\[[^\[\]]*\]|^\([^()]*\)$|^\([a-z ]+\)|(?<=[.!?] )\([a-z ]+\)$|\([^()a-z]*[A-Z]{3}[^()a-z]*\)|[♪♫]+"
+)
 _NEW_SPEAKER = re.compile(r"^(?:>>+|[-–—](?!\d))\s*|^[A-Z][A-Z.' \d]{1,30}:\s+")
 
 
-def spoken_cues(lines: Iterable[str]) -> Iterator[str]:
-    """Each cue on one line. Captions that roll repeat a line of the cue before, which is left out."""
+def spoken_cues(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Captions that roll repeat lines of the cue before, which are left out."""
     before: list[str] = []
     has_word_times = False
     for cue in _cues(lines):
         spoken = [line for raw in cue if (line := _spoken(raw))]
         has_word_times |= any("<c>" in raw for raw in cue)
-        repeats = spoken[:1] == before[-1:] and (has_word_times or len(spoken) + len(before) > 2)
-        if fresh := spoken[repeats:]:
-            yield " ".join(fresh)
+        overlap = max(count for count in range(len(before) + 1) if spoken[:count] == before[len(before) - count :])
+        if fresh := spoken[overlap * (has_word_times or len(spoken) + len(before) > 2) :]:
+            yield fresh
         before = spoken or before
 
 

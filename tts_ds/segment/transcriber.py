@@ -19,7 +19,10 @@ from tts_ds.utils.pretrained import Pretrained
 # Whisper's own limits (Radford et al., 2022): of the mean log-probability, of "no speech", and of repetition.
 _LEAST_LOG_PROBABILITY, _MOST_NO_SPEECH, _MOST_COMPRESSION = -1.0, 0.6, 2.4
 _LETTERS_A_SECOND = 3, 32
-_TOKENS_A_SECOND, _SPARE_TOKENS, _PROMPT_TOKENS = 14, 16, 4
+_TOKENS_A_SECOND, _SPARE_TOKENS, _PROMPT_TOKENS = 35, 16, 4
+# A letter of these takes it a token or more, and it writes 440 at most.
+_COSTLY_LANGUAGES = {"am", "as", "bn", "bo", "gu", "hi", "hy", "ka", "km", "kn", "lo"}
+_COSTLY_LANGUAGES |= {"ml", "mr", "my", "ne", "pa", "sa", "si", "ta", "te", "th"}
 # A clip that is this surely in another language than the rest is taken to be.
 _SURE = 0.9
 
@@ -28,6 +31,10 @@ class Heard(NamedTuple):
     text: str
     language: str
     fault: str = ""
+
+
+def longest_seconds(language: str) -> float:
+    return 12 if language.partition("-")[0] in _COSTLY_LANGUAGES else 30
 
 
 class Transcriber:
@@ -88,7 +95,7 @@ class Transcriber:
             count < len(tokens)
             and sum(chances[: count + 1]) / (count + 1) >= _LEAST_LOG_PROBABILITY
             and no_speech <= _MOST_NO_SPEECH
-            and len(text.encode()) <= _MOST_COMPRESSION * len(zlib.compress(text.encode()))
+            and len(text) <= _MOST_COMPRESSION * len(zlib.compress(bytes(ord(each) % 256 for each in text)))
             and _LETTERS_A_SECOND[0] <= spoken_length(text) / seconds <= _LETTERS_A_SECOND[1]
             # It describes music and noise in brackets.
             and not any(mark in text for mark in "[]♪*\ufffd")

@@ -23,6 +23,13 @@ _WORD = re.compile(
     rf"[^\w\s]*[{UNSPACED}][^\w\s“‘「『（《]*|[^\s{UNSPACED}]+?(?:(?:--+|[—–]+)(?=\w)|(?=\s|$|[{UNSPACED}]))"
 )
 _ENDS_IN_A_MARK = re.compile(r"[.!?…。！？]\W*$")
+# A time, a speaker's name, or both, at the start of a line.
+_TIME, _NAME = (
+    r"[\[(]?\d{1,2}(?::\d\d){1,2}(?:[.,]\d+)?[\])]?",
+    r"(?:[QA]\.|[A-ZÀ-ÞА-Я][\w.'-]{0,20}(?: [A-ZÀ-ÞА-Я\d][\w.'-]{0,20}){0,2}:)",
+)
+_LABEL = re.compile(rf"^(?:{_TIME}(?:\s+{_NAME})?|{_NAME}(?:\s+{_TIME})?)(?:\s+|$)")
+_LEAST_LABELLED = 0.05
 # In letters. A stretch this long is rare enough to look a place up by.
 _GRAM = 9
 
@@ -36,7 +43,11 @@ def read_text(path: Path, encoding: str | None) -> str:
     except (UserError, OSError) as error:
         raise RecordingError("unreadable_text", str(error).rstrip(".")) from error
     is_subtitles = path.suffix.lower() != ".txt" or any("-->" in line for line in lines[:6])
-    lines = [normalize(line) for line in (spoken_cues(lines) if is_subtitles else lines)]
+    cues = list(spoken_cues(lines)) if is_subtitles else [[line.strip()] for line in lines]
+    # In an interview they are common. In a book, what looks like one is likely read aloud.
+    labelled = sum(bool(_LABEL.match(line)) for cue in cues for line in cue)
+    has_labels = labelled >= max(2, _LEAST_LABELLED * sum(map(any, cues)))
+    lines = [normalize(" ".join(_LABEL.sub("", line) if has_labels else line for line in cue)) for cue in cues]
     if not (filled := list(filter(None, lines))):
         raise RecordingError("unreadable_text", f"{path.name} holds no words. Delete it to have them transcribed")
     marked = sum(bool(_ENDS_IN_A_MARK.search(line)) for line in filled)

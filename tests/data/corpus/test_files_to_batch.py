@@ -32,6 +32,7 @@ CASES = [
     (corpora.gpt_sovits, "gpt-sovits", "3.wav"),
     (corpora.piper, "vits", "wav/u3.wav"),
     (corpora.start_and_end, "pipe", "long.wav#t=7,8.25"),
+    (corpora.segments, "segments", "long.wav#t=7,8.25"),
     (corpora.side_by_side, "side-by-side", "26/take 2.3.wav"),
     (corpora.vctk, "vctk", "wav48_silence_trimmed/26/26_003_mic1.flac"),
     (corpora.parquet, "parquet", "data/test-00000-of-00001.parquet#row=1"),

@@ -66,7 +66,11 @@ def _entries(path: Path, file: Any) -> Iterator[Entry]:
     if "audio_id" in names:
         columns = columns | {"id": "audio_id"}
     kinds = {name: file.schema_arrow.field(name).type for name in shown.unused if names.count(name) == 1}
-    numeric = [name for name, kind in kinds.items() if pa.types.is_integer(kind) or pa.types.is_floating(kind)]
+    numeric = [
+        name
+        for name, kind in kinds.items()
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
+    ]
     folder, number = path.parent, 0
     for group in range(file.num_row_groups):
         table = file.read_row_group(group, list(columns.values()), use_threads=False).flatten()

@@ -31,12 +31,14 @@ COPY, LEAK = 1, 2
 # The edition that stands for a column of the corpus.
 OWN = 0
 MOST_OWN_COLUMNS = 32
+_BOOLEANS = {"false": 0, "true": 1}
 
 
 def own_numbers(cells: Mapping[str, Any]) -> dict[str, float]:
     """The numbers among a row's further cells, under names that a recipe key can hold and that no score has."""
     numbers: dict[str, float] = {}
     for written, cell in cells.items():
+        cell = _BOOLEANS.get(str(cell)[:10].strip().lower(), cell)
         name = re.sub(r"[^a-z0-9]+", "_", written.lower()).strip("_")[:40]
         if (
             name

@@ -38,7 +38,7 @@ class Label(NamedTuple):
     speaker: str
     language: str
     sample_rate: int
-    numbers: dict[str, float]
+    numbers: Mapping[str, float] = {}
 
     @classmethod
     def of(cls, line: int, sample: Sample, sample_rate: int, numbers: Mapping[str, float]) -> "Label":

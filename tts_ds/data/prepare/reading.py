@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from tts_ds.data.corpus import Entry
+from tts_ds.data.format.scores import own_numbers
 from tts_ds.utils.console import printable
 
 _CHARACTERS_SHOWN = 100
@@ -19,6 +20,8 @@ def of_entry(entry: Entry, unused: Iterable[str]) -> str:
         for role in values
     }
     columns["segment"] = columns["segment"].replace(" or ", " and ")
+    values["numbers"] = ", ".join(entry.numbers)
+    unused = [name for name in unused if own_numbers({name: 0}).keys().isdisjoint(entry.numbers)]
     return described(entry.place or f"line {entry.line}", values, columns, unused)
 
 
