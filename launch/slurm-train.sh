@@ -62,10 +62,14 @@ train() {
   step=
 }
 
+job_field() {
+  squeue --noheader --jobs="$SLURM_JOB_ID" --format="$1"
+}
+
 # With an argument, the job goes on without those nodes.
 requeue() {
   # scontrol would bring back even a job that has just been cancelled.
-  if [[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T) == RUNNING ]]; then
+  if [[ $(job_field %T) == RUNNING ]]; then
     echo "launch: requeueing job $SLURM_JOB_ID${1:+ without $1}."
     # Slurm changes the nodes only of a job that waits, and by then it is ending this script.
     trap '' TERM
@@ -90,11 +94,25 @@ culprit() {
   fi
 }
 
+# The working nodes that the job could have in the place of this one: with the same GPUs, and features if it asks for any.
+nodes_like() {
+  local kind=%G among=()
+  [[ $(job_field %f) == '(null)' ]] || kind+=/%f
+  [[ -z ${SLURM_JOB_RESERVATION:-} ]] ||
+    among=(--nodes="$(scontrol show reservation "$SLURM_JOB_RESERVATION" | sed -n 's/^ *Nodes=\([^ ]*\).*/\1/p')")
+  sinfo --noheader --Node --partition="$SLURM_JOB_PARTITION" "${among[@]}" --format="%N %t $kind" |
+    awk -v node="$1" -v reserved="${#among[@]}" '
+      $2 ~ /^(idle|alloc|mix|comp|plnd)[-+~#]?$/ || (reserved && $2 == "resv") { usable[$1] = $3 }
+      $1 == node { wanted = $3 }
+      END { for (name in usable) if (usable[name] == wanted) print name }'
+}
+
 # Requeues without a node, if the partition can spare it. Nodes that were left out earlier make room, oldest first.
 leave() {
   local left=() all usable partition
-  mapfile -t left < <(cat "$notes/left" && echo "$1")
-  partition=$(sinfo --noheader --Node --partition="$SLURM_JOB_PARTITION" --format='%N %t' | awk '$2 !~ /^(down|drain|drng|fail)/ { print $1 }')
+  # A node that the job asked for by name stays.
+  job_field %n | xargs -r scontrol show hostnames | grep -qxF "$1" || mapfile -t left < <(cat "$notes/left" && echo "$1")
+  partition=$(nodes_like "$1")
   while ((${#left[@]})); do
     all=$(cat "$notes/excluded"; printf '%s\n' "${left[@]}")
     usable=$(grep -cvxF "$all" <<< "$partition" || true)
@@ -117,7 +135,7 @@ notes=$PWD/.tts-ds-$SLURM_JOB_ID
 export TTS_DS_LAUNCH_NOTES=$notes
 if [[ ! -d $notes ]]; then
   mkdir "$notes"
-  squeue --noheader --jobs="$SLURM_JOB_ID" --format=%x | xargs -r scontrol show hostnames > "$notes/excluded"
+  job_field %x | xargs -r scontrol show hostnames > "$notes/excluded"
   touch "$notes/left"
   echo 0 0 > "$notes/restarts"
 fi

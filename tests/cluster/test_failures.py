@@ -66,7 +66,10 @@ def test_a_killed_or_frozen_rank_leaves_no_process(train, tmp_path, rank, harm, 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_save_that_finds_no_room_leaves_the_earlier_ones_whole(train, tmp_path, rank):
     """From update 6 on, the kernel lets one rank write no file past 1,000 bytes. On rank 0, metrics fail too."""
-    done = command(*train, "checkpoint.every=4", "--nproc", 2, TOY_FAULT=f"fill {rank} 6", TOY_PAUSE="0.1")
+    (tmp_path / "notes").mkdir()
+    variables = {"TOY_FAULT": f"fill {rank} 6", "TOY_PAUSE": "0.1", "TTS_DS_LAUNCH_NOTES": str(tmp_path / "notes")}
+    done = command(*train, "checkpoint.every=4", "--nproc", 2, **variables)
+    assert [path.name for path in tmp_path.glob("notes/saved*")] == ["saved 4"]
     run = RunFolder(tmp_path / "run")
     assert done.returncode == 1
     assert "update-00000008 cannot be written" in failure_in(done.stderr)

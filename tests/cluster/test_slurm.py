@@ -109,7 +109,9 @@ def test_five_crashes_with_progress_between_them_do_not_end_a_job(slurm, tmp_pat
     assert (tmp_path / "starts0").read_text().count("\n") == 6
 
 
-@pytest.mark.parametrize(("flags", "excluded"), [([], "node0"), (["--exclude=node2"], "node2")], ids=["spare", "none"])
+@pytest.mark.parametrize(
+    ("flags", "excluded"), [([], "node0"), (["--exclude=node2"], "node2"), (["--nodelist=node0"], "(null)")], ids=str
+)
 def test_a_node_whose_ranks_never_come_is_left_if_there_is_another(slurm, tmp_path, flags, excluded):
     code = "((start > 1)) && exit 0; [[ $SLURMD_NODENAME == node0 ]] || note arrived $SLURMD_NODENAME; exit 1"
     job = slurm.submit(*flags, *TRAIN, TOY, cwd=tmp_path, PYTHON=noting(tmp_path / "python", code), RESTART_SECONDS="0")

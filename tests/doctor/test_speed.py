@@ -47,3 +47,10 @@ def test_the_bytes_that_a_parameter_sends_in_bf16_with_three_micro_batches(stage
 def test_options_that_describe_no_cluster(examined, options, message):
     [problem] = examined(**options).problems
     assert message in problem.message
+
+
+def test_a_deepspeed_files_precision_is_planned_for_and_its_keys_go_with_the_advice(examined, tmp_path):
+    (tmp_path / "ds.json").write_text('{"bf16": {"enabled": false}, "optimizer": {"type": "Muon"}}')
+    found = examined(f"train.deepspeed={tmp_path}/ds.json", "train.precision=auto", gpus=1, gpu="H100")
+    assert found.target.endswith("in fp32") and not found.problems
+    assert found.advised.keys[3:] == ["optimizer.name=muon", "train.precision=fp32"]

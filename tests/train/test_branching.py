@@ -15,7 +15,9 @@ from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.errors import UserError
 from tts_ds.inference.loading import open_model
 from tts_ds.report.status import read_status
+from tts_ds.runs.branch import Parent
 from tts_ds.runs.checkpoint import KINDS, Checkpoint
+from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.stored_keys import load_run_recipe
 
 pytestmark = pytest.mark.slow
@@ -58,10 +60,14 @@ def runs(tone_shards, folder):
     branch = [TINY_FLOW, f"run.branch_from={at_6}"]
     mix = [f"data.sources.a.path={tone_shards}", f"data.sources.b.path={folder}/other"]
     runs |= train_all(2, {"began": [*branch, f"run.dir={folder}/same", "train.stop_at=9"], "same": branch}, folder)
+    more = [TINY_FLOW, f"run.branch_from={folder}/cooled/checkpoints/update-00000008", f"run.dir={folder}/added"]
+    more.append(f"data.sources.c.path={folder}/other")
     others = {
         "moved": [*branch, "train.deepspeed=zero3"],
         "cooled": [*branch, "train.updates=10", "optimizer.decay_updates=4", *mix],
         "of a branch": [TINY_FLOW, f"run.branch_from={folder}/cooled/checkpoints/update-00000008"],
+        "added": [*more, "train.stop_at=9"],
+        "added again": more,
         "between phases": [TOY, f"run.branch_from={folder}/toy/checkpoints/update-00000003"],
         "extended": [TINY_FLOW, "train.updates=40", "train.stop_at=16"],
         "damaged": [TINY_FLOW, f"run.branch_from={folder}/damaged-checkpoint"],
@@ -107,6 +113,7 @@ def test_it_cools_down_on_another_mix_and_records_its_parent(runs):
     assert (recorded["checkpoint"], recorded["update"]) == (str(runs["parent"].folder.checkpoint(6)), 6)
     assert Checkpoint.find(cooled.folder.path).state["parent"] == recorded
     assert read_status(runs["of a branch"].folder).parent.checkpoint == str(cooled.folder.checkpoint(8))
+    assert column(runs["added again"], "update") == [9, 10]
     assert column(runs["of a branch"], "loss") == column(cooled, "loss", after=8)
 
 
@@ -171,6 +178,13 @@ def test_an_export_averages_the_last_checkpoints(runs, tmp_path, source, updates
 def test_an_average_that_cannot_be_made_writes_nothing(runs, folder, tmp_path, capsys, source, count, message):
     assert main(["export", str(folder / source), str(tmp_path / "mean"), "--average", str(count)]) == 2
     assert message in capsys.readouterr().err and not any(tmp_path.iterdir())
+
+
+def test_a_parent_whose_checkpoints_lie_elsewhere_is_found(runs, folder, tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/checkpoints").symlink_to(shutil.copytree(folder / "toy/checkpoints", tmp_path / "scratch"))
+    parent = Parent.to_start_from(f"{tmp_path}/run/checkpoints/update-00000002", RunFolder(tmp_path / "new"))
+    assert (parent.run.path, parent.checkpoint) == (tmp_path / "run", f"{tmp_path}/scratch/update-00000002")
 
 
 def test_an_average_across_shapes_is_refused(runs, folder, tmp_path, capsys):

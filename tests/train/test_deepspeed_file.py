@@ -23,7 +23,7 @@ def opened(tmp_path):
         (tmp_path / "ds.json").write_text(json.dumps(values))
         file = DeepSpeedConfig(str(tmp_path / "ds.json"))
         file.check_keys(WORLD)
-        recipe = file.applied_to(load_recipe("flow-tiny", keys), is_resumed)
+        recipe = file.applied_to(load_recipe("flow-tiny", keys), is_resumed, "bf16")
         return recipe.optimizer, choose_precision(recipe.train.precision, WORLD, file.precisions)
 
     return read
@@ -80,3 +80,5 @@ def test_a_clash_or_a_misspelt_key_is_an_error(opened, values, keys, message):
 def test_it_never_changes_a_stored_run_by_itself(opened):
     with pytest.raises(UserError, match=r"Remove it from the file to keep 0\.003"):
         opened(ADAMW, is_resumed=True)
+    with pytest.raises(UserError, match=r"or add train\.precision=fp16"):
+        opened({"fp16": {"enabled": True}}, is_resumed=True)

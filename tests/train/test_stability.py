@@ -32,6 +32,7 @@ def runs(tone_shards, tmp_path_factory):
         "healthy": [*long, "train.stop_at=40"],
         "diverged": [*long, "train.stop_at=70", "optimizer.learning_rate=30"],
     }
+    runs["other data"] = [*long, "train.stop_at=76", "data.max_seconds=20", "run.allow_data_change=true"]
     runs["not finite"] = [*toy, "model.spoiled_updates=5,6,7", "model.spoiled_by=nan", "train.max_skipped_in_a_row=3"]
     logged = [TINY_FLOW, f"data.path={tone_shards}", "tensorboard.enabled=true", "monitor.enabled=true"]
     runs |= {"logged": logged, "slow": [*toy, "model.slow_rank=1", "checkpoint.every=99"]}
@@ -66,11 +67,12 @@ def test_the_clips_with_the_highest_loss_come_first_and_skipping_can_be_turned_o
 
 def test_a_run_that_diverges_says_so_and_keeps_its_last_good_checkpoint(runs):
     folder, status = runs["diverged"].folder, read_status(runs["diverged"].folder)
-    assert [folder.update_of(path) for path in folder.saved()] == [40, 68, 70]
+    assert [folder.update_of(path) for path in folder.saved()] == [40, 74, 76]
     assert status.diverged and 41 < status.diverged_since < 60
     assert status.last_good_checkpoint == str(folder.checkpoint(40))
     assert f"Its last good checkpoint is {folder.checkpoint(40)}" in describe(status)
     assert runs["diverged"].log.count("the run has diverged") == 1
+    assert "the loss is back" not in runs["other data"].log
     assert "diverged" not in runs["healthy"].log.replace(str(folder.path), "")
 
 

@@ -2,7 +2,7 @@
 
 Files, because appends from several nodes can overwrite each other. Their names are:
 
-saved UPDATE          this node has written its part of a checkpoint
+saved UPDATE          that checkpoint is whole
 arrived NODE          a rank there has come as far as the rendezvous
 suspect NODE BY       a rank on the node BY holds NODE responsible for the job's end
 """

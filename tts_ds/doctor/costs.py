@@ -75,11 +75,12 @@ class Costs:
             findings.warn("update", "No update was tried, as this machine cannot hold one. Run doctor on a larger one.")
             return
         is_alike = here.gpu == self._target.gpu
-        recipe = layout.applied_to(recipe)
+        recipe, settled = layout.applied_to(recipe), self._context.recipe
         compiles = recipe.train.compile if is_alike else False
         recipe = replace(
             recipe,
-            train=replace(recipe.train, precision=here.precision(recipe.train.precision), compile=compiles),  # type: ignore[arg-type]
+            optimizer=settled.optimizer,
+            train=replace(recipe.train, precision=here.precision(settled.train.precision), compile=compiles),  # type: ignore[arg-type]
             data=replace(recipe.data, retry_seconds=min(recipe.data.retry_seconds, _TRIAL_RETRY_SECONDS)),
         )
         seconds = self._workload.micro_batch_audio(layout.micro_batch_seconds)
@@ -177,7 +178,8 @@ class Costs:
             self._findings.assume("memory is the arithmetic of docs/reference/performance.md, for the longest batch")
         host = self._adviser.memory(layout, self._target).host.peak
         forecast = Forecast(
-            keys=layout.overrides(),
+            # Another file would lack what the user's own says of the optimizer.
+            keys=layout.overrides() + self._context.deepspeed.overrides() * (layout.deepspeed != self._given.deepspeed),
             micro_batches=self._workload.micro_batches(layout.micro_batch_seconds),
             memory_gigabytes=memory,
             host_gigabytes=Estimate(host / 1e9, "estimated") if self._target.gpu else None,

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tts_ds.errors import UserError
 from tts_ds.inference.loading import StoredModel, open_model
+from tts_ds.runs.branch import run_folder_of
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.folder import RunFolder
 
@@ -50,12 +51,10 @@ def open_average(source: str, count: int) -> AveragedModel:
 
 
 def _saved_up_to(source: str) -> list[Path]:
-    if saved := RunFolder(source).saved():
-        return saved
-    named = RunFolder(source).path.resolve()
-    if named not in (saved := RunFolder(named.parent.parent).saved()):
+    if not (folder := run_folder_of(path := RunFolder(source).path)):
         raise UserError(f"--average needs a run's folder, or one of the checkpoints in it, and {source} is neither.")
-    return saved[: saved.index(named) + 1]
+    saved = [each.resolve() for each in RunFolder(folder).saved()]
+    return saved[: saved.index(path.resolve()) + 1] if path.resolve() in saved else saved
 
 
 def _difference(model: StoredModel, newest: StoredModel) -> str | None:

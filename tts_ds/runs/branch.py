@@ -20,6 +20,8 @@ class Parent:
     update: int
     # run.branch_from, which may be a link or a run's folder, and so point elsewhere later.
     given: str
+    # Where its run's other files are. A checkpoint that was copied by itself has none.
+    folder: str
 
     @classmethod
     def to_start_from(cls, given: str, run: RunFolder) -> Self | None:
@@ -34,10 +36,15 @@ class Parent:
         if run.saved():
             return None
         checkpoint = _checkpoint_at(Path(recorded.checkpoint) if recorded else path)
-        if any(run.path.resolve().is_relative_to(each) for each in (checkpoint, _run_of(checkpoint).checkpoints)):
+        folder = Path(recorded.folder) if recorded else run_folder_of(path) or checkpoint
+        if any(
+            run.path.resolve().is_relative_to(each) for each in (checkpoint, RunFolder(folder).checkpoints.resolve())
+        ):
             raise UserError(f"run.dir is {run.path}, among the parent's checkpoints. Choose a folder elsewhere.")
         try:
-            return cls(str(checkpoint), int(documents.read_json(checkpoint / STATE_FILE)["update"]), str(path))
+            return cls(
+                str(checkpoint), int(documents.read_json(checkpoint / STATE_FILE)["update"]), str(path), str(folder)
+            )
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"run.branch_from is {given}, whose {STATE_FILE} is damaged or not from tts_ds ({error!r}). "
@@ -52,8 +59,7 @@ class Parent:
 
     @property
     def run(self) -> RunFolder:
-        """A checkpoint that was copied by itself has none of its files."""
-        return _run_of(Path(self.checkpoint))
+        return RunFolder(self.folder)
 
     def hand_down(self, branch: RunFolder) -> None:
         """What a run keeps beside its checkpoints, and a branch needs to be judged as its parent is."""
@@ -66,8 +72,14 @@ class Parent:
             jsonl.append_line(branch.monitor, probes[-1])
 
 
-def _run_of(checkpoint: Path) -> RunFolder:
-    return RunFolder(checkpoint.parent.parent if checkpoint.parent.name == "checkpoints" else checkpoint)
+def run_folder_of(path: Path) -> Path | None:
+    """Of a run, one of its checkpoints, or a link to one. A run's `checkpoints` may itself be a link."""
+    named = path.resolve()
+    nearby = (path, *path.absolute().parents[:2], *named.parents[:2])
+    for folder in nearby:
+        if (saved := RunFolder(folder).saved()) and named in map(Path.resolve, (folder, *saved)):
+            return folder
+    return None
 
 
 def _checkpoint_at(path: Path) -> Path:

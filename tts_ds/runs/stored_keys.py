@@ -19,7 +19,6 @@ Keys = dict[str, Any]
 # These are about one start, and never carry over.
 _OF_ONE_START = ("run.", "train.stop_at", "train.max_minutes", "train.profile", "cluster.device")
 _SOURCES = "data.sources."
-_ALLOW_NEW_DATA = {"run.allow_data_change", "run.branch_from"}
 
 
 def load_run_recipe(name: str, overrides: Sequence[str]) -> Recipe:
@@ -33,7 +32,8 @@ def load_run_recipe(name: str, overrides: Sequence[str]) -> Recipe:
     changes |= _changed_in_recipe(given, last.get("given"), saved, run) | dict(given.typed)
     if changes.get("model.family", saved["model.family"]) != saved["model.family"]:
         saved = _without(saved, "model.")
-    kept = _with_data_that_stays(saved, changes, given, last.get("given") or {})
+    may_change_data = "run.allow_data_change" in changes or not run.saved()
+    kept = _with_data_that_stays(saved, changes, given, last.get("given") or {}, may_change_data)
     return recipe_of(_without_emptied_sources(kept | changes), given)
 
 
@@ -88,7 +88,9 @@ def _refuse_doubtful(given: Given, saved: Keys, run: RunFolder) -> None:
         raise UserError("\n  ".join([problem, *doubtful]))
 
 
-def _with_data_that_stays(saved: Keys, changes: Keys, given: Given, before: Mapping[str, Any]) -> Keys:
+def _with_data_that_stays(
+    saved: Keys, changes: Keys, given: Given, before: Mapping[str, Any], may_change: bool
+) -> Keys:
     if changes.get("data.path"):
         return _without(saved, _SOURCES)
     if _source_names(changes):
@@ -96,7 +98,7 @@ def _with_data_that_stays(saved: Keys, changes: Keys, given: Given, before: Mapp
     for name in _source_names(before.get("written", {})) - _source_names(given.by_key()):
         saved = _without(saved, f"{_SOURCES}{name}.")
     unnamed = _source_names(saved) - _source_names(given.by_key())
-    if unnamed and _source_names(given.typed) & _source_names(saved) and changes.keys() & _ALLOW_NEW_DATA:
+    if unnamed and _source_names(given.typed) & _source_names(saved) and may_change:
         key = f"{_SOURCES}{min(unnamed)}.path"
         raise UserError(
             f"The command names some of the run's sources, but not {min(unnamed)}. "

@@ -49,7 +49,8 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
     resumed, parent = resume.find(run, recipe, world)
     # A branch reads its parent's files until it has its own.
     home = parent.run if parent and resumed and resumed.update == parent.update else run
-    recipe = world.run_on_all(lambda: deepspeed.applied_to(recipe, is_resumed=bool(resumed)))
+    automatic = choose_precision("auto", world)
+    recipe = world.run_on_all(lambda: deepspeed.applied_to(recipe, bool(resumed), automatic))
     source = _open_source(recipe.finetune.source, world) if recipe.finetune.source and not resumed else None
     typed, recipe = recipe, world.run_on_all(lambda: _completed(recipe, source))
     is_automatic = recipe.text.phonemes == "auto"

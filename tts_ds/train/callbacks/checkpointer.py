@@ -7,6 +7,7 @@ from typing import Any
 
 from tts_ds.config.schema import CheckpointConfig
 from tts_ds.data.loading.local_batch import LocalBatch
+from tts_ds.distributed import launch_notes
 from tts_ds.distributed.signals import PausedError
 from tts_ds.train.callbacks.base import Callback, UpdateResult
 from tts_ds.train.checkpointing.save import Kept, Saver
@@ -14,6 +15,7 @@ from tts_ds.train.checkpointing.save import Kept, Saver
 
 class Checkpointer(Callback):
     _saver: Saver | None = None
+    _noted = 0
 
     def __init__(self, settings: CheckpointConfig, tokenizer: bytes, describe: Callable[[int], dict[str, Any]]) -> None:
         """`describe` gives what state.json says of the run itself at an update."""
@@ -29,11 +31,15 @@ class Checkpointer(Callback):
 
     def flags(self, batch: LocalBatch) -> Mapping[str, int]:
         is_due = time.monotonic() - self._saved_at >= 60 * (self._settings.every_minutes or math.inf)
-        return {"save is due": is_due, "save failed": self.saver.has_failed()}
+        return {"save is due": is_due, "save failed": self.saver.has_failed(), "last saved": self.saver.published}
 
     def before_optimizer_step(self, batch: LocalBatch, flags: Mapping[str, int]) -> None:
         if flags["save failed"]:
             self.saver.finish()
+        # Under a hostfile, each node has a launch script of its own.
+        if flags["last saved"] > self._noted:
+            launch_notes.note_progress(update := flags["last saved"])
+            self._noted = update
 
     def on_update_end(self, result: UpdateResult) -> None:
         trainer = self.trainer

@@ -21,7 +21,7 @@ _HEALTHY_SHARE = 0.4
 
 
 class SpikeGuard(Callback):
-    """Skipped updates stay in the window, so a lasting change is trained on after ten of them at most."""
+    """Skipped updates stay in the window, so a lasting change is trained on after about ten of them."""
 
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
@@ -102,7 +102,8 @@ class DivergenceWatch(Callback):
 
     def on_phase_start(self) -> None:
         self.trainer.last_good_update = self._last_good
-        if self.trainer.is_loss_new:
+        # Weights that have diverged must not pass for the start of something new.
+        if self.trainer.is_loss_new and not self._since:
             self.level = LossLevel()
 
     def on_update_end(self, result: UpdateResult) -> None:

@@ -55,6 +55,8 @@ class Saver:
         self._index: dict[str, list[list[int]]] = {}
         # Of the newest checkpoint, which may still be on its way to the disk.
         self.update = 0
+        # On the first rank, of the newest that is whole.
+        self.published = 0
 
     def start(
         self, module: TrainModule, update: int, state: dict[str, Any], extra: Files, kept: Kept, is_progress: bool
@@ -72,12 +74,12 @@ class Saver:
         own = {f"{kind}/{shard.name}": tensor.cpu() for shard in shards for kind, tensor in shard.tensors.items()}
         starts = json.dumps({shard.name: shard.start for shard in shards})
         handed_over = self._thread.submit(self._explained, lambda: self._write_own(own, starts))
-        self._writing = self._thread.submit(self._explained, lambda: self._seal_own(handed_over, is_progress))
+        self._writing = self._thread.submit(self._explained, lambda: self._seal_own(handed_over))
         if world.is_main:
             shared = {checkpoint.BUFFERS_FILE: _on_host(checkpoint.persistent_buffers(module.model))}
             shared |= {name: _on_host(tensors) for name, tensors in extra.items() if tensors}
             described = json.dumps(state | module.describe() | {"slices": self._index}, indent=1)
-            publish = partial(self._publish, shared, described, kept)
+            publish = partial(self._publish, shared, described, kept, is_progress)
             self._publishing = self._thread.submit(self._explained, publish)
         if in_place:
             wait([handed_over])
@@ -143,7 +145,7 @@ class Saver:
         # Through NumPy, as a frozen piece's weights and EMA are one tensor, which the torch writer refuses.
         safetensors.numpy.save_file({key: tensor.numpy() for key, tensor in tensors.items()}, path, {"starts": starts})
 
-    def _seal_own(self, written: Future[None], is_progress: bool) -> None:
+    def _seal_own(self, written: Future[None]) -> None:
         written.result()
         path = self._temporary / checkpoint.rank_file(self._world.rank)
         files.sync(path)
@@ -151,10 +153,8 @@ class Saver:
         note = self._checksum_of_rank(self._world.rank)
         note.with_suffix(".tmp").write_text(checkpoint.checksum_line(path))
         note.with_suffix(".tmp").rename(note)
-        if is_progress:
-            launch_notes.note_progress(self.update)
 
-    def _publish(self, shared: Files, described: str, kept: Kept) -> None:
+    def _publish(self, shared: Files, described: str, kept: Kept, is_progress: bool) -> None:
         folder, notes = self._temporary, [self._checksum_of_rank(rank) for rank in range(self._world.size)]
         for note in notes:
             while not files.appears(note, 0.2):
@@ -171,6 +171,9 @@ class Saver:
             note.unlink()
         files.publish(folder, self.path)
         self._run.has_saved.touch()
+        if is_progress:
+            launch_notes.note_progress(self.update)
+            self.published = self.update
         self._run.link_best(kept.best)
         self._prune(kept)
 

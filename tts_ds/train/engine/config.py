@@ -76,8 +76,13 @@ class DeepSpeedConfig:
             completed = self.complete(precision=self.precisions[0], clip_norm=0.0, parameters=1, on_gpu=False)
             file_keys.refuse_unknown(import_deepspeed(world), completed, self.name)
 
-    def applied_to(self, recipe: Recipe, is_resumed: bool) -> Recipe:
+    def applied_to(self, recipe: Recipe, is_resumed: bool, automatic_precision: str) -> Recipe:
         """The file overrules a shipped recipe. It may not contradict the user's own keys, or those of a stored run."""
+        if is_resumed and recipe.train.precision == "auto" and automatic_precision not in self.precisions:
+            raise UserError(
+                f"{self.name} asks for {self.precisions[0]}, and the run trains in {automatic_precision}. "
+                f"Remove bf16.enabled and fp16.enabled from the file, or add train.precision={self.precisions[0]}."
+            )
         if recipe.train.precision not in ("auto", *self.precisions):
             raise UserError(
                 f"train.precision is {recipe.train.precision}, and bf16.enabled and fp16.enabled in {self.name} "
@@ -96,7 +101,14 @@ class DeepSpeedConfig:
                     f"{self.recipe_keys[ours][0]} in {self.name} gives {values[field]}, and the run's {ours} is "
                     f"{before}. Remove it from the file to keep {before}, or add {ours}={values[field]}."
                 )
-        return replace(recipe, optimizer=optimizer)
+        precision: Any = self.precisions[0] if len(self.precisions) == 1 else recipe.train.precision
+        return replace(recipe, optimizer=optimizer, train=replace(recipe.train, precision=precision))
+
+    def overrides(self) -> list[str]:
+        """What the file sets of the recipe, as KEY=VALUE."""
+        keys = {ours: value for ours, (_, value) in self.recipe_keys.items()}
+        keys |= {"train.precision": self.precisions[0]} if len(self.precisions) == 1 else {}
+        return [f"{key}={value}" for key, value in keys.items()]
 
     def buckets(self, parameters: int) -> Buckets:
         """The file's own sizes, and for the rest those that suit a part with so many parameters."""

@@ -169,8 +169,8 @@ def _describe_changes(context: TrainingContext) -> None:
         log.warning("cluster.stall_seconds is not above data.retry_seconds, so an outage would end the job unsaved.")
     for key, ours in context.deepspeed.ignored.items():
         log.warning(f"{key} in {context.deepspeed.name} is ignored; the recipe's {ours} decides it.")
-    if taken := context.deepspeed.recipe_keys:
-        log.info(f"from file:  {' '.join(f'{key}={value}' for key, (_, value) in taken.items())}")
+    if taken := context.deepspeed.overrides():
+        log.info(f"from file:  {' '.join(taken)}")
     if context.parent and context.is_new_branch:
         log.info(f"branch of:  {context.parent.checkpoint}")
     if context.resumed:
