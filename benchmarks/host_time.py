@@ -50,7 +50,7 @@ def updates_now(keys: list[str]) -> Iterator:
     from tts_ds.train.step import TrainStep
 
     with join_world() as world:
-        context = build_context(load_recipe("flow-base", keys), world)
+        context = build_context(load_recipe("flow-base", ["optimizer.name=adamw", *keys]), world)
         module = context.train_module(None)
         yield context.loader.batch(1), lambda batch: TrainStep(module, batch).run()
 

@@ -63,7 +63,9 @@ def main() -> None:
         found: dict[str, list[tuple[float, float]]] = {name: [] for name in sources}
         for _ in range(ROUNDS):
             for name, source in sources.items():
-                found[name] += pauses(source, work / "shards", [*arguments.overrides, "--nproc", arguments.nproc])
+                # The earlier commit has no other optimizer, nor the key.
+                keys = ["optimizer.name=adamw"] * (source == ROOT) + arguments.overrides
+                found[name] += pauses(source, work / "shards", [*keys, "--nproc", arguments.nproc])
     medians = {name: [median(column) for column in zip(*rows, strict=True)] for name, rows in found.items()}
     for name, (pause, slowing) in medians.items():
         print(f"{name}: a pause of {pause:.3f} s, and {slowing:.3f} s more in the updates after it")

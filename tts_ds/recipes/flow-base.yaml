@@ -16,6 +16,7 @@ audio: # Vocos's mels, which makes it the default vocoder
   hop_length: 256
   n_fft: 1024
 optimizer:
+  name: muon
   learning_rate: 7.5e-5
   warmup_updates: 20000
   schedule: wsd

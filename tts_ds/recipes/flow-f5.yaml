@@ -5,3 +5,5 @@ model:
   aid_updates: 100000
   mel_mean: 0
   mel_scale: 1
+optimizer:
+  name: adamw

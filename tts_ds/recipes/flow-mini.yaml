@@ -12,6 +12,7 @@ model:
 text:
   phonemes: auto
 optimizer:
+  name: muon
   weight_decay: 0.1
 train:
   updates: 3000
