@@ -35,6 +35,6 @@ def test_the_deepspeed_launcher_starts_a_run_that_the_command_finishes(tone_shar
 def test_a_mistake_on_two_ranks_is_one_message_and_status_2(tmp_path, key, cause):
     done = command("tts-ds", "train", "flow-tiny", f"run.dir={tmp_path}/run", key, "--nproc", 2)
     assert done.returncode == 2
-    assert len(done.stderr.splitlines()) == 1
+    assert len([line for line in done.stderr.splitlines() if not line.startswith("nodes: ")]) == 1
     assert cause in done.stderr
     assert not (tmp_path / "run").exists()

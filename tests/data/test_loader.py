@@ -97,7 +97,7 @@ def test_errors_of_a_server_are_tried_again_for_a_bounded_time(loader_of, shards
 
 def test_a_server_that_ignores_ranges_is_refused(loader_of, shards):
     with serving(shards) as server:
-        server.answer = lambda name: web.Response(body=(shards / name).read_bytes())
+        server.answer = lambda name: web.Response(body=path.read_bytes()) if (path := shards / name).exists() else None
         with pytest.raises(UserError, match="ignores byte ranges"):
             loader_of(server.url).batch(1)
 

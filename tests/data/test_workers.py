@@ -80,7 +80,7 @@ def test_a_worker_waits_for_storage_until_the_rank_gives_up(loader_of, shards, t
 
 def test_a_workers_refusal_reaches_the_rank_as_it_is(loader_of, shards):
     with serving(shards) as server:
-        server.answer = lambda name: web.Response(body=(shards / name).read_bytes())
+        server.answer = lambda name: web.Response(body=path.read_bytes()) if (path := shards / name).exists() else None
         with pytest.raises(UserError, match="ignores byte ranges"):
             list(loader_of(server.url, workers=1).batches(PASS))
 

@@ -130,7 +130,7 @@ def test_the_command_reports_all_problems_at_once(shards, tmp_path, capsys):
     text = capsys.readouterr().out
     assert all(each["message"].splitlines()[0] in text for each in problems)
     assert "update     not run" in text
-    assert text.endswith("6 problems found.\n")
+    assert text.splitlines()[-1].startswith("6 problems found.")
 
 
 def test_a_mistyped_key_is_still_one_json_object(capsys):

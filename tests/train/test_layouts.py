@@ -52,6 +52,7 @@ def outcomes(common, tmp_path_factory):
                 # A learning rate of almost nothing and moments that forget nothing leave the restored state as it is.
                 still = [
                     "optimizer.learning_rate=1e-30",
+                    "optimizer.warmup_updates=0",
                     "train.stop_at=6",
                     *(f"optimizer.beta{n}=0.999999999999" for n in (1, 2)),
                 ]

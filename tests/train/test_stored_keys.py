@@ -18,7 +18,7 @@ def start(tmp_path):
     def started(name, *keys):
         recipe = load_run_recipe(str(name), [f"run.dir={run.path}", *keys])
         run.checkpoint(1).mkdir(parents=True, exist_ok=True)
-        resume.claim(run, recipe, 1)
+        resume.claim(run, recipe, 1, None)
         return recipe
 
     return started

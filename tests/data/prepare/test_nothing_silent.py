@@ -56,7 +56,8 @@ def test_the_summary_shows_a_row_with_its_roles_and_the_columns_not_used(tmp_pat
     assert ["text", "Hello.", "(from", "sentence)"] in lines
     assert ["language", "en", "(from", "lang)"] in lines
     assert ["speaker", "not", "stated"] in lines
-    assert ["not", "used", "voice,", "utmos"] in lines
+    assert ["not", "used", "voice"] in lines
+    assert ["numbers", "utmos"] in [line[:2] for line in lines]
 
 
 def test_a_list_far_from_its_audio(tmp_path, prepare):
