@@ -28,8 +28,12 @@ def test_the_pins_satisfy_the_package():
     # Not the installed metadata, which can be older than setup.py.
     nodes = ast.walk(ast.parse((ROOT / "setup.py").read_text()))
     given = {node.arg: node.value for node in nodes if isinstance(node, ast.keyword)}
-    extras = ast.literal_eval(given["extras_require"])
-    wanted = ast.literal_eval(given["install_requires"]) + extras["s3"] + extras["lm"]
+    extras = {
+        key.value: own for key, own in zip(given["extras_require"].keys, given["extras_require"].values, strict=True)
+    }
+    wanted = [
+        each for node in (given["install_requires"], extras["s3"], extras["lm"]) for each in ast.literal_eval(node)
+    ]
     for needed in map(Requirement, wanted):
         assert pins[needed.name] in needed.specifier
 

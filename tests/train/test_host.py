@@ -119,7 +119,7 @@ def misaligned(world, listing):
             gc.freeze()
             model = nn.ModuleDict({"all": Weights(shapes)})
             names = [name for name, _ in model.named_parameters()][::-1]
-            setup = EngineSetup(world, DeepSpeedConfig(f"zero{stage}"), "bf16", load_recipe("flow-base").optimizer)
+            setup = EngineSetup(world, DeepSpeedConfig(f"zero{stage}"), "bf16", load_recipe("flow-f5").optimizer)
             with closing(PartEngine(setup, model, ["all"], names, {}, lambda *_: None)) as engine:
                 for _ in range(2):
                     engine.accumulate(model["all"], is_last=True)

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 RUSSIAN = "абвгдежз"
 # Shards and a run that stopped half-way, written by format 1, and the losses with which that went on.
 FORMAT_1 = Path(__file__).with_name("format-1")
-AT_REST = ["optimizer.learning_rate=1e-30", "optimizer.weight_decay=0"]
+AT_REST = ["optimizer.learning_rate=1e-30", "optimizer.weight_decay=0", "optimizer.warmup_updates=0"]
 
 
 def shards_of(folder, row_of, header="audio_file|text|speaker", **options):
