@@ -68,6 +68,7 @@ def main() -> int:
         shards = shards_of(rows_of("sentences", work)[:12], work, PrepareOptions(held_out=3, workers=1))
         keys = [f"data.path={shards}", f"run.dir={work}/run", "data.batch_seconds=9", "train.micro_batch_seconds=5"]
         keys += ["model.layout=depth", "model.pretrained=false", "model.architecture.num_hidden_layers=90"]
+        keys += ["checkpoint.spare_memory=0"]
         keys += ["train.deepspeed=zero3", "train.updates=2", "callbacks.peaks.class=lm_memory:Peaks", *sys.argv[1:]]
         return tts_ds(["encode", str(shards), "--codec", "kyutai/mimi"]) or tts_ds(
             ["train", "lm-small", *keys, "--nproc=3"]

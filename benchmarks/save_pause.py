@@ -69,6 +69,11 @@ def main() -> None:
     medians = {name: [median(column) for column in zip(*rows, strict=True)] for name, rows in found.items()}
     for name, (pause, slowing) in medians.items():
         print(f"{name}: a pause of {pause:.3f} s, and {slowing:.3f} s more in the updates after it")
+        print(
+            "  the first save of a run: {:.3f} s and {:.3f} s".format(
+                *map(median, zip(*found[name][::SAVES], strict=True))
+            )
+        )
     print(f"ratio of the pauses: {medians['now'][0] / medians[arguments.against][0]:.2f}")
 
 

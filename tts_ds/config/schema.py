@@ -179,6 +179,8 @@ class CheckpointConfig:
     # The newest few stay, and so does every update that is a multiple of `milestone_every`.
     keep: int = bounded(3, at_least=2)
     milestone_every: int | None = bounded(50_000, at_least=1)
+    # On a CPU, or with offload: the share of spare memory that a save's copy may take. Without one, training waits.
+    spare_memory: float = bounded(0.5, at_least=0, at_most=1)
 
 
 @dataclass(frozen=True)

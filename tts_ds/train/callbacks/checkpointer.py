@@ -49,7 +49,7 @@ class Checkpointer(Callback):
 
     def on_phase_end(self) -> None:
         self._save()
-        self.saver.finish()
+        self.saver.end_phase()
         self.trainer.checkpoint = self.trainer.world.run_on_all(self.saver.newest)
 
     def on_abort(self) -> None:

@@ -1,9 +1,9 @@
 """Writing checkpoints in the background.
 
-Training waits only while each rank copies its slices from its GPU. Slices that live on the host are not held twice:
-there, it waits until the file system has taken them. A thread writes them to a temporary folder, syncs them, and
-leaves their checksum beside them. The first rank's thread waits for all of those, adds the shared files, and renames
-the folder. The threads never use the process group, which training goes on using.
+Training waits only while each rank copies its slices to the host's memory. Slices that live there already are held
+twice only if there is room, and otherwise it waits until the file system has taken them. A thread writes them to a
+temporary folder, syncs them, and leaves their checksum beside them. The first rank's thread waits for all of those,
+adds the shared files, and renames the folder. The threads never use the process group, which training goes on using.
 """
 
 import json
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import safetensors.numpy
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
@@ -23,12 +24,13 @@ from torch import Tensor
 from tts_ds.config.schema import CheckpointConfig
 from tts_ds.contract import Phase
 from tts_ds.distributed import launch_notes
+from tts_ds.distributed.env import ranks_on_this_node
 from tts_ds.distributed.world import World
 from tts_ds.errors import ExplainedError
 from tts_ds.runs import checkpoint, slices
 from tts_ds.runs.folder import RunFolder
 from tts_ds.train.train_module import TrainModule
-from tts_ds.utils import files
+from tts_ds.utils import files, host_memory
 
 Files = dict[str, dict[str, Tensor]]
 
@@ -53,6 +55,8 @@ class Saver:
         # A phase's pieces stay where they are, so the ranks tell each other once.
         self._indexed: Phase | None = None
         self._index: dict[str, list[list[int]]] = {}
+        # Kept from one save to the next, as new pages cost many times more than the copy does.
+        self._copies: dict[str, Tensor] = {}
         # Of the newest checkpoint, which may still be on its way to the disk.
         self.update = 0
         # On the first rank, of the newest that is whole.
@@ -69,9 +73,7 @@ class Saver:
         if self._indexed != module.phase:
             held = world.gather({shard.name: (shard.start, shard.stop - shard.start) for shard in shards})
             self._indexed, self._index = module.phase, slices.index_of(held) if world.is_main else {}
-        # Frozen pieces are on the host too, but they do not change.
-        in_place = any(shard.tensors["weights"].is_cpu and "exp_avg" in shard.tensors for shard in shards)
-        own = {f"{kind}/{shard.name}": tensor.cpu() for shard in shards for kind, tensor in shard.tensors.items()}
+        own, in_place = self._snapshot(module)
         starts = json.dumps({shard.name: shard.start for shard in shards})
         handed_over = self._thread.submit(self._explained, lambda: self._write_own(own, starts))
         self._writing = self._thread.submit(self._explained, lambda: self._seal_own(handed_over))
@@ -104,6 +106,11 @@ class Saver:
         finally:
             self._writing = self._publishing = None
 
+    def end_phase(self) -> None:
+        """Every rank calls this. The next phase has other slices."""
+        self.finish()
+        self._copies.clear()
+
     def close(self) -> None:
         wait([work for work in (self._writing, self._publishing) if work], _LAST_CHANCE_SECONDS)
         self._abandoned.set()
@@ -121,6 +128,21 @@ class Saver:
     @property
     def _temporary(self) -> Path:
         return self.path.with_name(f".{self.path.name}.tmp")
+
+    def _snapshot(self, module: TrainModule) -> tuple[dict[str, Tensor], bool]:
+        """This rank's slices on the host, and whether training would change any of them."""
+        shards = module.state.owned
+        own = {f"{kind}/{shard.name}": tensor for shard in shards for kind, tensor in shard.tensors.items()}
+        # Frozen pieces are on the host too, but they do not change.
+        trained = [f"{kind}/{shard.name}" for shard in shards if "exp_avg" in shard.tensors for kind in shard.tensors]
+        on_host = sum(own[key].nbytes for key in trained if own[key].is_cpu and key not in self._copies)
+        if on_host and on_host > self._settings.spare_memory * host_memory.spare_bytes(ranks_on_this_node()):
+            return {key: tensor.cpu() for key, tensor in own.items()}, True
+        for key in trained:
+            if key not in self._copies:
+                self._copies[key] = torch.empty(own[key].shape, dtype=own[key].dtype)
+            own[key] = self._copies[key].copy_(own[key])
+        return {key: tensor.cpu() for key, tensor in own.items()}, False
 
     def _explained(self, write: Callable[[], None]) -> None:
         try:

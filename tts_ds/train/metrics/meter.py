@@ -1,8 +1,6 @@
 """The metrics of speed and memory in an update's line. docs/reference/files-and-metrics.md explains them."""
 
 import math
-import resource
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +12,7 @@ import torch
 from tts_ds.batch import Batch
 from tts_ds.contract import Step, TrainableModel
 from tts_ds.distributed.world import World
+from tts_ds.utils import host_memory
 
 
 class Meter:
@@ -78,4 +77,4 @@ class Meter:
 def _peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return host_memory.peak_bytes()
