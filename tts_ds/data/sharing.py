@@ -1,5 +1,6 @@
 """Parts of a job, shared among ranks and array tasks that never meet. Each does its own, and the last one merges."""
 
+import json
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -8,7 +9,7 @@ from typing import Self
 
 from tts_ds.data.prepare.array import ArrayTask
 from tts_ds.distributed.env import DistributedEnv
-from tts_ds.utils.console import clock, log
+from tts_ds.utils.console import clock, log, print_result
 
 _SECONDS_BETWEEN_REPORTS = 30
 # A part is the work that a kill loses, and that one rank takes. A small corpus still gets several.
@@ -54,10 +55,12 @@ class Share:
             done = finished()
             self._report([part for part in reversed(parts) if part not in done], sizes, process, noun)
 
-    def waiting_note(self) -> str:
-        return (
+    def report_unmerged(self, as_json: bool) -> None:
+        log.info(
             f"Part {self.task} is done. The last task merges the parts. If none does, run this again with --part 0/1."
         )
+        if as_json:
+            print_result(json.dumps({"part": str(self.task), "merged": False}))
 
     def _report(
         self, parts: Sequence[int], sizes: Sequence[float], process: Callable[[Sequence[int]], Iterator[int]], noun: str

@@ -59,9 +59,7 @@ def _channels(extractor: Extractor, wanted: int | None) -> int:
 
 def _present(store: Store, share: Share, options: Options) -> None:
     if not store.is_finished():
-        log.info(share.waiting_note())
-        if options.json:
-            print_result(json.dumps({"part": str(share.task), "merged": False}))
+        share.report_unmerged(options.json)
         return
     is_whole = Index(store.location)["size"] > 0
     clips, hours = int(is_whole.sum()), int(store.shards["milliseconds"][is_whole].sum(dtype=int)) / 3.6e6

@@ -47,9 +47,7 @@ def score(options: Options) -> None:
     if all([scorer.finish() for scorer in scorers]):  # noqa: C419 (each must have its turn)
         _present(indexes, mark_duplicates(indexes, tests), options)
         return
-    log.info(share.waiting_note())
-    if options.json:
-        print_result(json.dumps({"part": str(share.task), "merged": False}))
+    share.report_unmerged(options.json)
 
 
 def _check(indexes: Sequence[Index], share: Share) -> None:

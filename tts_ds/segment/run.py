@@ -43,9 +43,7 @@ def segment(options: Options) -> None:
     if not share.is_main:
         return
     if not corpus.is_whole():
-        log.info(share.waiting_note())
-        if options.json:
-            print_result(json.dumps({"part": str(share.task), "merged": False}))
+        share.report_unmerged(options.json)
         return
     totals = corpus.merge()
     write_page(corpus.path / PAGE_FILE, corpus.results(), totals)

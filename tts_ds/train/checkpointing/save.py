@@ -136,13 +136,13 @@ class Saver:
         # Frozen pieces are on the host too, but they do not change.
         trained = [f"{kind}/{shard.name}" for shard in shards if "exp_avg" in shard.tensors for kind in shard.tensors]
         on_host = sum(own[key].nbytes for key in trained if own[key].is_cpu and key not in self._copies)
-        if on_host and on_host > self._settings.spare_memory * host_memory.spare_bytes(ranks_on_this_node()):
-            return {key: tensor.cpu() for key, tensor in own.items()}, True
-        for key in trained:
+        share = self._settings.spare_memory
+        in_place = on_host > 0 and on_host > share * host_memory.spare_bytes(ranks_on_this_node())
+        for key in () if in_place else trained:
             if key not in self._copies:
                 self._copies[key] = torch.empty(own[key].shape, dtype=own[key].dtype)
             own[key] = self._copies[key].copy_(own[key])
-        return {key: tensor.cpu() for key, tensor in own.items()}, False
+        return {key: tensor.cpu() for key, tensor in own.items()}, in_place
 
     def _explained(self, write: Callable[[], None]) -> None:
         try:
