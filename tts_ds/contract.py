@@ -166,6 +166,8 @@ class Prompt:
     tokens: tuple[int, ...]
     # How much louder it was made than the recording. The speech is turned down again.
     gain: float = 1.0
+    # The language of each token, as in `Batch.languages`. Where it is 0, or all are left out, it is that of the speech.
+    languages: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -185,6 +187,8 @@ class SpeakOptions:
     language: int = 0
     # A model that speaks until it ends is cut short here.
     max_seconds: float = math.inf
+    # For each text, the language of each token, where 0 stands for `language`. Empty if no text has a foreign word.
+    token_languages: tuple[tuple[int, ...], ...] = ()
 
 
 def or_default(option: float | None, default: float) -> float:

@@ -93,6 +93,8 @@ class TextConfig:
     normalizer: str = "standard"
     # For normalising clips that state no language. Unset: the voice's, the only one stated, or what the texts show.
     language: str | None = None
+    # Sounds that the corpus writes in square brackets, such as `[laugh,sigh]`. Each becomes a single token.
+    tags: tuple[str, ...] = ()
     # The kind of SentencePiece model to train.
     kind: Literal["char", "bpe", "unigram"] = "char"
     # For bpe and unigram. It grows if the corpus has more symbols than this.
@@ -244,6 +246,8 @@ class WandbConfig:
     name: str | None = None
     # Unset: as WANDB_MODE says, or online.
     mode: Literal["online", "offline"] | None = None
+    # Whether each sample's real recording and transcript are uploaded with it.
+    recordings: bool = False
     # The longest that training waits for W&B to finish.
     timeout_seconds: float = bounded(60.0, above=0)
 
@@ -252,6 +256,8 @@ class WandbConfig:
 class TensorBoardConfig:
     # Whether metrics and samples go to RUN/tensorboard. It needs the extra `tensorboard`.
     enabled: bool = False
+    # Whether each sample's real recording goes into the event files with it.
+    recordings: bool = False
 
 
 @dataclass(frozen=True)
