@@ -1,5 +1,9 @@
 import json
+import time
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,9 +13,14 @@ from PIL import Image
 
 from tests.models.tiny import CLIPS, RATE, batch_of, tiny_model
 from tests.ranks import TINY_FLOW
+from tts_ds.config.load import load_recipe
 from tts_ds.contract import Speech
-from tts_ds.monitor import plots, sample_folder, samples
+from tts_ds.distributed.launcher import GIVE_UP
+from tts_ds.distributed.world import World
+from tts_ds.monitor import plots, sample_folder
 from tts_ds.runs.folder import RunFolder
+from tts_ds.train.callbacks import text_samples
+from tts_ds.train.callbacks.text_samples import TextSamples
 
 TEXTS = [replace(clip, text=f"текст {clip.key}", source=f"a/{clip.key}.wav") for clip in CLIPS]
 
@@ -21,11 +30,25 @@ def model():
     return tiny_model(TINY_FLOW).eval()
 
 
+class Job:
+    """The samples of a run on one rank, with a model that is given and not trained."""
+
+    def __init__(self, folder, model, clips=TEXTS, keys=()):
+        self.run = RunFolder(folder)
+        self.world = World(0, 1, torch.device("cpu"), "gloo", torch.distributed.HashStore())
+        chosen, collate = SimpleNamespace(middling=lambda _: clips), partial(batch_of, model)
+        self._samples = TextSamples(load_recipe(TINY_FLOW, keys), self.world, self.run, chosen, collate, None)
+        copy = SimpleNamespace(streams=False)
+        self._module = SimpleNamespace(copy=copy, plain_model=lambda *_, **__: nullcontext(model))
+
+    def speak(self, update=50, is_last=False, is_suspect=False):
+        return self._samples.speak(self._module, update, is_last, is_suspect)
+
+
 def write(folder, model, update=50, clips=TEXTS):
-    run, batch = RunFolder(folder), batch_of(model, clips)
-    with torch.no_grad():
-        samples.write(run, update, model, batch, model.align(batch))
-    return sample_folder.read(run, update)
+    job = Job(folder, model, clips)
+    job.speak(update)
+    return sample_folder.read(job.run, update)
 
 
 def test_each_clip_gets_its_files_and_the_global_generator_is_left_alone(tmp_path, model):
@@ -51,10 +74,68 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path, model):
     write(tmp_path, model)
     (only,) = write(tmp_path, model, clips=TEXTS[:1])
     model.speak = lambda *_: 1 / 0
-    with pytest.raises(ZeroDivisionError):
-        write(tmp_path, model)
+    assert Job(tmp_path, model).speak() is None
     assert list((tmp_path / "samples").iterdir()) == [only.folder]
     assert len(list(only.folder.iterdir())) == 6
+
+
+def slow_job(folder, model, monkeypatch, waveform):
+    """Return a job whose samples take 50 s on the clock that is returned with it."""
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(text_samples, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def speak(*_):
+        clock.now += 50
+        return [Speech(waveform=waveform)]
+
+    model.speak = speak
+    return Job(folder, model, TEXTS[:1]), clock
+
+
+def test_slow_samples_wait_for_their_share_of_the_time_except_at_the_end(tmp_path, model, monkeypatch):
+    job, clock = slow_job(tmp_path, model, monkeypatch, torch.tensor(TEXTS[0].waveform))
+    spoken = []
+    for update, clock.now in enumerate([0, 100, 2900, 3100, 7900, 8100, 8200]):
+        if job.speak(update, is_suspect=True):
+            spoken.append(update)
+    # 20 s, and a hundredth of the time.
+    assert spoken == [0, 3, 5]
+    assert job.speak(7, is_last=True)
+    assert len(list(job.run.samples.iterdir())) == 4
+
+
+def test_faded_speech_is_heard_again_while_it_counts_against_the_run(tmp_path, model, monkeypatch):
+    job, _ = slow_job(tmp_path, model, monkeypatch, torch.zeros(4000))
+    assert job.speak(1).level < -24
+    assert job.speak(2, is_suspect=True).level < -24
+    assert job.speak(3) is None
+
+
+def test_a_model_that_never_stops_speaking_costs_only_its_samples(tmp_path, model, capsys):
+    model.speak = lambda *_: time.sleep(100)
+    job = Job(tmp_path, model, keys=["cluster.stall_seconds=1", "data.retry_seconds=0.1"])
+    assert job.speak() is None
+    assert "took over 0.5 s, which is half of cluster.stall_seconds" in capsys.readouterr().err
+    assert not list(job.run.samples.iterdir())
+
+
+def test_the_watchdog_hears_of_each_language_and_a_signal_cuts_in(tmp_path, model):
+    model.setup = replace(model.setup, languages=("de", "en", "fr"))
+    clips = [replace(clip, language=tag) for clip, tag in zip(TEXTS, model.setup.languages, strict=False)]
+    job, ticks = Job(tmp_path, model, clips), []
+
+    def speak(*_):
+        ticks.append(job.world.heartbeat.ticks)
+        if len(ticks) == 2:
+            GIVE_UP.set()
+        return [Speech(waveform=torch.zeros(4000))]
+
+    model.speak, model.align = speak, lambda batch, align=model.align: align(batch_of(model, TEXTS[: len(batch)]))
+    try:
+        assert job.speak() is None
+    finally:
+        GIVE_UP.clear()
+    assert len(ticks) == 2 and ticks[0] < ticks[1]
 
 
 def test_absurd_durations_are_never_run_through_the_decoder(tmp_path, model):

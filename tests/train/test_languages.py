@@ -6,17 +6,23 @@ import random
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from tests.codecs import TONE_CODEC
 from tests.ranks import ROOT, TINY_FLOW, matrix, train_all
 from tests.tones import LETTERS, RATE, tone_speech
 from tts_ds.cli import main
+from tts_ds.contract import collator
 from tts_ds.data.prepare import PrepareOptions, prepare
+from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.inference.loading import open_model
 from tts_ds.inference.synthesizer import Synthesizer
+from tts_ds.monitor import sample_folder, samples
 from tts_ds.report.page import write_report
 from tts_ds.runs.jsonl import read_lines
+from tts_ds.runs.stored_keys import load_run_recipe
+from tts_ds.train.build import build_context
 
 TAGS = "text.language.weight"
 
@@ -85,6 +91,21 @@ def test_each_source_and_language_has_its_figures_and_samples(runs):
     assert not any(key.startswith("held_out_loss/") for key in last), "its validation clips stay those of its start"
     listing = json.loads((runs["evaluated"].folder.samples / "update-00000004/samples.json").read_text())
     assert [clip["group"] for clip in listing["clips"]] == ["language de", "language en"]
+
+
+def test_two_ranks_that_share_the_languages_speak_as_one_rank_does(runs, tmp_path):
+    run = runs["evaluated"].folder
+    model = open_model(run.path).model()
+    world = World(0, 1, torch.device("cpu"), "gloo", torch.distributed.HashStore())
+    context = build_context(load_run_recipe(TINY_FLOW, [f"run.dir={run.path}"]), world)
+    clips = context.validation_clips({"mel", "tokens"})
+    collate = collator(context.setup, clips.loader.reader.inputs, world.device)
+    for number, clip in enumerate(clips.middling(2)):
+        samples.speak(tmp_path, [number], model, collate([clip]))
+        files = (folder / f"{number}.wav" for folder in (tmp_path, sample_folder.folder_of(run, 4)))
+        alone, shared = (soundfile.read(file)[0] for file in files)
+        assert alone.any() and alone == pytest.approx(shared, abs=1e-3)
+    assert number == 1
 
 
 def test_unseen_speakers_are_cloned_beside_their_recordings(runs):

@@ -13,6 +13,9 @@ _LATER_TENTHS = (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
 _LONGEST_PAUSE = 10_000
 _LEAST_PATIENCE = 300
 _MOST_DATA_PATIENCE = 600
+# Samples may take this share of a job's time, and these seconds more, which is all that a small model ever needs.
+_SAMPLE_SHARE = 0.01
+_FREE_SAMPLE_SECONDS = 20
 
 
 def is_due(done: int) -> bool:
@@ -24,6 +27,18 @@ def is_due(done: int) -> bool:
 
 def default_patience(warmup_updates: int) -> int:
     return max(_LEAST_PATIENCE, warmup_updates * 3 // 2)
+
+
+@dataclass
+class SampleBudget:
+    """The seconds that a job has spent on samples, beside the time at which it started."""
+
+    started: float
+    spent: float = 0.0
+
+    def has_room(self, now: float) -> bool:
+        """Return whether a probe at this time may speak."""
+        return self.spent <= _FREE_SAMPLE_SECONDS + _SAMPLE_SHARE * (now - self.started)
 
 
 @dataclass(frozen=True)

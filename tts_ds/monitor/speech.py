@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple, Self
 
 from torch import Tensor
 from torch.nn import functional
@@ -14,10 +15,28 @@ from tts_ds.monitor.results import SpeechResult
 _FRAMES, _BANDS = 5, 6
 
 
+class Traits(NamedTuple):
+    """What is measured of one clip."""
+
+    level: float
+    contrast: float
+
+    @classmethod
+    def of(cls, mel: Tensor) -> Self:
+        """Measure (frames, bins) natural logs of magnitudes."""
+        return cls(_level(mel), _contrast(mel))
+
+
+def compared(samples: Sequence[Traits], recordings: Sequence[Traits]) -> SpeechResult:
+    """Return the samples' mean level and contrast, relative to those of their recordings."""
+    level = fmean(each.level for each in samples) - fmean(each.level for each in recordings)
+    real_contrast = fmean(each.contrast for each in recordings)
+    return SpeechResult(level, fmean(each.contrast for each in samples) / max(real_contrast, 1e-6))
+
+
 def speech_result(samples: Sequence[Tensor], recordings: Sequence[Tensor]) -> SpeechResult:
-    """Each is (frames, bins) natural logs of magnitudes."""
-    levels, contrasts = ([fmean(map(each, mels)) for mels in (samples, recordings)] for each in (_level, _contrast))
-    return SpeechResult(levels[0] - levels[1], contrasts[0] / max(contrasts[1], 1e-6))
+    """Compare samples with their recordings, each as (frames, bins) natural logs of magnitudes."""
+    return compared([Traits.of(mel) for mel in samples], [Traits.of(mel) for mel in recordings])
 
 
 def finite(mel: Tensor) -> Tensor:

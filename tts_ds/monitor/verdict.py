@@ -60,6 +60,11 @@ def data_is_sound(aligner_gap: Gap) -> bool:
     return aligner_gap.value >= ALIGNER_GAP_OF_SOUND_DATA and aligner_gap.at_least > 0
 
 
+def has_faded(speech: SpeechResult) -> bool:
+    """Return whether samples are too quiet or too flat to be speech."""
+    return not _reaches(speech, _FADED)
+
+
 def needed_gap(reading: ProbeResult) -> float:
     # Spaces and stops alone can open a gap. It shows learning only as far as the model can see the text.
     return GAP_OF_LEARNING / max(1 - (reading.embedding.unknown_share if reading.embedding else 0), 0.01)
@@ -109,7 +114,7 @@ def _transcripts_mismatch(reading: ProbeResult, progress: TrainingProgress) -> b
 
 
 def _fault_in_speech(reading: ProbeResult, progress: TrainingProgress, before: Verdict) -> str | None:
-    if before.has_spoken and reading.speech and not _reaches(reading.speech, _FADED):
+    if before.has_spoken and reading.speech and has_faded(reading.speech):
         return "speech_faded"
     durations = reading.durations
     if not durations or progress.done < progress.patience or reading.gap.clips < _FEWEST_CLIPS_TO_FAIL:

@@ -73,7 +73,9 @@ class Monitoring(Callback):
             return Probe(
                 update, unmeasured(update, "There are no validation clips to probe.", self._advice["few_clips"])
             )
-        self._probes.point_at(module, update, is_suspect=self._monitor.verdict.strikes > 0)
+        # A run that pauses goes on later, and may have little time left to save in.
+        is_last = update == self.trainer.last_update or bool(self.trainer.stop_reason)
+        self._probes.point_at(module, update, is_last, is_suspect=self._monitor.verdict.strikes > 0)
         try:
             return self._monitor.probe(self._progress(module, update, first_with_text, aided_after))
         finally:

@@ -1,7 +1,5 @@
 """The monitor's probes on a job: split over its ranks, on plain copies of the model."""
 
-import math
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -13,10 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from tts_ds.batch import Batch
+from tts_ds.clip import Clip
 from tts_ds.config.schema import Recipe
-from tts_ds.contract import Collate, Family, ModelSetup, Synthesizes
+from tts_ds.contract import Alignment, Collate, Family, ModelSetup, Synthesizes
 from tts_ds.distributed.world import World
-from tts_ds.monitor import probes, samples, statistics
+from tts_ds.monitor import probes, statistics
 from tts_ds.monitor.negatives import Negative, Transcript
 from tts_ds.monitor.probes import Pair
 from tts_ds.monitor.reference_aligner import ReferenceAligner
@@ -25,6 +24,7 @@ from tts_ds.monitor.subject import Measured, Subject
 from tts_ds.runs.folder import RunFolder
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train.callbacks.aligner_corpus import RunCorpus
+from tts_ds.train.callbacks.text_samples import TextSamples
 from tts_ds.train.callbacks.validation import ValidationClips
 from tts_ds.train.phases import is_trained
 from tts_ds.train.plain_copy import EvaluationError
@@ -33,8 +33,6 @@ from tts_ds.train.train_module import TrainModule
 T = TypeVar("T")
 
 _CLIPS_OF_EACH_SOURCE = 16
-# Under ZeRO-3, each step of a sample gathers every block. So samples are short, and take at most this share of time.
-_STREAMED_SECONDS, _STREAMED_SHARE = 2.0, 0.05
 
 
 class TextProbes(Subject):
@@ -54,7 +52,7 @@ class TextProbes(Subject):
         initial_table: Callable[[Tensor], Tensor],
     ) -> None:
         """`symbols` counts those of the corpus. `initial_table` gives the text embedding before the first update."""
-        self._recipe, self._world, self._run, self._collate, self._initial = recipe, world, run, collate, initial_table
+        self._recipe, self._world, self._collate, self._initial = recipe, world, collate, initial_table
         wanted, sources = recipe.monitor.clips, clips.loader.sampler.sources
         self.clips = replace(clips, clips_per_source=max(wanted // len(sources), min(wanted, _CLIPS_OF_EACH_SOURCE)))
         self.shares = {source.name: source.share for source in sources}
@@ -63,11 +61,12 @@ class TextProbes(Subject):
         self._initial_table: Tensor | None = None
         written = {symbol: count for symbol, count in symbols.items() if not symbol.isspace()}
         self._unknown_share = sum(tokenizer.unknown(written).values()) / max(1, sum(written.values()))
-        self._next_samples = 0.0
+        self._samples = TextSamples(recipe, world, run, self.clips, collate, self._reference_alignment)
 
-    def point_at(self, module: TrainModule, update: int, is_suspect: bool) -> None:
+    def point_at(self, module: TrainModule, update: int, is_last: bool, is_suspect: bool) -> None:
         """Before a probe. `module` is let go with `release`, as the next phase makes another."""
-        self._module, self._update, self._is_suspect = module, update, is_suspect
+        self._module, self._update = module, update
+        self._is_last, self._is_suspect = is_last, is_suspect
 
     def release(self) -> None:
         del self._module
@@ -91,25 +90,11 @@ class TextProbes(Subject):
             )
 
     def speak(self) -> SpeechResult | None:
-        def write() -> SpeechResult | None:
-            if not (self._world.is_main and (clips := self.clips.middling(self._recipe.monitor.samples))):
-                return None
-            batch = self._collate(clips)
-            alignment = model.align(batch) or self.reference.align(self._corpus.recordings(clips))
-            return samples.write(
-                self._run, self._update, model, batch, alignment, _STREAMED_SECONDS if streams else math.inf
-            )
-
-        module, started = self._module, time.monotonic()
+        module = self._module
         if not (self._recipe.monitor.samples and isinstance(module.model, Synthesizes)):
             return None
-        streams = module.copy.streams
-        if streams and not self._is_suspect and self._world.run_on_rank0(lambda: started < self._next_samples):
-            return None
-        with module.plain_model("ema", only_to_run=True) as model, torch.no_grad():
-            found = self._world.try_on_all("Speaking samples", write)
-        self._next_samples = started + (time.monotonic() - started) / _STREAMED_SHARE
-        return found[0] if found and module.phase.speaks else None
+        result = self._samples.speak(module, self._update, self._is_last, self._is_suspect)
+        return result if module.phase.speaks else None
 
     def on_first_rank(self, work: Callable[[], T]) -> T:
         return self._gathered(lambda: work() if self._world.is_main else None)[0]  # type: ignore[return-value]
@@ -120,6 +105,9 @@ class TextProbes(Subject):
             lambda: [Transcript.of(clip) for clips in self.clips.own_micro_batches for clip in clips]
         )
         return sorted((transcript for own in found for transcript in own), key=lambda transcript: transcript.key)
+
+    def _reference_alignment(self, clips: list[Clip]) -> Alignment:
+        return self.reference.align(self._corpus.recordings(clips))
 
     def _gathered(self, work: Callable[[], T]) -> list[T]:
         if (results := self._world.try_on_all("A probe of the text", work)) is None:
