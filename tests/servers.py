@@ -57,11 +57,14 @@ class HttpServer:
         self._folder, self.port = folder, free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.requests = []
+        # Of the latest request.
+        self.headers = {}
         self.answer = lambda name: None
 
     async def handle(self, request):
         name = request.path.lstrip("/")
         self.requests.append((name, request.http_range))
+        self.headers = request.headers
         response = self.answer(name)
         return web.FileResponse(self._folder / name) if response is None else response
 

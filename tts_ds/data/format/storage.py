@@ -1,16 +1,19 @@
 """Bytes from a disk, HTTP or an object store, telling damage (which stays) from an outage (which may pass)."""
 
+import math
 import os
 import random
 import re
 import shutil
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tts_ds.data.format import s3_errors
 from tts_ds.distributed.launcher import GIVE_UP
 from tts_ds.errors import ExplainedError, UserError
 from tts_ds.utils.console import log
@@ -32,6 +35,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 class OutageError(ExplainedError):
     """Storage did not answer, for as long as we were allowed to wait."""
+
+
+class CredentialsError(OutageError):
+    """The credentials were missing, expired or refused, for as long as we were allowed to wait for new ones."""
+
+    exit_status = UserError.exit_status
 
 
 class MissingError(Exception):
@@ -62,7 +71,10 @@ def read_once(location: str, start: int = 0, size: int | None = None) -> bytes:
 
 def size_of(location: str) -> int:
     try:
-        return _filesystem(location).size(location) if is_remote(location) else Path(location).stat().st_size
+        if not is_remote(location):
+            return Path(location).stat().st_size
+        with _refusal_explained(location):
+            return _filesystem(location).size(location)
     except (FileNotFoundError, NotADirectoryError) as error:
         raise MissingError("there is no such file") from error
 
@@ -71,16 +83,21 @@ def with_retries(attempt: Callable[[], T], location: str, seconds: float) -> T:
     """Repeat an attempt on `location` until it gets an answer, for at most about `seconds`."""
     deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
     while True:
+        started = time.monotonic()
         try:
             return attempt()
         except (MissingError, ExplainedError):
             raise
         except Exception as error:  # each kind of storage has exceptions of its own
             cause = f"{type(error).__name__}: {error}".rstrip(": ")
+            if fault := s3_errors.credentials_fault(error):
+                _S3_CLIENTS.drop_if_older_than(started)
             if time.monotonic() >= deadline or GIVE_UP.is_set():
-                raise OutageError(f"{location} could not be read for {seconds:g} s ({cause}).") from error
+                outage = f"{location} could not be read for {seconds:g} s ({cause})."
+                raise (CredentialsError(f"{outage} {fault}") if fault else OutageError(outage)) from error
             if pause == 4 * _FIRST_PAUSE:
-                log.warning(f"{location} cannot be read ({cause}). Trying again for up to {seconds:g} s.")
+                advice = f" {fault}" if fault else ""
+                log.warning(f"{location} cannot be read ({cause}). Trying again for up to {seconds:g} s.{advice}")
             # Ranks that failed together must not all come back together.
             GIVE_UP.wait(max(0, min(random.uniform(pause / 2, pause), deadline - time.monotonic())))
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -115,8 +132,7 @@ def exists(location: str) -> bool:
         try:
             read_once(location, 0, 1)
         except Exception as error:
-            is_forbidden = isinstance(error, PermissionError) or getattr(error, "status", None) == 403
-            if isinstance(error, MissingError) or (is_forbidden and is_remote(location)):
+            if isinstance(error, MissingError) or (is_remote(location) and _is_forbidden(error)):
                 return False
             raise
         return True
@@ -130,10 +146,10 @@ def names_in(folder: str) -> list[str]:
     def attempt() -> list[str]:
         try:
             found = _filesystem(folder).ls(folder, detail=False) if is_remote(folder) else list(Path(folder).iterdir())
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
+        except (FileNotFoundError, NotADirectoryError):
             return []
         except Exception as error:
-            if getattr(error, "status", None) in (403, 405):
+            if _is_forbidden(error) or getattr(error, "status", None) == 405:
                 return []
             raise
         return [str(path).rstrip("/").rpartition("/")[2] for path in found]
@@ -144,7 +160,7 @@ def names_in(folder: str) -> list[str]:
 def check_writable(folder: str) -> None:
     if folder.lower().startswith(("http://", "https://")) or not (is_remote(folder) or os.access(folder, os.W_OK)):
         raise UserError(
-            f"{folder} cannot be written. Give the shards' own folder or bucket, with leave to write there."
+            f"{folder} cannot be written. Give the shards' own folder or bucket, with permission to write there."
         )
 
 
@@ -159,7 +175,7 @@ def write(location: str, content: bytes) -> None:
                 Path(location).parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(Path(location), content)
         except OSError as error:
-            if is_remote(location) and not isinstance(error, PermissionError):
+            if is_remote(location) and not _is_forbidden(error):
                 raise
             raise UserError(f"{location} cannot be written ({error}). Check the permissions and the room.") from error
 
@@ -167,9 +183,12 @@ def write(location: str, content: bytes) -> None:
 
 
 def remove_folder(folder: str) -> None:
-    """As far as it can be."""
+    """Delete the folder, ignoring errors."""
     with suppress(OSError):
-        _filesystem(folder).rm(folder, recursive=True) if is_remote(folder) else shutil.rmtree(folder)
+        if is_remote(folder):
+            _filesystem(folder).rm(folder, recursive=True)
+        else:
+            shutil.rmtree(folder)
 
 
 def _read_remote(location: str, start: int, size: int | None) -> bytes:
@@ -181,7 +200,11 @@ def _read_remote(location: str, start: int, size: int | None) -> bytes:
         # The one bound that holds for a server which accepts a connection and never answers. A megabyte a second.
         read_range = partial(sync, filesystem.loop, filesystem._cat_file, timeout=_REQUEST_SECONDS + (size or 0) / 1e6)
     try:
-        content: bytes = read_range(location) if size is None else read_range(location, start=start, end=start + size)
+        if size is None:
+            with _refusal_explained(location):
+                content: bytes = read_range(location)
+        else:
+            content = read_range(location, start=start, end=start + size)
     except Exception as error:
         if _is_past_the_end(error):
             return b""
@@ -195,9 +218,46 @@ def _read_remote(location: str, start: int, size: int | None) -> bytes:
 
 
 def _is_past_the_end(error: BaseException) -> bool:
-    answer = getattr(error.__cause__, "response", None)
-    s3_code = answer.get("Error", {}).get("Code") if isinstance(answer, dict) else None
-    return getattr(error, "status", None) == 416 or s3_code == "InvalidRange"
+    return getattr(error, "status", None) == 416 or s3_errors.code_of(error) == "InvalidRange"
+
+
+def _is_forbidden(error: BaseException) -> bool:
+    """Return whether the storage refuses this file or folder, and not the credentials themselves."""
+    if code := s3_errors.code_of(error):
+        return code in ("AccessDenied", "403")
+    return isinstance(error, PermissionError) or getattr(error, "status", None) == 403
+
+
+@contextmanager
+def _refusal_explained(location: str) -> Iterator[None]:
+    """Ask for a byte when S3 refuses to tell a file's size, as only the answer to that says why."""
+    try:
+        yield
+    except OSError as error:
+        if s3_errors.is_unexplained(error):
+            _read_remote(location, 0, 1)
+        raise
+
+
+class _S3Clients:
+    """A client looks for credentials once, even if it finds none. Only a new client finds new ones."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._dropped_at = -math.inf
+
+    def drop_if_older_than(self, moment: float) -> None:
+        """Drop them, unless that has been done since `moment`: many threads fail together."""
+        import s3fs
+
+        with self._lock:
+            if self._dropped_at < moment:
+                s3fs.S3FileSystem.clear_instance_cache()
+                _filesystem_for.cache_clear()
+                self._dropped_at = time.monotonic()
+
+
+_S3_CLIENTS = _S3Clients()
 
 
 def _filesystem(location: str) -> Any:
