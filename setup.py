@@ -30,7 +30,8 @@ setup(
         "braceexpand>=0.1.7",
         # train/engine/ uses private parts of DeepSpeed: test them before raising the bound.
         "deepspeed>=0.20.3,<0.21",
-        "espeakng-loader>=0.2",
+        # A run keeps its espeak-ng, which this holds.
+        "espeakng-loader>=0.2.4,<0.3",
         "filelock>=3.13",
         "fsspec[http]>=2024.6",
         "huggingface-hub>=0.34",
@@ -71,12 +72,12 @@ setup(
         "styletts2": ["transformers>=5"],
         # The lm family, and codecs for `encode`.
         "lm": ["peft>=0.18", "transformers>=5"],
-        # It installs encodec, whose licence is non-commercial.
-        "vocos": ["vocos>=0.1,<0.2"],
         # Models from F5-TTS, whose tokenizer has a Chinese front end.
         "f5": ["pypinyin>=0.50", "rjieba>=0.2"],
         # `segment` and `score`.
         "segment": [*EVALUATION, "silero-vad>=6,<7"],
+        # text.normalizer=nemo. A run keeps its normalisation, which this decides.
+        "nemo": ["nemo-text-processing>=1.2,<1.3"],
         "tensorboard": ["tensorboard>=2.16"],
         "s3": ["s3fs>=2024.6"],
         "dev": [
