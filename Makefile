@@ -7,6 +7,8 @@ KIT ?= build/gpu-kit
 NODE_PYTHON ?= 3.12
 # A repackaging of the code that NVIDIA ships with its weights. Tests lay it out as a model's folder.
 BIGVGAN_FOR_TESTS := bigvgan==2.4.1
+# The export must also load in servers that are built on transformers 4. A test runs it from a folder of its own.
+TRANSFORMERS_4_FOR_TESTS := transformers==4.57.6 huggingface-hub==0.36.2 tokenizers==0.22.2
 
 .PHONY: demo test test-slow test-all test-gpu test-image test-manual docs lint sentence-test digit-test f5-test bench-loader bench-train gpu gpu-kit
 
@@ -16,11 +18,11 @@ demo: $(VENV)/.base
 test: $(VENV)/.dev $(VENV)/.eval
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/.dev $(VENV)/.eval
+test-slow: $(VENV)/.dev $(VENV)/.eval $(VENV)/transformers-4
 	$(PYTEST) -m slow
 
 # With every combination of stage, ranks and settings, of which the two targets above run a few.
-test-all: $(VENV)/.dev $(VENV)/.eval
+test-all: $(VENV)/.dev $(VENV)/.eval $(VENV)/transformers-4
 	TTS_DS_WHOLE_MATRICES=1 $(PYTEST)
 
 test-gpu: $(VENV)/.dev
@@ -70,9 +72,12 @@ gpu-kit:
 
 # What its model and sampler import, without its web interface and recognisers.
 $(VENV)/.f5: $(VENV)/.base
-	$(BIN)/pip install -e ".[f5,vocos]" accelerate datasets ema_pytorch librosa torchdiffeq x_transformers
+	$(BIN)/pip install -e ".[f5]" accelerate datasets ema_pytorch librosa torchdiffeq vocos x_transformers
 	$(BIN)/pip install --no-deps f5-tts==1.1.22
 	touch $@
+
+$(VENV)/transformers-4: | $(VENV)/.base
+	$(BIN)/pip install --no-deps --no-compile --target $@ $(TRANSFORMERS_4_FOR_TESTS)
 
 $(VENV)/.base: setup.py
 	$(PYTHON) -m venv $(VENV)

@@ -8,7 +8,7 @@ from tts_ds.inference.model_card import as_code, verdict_text
 from tts_ds.inference.redact import verdict_fields
 from tts_ds.text import spoken
 
-_CARD = """\
+_CARD = '''\
 ---
 library_name: transformers
 pipeline_tag: text-to-speech
@@ -45,9 +45,21 @@ def allowed(_, ids):
     return own if book or not frame else [*own, speech["end"]]
 
 
+def codes_of(ids):
+    """Return (frames, codebooks). Each token names its own codebook, so one out of order spoils only its frame."""
+    frames = []
+    for token in ids:
+        book, code = divmod(token - first, size)
+        if not 0 <= book < books:
+            continue
+        if book == 0 or not frames:
+            frames.append(list(frames[-1]) if frames else [0] * books)
+        frames[-1][book] = code
+    return torch.tensor(frames)
+
+
 ids = model.generate(**prompt, prefix_allowed_tokens_fn=allowed)[0, start:]
-ids = ids[ids != speech["end"]]
-codes = (ids[: len(ids) // books * books].view(-1, books) - first) % size
+codes = codes_of(ids.tolist())
 
 {decode}
 soundfile.write("speech.wav", audio.flatten().numpy(), speech["sample_rate"])
@@ -56,6 +68,8 @@ soundfile.write("speech.wav", audio.flatten().numpy(), speech["sample_rate"])
 - The text has a space before it. The chat template builds the same prompt from one message.{phonemes}
 - `<|tts_und|>` states no language. Any tag under `languages` in speech.json can take the place of `und`.
 - Code C of codebook K is the token `<|tts_K_C|>`. A trained model keeps their order, and `allowed` makes sure.
+- A server has no `allowed`. Ask it for the ids of its answer, and give those to `codes_of`.
+- It loads in transformers 4.57 and 5.
 - To clone a voice, put its words before the text, and its codes after `<|tts_speech|>`.
 - The weights are in fp32. Serve them in bf16.
 
@@ -67,7 +81,7 @@ soundfile.write("speech.wav", audio.flatten().numpy(), speech["sample_rate"])
 
 An export does not know them. Whoever publishes this model should state them here, with the licences of its backbone and
 its codec.
-"""
+'''
 _BY_TRANSFORMERS = """\
 name = f"{folder}/codec" if speech["codec"] == "./codec" else speech["codec"]
 codec = AutoModel.from_pretrained(name, revision=speech["revision"] or "main")
@@ -93,8 +107,12 @@ def card(speech: Mapping[str, Any], trained: StoredModel) -> str:
         frame_rate=speech["frame_rate"],
         codec=as_code([speech["codec"]]),
         decode=_BY_ITS_CLASS if ":" in speech["codec"] else _BY_TRANSFORMERS,
-        phonemes=_PHONEMES
-        if trained.tokenizer.voice
-        else _NORMALIZED * (trained.tokenizer.front_end.normalizer != spoken.NONE),
+        phonemes=_note_on_text(trained),
         verdict=verdict_text(trained.verdict and verdict_fields(trained.verdict, trained.recipe)),
     )
+
+
+def _note_on_text(trained: StoredModel) -> str:
+    if trained.tokenizer.voice:
+        return _PHONEMES
+    return "" if trained.tokenizer.front_end.normalizer == spoken.NONE else _NORMALIZED

@@ -9,6 +9,9 @@ FOLDER/
 
 import copy
 import json
+import re
+from collections import defaultdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,7 @@ from tts_ds.inference import bundled_codec
 from tts_ds.inference.bundle import CARD_FILE, checked_weights, new_folder
 from tts_ds.inference.loading import StoredModel
 from tts_ds.inference.stock.card import card
+from tts_ds.inference.stock.older_readers import add_older_keys
 from tts_ds.inference.stock.tokenizer import END, code_token, language_token, stock_tokenizer
 from tts_ds.models.lm import LM, architecture, backbone
 from tts_ds.models.lm.layouts import Flat
@@ -66,10 +70,11 @@ def export(trained: StoredModel, model: Any, folder: Path) -> None:
             "sample_rate": codec.sample_rate, "first_code": first_code, "end": end, "languages": setup.languages,
         }  # fmt: skip
         (staged / SPEECH_FILE).write_text(json.dumps(speech, indent=1) + "\n", encoding="utf-8")
-        write_tensors(staged / "model.safetensors", _tensors(stock), weights.__getitem__)
+        _write_weights(staged / "model.safetensors", stock, weights)
         config.save_pretrained(staged)
         _generation(model, first_code, end).save_pretrained(staged)
         tokenizer.save_pretrained(staged)
+        add_older_keys(staged)
         (staged / CARD_FILE).write_text(card(speech, trained), encoding="utf-8")
 
 
@@ -95,6 +100,30 @@ def _stock_weights(model: LM, own: LazyWeights, stock: Any) -> LazyWeights:
         return torch.cat([values, added / backbone.embedding_scale(model.backbone)])
 
     return LazyWeights(shapes, read)
+
+
+def _write_weights(path: Path, stock: Any, weights: LazyWeights) -> None:
+    """Write the weights in the layout of published models, which every release of transformers and every server reads.
+
+    In memory some have other names and shapes, such as a mixture's experts. They are converted a layer at a time.
+    """
+    from transformers.core_model_loading import revert_weight_conversion
+
+    layers: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+    for name, empty in _tensors(stock).items():
+        layers[re.sub(r"(\.\d+)\..*", r"\1", name)][name] = empty.detach()
+    shapes, layer_of = {}, {}
+    for layer, tensors in layers.items():
+        published = revert_weight_conversion(stock, tensors)
+        shapes |= published
+        layer_of |= dict.fromkeys(published, layer)
+
+    @lru_cache(maxsize=1)
+    def converted(layer: str) -> dict[str, Tensor]:
+        tensors = {name: weights[name].reshape(empty.shape) for name, empty in layers[layer].items()}
+        return revert_weight_conversion(stock, tensors)
+
+    write_tensors(path, shapes, lambda name: converted(layer_of[name])[name])
 
 
 def _tensors(stock: Any) -> dict[str, Tensor]:
