@@ -8,8 +8,8 @@ from typing import Literal, Self
 
 import torch
 from torch import Tensor
-from torchaudio.functional import melscale_fbanks
 
+from tts_ds.audio.torchaudio_ops import melscale_fbanks
 from tts_ds.config.schema import AudioConfig
 from tts_ds.errors import UserError
 from tts_ds.transfer import to_device

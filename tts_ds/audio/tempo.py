@@ -2,7 +2,8 @@
 
 import torch
 from torch import Tensor
-from torchaudio.functional import phase_vocoder
+
+from tts_ds.audio.torchaudio_ops import phase_vocoder
 
 _WINDOW, _HOP = 512, 128
 

@@ -10,6 +10,7 @@ from importlib import metadata
 from packaging.requirements import Requirement
 
 from tts_ds.doctor.results import Findings
+from tts_ds.utils.torch_pair import installed_version, mismatch_message
 
 # These hold compiled code, which can be installed and still not load. DeepSpeed is left to the trial update.
 _COMPILED = ("numpy", "torch", "torchaudio", "av", "numba", "safetensors", "sentencepiece", "soundfile", "soxr")
@@ -27,7 +28,7 @@ def check_install(findings: Findings) -> bool:
         findings.problem("install", fault)
     if not shutil.which(os.environ.get("CXX") or "g++"):
         findings.warn("install", "There is no C++ compiler, so the model cannot be compiled. Install g++.")
-    versions = [f"{name} {_version(name) or 'missing'}" for name in ("torch", "deepspeed")]
+    versions = [f"{name} {installed_version(name) or 'missing'}" for name in ("torch", "deepspeed")]
     findings.checks["install"] = ", ".join([f"Python {platform.python_version()}", *versions])
     return not faults
 
@@ -36,7 +37,7 @@ def unmet(requirements: Iterable[str], extra: str = "") -> Iterator[str]:
     for requirement in map(Requirement, requirements):
         if requirement.marker and not requirement.marker.evaluate({"extra": extra}):
             continue
-        name, wanted, found = requirement.name, requirement.specifier, _version(requirement.name)
+        name, wanted, found = requirement.name, requirement.specifier, installed_version(requirement.name)
         if found is None or not wanted.contains(found, prereleases=True):
             state = f"is at version {found}" if found else "is not installed"
             yield f"{name} {state}. Run `pip install '{name}{wanted}'`."
@@ -47,11 +48,8 @@ def unloadable(modules: Iterable[str]) -> Iterator[str]:
         try:
             importlib.import_module(name)
         except Exception as error:  # a library that does not match raises OSError or RuntimeError
-            yield f"{name} does not load ({type(error).__name__}: {error}). Install it again, in a build that suits."
-
-
-def _version(name: str) -> str | None:
-    try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
+            if name == "torchaudio":
+                yield mismatch_message(error)
+            else:
+                cause = f"{type(error).__name__}: {error}"
+                yield f"{name} does not load ({cause}). Install it again, in a build that suits."

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 import torch
 from torch import Tensor
-from torchaudio.functional import forced_align
 
+from tts_ds.audio.torchaudio_ops import forced_align
 from tts_ds.evaluation.wer import plain
 from tts_ds.segment.pauses import RATE, Samples
 from tts_ds.text.spoken import Normalizer

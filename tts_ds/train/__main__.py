@@ -18,9 +18,11 @@ def run_rank(name: str, overrides: Sequence[str]) -> int:
     from tts_ds.distributed.node_check import check_nodes
     from tts_ds.distributed.rendezvous import join_world
     from tts_ds.distributed.watchdog import Watchdog
-    from tts_ds.train.run import train
 
     try:
+        # This import is the first to find a torchaudio that does not suit torch.
+        from tts_ds.train.run import train
+
         recipe, mistake = load_run_recipe(name, overrides), None
     except UserError as error:
         # Joining raises it, on all ranks and with one message.
