@@ -4,9 +4,9 @@ from tts_ds.errors import UserError
 from tts_ds.utils.torch_pair import mismatch_message
 
 try:
-    from torchaudio.functional import forced_align, griffinlim, melscale_fbanks, phase_vocoder
+    from torchaudio.functional import forced_align, melscale_fbanks, phase_vocoder
     from torchaudio.transforms import MelSpectrogram, Resample
 except (ImportError, OSError, RuntimeError) as error:
     raise UserError(mismatch_message(error)) from error
 
-__all__ = ["MelSpectrogram", "Resample", "forced_align", "griffinlim", "melscale_fbanks", "phase_vocoder"]
+__all__ = ["MelSpectrogram", "Resample", "forced_align", "melscale_fbanks", "phase_vocoder"]
