@@ -1,5 +1,11 @@
 """Text-to-speech pretraining on DeepSpeed. Importing this package loads neither torch nor DeepSpeed."""
 
+from tts_ds.utils import startup
+
+if startup.is_started_as_module():
+    startup.leave_working_folder()
+    startup.limit_spinning()
+
 from typing import TYPE_CHECKING
 
 from tts_ds.errors import UserError

@@ -120,7 +120,7 @@ class Store:
         try:
             fields = documents.read_json(path / _MANIFEST_FILE)
             check_version(path, fields["version"], FORMAT_VERSION)
-            return cls(path, checkpoints / fields["checkpoint"], Manifest(**fields))
+            return cls(path, checkpoints / Path(fields["checkpoint"]).name, Manifest(**fields))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise _damaged(path, repr(error)) from error
 

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from tts_ds.utils.console import exit_status
+from tts_ds.utils.startup import limit_spinning
 
 COMMANDS = (
     "demo", "segment", "prepare", "score", "inspect", "encode", "doctor", "train", "status", "report", "audit",
@@ -28,6 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    limit_spinning()
     top = build_parser()
     arguments, extra = top.parse_known_args(argv)
     arguments.argv = (sys.argv[1:] if argv is None else argv)[1:]

@@ -37,9 +37,17 @@ def run(arguments: argparse.Namespace) -> None:
         export(trained, model, arguments.bundle)
         log.info(f"Exported {trained.path} to {arguments.bundle}. Its README.md shows how to go from text to audio.")
         return
-    history = trained.update, trained.verdict
     write_bundle(
-        arguments.bundle, model, trained.recipe, trained.tokenizer, *history, trained.weights, trained.averaged
+        arguments.bundle,
+        model,
+        trained.recipe,
+        trained.tokenizer,
+        trained.update,
+        trained.verdict,
+        trained.weights,
+        trained.averaged,
+        trained.trained_on,
+        trained.speaks,
     )
     log.info(f"Exported {trained.path} to {arguments.bundle}")
     log.info(f"Try it: tts-ds synth {shlex.quote(str(arguments.bundle))} --text TEXT --out speech.wav")

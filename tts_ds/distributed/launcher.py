@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 from tts_ds.utils.console import log, log_to_stderr
+from tts_ds.utils.startup import python_command
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ def run_ranks(python_arguments: Sequence[str], ranks: int, variables: Mapping[st
         "LOCAL_SIZE": str(ranks),
     }
     processes = [
-        subprocess.Popen([sys.executable, *python_arguments], env=environment | {"RANK": rank, "LOCAL_RANK": rank})
+        subprocess.Popen([*python_command(), *python_arguments], env=environment | {"RANK": rank, "LOCAL_RANK": rank})
         for rank in map(str, range(ranks))
     ]
 

@@ -24,6 +24,7 @@ from tts_ds.distributed.world import World
 from tts_ds.doctor.dry_run import ORDER_FILE, Order, Outcome, log_file, outcome_file
 from tts_ds.doctor.workload import first_update, longest_batch, stand_in
 from tts_ds.errors import ExplainedError
+from tts_ds.runs.code_guard import trust_given_code
 from tts_ds.train.build import build_context
 from tts_ds.train.engine.internals import import_deepspeed
 from tts_ds.train.plain_copy import EvaluationError
@@ -149,6 +150,7 @@ def main(folder: Path) -> int:
     try:
         order = Order(**json.loads((folder / ORDER_FILE).read_bytes()))
         recipe = dataclasses.replace(config.parse(Recipe, order.recipe), given=Given(typed=order.given))
+        trust_given_code(order.given)
         reach("joining its ranks")
         with join_world(recipe.cluster) as world:
             _DryRun(order, outcome, reach).run(recipe, world)

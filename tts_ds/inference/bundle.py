@@ -35,10 +35,11 @@ from tts_ds.contract import LazyWeights, ModelSetup, TrainableModel
 from tts_ds.errors import UserError, check_version
 from tts_ds.frozen import digests_of, expect_digests
 from tts_ds.inference import bundled_codec, redact
-from tts_ds.inference.family_guard import check_family, check_normalizer
+from tts_ds.inference.family_guard import check_installed
 from tts_ds.inference.model_card import model_card
 from tts_ds.models import build_model
 from tts_ds.runs.checkpoint import persistent_buffers
+from tts_ds.runs.code_guard import check_stored_code, classes_of_model
 from tts_ds.runs.folder import STATE_FILE, TOKENIZER_FILE
 from tts_ds.runs.migrations import migrated
 from tts_ds.text import phonemes
@@ -103,9 +104,9 @@ class Bundle:
             _check_text(self.state, Tokenizer(self.tokenizer))
             with safe_open(path / WEIGHTS_FILE, framework="pt") as file:
                 self.shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
-        check_family(str(self.recipe.model.get("family")), path)
-        check_normalizer(self.recipe.text.normalizer, path)
-        bundled_codec.check_code(self.setup, path)
+        named = {"recipe": self.recipe.to_dict(), "setup": self.setup}
+        check_stored_code(classes_of_model(named), path)
+        check_installed(named, path, must_define=True)
 
     def read(self, name: str) -> Tensor:
         # Opened for each tensor, as what has been read of a mapped file counts as the process's memory.
@@ -142,10 +143,12 @@ def write_bundle(
     verdict: Mapping[str, Any] | None = None,
     weights: LazyWeights | None = None,
     averaged: Sequence[int | None] = (),
+    trained_on: Sequence[str] = (),
+    speaks: bool = True,
 ) -> None:
     """`folder` must be new or empty. `update` and `verdict` are those of the checkpoint, if there was one.
 
-    Given `weights`, the model need hold none of its own.
+    Given `weights`, the model need hold none of its own. `trained_on` has the fingerprints of its run's shards.
     """
     tensors = _tensors(model)
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
@@ -154,6 +157,8 @@ def write_bundle(
         "version": FORMAT_VERSION,
         "update": update,
         **({"averaged": list(averaged)} if averaged else {}),
+        **({"trained_on": list(trained_on)} if trained_on else {}),
+        "speaks": speaks,
         **tokenizer.front_end.state(),
         "unseen_tokens": sorted(tokenizer.unseen),
         "frozen": digests_of(model),
@@ -163,7 +168,8 @@ def write_bundle(
     with new_folder(folder, last=MANIFEST_FILE) as staged:
         (staged / TOKENIZER_FILE).write_bytes(redact.tokenizer_model(tokenizer))
         write_tensors(staged / WEIGHTS_FILE, tensors, weights.__getitem__)
-        manifest["setup"] = dataclasses.asdict(bundled_codec.portable(model.setup, staged))
+        setup = redact.without_paths_as_speakers(bundled_codec.portable(model.setup, staged))
+        manifest["setup"] = dataclasses.asdict(setup)
         written = [name for name in (*DATA_FILES, *bundled_codec.FILES) if (staged / name).exists()]
         manifest["sha256"] = {name: _sha256(staged / name) for name in written}
         (staged / MANIFEST_FILE).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")

@@ -10,7 +10,6 @@ from tts_ds.audio.codecs import is_import_path
 from tts_ds.contract import ModelSetup
 from tts_ds.errors import UserError
 from tts_ds.features import CODES
-from tts_ds.inference.family_guard import check_extractor
 from tts_ds.utils.pretrained import is_hub_name
 
 # In place of the name. No hub name is like it.
@@ -45,9 +44,3 @@ def located(setup: dict[str, Any], bundle: Path) -> dict[str, Any]:
         elif ":" not in name and not is_hub_name(name):
             raise ValueError("its codec is neither inside it nor a name on the hub")
     return setup | {"features": features}
-
-
-def check_code(setup: dict[str, Any], folder: Path, must_define: bool = True) -> None:
-    for kind in setup.get("features", {}).values():
-        if is_import_path(kind["extractor"]):
-            check_extractor(kind["extractor"], folder, must_define)

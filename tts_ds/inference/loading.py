@@ -12,9 +12,9 @@ from torch import Tensor
 from tts_ds import config
 from tts_ds.contract import LazyWeights, ModelSetup, TrainableModel
 from tts_ds.errors import UserError
-from tts_ds.inference import bundle, bundled_codec
+from tts_ds.inference import bundle
 from tts_ds.inference.bundle import Bundle
-from tts_ds.inference.family_guard import check_family, check_normalizer
+from tts_ds.inference.family_guard import check_installed
 from tts_ds.models import build_model
 from tts_ds.runs.checkpoint import BUFFERS_FILE, Checkpoint
 from tts_ds.text.tokenizer import Tokenizer
@@ -47,6 +47,15 @@ class StoredModel:
             log.warning(
                 f"{self.path} is from a phase before the model learns to speak, so expect noise. Train it further."
             )
+
+    @property
+    def trained_on(self) -> list[str]:
+        """The fingerprints of all shards that its run has read. A bundle may not say."""
+        state = self.stored.state
+        if isinstance(self.stored, Bundle):
+            listed = state.get("trained_on")
+            return [str(each) for each in listed] if isinstance(listed, list) else []
+        return sorted(state["data_position"]["names"])
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -98,9 +107,7 @@ def open_model(source: str | Path) -> StoredModel:
     if repository or bundle.is_bundle(folder):
         return StoredModel(Bundle(folder))
     checkpoint = Checkpoint.find(source)
-    check_family(str(checkpoint.recipe.model.get("family")), folder, must_define=False)
-    check_normalizer(checkpoint.recipe.text.normalizer, folder, must_define=False)
-    bundled_codec.check_code(checkpoint.setup, folder, must_define=False)
+    check_installed(checkpoint.state, folder, must_define=False)
     return StoredModel(checkpoint)
 
 

@@ -33,6 +33,7 @@ from tts_ds.config.schema import Recipe
 from tts_ds.errors import UserError, check_version
 from tts_ds.frozen import expect_digests
 from tts_ds.runs import slices
+from tts_ds.runs.code_guard import check_stored_code, classes_of_model
 from tts_ds.runs.folder import STATE_FILE, TOKENIZER_FILE, RunFolder
 from tts_ds.runs.migrations import migrated
 from tts_ds.utils import documents
@@ -111,8 +112,10 @@ class Checkpoint:
             self.index: dict[str, list[list[int]]] | None = self.state.get("slices")
             self.recipe = config.parse(Recipe, self.state["recipe"])
             self.tokenizer = (path / TOKENIZER_FILE).read_bytes()
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            classes = classes_of_model(self.state)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise DamagedCheckpointError(path, repr(error)) from error
+        check_stored_code(classes, path)
 
     @classmethod
     def find(cls, path: str | Path) -> Self:

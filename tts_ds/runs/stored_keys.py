@@ -10,6 +10,7 @@ from tts_ds.config.load import given_keys, load_recipe, recipe_of
 from tts_ds.config.schema import Given, Recipe
 from tts_ds.errors import UserError
 from tts_ds.runs.branch import Parent
+from tts_ds.runs.code_guard import check_stored_code, classes_in, trust_given_code
 from tts_ds.runs.folder import STATE_FILE, RunFolder
 from tts_ds.runs.migrations import migrated
 from tts_ds.utils import documents
@@ -18,37 +19,53 @@ Keys = dict[str, Any]
 
 # These are about one start, and never carry over.
 _OF_ONE_START = ("run.", "train.stop_at", "train.max_minutes", "train.profile", "cluster.device")
+# A parent may be someone else's. Its accounts, its callbacks and what it chose to upload do not pass to a branch.
+_NOT_INHERITED = ("wandb.", "tensorboard.recordings", "callbacks.")
 _SOURCES = "data.sources."
 
 
 def load_run_recipe(name: str, overrides: Sequence[str]) -> Recipe:
     """A key is given by the command line, or by a recipe that says something else of it than at the last start."""
     given = given_keys(name, overrides)
+    trust_given_code(given.by_key())
     run = RunFolder(str(given.by_key().get("run.dir") or ""))
-    if not (given.by_key().get("run.dir") and (last := _last_start(run) if run.saved() else _inherited(given, run))):
+    if not given.by_key().get("run.dir"):
+        return load_recipe(name, overrides)
+    parent = None if run.saved() else _parent_of(given, run)
+    last = _first_readable(Path(parent.checkpoint) / STATE_FILE) if parent else _last_start(run)
+    if not last:
         return load_recipe(name, overrides)
     saved = {key: value for key, value in config.flatten(last["recipe"]).items() if not key.startswith(_OF_ONE_START)}
     changes = {key: value for key, value in given.by_key().items() if key.startswith(_OF_ONE_START)}
+    if parent:
+        saved = {key: value for key, value in saved.items() if not key.startswith(_NOT_INHERITED)}
+        changes |= _named_again(given)
     changes |= _changed_in_recipe(given, last.get("given"), saved, run) | dict(given.typed)
     if changes.get("model.family", saved["model.family"]) != saved["model.family"]:
         saved = _without(saved, "model.")
     may_change_data = "run.allow_data_change" in changes or not run.saved()
     kept = _with_data_that_stays(saved, changes, given, last.get("given") or {}, may_change_data)
-    return recipe_of(_without_emptied_sources(kept | changes), given)
+    keys = _without_emptied_sources(kept | changes)
+    check_stored_code(classes_in(keys), Path(parent.checkpoint) if parent else run.path)
+    return recipe_of(keys, given)
 
 
 def _last_start(run: RunFolder) -> Keys | None:
-    """A checkpoint that was copied by itself resumes too."""
-    return _first_readable(run.description, *(folder / STATE_FILE for folder in reversed(run.saved())))
+    """Return the record of a run that has saved. A checkpoint that was copied by itself resumes too."""
+    states = [folder / STATE_FILE for folder in reversed(run.saved())]
+    return _first_readable(run.description, *states) if states else None
 
 
-def _inherited(given: Given, run: RunFolder) -> Keys | None:
-    """A new branch has the keys that its parent had at that checkpoint, but for its name."""
+def _parent_of(given: Given, run: RunFolder) -> Parent | None:
     source = recipe_of({"run.branch_from": given.by_key().get("run.branch_from")}, given).run.branch_from
-    parent = Parent.to_start_from(source, run) if source else None
-    if not (parent and (state := _first_readable(Path(parent.checkpoint) / STATE_FILE))):
-        return None
-    return config.merge(state, {"recipe": {"wandb": {"name": None}}})
+    return Parent.to_start_from(source, run) if source else None
+
+
+def _named_again(given: Given) -> Keys:
+    """Return the accounts and callbacks that a branch's own recipe names. Its parent's W&B name stays the parent's."""
+    return {
+        key: value for key, value in given.by_key().items() if key.startswith(_NOT_INHERITED) and key != "wandb.name"
+    }
 
 
 def _first_readable(*paths: Path) -> Keys | None:

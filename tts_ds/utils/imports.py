@@ -2,9 +2,12 @@
 
 import importlib.util
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
 
 from tts_ds.errors import UserError
+from tts_ds.utils import startup
 
 
 class MissingExtraError(UserError):
@@ -26,6 +29,8 @@ def import_extra(module: str, extra: str, needed_by: str) -> ModuleType:
 def import_class(path: str, key: str, base: type) -> type:
     """`path` is `package.module:Class`, and `key` the recipe key that gave it."""
     module, _, name = path.partition(":")
+    if startup.was_given_working_folder:
+        look_in_working_folder_for(path)
     try:
         found = getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
@@ -36,3 +41,51 @@ def import_class(path: str, key: str, base: type) -> type:
             f"{key} is {path!r}, which is not a subclass of {base.__module__}.{base.__name__}. Make it one."
         )
     return found
+
+
+def look_in_working_folder_for(path: str) -> None:
+    """Put the working folder last on `sys.path`, if `package.module:Class` is there and nowhere else."""
+    top = _words_of(path)[0]
+    if _installed_spec(top) is None and _spec_in_working_folder(top):
+        sys.path.append(str(Path.cwd()))
+
+
+def sources_of(path: str) -> list[Path]:
+    """Return the files that importing `package.module:Class` could run: those of its packages, and its own."""
+    top, *rest = _words_of(path)
+    specs = _specs_below(_installed_spec(top) or _spec_in_working_folder(top), rest)
+    return [Path(spec.origin) for spec in specs if spec.has_location and spec.origin]
+
+
+def installed_source(path: str) -> Path | None:
+    """Return the file of the module in `package.module:Class`, or None if it is not on `sys.path`."""
+    top, *rest = _words_of(path)
+    specs = _specs_below(_installed_spec(top), rest)
+    if len(specs) <= len(rest) or not specs[-1].origin:
+        return None
+    return Path(specs[-1].origin)
+
+
+def _words_of(path: str) -> list[str]:
+    return path.partition(":")[0].split(".")
+
+
+def _installed_spec(top: str) -> ModuleSpec | None:
+    try:
+        return importlib.util.find_spec(top)
+    except ValueError:  # an empty name, or __main__
+        return None
+
+
+def _spec_in_working_folder(top: str) -> ModuleSpec | None:
+    return PathFinder.find_spec(top, [str(Path.cwd())]) if top.isidentifier() else None
+
+
+def _specs_below(spec: ModuleSpec | None, words: list[str]) -> list[ModuleSpec]:
+    """Follow a dotted name as far as it exists. Unlike `find_spec`, this imports none of the packages on the way."""
+    if spec is None:
+        return []
+    if not words:
+        return [spec]
+    below = PathFinder.find_spec(words[0], list(spec.submodule_search_locations or ()))
+    return [spec, *_specs_below(below, words[1:])]

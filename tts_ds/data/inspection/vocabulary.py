@@ -12,6 +12,7 @@ from tts_ds.data.inspection.padding import data_of
 from tts_ds.data.sampling.sources import open_sources
 from tts_ds.data.vocabulary import CorpusText
 from tts_ds.errors import UserError
+from tts_ds.runs.code_guard import check_stored_code, classes_of_model
 from tts_ds.runs.folder import STATE_FILE, TOKENIZER_FILE, RunFolder
 from tts_ds.runs.migrations import migrated
 from tts_ds.text.front_end import FrontEnd
@@ -38,8 +39,9 @@ class Vocabulary:
             raise UserError(f"{run.path} holds no checkpoint. Give --run the run.dir of a run that has saved.")
         try:
             state = migrated(documents.read_json(folder / STATE_FILE))
+            check_stored_code(classes_of_model(state), folder)
             front_end = FrontEnd.stored(config.parse(TextConfig, state["recipe"]["text"]), state)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"The checkpoint {folder} is damaged ({error!r}). Give --run an earlier one.") from error
         return cls(Tokenizer.load(folder / TOKENIZER_FILE), front_end)
 

@@ -8,6 +8,7 @@ from tts_ds.config.schema import WandbConfig
 from tts_ds.distributed.launcher import STOP_SIGNALS
 from tts_ds.train import wandb_worker
 from tts_ds.train.callbacks.base import Logger, UpdateResult
+from tts_ds.utils.startup import python_command
 
 
 class WandbLogger(Logger):
@@ -21,7 +22,7 @@ class WandbLogger(Logger):
         if not (self._is_wanted and self.trainer.world.is_main):
             return
         self._is_wanted = False
-        argv = [sys.executable, "-m", wandb_worker.__name__, str(self.trainer.run.path), str(self.trainer.update)]
+        argv = [*python_command(), "-m", wandb_worker.__name__, str(self.trainer.run.path), str(self.trainer.update)]
         # The worker inherits the mask, so a scheduler's warning cannot end it.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
