@@ -258,6 +258,17 @@ def test_a_familys_keys_are_all_kept_but_for_paths(tmp_path, capsys):
     assert "model.codec is a path" in capsys.readouterr().err
 
 
+def test_a_speaker_who_is_named_after_a_recording_gets_an_opaque_name(tmp_path):
+    model, tokenizer = tiny_model("flow-tiny"), open_model(STORED / "bundle").tokenizer
+    names = ("anna", "books/p225", "client/dismissal.wav#1", "client/dismissal.wav#2")
+    model.setup = dataclasses.replace(model.setup, speakers=4, speaker_names=names)
+    write_bundle(tmp_path, model, load_recipe("flow-tiny"), tokenizer, speaks=False)
+    assert not [file for file in tmp_path.iterdir() if b"dismissal" in file.read_bytes()]
+    exported = open_model(tmp_path)
+    assert exported.setup.speaker_names[:2] == names[:2] and len(set(exported.setup.speaker_names)) == 4
+    assert not exported.speaks
+
+
 def test_users_text_stays_text_in_the_card(tmp_path):
     words = "source\n```\n````\n# Title <script>a<b> ![x](y) {z} \u202e\ud800"
     tokenizer = Tokenizer.train(load_recipe("flow-tiny").text, dict.fromkeys("`<b>*", 1), [])

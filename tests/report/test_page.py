@@ -54,7 +54,7 @@ def test_users_text_stays_text(tmp_path):
     add_sample(run, 100, text=text, source=text + "\udcff")
     page = Page(run)
     assert not {"script", "marquee"} & {tag for tag, _ in page.tags}
-    assert page.text.count(text) == 7
+    assert page.text.count(text) == 6
 
 
 @pytest.mark.parametrize("done", [0, 1])

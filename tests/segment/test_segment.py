@@ -17,6 +17,7 @@ from tts_ds.audio.segment import Segment
 from tts_ds.audio.stream import read_blocks
 from tts_ds.cli import main
 from tts_ds.evaluation.wer import error_tallies
+from tts_ds.runs.redact import opaque
 
 needs_speech = pytest.mark.skipif(not (CORPORA / "sentences").is_dir(), reason="needs TTS_DS_CORPORA")
 ASR = ["--asr", "openai/whisper-tiny"]
@@ -76,7 +77,7 @@ class TestRealSpeech:
         assert judged(lines, read) == {"kept": pytest.approx(1, abs=0.02), "in pauses": 1, "exact": 1, "one speaker": 1}
         assert " ".join(line["text"] for line in lines) == " ".join(each.text for each in read)
         assert {(line["language"], line["speaker"], line["model_labelled"]) for line in lines} == {
-            ("en", "book.flac#1", False)
+            ("en", f"{opaque('book.flac')}#1", False)
         }
         assert [line["reason"] for line in lines_of(folder.parent / "corpus/dropped.jsonl", "book")] == ["not_in_text"]
 

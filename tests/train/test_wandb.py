@@ -143,7 +143,7 @@ def test_metrics_probes_media_and_one_alert_arrive_and_a_resume_keeps_the_run(ru
     write_samples(run.samples / "update-00000002")
     write_samples(run.samples / "update-00000003")
     (run.samples / "update-00000003/samples.json").write_text("{")
-    first = Tracked(run)
+    first = Tracked(run, recordings=True)
     first.log({"update": 1, "loss": 1.5, "grad_norm": None, "non_finite_clips": []}, Probe(1))
     for update in (2, 3):
         first.log({"update": update, "loss": 1.0}, Probe(update, FAILURE, READING))

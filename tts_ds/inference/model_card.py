@@ -8,6 +8,7 @@ from typing import Any
 from tts_ds import config
 from tts_ds.contract import Synthesizes, TrainableModel
 from tts_ds.features import Features
+from tts_ds.runs.redact import shown_keys
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.utils.console import printable
 
@@ -62,7 +63,7 @@ def model_card(manifest: Mapping[str, Any], model: TrainableModel, tokenizer: To
     symbols = sorted({symbol for piece in pieces for symbol in piece if not symbol.isspace()})
     more = [f"and {len(symbols) - _SYMBOLS_SHOWN:,} more"] if len(symbols) > _SYMBOLS_SHOWN else []
     keys = {name: Features(**kind) for name, kind in manifest["setup"]["features"].items()}
-    keys |= config.flatten(manifest["recipe"]) | config.flatten(manifest["setup"]["mel"], "audio")
+    keys |= shown_keys(config.flatten(manifest["recipe"])) | config.flatten(manifest["setup"]["mel"], "audio")
     if not isinstance(model, Synthesizes):
         return _PLAIN_CARD.format(recipe=as_code([f"{key}: {value}" for key, value in keys.items()]))
     return _CARD.format(
@@ -73,7 +74,7 @@ def model_card(manifest: Mapping[str, Any], model: TrainableModel, tokenizer: To
         phonemes=" phonemes, into which espeak-ng turns each text" if tokenizer.voice else "",
         symbols=as_code([" ".join(symbols[:_SYMBOLS_SHOWN] + more)]),
         languages=_languages(tokenizer.front_end.languages or ()),
-        speakers=_speakers([name for name in model.setup.speaker_names if name]),
+        speakers=_speakers([name for name in manifest["setup"]["speaker_names"] if name]),
         recipe=as_code([f"{key}: {value}" for key, value in keys.items() if value is not None]),
     )
 

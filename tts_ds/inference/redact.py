@@ -1,6 +1,7 @@
-"""What of a run may leave its machine: no path, address or account."""
+"""What of a run goes into a bundle: only what its model needs, under the rules of runs/redact.py."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -8,19 +9,21 @@ from typing import Any
 from tts_ds import config
 from tts_ds.audio.vocoders import portable_name
 from tts_ds.config.schema import Recipe
-from tts_ds.contract import TrainableModel
+from tts_ds.contract import ModelSetup, TrainableModel
 from tts_ds.models import FAMILIES
+from tts_ds.runs.redact import LOCATION, Redactor, is_secret_key, opaque
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.utils.console import log
+from tts_ds.utils.files import user_path
 
 # A list of what to keep, so that a key that is added later stays behind until it is known to be harmless.
 _KEPT = (
     "model.", "audio.", "optimizer.", "text.phonemes", "text.normalizer", "text.kind", "text.vocabulary_size",
-    "vocoder.name",
+    "text.tags", "vocoder.name",
     "data.batch_seconds", "data.min_seconds", "data.max_seconds", "train.updates", "train.seed", "train.ema_decay",
 )  # fmt: skip
-_LOCATION = re.compile(r"""\b\w+://\S*|(?<![^\s"'(=])(?:~\w*|\.{0,2})/[^\s/]\S*""")
-_LEFT_OUT = "[path]"
+# Older shards have a recording's path for a speaker's name, as in talks/monday.mp4#2.
+_SPEAKER_OF_FILE = re.compile(r"(?P<file>.+\.\w{2,4})#(?P<number>\d+)")
 _TOKENIZER_RECORDS = ("input", "model_prefix", "seed_sentencepieces_file", "normalization_rule_tsv", "self_test_data")
 
 
@@ -39,8 +42,8 @@ def recipe_keys(recipe: Recipe, model: TrainableModel) -> dict[str, Any]:
     # With its defaults, which a later release may change.
     own = config.flatten({"family": recipe.model["family"], **dataclasses.asdict(model.config)})
     for key, value in list(own.items()):
-        if _LOCATION.search(str(value)):
-            log.warning(f"model.{key} is a path or an address, so the bundle leaves it at its default.")
+        if _is_private(f"model.{key}", value):
+            log.warning(f"model.{key} is a path, an address or a secret, so the bundle leaves it at its default.")
             del own[key]
     if own["family"] not in FAMILIES:
         # The module that defines it, which can be checked without running it.
@@ -48,20 +51,37 @@ def recipe_keys(recipe: Recipe, model: TrainableModel) -> dict[str, Any]:
     return keys | {"model": config.nested(own)}
 
 
+def _is_private(key: str, value: Any) -> bool:
+    """Other text stays, as the model may not be built without it."""
+    if isinstance(value, list | tuple):
+        return any(_is_private(key, each) for each in value)
+    if not isinstance(value, str) or not value:
+        return False
+    # A choice such as `flat` stays a choice, even beside a folder of that name.
+    is_relative_path = value.count("/") > 1 or (not value.isalpha() and os.path.exists(user_path(value)))  # noqa: PTH110
+    return is_secret_key(key) or is_relative_path or bool(LOCATION.search(value))
+
+
+def without_paths_as_speakers(setup: ModelSetup) -> ModelSetup:
+    """Return the setup with an opaque name for each speaker who is named after a recording or a path."""
+    names = []
+    for name in setup.speaker_names:
+        if found := _SPEAKER_OF_FILE.fullmatch(name):
+            name = f"{opaque(found['file'])}#{found['number']}"
+        elif LOCATION.match(name):
+            name = opaque(name)
+        names.append(name)
+    return dataclasses.replace(setup, speaker_names=tuple(names))
+
+
 def verdict_fields(verdict: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
-    """Its sentences can name the corpus's sources and folders."""
-    known = [recipe.data.path, recipe.run.dir, *(source.path for source in recipe.data.sources.values())]
-
-    def cleaned(sentence: str) -> str:
-        for path in sorted((path for path in known if "/" in path.strip("/")), key=len, reverse=True):
-            sentence = sentence.replace(path, _LEFT_OUT)
-        return _LOCATION.sub(_LEFT_OUT, sentence)
-
+    """Return the verdict without its advice, and without the paths and folders that its sentences name."""
+    redactor = Redactor(config.flatten(recipe.to_dict()))
     return {
         "state": verdict["state"],
         "cause": verdict["cause"],
-        "summary": cleaned(verdict["summary"]),
-        "evidence": [cleaned(sentence) for sentence in verdict["evidence"]],
+        "summary": redactor.sentence(verdict["summary"]),
+        "evidence": [redactor.sentence(sentence) for sentence in verdict["evidence"]],
     }
 
 

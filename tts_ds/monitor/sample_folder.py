@@ -32,6 +32,11 @@ class Sample:
     def file(self, ending: Literal[".wav", "-mel.png", "-alignment.png", "-real.wav", "-real-mel.png"]) -> Path:
         return self.folder / f"{self.number}{ending}"
 
+    def files(self, with_recording: bool) -> list[Path]:
+        """Return its sounds and pictures. The recording's spectrogram counts as the recording."""
+        found = sorted(self.folder.glob(f"{self.number}[.-]*"))
+        return [path for path in found if with_recording or "-real" not in path.name]
+
 
 def folder_of(run: RunFolder, update: int) -> Path:
     return run.samples / f"update-{update:08d}"

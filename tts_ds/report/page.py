@@ -1,8 +1,10 @@
 """The report: one HTML file with no scripts, which asks for no other file or host."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import jinja2
@@ -14,9 +16,15 @@ from tts_ds.report.evaluation_charts import evaluation_charts, evaluation_table
 from tts_ds.report.gallery import clones, gallery
 from tts_ds.report.probe_charts import ProbeCharts
 from tts_ds.report.status import read_status
+from tts_ds.report.status_table import names_of
 from tts_ds.report.training_charts import training_charts
+from tts_ds.runs.branch import Parent
 from tts_ds.runs.folder import RunFolder
+from tts_ds.runs.redact import Redactor, shown_keys
 from tts_ds.utils.files import user_path, write_atomically
+
+# A clip's source, where its corpus gave a full path or an address.
+_WHOLE_PATH = re.compile(r"(/|~/|\.\./|[A-Za-z]:[/\\]|\w+://).*[^/]\.\w{2,4}([?#@: ].*)?")
 
 
 def write_report(run: RunFolder, out: Path | None = None, others: Sequence[RunFolder] = ()) -> Path:
@@ -25,7 +33,7 @@ def write_report(run: RunFolder, out: Path | None = None, others: Sequence[RunFo
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out is {path}. Name a file that ends in .html.")
     with files.explaining_failures(run):
-        page = filled("comparison.html", runs=Comparison([run, *others])) if others else _render(run)
+        page = _compare([run, *others]) if others else _render(run)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # A file name that was not UTF-8 leaves lone surrogates in a clip's source.
@@ -35,15 +43,52 @@ def write_report(run: RunFolder, out: Path | None = None, others: Sequence[RunFo
     return path
 
 
+class _Shown:
+    """Takes the runs' paths and secrets out of each value on its way into a page, as a report is made to be sent."""
+
+    def __init__(self, runs: Sequence[RunFolder]) -> None:
+        self._checkpoints = {f"{run.checkpoints}/": "RUN/checkpoints/" for run in runs}
+        for run in runs:
+            if parent := Parent.recorded_in(run):
+                self._checkpoints.setdefault(f"{parent.run.checkpoints}/", "PARENT/checkpoints/")
+        # A comparison names its runs by the ends of their paths.
+        self._names = names_of(runs)
+        self.redactor = Redactor(*map(files.recipe_of, runs))
+
+    def __call__(self, value: Any) -> Any:
+        # Markup, such as a macro's result, is made of values that have been here already.
+        if type(value) is not str or value in self._names:
+            return value
+        if folder := max((each for each in self._checkpoints if each in value), key=len, default=None):
+            value = value.replace(folder, self._checkpoints[folder])
+        if _WHOLE_PATH.fullmatch(value):
+            # The file's name is enough to find a clip by.
+            value = f".../{PureWindowsPath(value.partition('?')[0]).name}"
+        return self.redactor.without_private_values(value)
+
+
+def _compare(runs: Sequence[RunFolder]) -> str:
+    comparison = Comparison(runs)
+    return filled("comparison.html", _Shown(runs), runs=comparison)
+
+
 def _render(run: RunFolder) -> str:
-    status = read_status(run)
+    shown = _Shown([run])
+    status, sentence = read_status(run), shown.redactor.without_locations
+    status = replace(
+        status,
+        summary=sentence(status.summary),
+        advice=sentence(status.advice),
+        evidence=tuple(map(sentence, status.evidence)),
+    )
     # The curves end where the verdict does, although the run may have been probed again since.
     probes = [probe for probe in files.probes_of(run) if probe.update <= (status.probed_at or 0)]
     return filled(
         "page.html",
+        shown,
         name=run.path.resolve().name,
         status=status,
-        recipe=files.recipe_of(run),
+        recipe=shown_keys(files.recipe_of(run)),
         probes=ProbeCharts(probes, status.update),
         training=training_charts(run.metrics, status.update),
         evaluations=evaluation_charts(files.evaluations_of(run), status.update),
@@ -53,10 +98,11 @@ def _render(run: RunFolder) -> str:
     )
 
 
-def filled(template: str, **values: Any) -> str:
+def filled(template: str, finalize: Callable[[Any], Any] | None = None, **values: Any) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("tts_ds.report"),
         autoescape=True,
+        finalize=finalize,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

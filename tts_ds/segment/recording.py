@@ -19,6 +19,7 @@ from tts_ds.distributed.env import is_local_main
 from tts_ds.errors import UserError
 from tts_ds.evaluation.speaker import RESEMBLYZER, load_speaker_model
 from tts_ds.evaluation.wer import likely_language
+from tts_ds.runs.redact import opaque
 from tts_ds.segment.aligner import DEFAULT_ALIGNERS, Aligner
 from tts_ds.segment.cutting import SHORTEST_SECONDS, Cut, Cutter
 from tts_ds.segment.inputs import Input, RecordingError
@@ -109,7 +110,8 @@ class Segmenter:
                 result.dropped.append(line | {"reason": fault, "heard": spoken})
             else:
                 assert cut.voice
-                speaker = f"{source.name}#{speakers.number(cut.voice)}"
+                # A speaker's name ends up in bundles and model cards, where a recording's must not.
+                speaker = f"{opaque(source.name)}#{speakers.number(cut.voice)}"
                 marks = {"text_from": origin, "model_labelled": not source.texts}
                 result.clips.append(line | {"language": heard.language, "speaker": speaker, **marks})
 

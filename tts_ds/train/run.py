@@ -1,6 +1,7 @@
 """A run from its recipe: the trainer, and its callbacks in the order in which they are called."""
 
 from contextlib import closing
+from functools import partial
 
 from tts_ds.config.schema import Recipe
 from tts_ds.contract import TextProbed
@@ -48,6 +49,7 @@ def _train(context: TrainingContext, lock: RunLock, stop: StopRequest) -> None:
     done, last = resumed.update if resumed else 0, min(recipe.train.updates, recipe.train.stop_at or 2**63)
     peak = peak_teraflops(world, context.precision, recipe.train.peak_teraflops)
     evaluator, own = context.evaluator(stop), world.run_on_all(lambda: user_callbacks(recipe.callbacks))
+    tensorboard = partial(TensorBoardLogger, recipe.tensorboard)
     callbacks: dict[str, Callback] = {
         "folder": FolderSetup(recipe, lock, context.loader.reader, context.parent),
         "profiler": Profiler(range(done + 1, last + 1) if recipe.train.profile and world.is_main else range(0)),
@@ -65,7 +67,7 @@ def _train(context: TrainingContext, lock: RunLock, stop: StopRequest) -> None:
         "jsonl": JsonlLogger(context.data.changes),
         "progress": ProgressLogger(),
         "wandb": WandbLogger(recipe.wandb),
-        **({"tensorboard": world.run_on_all(TensorBoardLogger)} if recipe.tensorboard.enabled else {}),
+        **({"tensorboard": world.run_on_all(tensorboard)} if recipe.tensorboard.enabled else {}),
         **{name: each for name, each in own.items() if isinstance(each, Logger)},
         **({"agreement": Agreement()} if own else {}),
         "preemption": Preemption(stop, recipe.train.max_minutes),

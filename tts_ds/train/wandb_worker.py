@@ -23,13 +23,13 @@ from tts_ds.monitor import sample_folder
 from tts_ds.monitor.results import VERDICT_LEVELS
 from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.jsonl import Follower
+from tts_ds.runs.redact import Redactor, shown_keys, shown_reading
 from tts_ds.utils.files import write_atomically
 
 FORMAT_VERSION = 1
 _POLL_SECONDS = 1.0
 # W&B gets this fraction of the timeout, so that it can name the cause and close its files before it is killed.
 _OWN_SHARE = 0.8
-# For a chart, which cannot plot words.
 
 
 def kill_with_descendants(pid: int) -> None:
@@ -44,8 +44,10 @@ def kill_with_descendants(pid: int) -> None:
 class Worker:
     def __init__(self, run: RunFolder) -> None:
         self._run, self._cause, self._console = run, os.dup(1), os.dup(2)
-        self._recipe = json.loads(run.description.read_bytes())["recipe"]
-        self._settings = config.parse(WandbConfig, self._recipe["wandb"])
+        recipe = json.loads(run.description.read_bytes())["recipe"]
+        self._settings = config.parse(WandbConfig, recipe["wandb"])
+        self._keys = config.flatten(recipe)
+        self._redactor = Redactor(self._keys)
 
     def serve(self, after: int) -> None:
         try:
@@ -86,11 +88,15 @@ class Worker:
             id=self._run_id(),
             resume="allow",
             dir=self._run.path.resolve(),
-            config=self._recipe,
+            config=config.nested(shown_keys(self._keys)),
             allow_val_change=True,
             settings=wandb.Settings(
                 console="off",
                 save_code=False,
+                # These would send the run's folder, the command line, the git remote and the installed packages.
+                x_disable_meta=True,
+                disable_git=True,
+                x_save_requirements=False,
                 init_timeout=patience,
                 finish_timeout=patience,
                 finish_timeout_raises=True,
@@ -118,20 +124,31 @@ class Worker:
         if probe:
             verdict, state = probe["verdict"], probe["verdict"]["state"]
             words = {"verdict": state, "cause": verdict["cause"] or "", "summary": verdict["summary"]}
-            found = {**words, "verdict_level": VERDICT_LEVELS[state], **config.flatten(probe["reading"] or {})}
+            reading = config.flatten(shown_reading(probe["reading"] or {}))
+            # The level is for a chart, which cannot plot words.
+            found = {**words, "verdict_level": VERDICT_LEVELS[state], **reading}
             line = line | {f"monitor/{name}": value for name, value in found.items()}
             if state == "not_learning" and verdict["since"] == update:
-                text = "\n".join([verdict["summary"], f"What to do: {verdict['advice']}", *verdict["evidence"]])
+                sentences = [verdict["summary"], f"What to do: {verdict['advice']}", *verdict["evidence"]]
+                text = "\n".join(map(self._redactor.sentence, sentences))
                 remote.alert(f"Not learning at update {update}: {verdict['cause']}"[:64], text[:4096], level="ERROR")
-            for sample in sample_folder.read(self._run, update):
-                for path in sorted(sample.folder.glob(f"{sample.number}[.-]*")):
-                    # A damaged sample costs nothing but itself.
-                    with suppress(OSError, ValueError, wandb.Error):
-                        kind = wandb.Audio if path.suffix == ".wav" else wandb.Image
-                        media[f"samples/{path.stem}"] = kind(
-                            str(path), caption=f"{sample.group}: {sample.text}" if sample.group else sample.text
-                        )
-        remote.log({name: value for name, value in line.items() if isinstance(value, int | float | str)} | media)
+            media = self._media(wandb, update)
+        numbers = {name: value for name, value in line.items() if isinstance(value, int | float)}
+        texts = {name: self._redactor.sentence(value) for name, value in line.items() if isinstance(value, str)}
+        remote.log(numbers | texts | media)
+
+    def _media(self, wandb: Any, update: int) -> dict[str, Any]:
+        """Return a probe's samples by name. Recordings and transcripts are among them only with wandb.recordings."""
+        media, with_recordings = {}, self._settings.recordings
+        for sample in sample_folder.read(self._run, update):
+            parts = [sample.group, sample.text] if with_recordings else [sample.group]
+            caption = ": ".join(filter(None, parts)) or None
+            for path in sample.files(with_recordings):
+                # A damaged sample costs nothing but itself.
+                with suppress(OSError, ValueError, wandb.Error):
+                    kind = wandb.Audio if path.suffix == ".wav" else wandb.Image
+                    media[f"samples/{path.stem}"] = kind(str(path), caption=caption)
+        return media
 
     @contextmanager
     def _deadline(self, task: str) -> Iterator[None]:

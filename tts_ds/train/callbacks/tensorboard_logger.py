@@ -8,15 +8,18 @@ import soundfile
 from PIL import Image
 
 from tts_ds import config
+from tts_ds.config.schema import TensorBoardConfig
 from tts_ds.monitor import sample_folder
 from tts_ds.monitor.results import VERDICT_LEVELS, Probe
+from tts_ds.runs.redact import shown_reading
 from tts_ds.train.callbacks.base import Logger, UpdateResult
 from tts_ds.utils.imports import require_extra
 
 
 class TensorBoardLogger(Logger):
-    def __init__(self) -> None:
+    def __init__(self, settings: TensorBoardConfig) -> None:
         require_extra("tensorboard", "tensorboard", "tensorboard.enabled")
+        self._settings = settings
         self._writer: Any = None
 
     def log(self, result: UpdateResult) -> None:
@@ -28,7 +31,7 @@ class TensorBoardLogger(Logger):
         if result.probe:
             found = {
                 "verdict_level": VERDICT_LEVELS[result.probe.verdict.state],
-                **(result.probe.to_line()["reading"] or {}),
+                **shown_reading(result.probe.to_line()["reading"] or {}),
             }
             numbers |= config.flatten(found, "monitor")
             self._log_samples(result.probe)
@@ -43,7 +46,7 @@ class TensorBoardLogger(Logger):
 
     def _log_samples(self, probe: Probe) -> None:
         for sample in sample_folder.read(self.trainer.run, probe.update):
-            for path in sorted(sample.folder.glob(f"{sample.number}[.-]*")):
+            for path in sample.files(self._settings.recordings):
                 tag = f"samples/{path.stem}"
                 if path.suffix == ".wav":
                     samples, rate = soundfile.read(path, dtype="float32")
