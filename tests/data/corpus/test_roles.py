@@ -184,3 +184,17 @@ def test_rows_of_very_many_columns_are_refused(tmp_path):
     with pytest.raises(UserError, match="line 1, has over 1,000 columns"):
         read(tmp_path, wide * 3)
     assert "over 2 columns" in read(tmp_path, "audio_file|text\n" + "a.wav|So far.\n" * 300 + wide)[-1].problem
+
+
+@pytest.mark.parametrize("path", ["durations/a{}.npy", "a{}.npy", "mels\\a{}.f0", "feats/a{}", "voices/anna.pt"])
+@pytest.mark.parametrize("row", ["wavs/a{0}.wav|{1}|This is its text.", "wavs/a{0}.wav|This is its text.|{1}"])
+def test_a_column_of_paths_is_no_speaker(tmp_path, path, row):
+    with pytest.raises(UserError, match="has no header") as refusal:
+        read(tmp_path, "\n".join(row.format(number, path.format(number)) for number in range(6)))
+    assert "other" in str(refusal.value).splitlines()[3]
+
+
+@pytest.mark.parametrize("speaker", ["j.doe", "en/7"])
+def test_speakers_may_have_dots_and_slashes(tmp_path, speaker):
+    found = read(tmp_path, "\n".join(f"wavs/a{number}.wav|{speaker}|This is its text." for number in range(6)))
+    assert {entry.speaker for entry in found} == {speaker}

@@ -1,11 +1,12 @@
 """Corpora as people have them. layouts.py names the layouts, and says what a new one needs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from tts_ds.data.corpus import lhotse
 from tts_ds.data.corpus.entry import Entry
 from tts_ds.data.corpus.folders import walk
 from tts_ds.data.corpus.layouts import LAYOUTS, WITH_FIXED_PATHS, WITH_LISTS_ON_TOP
@@ -51,7 +52,11 @@ class Corpus:
                     entry = replace(entry, within=within)
                 yield replace(entry, language=self.language) if self.language and not entry.language else entry
 
-    def _found_lists(self) -> Iterator[Path]:
+    def _found_lists(self) -> Iterable[Path]:
+        found = self._lists_below()
+        return lhotse.without_repeats(list(found)) if self.layout == "lhotse" else found
+
+    def _lists_below(self) -> Iterator[Path]:
         for folder in walk(self.path):
             lists = LAYOUTS[self.layout].lists_in(folder, self.encoding)
             yield from lists

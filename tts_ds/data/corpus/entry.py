@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from tts_ds.audio.decode import Recording, read_recording, read_segment, read_uncut
 from tts_ds.audio.segment import Segment
-from tts_ds.data.corpus.columns import Columns
+from tts_ds.data.corpus.columns import Columns, plain_name
 from tts_ds.data.corpus.fields import language_of, number_in, segment_of, speaker_of, text_of
 from tts_ds.data.format.scores import own_numbers
 
@@ -31,6 +31,7 @@ AUDIO_SUFFIXES = (
 )
 _AUDIO_FOLDER = "wavs/"
 _LATEST_SECOND = 1e7
+SPLIT_COLUMNS = frozenset({"split", "subset", "set", "partition", "datasplit", "datasetsplit"})
 
 
 class Packed(Protocol):
@@ -89,6 +90,8 @@ class Entry:
     columns: Columns | None = None
     # Of the columns that have no role.
     numbers: Mapping[str, float] = field(default_factory=dict)
+    # The cell of a column such as `split`, which says whether the clip is for training.
+    split: str = ""
 
     def open_audio(self) -> Audio | None:
         """None if there is no such file."""
@@ -129,6 +132,9 @@ def entry_of(
     entry = Entry(
         line, folder, audio, *labels, quality, problem, columns=columns, numbers=own_numbers(others) if others else {}
     )
+    for name, cell in (others or {}).items():
+        if isinstance(cell, str) and plain_name(name) in SPLIT_COLUMNS:
+            entry = replace(entry, split=cell)
     return with_segment(entry, segment) if segment else entry
 
 

@@ -18,6 +18,9 @@ _SENTENCE_END = regex.compile(r"(?:(?<!\b(?:\p{Lu}|[JSDM]r|Mr?s))\.|[\p{Sentence
 _IDEOGRAPHS = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
 _UNSPACED_RUN = regex.compile(r"\p{Line_Break=Complex_Context}+")
 _CODE = re.compile(r"(?=\S*\d)\S+")
+_FEATURE_SUFFIXES = "np[yz]|pth?|pkl|h5|bin|txt|lab|json|textgrid|safetensors"
+_PATH_OF_FILE = re.compile(rf".*[/\\].*\.[a-z]\w{{0,7}}|.+\.({_FEATURE_SUFFIXES})", re.IGNORECASE)
+_PERHAPS_PATH = re.compile(r".*[/\\].*|.+\.[a-z]\w{0,7}")
 _DECIMAL = re.compile(r"-?\d+[.,:]\d+")
 _OTHER_LABELS = re.compile(
     "m|f|male|female|neutral|happy|sad|angry|surprised?|train|dev|val|valid|test|true|false", re.IGNORECASE
@@ -65,6 +68,13 @@ def is_code(cell: str) -> bool:
     return bool(_CODE.fullmatch(cell.strip()))
 
 
+def are_paths(cells: Sequence[str]) -> bool:
+    """Return whether a column names files, such as each clip's durations. Speakers like j.doe or en/7 repeat."""
+    forms = [_PATH_OF_FILE] if _repeat(list(cells)) else [_PATH_OF_FILE, _PERHAPS_PATH]
+    paths = [cell for cell in cells if any(form.fullmatch(cell.strip()[-_COMPARED_CHARACTERS:]) for form in forms)]
+    return len(paths) * 2 > len(cells)
+
+
 def _is_phrase(cell: str) -> bool:
     """True of few names."""
     words = cell.split()
@@ -108,6 +118,8 @@ def _spells_out(text: str, spelled: str) -> bool:
 
 def _are_speakers(cells: list[str], texts: list[str], separator: str) -> bool:
     if not _is_prose(texts) or any(map(is_sentence, cells)) or (any(map(_is_phrase, cells)) and not _repeat(cells)):
+        return False
+    if are_paths(cells):
         return False
     if _are_languages(cells) or all(_DECIMAL.fullmatch(cell) or _OTHER_LABELS.fullmatch(cell) for cell in cells):
         return False

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tts_ds.audio.decode import AudioError
-from tts_ds.data.corpus.columns import TEXT_ROLES, Columns, roles_by_name
-from tts_ds.data.corpus.entry import Entry, entry_of
+from tts_ds.data.corpus.columns import TEXT_ROLES, Columns, plain_name, roles_by_name
+from tts_ds.data.corpus.entry import SPLIT_COLUMNS, Entry, entry_of
 from tts_ds.data.corpus.folders import Folder
 from tts_ds.errors import UserError
 
@@ -71,11 +71,12 @@ def _entries(path: Path, file: Any) -> Iterator[Entry]:
         for name, kind in kinds.items()
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
     ]
+    extra = [name for name in kinds if name in numeric or plain_name(name) in SPLIT_COLUMNS]
     folder, number = path.parent, 0
     for group in range(file.num_row_groups):
         table = file.read_row_group(group, list(columns.values()), use_threads=False).flatten()
         values = [table[name].to_pylist() for name in columns.values()]
-        others = file.read_row_group(group, numeric, use_threads=False).to_pylist() if numeric else None
+        others = file.read_row_group(group, extra, use_threads=False).to_pylist() if extra else None
         for place, row in enumerate(zip(*values, strict=True)):
             number += 1
             fields = {role: _as_text(value) for role, value in zip(columns, row, strict=True)}

@@ -7,7 +7,7 @@ from pathlib import Path
 from tts_ds.data.corpus.cells import MOST_COLUMNS, Splitter
 from tts_ds.data.corpus.columns import TEXT_ROLES, Columns, roles_by_name
 from tts_ds.data.corpus.entry import Entry, entry_of, names_audio
-from tts_ds.data.corpus.headerless import Order, is_code, is_sentence, likeness, order_of
+from tts_ds.data.corpus.headerless import Order, are_paths, is_code, is_sentence, likeness, order_of
 from tts_ds.data.corpus.lines import Line, read_head, read_lines
 from tts_ds.data.corpus.shape import Shape, find_shape, not_a_list
 from tts_ds.errors import UserError
@@ -102,6 +102,8 @@ class _Table:
         header = ["audio_file", *others]
         text = max(range(1, len(row)), key=lambda place: (is_sentence(row[place]), len(row[place])), default=1)
         header.insert(text, "text")
+        if "speaker" in header and are_paths([row[header.index("speaker")]]):
+            header[header.index("speaker")] = "other"
         return UserError(
             f"{self._path} {problem}. Its first such row is\n  {self._shown(row)}\n"
             f"Add a first line that names each column, or fix the one that it has. For example:\n"
