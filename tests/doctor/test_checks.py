@@ -147,3 +147,10 @@ def test_packages_that_are_missing_too_old_or_broken(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     [broken] = unloadable(["json", "half_built"])
     assert "half_built does not load (OSError: libcudart.so is missing)" in broken
+
+
+def test_a_vocoder_and_a_recogniser_that_cannot_be_had_are_named_without_a_trial(examined, hub):
+    found = examined("eval.every=5", "eval.asr=some/recogniser", "vocoder.name=some/vocoder")
+    assert "some/vocoder cannot be fetched" in only_problem(found, "recipe")
+    assert any("some/recogniser has not been fetched" in each.message for each in found.warnings)
+    assert "eval.asr is './nowhere'" in only_problem(examined("eval.every=5", "eval.asr=./nowhere"), "recipe")

@@ -106,6 +106,13 @@ def test_a_published_folders_name_tells_the_design(theirs, tmp_path):
     assert open_model(tmp_path / "back").recipe.model["rotary_heads"] == 1
 
 
+def test_a_design_that_nothing_tells_is_not_guessed(theirs, tmp_path):
+    (theirs / "config.yaml").unlink()
+    with pytest.raises(UserError, match="Give --config F5TTS_v1_Base, or --config F5TTS_Base"):
+        import_f5(theirs / "model.safetensors", tmp_path / "back")
+    assert not (tmp_path / "back").exists()
+
+
 def test_a_pickle_cannot_run_code(theirs, tmp_path):
     class Trap:
         def __reduce__(self):

@@ -10,6 +10,7 @@ from tts_ds.config.load import load_recipe
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.train.engine.config import DeepSpeedConfig
+from tts_ds.train.engine.internals import import_deepspeed
 from tts_ds.train.engine.precision import choose_precision
 from tts_ds.utils.files import shipped_folder
 
@@ -82,3 +83,55 @@ def test_it_never_changes_a_stored_run_by_itself(opened):
         opened(ADAMW, is_resumed=True)
     with pytest.raises(UserError, match=r"or add train\.precision=fp16"):
         opened({"fp16": {"enabled": True}}, is_resumed=True)
+
+
+@pytest.fixture
+def file_of(tmp_path):
+    def read(values):
+        (tmp_path / "ds.json").write_text(json.dumps(values))
+        file = DeepSpeedConfig(str(tmp_path / "ds.json"))
+        file.check_keys(WORLD)
+        return file
+
+    return read
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_every_key_of_zero_is_taken_under_both_its_names(file_of, stage):
+    fields = import_deepspeed(WORLD).runtime.zero.config.DeepSpeedZeroConfig.model_fields
+    aliased = {name: field for name, field in fields.items() if field.alias}
+    assert {"max_live_parameters", "max_reuse_distance", "prefetch_bucket_size"} <= aliased.keys()
+    for name, field in aliased.items():
+        value = False if field.annotation is bool else 12_345
+        for key in (name, field.alias):
+            file = file_of({"zero_optimization": {"stage": stage, key: value}})
+            completed = file.complete(precision="fp32", clip_norm=1, parameters=10, on_gpu=False)["zero_optimization"]
+            assert completed[field.alias] == value and name not in completed
+
+
+def test_older_spellings_mean_what_deepspeed_takes_them_for(file_of):
+    assert file_of({"zero_optimization": True}).stage == 1
+    assert file_of({"zero_optimization": {"stage": 2, "cpu_offload": True}}).offloads_optimizer
+    assert not file_of({"zero_optimization": {"stage": 2, "cpu_offload": False}}).offloads_optimizer
+    with pytest.raises(UserError, match="two spellings"):
+        file_of({"zero_optimization": {"max_live_parameters": 1, "stage3_max_live_parameters": 2}})
+
+
+@pytest.mark.parametrize("key", ["train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"])
+def test_a_batch_size_is_refused_unless_it_is_a_placeholder(file_of, key):
+    for placeholder in ("auto", 1):
+        file_of({key: placeholder}).check_first_use()
+    with pytest.raises(UserError, match=f"{key} in .* would have no effect"):
+        file_of({key: 8}).check_first_use()
+
+
+def test_the_refusal_of_fp16_names_the_setting_that_asked_for_it(file_of):
+    assert file_of({"fp16": {"enabled": True}}).fp16_refusal().startswith("fp16.enabled is true in")
+    assert file_of({"fp16": {"enabled": "auto"}}).fp16_refusal().startswith("train.precision is fp16")
+
+
+def test_a_branch_does_not_log_to_the_account_in_its_parents_file(file_of):
+    file = file_of({"wandb": {"enabled": True, "team": "theirs"}})
+    file.check_inherited(load_recipe("flow-tiny", [f"train.deepspeed={file.name}"]))
+    with pytest.raises(UserError, match="logging to wandb"):
+        file.check_inherited(load_recipe("flow-tiny"))

@@ -55,7 +55,9 @@ def runs(tone_shards, tmp_path_factory):
     ruined = shutil.copytree(tone_shards, folder / "ruined")
     for tar in ruined.glob("*.tar"):
         os.truncate(tar, 0)
-    (folder / "exclude.txt").write_text("wavs\\0001.wav\n./wavs/0002.wav\nwavs/0003.wav\nwavs/nowhere.wav\n")
+    (folder / "exclude.txt").write_text("wavs\\0001.wav\n./wavs/0002.wav\nwavs/0003.wav\n")
+    (folder / "idle.txt").write_text("wavs/0003.wav\n/corpus/wavs/0001.wav\n")
+    (folder / "batch.json").write_text('{"train_batch_size": 64, "gradient_accumulation_steps": 8}')
     old = shutil.copytree(FORMAT_1, folder / "old-files")
     for name, updates in (("moved under format 1", 2), ("died early", 1)):
         (folder / name / "checkpoints").mkdir(parents=True)
@@ -73,6 +75,9 @@ def runs(tone_shards, tmp_path_factory):
         "no scores": [*toy, "data.min_quality=3"],
         "no such language": [TOY, f"data.path={both}", "data.languages=en,de"],
         "excluded": [*toy, f"data.exclude={folder}/exclude.txt", "audio.sample_rate=16000"],
+        "idle lines": [*toy, f"data.exclude={folder}/idle.txt"],
+        "idle key": [*toy, "wandb.entity=team"],
+        "idle batch": [*toy, f"train.deepspeed={folder}/batch.json"],
         "two rates": [TOY, f"data.sources.a.path={tone_shards}", f"data.sources.b.path={wide}"],
         "english only": [TINY_FLOW, f"data.path={both}", "data.languages=en", "train.updates=2"],
         "unstated": [TOY, f"data.path={russian}", "text.phonemes=en-us"],
@@ -128,9 +133,14 @@ def test_what_cannot_be_meant_is_refused(runs, name, words):
     assert (runs[name].status, words in runs[name].error) == (2, True)
 
 
-def test_the_banner_lists_idle_exclusions_and_the_upsampled_share(runs):
+def test_a_setting_that_would_do_nothing_is_refused(runs):
+    assert "name no clip: '/corpus/wavs/0001.wav'." in runs["idle lines"].error
+    assert "wandb.entity is team, and can have no effect" in runs["idle key"].error
+    assert "train_batch_size, gradient_accumulation_steps in" in runs["idle batch"].error
+
+
+def test_the_banner_lists_the_exclusions_and_the_upsampled_share(runs):
     assert "3 in data.exclude" in runs["excluded"].log
-    assert "name no clip: 'wavs/nowhere.wav'." in runs["excluded"].log
     assert "16000 Hz, with 100.0% of it upsampled" in runs["excluded"].log
 
 

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inward.add_argument(
         "--config",
         metavar="NAME|FILE",
-        help="f5-tts's config, such as F5TTS_Base (default: config.yaml beside the checkpoint, else F5TTS_v1_Base)",
+        help="f5-tts's config, such as F5TTS_v1_Base or F5TTS_Base (default: config.yaml beside the checkpoint)",
     )
     outward = ways.add_parser("export", help=_EXPORT, description=_EXPORT)
     outward.add_argument("source", metavar="RUN|BUNDLE", help="a model of the flow family with filler tokens")

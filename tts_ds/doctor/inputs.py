@@ -13,7 +13,7 @@ from tts_ds.config.schema import DataConfig, Recipe, RunConfig, TrainConfig
 from tts_ds.contract import inputs_of
 from tts_ds.data.format.index import COLUMNS, Index
 from tts_ds.data.inspection import open_finished, shard_faults
-from tts_ds.data.sampling.sources import idle_exclusions, open_sources, source_configs, upsampled_share
+from tts_ds.data.sampling.sources import open_sources, source_configs, upsampled_share
 from tts_ds.distributed.world import World
 from tts_ds.doctor.results import Findings, counted
 from tts_ds.errors import ExplainedError
@@ -48,10 +48,7 @@ def open_inputs(findings: Findings, recipe: Recipe, scratch: Path) -> Opened | N
     """The job that `train` would open. A default stands in for each faulty key, so that the checks can go on."""
     # A fine-tuning run learns its family from its source.
     has_model = not recipe.model.get("family") or findings.attempt("recipe", lambda: bool(parse_model(recipe.model)))
-    if deepspeed := findings.attempt("recipe", lambda: DeepSpeedConfig(recipe.train.deepspeed)):
-        for key, ours in deepspeed.ignored.items():
-            findings.warn("recipe", f"{key} in {deepspeed.name} is ignored. Set the recipe's {ours} instead.")
-    else:
+    if not findings.attempt("recipe", lambda: DeepSpeedConfig(recipe.train.deepspeed)):
         recipe = replace(recipe, train=replace(recipe.train, deepspeed=TrainConfig().deepspeed))
     findings.attempt("recipe", lambda: best_metric(recipe.eval))
     findings.attempt("recipe", lambda: user_callbacks(recipe.callbacks))
@@ -116,8 +113,6 @@ def _check_shards(findings: Findings, data: DataConfig, with_tars: bool) -> bool
         f"{sum(each.milliseconds for each in totals) / 3.6e6:,.2f} hours to train on"
         + "".join(f"; {count:,} {reason}" for reason, count in left_out.items())
     )
-    if warning := idle_exclusions(sources, data):
-        findings.warn("shards", warning)
     if not any(len(source.selection.validation_rows()) for source in sources):
         findings.warn("shards", "No clip is held out, so the run gets no verdict. Prepare them with --held-out 32.")
     return True

@@ -37,7 +37,7 @@ def examine(name: str, overrides: Sequence[str], options: Options) -> Findings:
 def _examine(findings: Findings, recipe: Recipe | None, options: Options, scratch: Path) -> None:
     # Only now is it known that these load.
     from tts_ds.distributed.devices import gpu_count
-    from tts_ds.doctor import devices, disk, hardware, inputs
+    from tts_ds.doctor import devices, disk, hardware, inputs, pretrained
     from tts_ds.doctor.costs import Costs
 
     device = recipe.cluster.device if recipe else "auto"
@@ -58,6 +58,8 @@ def _examine(findings: Findings, recipe: Recipe | None, options: Options, scratc
         return
     inputs.check_sample_rate(findings, opened.context)
     inputs.check_tokenizer(findings, opened.context)
+    pretrained.check_vocoder(findings, opened.context)
+    pretrained.check_recogniser(findings, opened.context)
     if target is None:
         return
     try:

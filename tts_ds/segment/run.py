@@ -7,6 +7,7 @@ from functools import cache
 
 from tts_ds.data.sharing import Share
 from tts_ds.distributed.devices import claim_alone
+from tts_ds.errors import UserError
 from tts_ds.segment.corpus import DROPPED_FILE, PAGE_FILE, CorpusFolder, Totals
 from tts_ds.segment.inputs import find_inputs
 from tts_ds.segment.options import Options
@@ -62,7 +63,6 @@ def _present(totals: Totals, corpus: CorpusFolder, options: Options) -> None:
         ]
         lines += [f"dropped:    {reasons}; listed in {corpus.path / DROPPED_FILE}"] * bool(dropped)
         print_result("\n".join([*lines, f"listen:     {corpus.path / PAGE_FILE}"]))
-    if totals.clips:
-        log.info(f"Next: tts-ds prepare {shlex.quote(options.corpus)} SHARDS")
-    else:
-        log.warning(f"No clip was kept. {corpus.path / DROPPED_FILE} says why.")
+    if not totals.clips:
+        raise UserError(f"No clip was kept. {corpus.path / DROPPED_FILE} says why.")
+    log.info(f"Next: tts-ds prepare {shlex.quote(options.corpus)} SHARDS")

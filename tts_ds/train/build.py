@@ -8,6 +8,7 @@ from tts_ds import config
 from tts_ds.audio.mel import MelSettings
 from tts_ds.audio.vocoders import check_installed
 from tts_ds.clip import DEFAULT_INPUTS, FEATURES, Clip
+from tts_ds.config.idle_keys import refuse_idle_keys
 from tts_ds.config.schema import Recipe
 from tts_ds.contract import ModelSetup, TextProbed, inputs_of
 from tts_ds.data.loading.decode import ClipReader
@@ -49,10 +50,15 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
     resumed, parent = resume.find(run, recipe, world)
     # A branch reads its parent's files until it has its own.
     home = parent.run if parent and resumed and resumed.update == parent.update else run
+    if not (resumed and resumed.recipe.train.deepspeed == deepspeed.name):
+        world.run_on_all(deepspeed.check_first_use)
+    if home is not run:
+        world.run_on_all(lambda: deepspeed.check_inherited(recipe))
     automatic = choose_precision("auto", world)
     recipe = world.run_on_all(lambda: deepspeed.applied_to(recipe, bool(resumed), automatic))
     source = _open_source(recipe.finetune.source, world) if recipe.finetune.source and not resumed else None
     typed, recipe = recipe, world.run_on_all(lambda: _completed(recipe, source))
+    world.run_on_all(lambda: refuse_idle_keys(recipe, resumed.recipe if resumed else None))
     is_automatic = recipe.text.phonemes == "auto"
     if is_automatic and (trained := resumed or source):
         recipe, is_automatic = _with_voice(recipe, trained.recipe.text.phonemes), False

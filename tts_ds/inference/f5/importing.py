@@ -50,15 +50,12 @@ def _assumed_config(checkpoint: Path, weights: Mapping[str, Tensor]) -> str:
     if (folder := checkpoint.absolute().parent.name) in settings.PUBLISHED:
         return folder
     if settings.is_unet(weights):
-        log.warning(
-            "The checkpoint is taken for an E2TTS_Base or E2TTS_Small. If it has a config of its own, give --config."
-        )
+        log.info("The checkpoint is taken for E2 TTS, whose published configs all have one design.")
         return "E2TTS_Base"
-    log.warning(
-        "The checkpoint is taken for F5-TTS v1. The first F5-TTS has weights of the same names and shapes, "
-        "and would speak gibberish: for that, give --config F5TTS_Base."
+    raise UserError(
+        f"{checkpoint} has no {settings.FILE} beside it, and its weights do not show its design. "
+        "Give --config F5TTS_v1_Base, or --config F5TTS_Base for the first F5-TTS and models fine-tuned from it."
     )
-    return "F5TTS_v1_Base"
 
 
 def _fill(model: TrainableModel, weights: Mapping[str, Tensor], checkpoint: Path) -> None:

@@ -1,6 +1,5 @@
 """The DeepSpeed configuration: the user's plain JSON, completed from the recipe."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ _SET_BY_RECIPE = {
     "train_micro_batch_size_per_gpu": "train.micro_batch_seconds",
     "gradient_accumulation_steps": "train.micro_batch_seconds",
 }
+_NOT_PASSED_ON = ("optimizer", *_SET_BY_RECIPE)
 # In elements. DeepSpeed's own default is 5e8: 2 GB a bucket, however small the model.
 _SMALLEST_BUCKET, _LARGEST_BUCKET = 2_000_000, 25_000_000
 # A bucket travels while the next one fills, so only the last of these is waited for.
@@ -47,13 +47,14 @@ class DeepSpeedConfig:
     def __init__(self, name: str) -> None:
         """`name` is a shipped name or a JSON file."""
         self.name = name
-        read = {re.sub(r"^bfloat16\b", "bf16", key): value for key, value in config.flatten(_read(name)).items()}
-        flat = {key: value for key, value in read.items() if value != "auto"}
-        self.ignored = {key: ours for key, ours in _SET_BY_RECIPE.items() if key in flat}
+        flat = file_keys.in_one_spelling(_read(name), name)
+        # Files give 1 as a placeholder, since DeepSpeed insists on a batch size.
+        self.ignored = {key: ours for key, ours in _SET_BY_RECIPE.items() if flat.get(key, 1) != 1}
+        self._services = [service for service in ("wandb", "comet") if flat.get(f"{service}.enabled")]
         # By the recipe's key: the file's, and its value.
         self.recipe_keys = {ours: (key, value) for key, ours, value in file_keys.recipe_keys(flat, name)}
         self.precisions = file_keys.precisions(flat, name)
-        kept = {key: value for key, value in flat.items() if key.partition(".")[0] not in ("optimizer", *self.ignored)}
+        kept = {key: value for key, value in flat.items() if key.partition(".")[0] not in _NOT_PASSED_ON}
         self._values = config.nested(kept)
         self.stage = flat.get("zero_optimization.stage", 0)
         if self.stage not in (0, 1, 2, 3):
@@ -75,6 +76,29 @@ class DeepSpeedConfig:
         if self.name not in _shipped():
             completed = self.complete(precision=self.precisions[0], clip_norm=0.0, parameters=1, on_gpu=False)
             file_keys.refuse_unknown(import_deepspeed(world), completed, self.name)
+
+    def check_first_use(self) -> None:
+        """Refuse batch sizes, which would have no effect. A run that has trained with this file is not asked."""
+        if self.ignored:
+            keys, ours = ", ".join(self.ignored), " and ".join(dict.fromkeys(self.ignored.values()))
+            raise UserError(
+                f"{keys} in {self.name} would have no effect, as a batch is measured in seconds of audio. "
+                f'Write "auto" there, and set the recipe\'s {ours} instead.'
+            )
+
+    def check_inherited(self, recipe: Recipe) -> None:
+        """Refuse a parent's file that would log a branch to an account which its user never named."""
+        if self._services and "train.deepspeed" not in {*recipe.given.written, *recipe.given.typed}:
+            raise UserError(
+                f"The parent's {self.name} turns on DeepSpeed's logging to {self._services[0]}. "
+                f"Add train.deepspeed={self.name} if that account is yours, or name another file."
+            )
+
+    def fp16_refusal(self) -> str:
+        """Return what to tell a user whose hardware lacks fp16, naming the setting that asked for it."""
+        if self.precisions == ("fp16",):
+            return f'fp16.enabled is true in {self.name}, and this hardware lacks fp16. Set it to "auto".'
+        return "train.precision is fp16, which this hardware lacks. Set it to auto."
 
     def applied_to(self, recipe: Recipe, is_resumed: bool, automatic_precision: str) -> Recipe:
         """The file overrules a shipped recipe. It may not contradict the user's own keys, or those of a stored run."""

@@ -14,6 +14,40 @@ _PARAMETERS = {"lr": "learning_rate", "eps": "epsilon", "weight_decay": "weight_
 # They choose among implementations of the same step.
 _WITHOUT_EFFECT = ("torch_adam", "fused", "foreach", "fp32_optimizer_states")
 _AS_ADAMW_DOES = {"adam_w_mode": True, "bias_correction": True, "amsgrad": False}
+# DeepSpeed takes these with or without `stage3_`, and refuses both at once.
+_OF_STAGE_3 = (
+    "prefetch_bucket_size", "max_live_parameters", "max_reuse_distance", "param_persistence_threshold",
+    "model_persistence_threshold", "gather_16bit_weights_on_model_save", "module_granularity_threshold",
+    "use_all_reduce_for_fetch_params", "allgather_sequential",
+)  # fmt: skip
+_OLDER_OFFLOAD = {"cpu_offload": "offload_optimizer.device", "cpu_offload_param": "offload_param.device"}
+_ZERO = "zero_optimization"
+
+
+def in_one_spelling(values: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Return a file's dotted keys under the names that we look for, without those that are null or "auto"."""
+    flat: dict[str, Any] = {}
+    for written, given in config.flatten(values).items():
+        key, value = _usual_form(written, given)
+        if given == "auto" or value is None:
+            continue
+        if flat.setdefault(key, value) != value:
+            raise UserError(f"{name} gives {key} in two spellings, with different values. Keep one.")
+    return flat
+
+
+def _usual_form(key: str, value: Any) -> tuple[str, Any]:
+    """Return one of DeepSpeed's other spellings as the usual one. A value of None asks for nothing."""
+    section, dot, rest = key.partition(".")
+    if section == "bfloat16":
+        return f"bf16{dot}{rest}", value
+    if key == _ZERO and isinstance(value, bool):
+        return f"{_ZERO}.stage", int(value)
+    if section == _ZERO and rest in _OF_STAGE_3:
+        return f"{_ZERO}.stage3_{rest}", value
+    if section == _ZERO and rest in _OLDER_OFFLOAD:
+        return f"{_ZERO}.{_OLDER_OFFLOAD[rest]}", "cpu" if value else None
+    return key, value
 
 
 def recipe_keys(flat: Mapping[str, Any], name: str) -> Iterator[tuple[str, str, Any]]:
