@@ -151,6 +151,12 @@ def test_a_checkpoint_names_no_code_of_its_run(theirs, marker, monkeypatch, role
     assert not marker.exists()
 
 
+def test_a_module_that_is_named_without_a_class_is_not_imported(theirs, marker):
+    run = theirs("run", {"recipe.text.normalizer": "planted.code"})
+    assert main(["tokenize", str(run), "--text", "one"]) == 2
+    assert not marker.exists()
+
+
 def test_a_resume_runs_a_callback_in_the_runs_folder_only_when_it_is_named(theirs, marker):
     hook = "callbacks.hook.class=planted.code:Hook"
     run = theirs("run", {"recipe.callbacks.hook.class": "planted.code:Hook"})

@@ -28,8 +28,8 @@ from tts_ds.train.callbacks.wandb_logger import WandbLogger
 SECRET, FOLDER, TRANSCRIPT = "made-up-token-123", "private-client", "words of a private letter"
 # W&B is told these, as they say where its run goes. Whatever else holds them is searched.
 ADDRESSES = ("wandb.project", "wandb.entity", "wandb.name")
-# A model cannot be trained or loaded unless these name a real voice and a real class.
-CHECKED_BY_USE = ("text.phonemes", "text.normalizer")
+# A model cannot be trained or loaded unless these name a real voice, a real class and sounds of its corpus.
+CHECKED_BY_USE = ("text.phonemes", "text.normalizer", "text.tags")
 
 
 def text_keys(section=Recipe, prefix=""):

@@ -26,6 +26,7 @@ _HARMLESS_FORMS = {
     "model.family": _CLASS,
     "text.normalizer": _CLASS,
     "text.phonemes": re.compile(r"auto|[a-z]{2,3}([-+]\w{1,10}){0,3}"),
+    "text.tags": _WORD,
     "text.language": _LANGUAGE,
     "eval.language": _LANGUAGE,
     "data.languages": _LANGUAGE,

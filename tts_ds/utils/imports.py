@@ -32,6 +32,9 @@ def import_class(path: str, key: str, base: type) -> type:
     if startup.was_given_working_folder:
         look_in_working_folder_for(path)
     try:
+        # A name without a class is not checked as a stored class is, so its module must not be imported.
+        if not name:
+            raise ValueError("it names no class")
         found = getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         fix = "Write it as package.module:Class, and install that module or add its folder to PYTHONPATH."
@@ -78,7 +81,7 @@ def _installed_spec(top: str) -> ModuleSpec | None:
 
 
 def _spec_in_working_folder(top: str) -> ModuleSpec | None:
-    return PathFinder.find_spec(top, [str(Path.cwd())]) if top.isidentifier() else None
+    return PathFinder.find_spec(top, [str(Path.cwd())]) if top else None
 
 
 def _specs_below(spec: ModuleSpec | None, words: list[str]) -> list[ModuleSpec]:
