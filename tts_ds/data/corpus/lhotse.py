@@ -115,7 +115,7 @@ def _entry(number: int, folder: Path, cut: Record, supervision: Record, members:
         entry = replace(entry, packed=members[cut["id"]])
     start, seconds = float(supervision.get("start", 0)), float((cut | supervision)["duration"])
     if start < -_ROUNDING_SECONDS or start + seconds > float(cut["duration"]) + _ROUNDING_SECONDS:
-        raise _UnusableError("a supervision reaches outside its cut or recording, so its text is not all spoken in it")
+        raise _UnusableError("a supervision reaches outside the cut or recording, so its text is not all spoken in it")
     start = max(start, 0) + float(cut["start"])
     if not start and channel is None and math.isclose(seconds, float(recording["duration"]), abs_tol=1e-3):
         return entry
