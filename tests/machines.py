@@ -1,4 +1,4 @@
-"""Several nodes on this machine: network namespaces, and a Slurm of its own."""
+"""Several nodes on this machine: network namespaces with ssh between them, and a Slurm of its own."""
 
 import os
 import re
@@ -6,13 +6,13 @@ import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.ranks import ROOT, command
+from tests.ranks import ROOT, command, environment
 from tests.servers import wait_until
 from tts_ds.distributed.launcher import free_port
 
@@ -21,7 +21,9 @@ LAUNCH = ROOT / "launch"
 
 def require(*programs, root=False):
     """Skip the test without them, except in CI, where a skip would hide that nothing was tested."""
-    missing = [name for name in programs if not shutil.which(name)] + ["root"] * (root and os.geteuid() != 0)
+    missing = [name for name in programs if not shutil.which(name)]
+    if root and os.geteuid() != 0:
+        missing.append("root")
     if missing:
         give_up(f"needs {', '.join(missing)}; see .ci/install-tools")
 
@@ -40,6 +42,8 @@ def checked(*words, **options):
 class Node:
     namespace: str
     address: str
+    # The processes that belong to the node, and not to a job.
+    daemons: set[int] = field(default_factory=set)
     interface = "wire"
 
     @property
@@ -47,7 +51,7 @@ class Node:
         return ["ip", "netns", "exec", self.namespace]
 
     def processes(self):
-        return [int(pid) for pid in checked("ip", "netns", "pids", self.namespace).split()]
+        return set(map(int, checked("ip", "netns", "pids", self.namespace).split())) - self.daemons
 
     def set_link(self, state):
         checked("ip", "-n", self.namespace, "link", "set", self.interface, state)
@@ -78,6 +82,38 @@ def two_nodes():
             checked("ip", "-n", node.namespace, "link", "set", "lo", "up")
             node.set_link("up")
         yield nodes
+
+
+@contextmanager
+def ssh_between(nodes, folder):
+    """Run an sshd on each node, and yield a PATH whose `ssh` logs in to them. No file of this user's is read."""
+    require("ssh", "sshd", "ssh-keygen", root=True)
+    folder.mkdir()
+    for key in ("host", "user"):
+        checked("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key)
+    (folder / "known_hosts").write_text(f"* {(folder / 'host.pub').read_text()}")
+    server = [f"HostKey {folder}/host", f"AuthorizedKeysFile {folder}/user.pub", f"SetEnv HOME={folder}"]
+    server += ["AuthenticationMethods publickey", "StrictModes no", "PermitUserRC no", "PidFile none"]
+    client = [f"IdentityFile {folder}/user", "IdentitiesOnly yes", f"UserKnownHostsFile {folder}/known_hosts"]
+    (folder / "sshd_config").write_text("\n".join(server) + "\n")
+    (folder / "ssh_config").write_text("\n".join(client) + "\n")
+    # Launchers call it by this name, with no way to name a configuration.
+    (folder / "ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/ssh_config "$@"\n')
+    (folder / "ssh").chmod(0o755)
+    # sshd's own empty folder, which its service would make.
+    Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)
+    with ExitStack() as stack:
+        for node in nodes:
+            log = folder / f"{node.address}.log"
+            options = ["-D", "-f", folder / "sshd_config", "-E", log, "-o", f"ListenAddress={node.address}"]
+            log.touch()
+            daemon = subprocess.Popen([*node.prefix, shutil.which("sshd"), *options])
+            stack.callback(daemon.wait)
+            stack.callback(daemon.kill)
+            node.daemons.add(daemon.pid)
+            wait_until(lambda log=log, daemon=daemon: "listening" in log.read_text() or daemon.poll() is not None, 30)
+            assert daemon.poll() is None, log.read_text()
+        yield f"{folder}{os.pathsep}{environment()['PATH']}"
 
 
 @dataclass

@@ -44,26 +44,6 @@ def test_only_a_new_checkpoint_resets_the_count_of_restarts(tmp_path):
     assert (tmp_path / "starts").read_text().count("\n") == 5 + 2
 
 
-@pytest.mark.parametrize("node_rank", ["", "1"], ids=["by ssh", "without ssh"])
-def test_every_node_gets_the_same_variables(tmp_path, node_rank):
-    """The launcher's place is taken by a program that notes its environment, and ssh's by one that empties it."""
-    for name, code in {"deepspeed": 'env > "node-$5"', "ssh": 'shift; exec env -i "$@"'}.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{code}\n")
-        (tmp_path / name).chmod(0o755)
-    (tmp_path / "hostfile").write_text("127.0.0.1 slots=1\n127.0.0.2 slots=1\n")
-    (tmp_path / "home").mkdir()
-    (tmp_path / "home/.deepspeed_env").write_text("AT_HOME=1\nSITE=overruled\n")
-    (tmp_path / ".deepspeed_env").write_text('\ufeff# mine\r\n\r\nSITE="a $(b)=c"\r\nexport EMPTY=\r\nLAST = 2 ')
-    names = ("PYTORCH_ALLOC_CONF", "HF_HOME", "CUDA_MODULE_LOADING", "FI_PROVIDER", "TRITON_HOME", "TORCHINDUCTOR_X")
-    given = dict.fromkeys(names, "x y")
-    setup = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path / "home"), "SSH": str(tmp_path / "ssh")}
-    done = command(LAUNCH / "hostfile.sh", TOY, cwd=tmp_path, NODE_RANK=node_rank, **setup, **given)
-    assert done.returncode == 0, done.stderr
-    wanted = {f"{name}=x y" for name in names} | {"AT_HOME=1", "SITE=a $(b)=c", "EMPTY=", "LAST=2"}
-    for node in node_rank or "01":
-        assert wanted <= set((tmp_path / f"node-{node}").read_text().splitlines())
-
-
 def test_a_killed_run_goes_on_and_a_signalled_one_pauses(tone_shards, tmp_path):
     run = tmp_path / "a run"
     keys = [f"data.path={tone_shards}", f"run.dir={run}", "train.updates=100000", "checkpoint.every=2"]
