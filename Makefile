@@ -28,8 +28,8 @@ test-all: $(VENV)/.dev $(VENV)/.eval $(VENV)/transformers-4
 test-gpu: $(VENV)/.dev
 	$(BIN)/pytest -m gpu
 
-# Needs root, buildah, debootstrap and about 20 GB of disk.
-test-image: $(VENV)/.dev
+# Needs root, buildah, debootstrap and about 20 GB of disk. With apptainer and Slurm, it also runs the image in those.
+test-image: $(VENV)/.dev $(VENV)/.eval
 	TTS_DS_BUILD_IMAGE=1 $(BIN)/pytest tests/cluster/test_image.py
 
 test-manual:
