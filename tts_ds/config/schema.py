@@ -166,7 +166,7 @@ class TrainConfig:
     ema_decay: float = bounded(0.9999, at_least=0, below=1)
     # Updates between measurements of the validation loss. 0 turns them off.
     held_out_every: int = bounded(1000, at_least=0)
-    # An update is skipped if its loss or gradient is this many spreads above those of the last 100. 0: never.
+    # An update is skipped if its loss or gradient is this many spreads above what is usual for its sources. 0: never.
     spike_threshold: float = bounded(20.0, at_least=0)
     # This many updates in a row that are not finite stop the run.
     max_skipped_in_a_row: int = bounded(10, at_least=1)

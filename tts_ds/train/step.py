@@ -1,7 +1,7 @@
 """One update on one rank: forward and backward over its micro-batches, then a step of each optimizer."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
@@ -18,6 +18,7 @@ from tts_ds.data.loading.local_batch import LocalBatch
 from tts_ds.data.sampling.balance import micro_batch_order
 from tts_ds.train import schedule
 from tts_ds.train.metrics.meter import Meter
+from tts_ds.train.metrics.stream_losses import StreamSums
 from tts_ds.train.train_module import TrainModule
 from tts_ds.transfer import to_device
 from tts_ds.utils import rng
@@ -30,7 +31,9 @@ class MicroBatch(NamedTuple):
 
 
 class TrainStep:
-    def __init__(self, module: TrainModule, batch: LocalBatch, waited_seconds: float = 0.0) -> None:
+    def __init__(
+        self, module: TrainModule, batch: LocalBatch, waited_seconds: float = 0.0, streams: Sequence[str] = ()
+    ) -> None:
         """Moves the clips to the device, without waiting for it. `waited_seconds` is how long they took to come."""
         self._module, self._batch, self._world = module, batch, module.world
         self._meter = Meter(module.world, module.zero_stage, waited_seconds)
@@ -48,6 +51,7 @@ class TrainStep:
         # "PART_loss" for the others, and "loss/TERM" before its weight.
         self._own_losses: dict[str, Tensor] = {}
         self._sums: dict[str, Tensor] = {}
+        self._stream_sums = StreamSums(streams)
         self._clip_losses: list[tuple[Batch, Tensor]] = []
 
     def run(self) -> dict[str, Any]:
@@ -141,7 +145,9 @@ class TrainStep:
         """Returns the micro-batch's part of the update's loss."""
         terms = {term: loss.per_clip / self._unit_totals[loss.unit] for term, loss in output.losses.items()}
         per_clip = torch.stack([output.losses[term].weight * values for term, values in terms.items()]).sum(dim=0)
-        for key, values in {name: per_clip, **{f"loss/{term}": values for term, values in terms.items()}}.items():
+        named = {name: per_clip, **{f"loss/{term}": values for term, values in terms.items()}}
+        self._stream_sums.add(current.batch, named, current.weight, is_first_part=name == "loss")
+        for key, values in named.items():
             self._own_losses[key] = self._own_losses.get(key, 0) + values.detach().sum().double() * current.weight
         for key, value in output.sums.items():
             self._sums[key] = self._sums.get(key, 0) + value.detach().double() * current.weight
@@ -151,11 +157,15 @@ class TrainStep:
     def _reduce(self, flags: Mapping[str, int]) -> dict[str, int]:
         """Losses, flags, the meter and sums of the whole job, by one collective and one read."""
         losses, sums, known = self._own_losses, self._sums, [*flags.values(), *self._meter.numbers()]
-        pieces = [*losses.values(), torch.tensor(known, dtype=torch.float64), *sums.values()]
+        by_stream = self._stream_sums.pieces()
+        stream_count = sum(piece.numel() for piece in by_stream)
+        pieces = [*losses.values(), *by_stream, torch.tensor(known, dtype=torch.float64), *sums.values()]
         flat = self._world.sum_(torch.cat([to_device(piece, self._world.device).flatten() for piece in pieces]))
-        for_host, *totals = flat.split([len(losses) + len(known), *(own.numel() for own in sums.values())])
+        host_count = len(losses) + stream_count + len(known)
+        for_host, *totals = flat.split([host_count, *(own.numel() for own in sums.values())])
         numbers = iter(for_host.tolist())
         self._losses = {name: next(numbers) for name in losses}
+        self.stream_losses = self._stream_sums.read([next(numbers) for _ in range(stream_count)])
         summed = {name: int(next(numbers)) for name in flags}
         self._meter_totals = list(numbers)
         self._sums = {name: total.view_as(own).float() for (name, own), total in zip(sums.items(), totals, strict=True)}

@@ -178,7 +178,7 @@ def _initialize(
 ) -> Any:
     deepspeed = internals.import_deepspeed(setup.world)
     if setup.precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
-        raise setup.world.logged(UserError("train.precision is fp16, which this hardware lacks. Set it to auto."))
+        raise setup.world.logged(UserError(setup.deepspeed.fp16_refusal()))
     settings = setup.optimizer
     guarded = setup.deepspeed.stage == 0 and setup.precision == "fp32"
     elements = sum(parameter.numel() for parameter in parameters.values())
