@@ -1,50 +1,56 @@
 """Text normalisation: from how a text is written to the words that are said."""
 
-import re
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
 
-from tts_ds.text.spoken import east_asian, english, numbers, quantities
-from tts_ds.text.spoken.ordinals import with_ordinals
-from tts_ds.text.spoken.typography import folded, with_plain_spaces
+from tts_ds.text import spoken_1
+from tts_ds.text.spoken.reading import Purpose, Reading, Span, Verdict
 from tts_ds.utils.imports import import_class
+
+__all__ = ["Normalizer", "Purpose", "Reading", "Span", "Verdict"]
 
 # Stored with a run. A text that would be read in other words needs a new version, beside the old rules.
 VERSION = 1
-STANDARD, NONE = "standard", "none"
+STANDARD, NEMO, NONE = "standard", "nemo", "none"
+SHIPPED = (STANDARD, NEMO, NONE)
 _LIBRARIES = ("babel", "unicode-rbnf", "wetext")
-# A word in IPA whose tones are digits, as in ʂʅ35.
-_TONED_IPA = re.compile(r"(?<!\S)((?=\S*[\u0250-\u02af\u02c8\u02cc\u02d0])(?=\S*[^\W\d]\d)\S+)")
-_HAS_DIGIT = re.compile(r"\d")
+
+
+@dataclass
+class _Request:
+    """How a model wants its text read, and the spans that were found on the way."""
+
+    version: int
+    purpose: Purpose
+    spans: list[Span] = field(default_factory=list)
+
+
+# A user's `normalize` takes only a text and a language. This carries the rest past it, to `super().normalize`.
+_request: ContextVar[_Request | None] = ContextVar("request", default=None)
 
 
 class Normalizer:
     """Subclass it for text.normalizer. It is made with no arguments, and called from several threads."""
 
     def normalize(self, text: str, language: str) -> str:
-        """`language` is a tag such as en-US, or empty if it is not known."""
-        text = folded(text)
-        pieces = _TONED_IPA.split(text) if _HAS_DIGIT.search(text) and not text.isascii() else [text]
-        pieces[::2] = [_spoken(piece, language) for piece in pieces[::2]]
-        return with_plain_spaces("".join(pieces))
+        """Return the words that are said. `language` is a tag such as en-US, or empty if it is not known."""
+        return spoken_1.normalize(text, language)
 
     def symbols(self, language: str) -> str:
-        """Those that it may write in place of digits. Each gets a token, if the corpus has any digit."""
-        primary = language.partition("-")[0]
-        return (
-            numbers.letters_of(language) + east_asian.CHARACTERS.get(primary, "") + english.LETTERS * (primary == "en")
-        )
+        """Return the symbols that it may write in place of digits. Each gets a token, if the corpus has any digit."""
+        return spoken_1.symbols(language)
 
 
-def _spoken(text: str, language: str) -> str:
-    primary = language.partition("-")[0]
-    if primary == "en":
-        return english.spoken(text)
-    if not (_HAS_DIGIT.search(text) and numbers.has_rules(language)):
-        return text
-    if primary in east_asian.CHARACTERS:
-        return east_asian.spoken(text, primary)
-    return numbers.spoken(quantities.with_names(with_ordinals(text, language), language), language)
+def read(normalizer: Normalizer, text: str, language: str, purpose: Purpose, version: int = VERSION) -> Reading:
+    """Return the text as `normalizer` writes it under that version of the rules. A refused span stays as written."""
+    request = _Request(version, purpose)
+    token = _request.set(request)
+    try:
+        return Reading(normalizer.normalize(text, language), tuple(request.spans))
+    finally:
+        _request.reset(token)
 
 
 @cache
@@ -55,5 +61,6 @@ def normalizer_named(name: str) -> Normalizer | None:
 
 
 @cache
-def library_versions() -> str:
-    return ", ".join(f"{name} {metadata.version(name)}" for name in _LIBRARIES)
+def library_versions(name: str = STANDARD) -> str:
+    """Return the libraries that decide the words of the normaliser `name`, each with its version."""
+    return ", ".join(f"{library} {metadata.version(library)}" for library in _LIBRARIES)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import regex
 from unicode_rbnf import FormatPurpose
 
-from tts_ds.text.spoken import numbers, quantities
-from tts_ds.text.spoken.grammars import by_grammar
+from tts_ds.text.spoken_1 import numbers, quantities
+from tts_ds.text.spoken_1.grammars import by_grammar
 
 LETTERS = string.ascii_letters + "'"
 _NUMBER = numbers.pattern("en").pattern

@@ -6,7 +6,7 @@ import babel.numbers
 import babel.units
 import regex
 
-from tts_ds.text.spoken import numbers
+from tts_ds.text.spoken_1 import numbers
 
 CURRENCIES = {
     "$": "USD",

@@ -5,7 +5,7 @@ from unicode_rbnf import FormatPurpose
 from unicode_rbnf.engine import NoRuleForNumberError
 
 from tts_ds.text.sentences import ends_sentence
-from tts_ds.text.spoken import numbers
+from tts_ds.text.spoken_1 import numbers
 
 _DOTTED = regex.compile(r"(?<![\w.,])(\d{1,3})(\.)(?=\s\p{L})")
 _DOTTED_LANGUAGES = {

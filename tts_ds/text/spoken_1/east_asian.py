@@ -2,8 +2,8 @@
 
 import re
 
-from tts_ds.text.spoken import numbers
-from tts_ds.text.spoken.grammars import by_grammar
+from tts_ds.text.spoken_1 import numbers
+from tts_ds.text.spoken_1.grammars import by_grammar
 
 # What the grammars write, beside the numbers.
 CHARACTERS = {
