@@ -9,8 +9,6 @@ from collections.abc import Iterator, Mapping
 import torch
 
 from tts_ds import config
-from tts_ds.audio.vocoders import warn_if_default_is_missing
-from tts_ds.contract import Synthesizes
 from tts_ds.data.sampling.sources import idle_exclusions, language_shares, upsampled_share
 from tts_ds.text import spoken
 from tts_ds.text.tokenizer import Tokenizer
@@ -45,8 +43,6 @@ def introduce(context: TrainingContext, first_update: int, peak_teraflops: float
             f"{peak_teraflops:,.4g} TFLOP/s over all ranks" if peak_teraflops else "unknown; set train.peak_teraflops"
         )
         log.info(f"peak:       {peak}")
-        if issubclass(model := context.model_class, Synthesizes) and not model.makes_waveforms:
-            warn_if_default_is_missing(context.recipe.vocoder.name, context.setup.mel)
 
 
 def hardware_warnings(ranks: Mapping[str, int], gpus: Mapping[str, int], backend: str) -> Iterator[str]:
