@@ -67,12 +67,12 @@ def real_shard(work: Path) -> Path:
 def synthetic_index(real: Path, folder: Path, hours: int) -> Path:
     import numpy as np
 
-    from tts_ds.data.format.index import COLUMNS, SUMMARY_FILE, TEXTS_FILE, Index, column_file
+    from tts_ds.data.format.index import COLUMNS, SUMMARY_FILE, TEXTS_FILE, UTTERANCE_HASH, Index, column_file
 
     index, copies = Index(real), hours // 5
     if not (folder / SUMMARY_FILE).exists():
         (folder / "index").mkdir(parents=True, exist_ok=True)
-        for name in COLUMNS:
+        for name in (*COLUMNS, UTTERANCE_HASH):
             np.save(folder / column_file(name), np.tile(index[name], copies))
         (folder / TEXTS_FILE).write_text("[]")
         shards = [dataclasses.replace(index.summary.shards[0], name=index.shard_location(0))] * copies

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--audio-root", metavar="DIR", help="where the list's paths start (default: at the list, or near it)")
     add("--codec", metavar="NAME", help="for tars that hold codes as KEY.npy: the codec that made them")
     add("--allow-skipped", action="store_true", help="go on however many clips are missing or skipped")
+    add("--all-splits", action="store_true", help="keep the dev and test splits that lie beside a training split")
     add("--held-out", type=int, metavar="CLIPS", help="clips never trained on (default: one in 16, at most 256)")
     add("--held-out-by", choices=("clip", "speaker"), help="hold out single clips (the default) or whole speakers")
     add("--min-seconds", type=float, metavar="S", help="skip shorter clips (default: 0.3)")

@@ -3,6 +3,7 @@
     SHARDS/
       shard-000000.tar ...   plain WebDataset tars of KEY.flac (or the source's compressed audio) and KEY.json
       index/COLUMN.npy       one memory-mapped array for each of COLUMNS, with a row for each clip
+      index/utterance_hash.npy   likewise, from format 3 on
       index/texts.json       a sample of the training transcripts, for BPE and unigram tokenizers
       index/speakers.json    the speakers' names, by number
       features/              what `encode` has added: see features.py
@@ -33,7 +34,7 @@ from tts_ds.features import Features
 from tts_ds.utils import documents, rng
 from tts_ds.utils.files import user_path
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SUMMARY_FILE = "index.json"
 TEXTS_FILE = "index/texts.json"
 SPEAKERS_FILE = "index/speakers.json"
@@ -55,6 +56,8 @@ COLUMNS: dict[str, type[np.generic]] = {
     "source_hash": np.uint64,  # rng.key_of(source), for exclusion lists
     "held_out": np.bool_,
 }
+# A uint64 column that shards of formats 1 and 2 lack: a hash of the speaker's name and the words, to find other takes.
+UTTERANCE_HASH = "utterance_hash"
 
 
 def column_file(name: str) -> str:
@@ -95,6 +98,7 @@ class Summary:
     has_audio: bool = True
     # The corpus's own numeric columns: see scores.py.
     columns: list[str] = field(default_factory=list)
+    has_utterance_hashes: bool = False
     version: int = FORMAT_VERSION
 
     def to_json(self) -> str:

@@ -20,8 +20,9 @@ from tts_ds.data.prepare.merge import merge
 from tts_ds.data.prepare.options import PrepareOptions
 from tts_ds.data.prepare.part import Part
 from tts_ds.data.prepare.pool import available_cores, run_tasks
+from tts_ds.data.prepare.splits import training_tars
 from tts_ds.data.prepare.tar_job import tar_job
-from tts_ds.data.prepare.validation_split import OneSpeakerError
+from tts_ds.data.prepare.validation_split import HeldOutError
 from tts_ds.errors import UserError
 from tts_ds.utils.console import log
 from tts_ds.utils.files import user_path
@@ -90,7 +91,7 @@ def _together(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTas
 
 def _job(corpus: str, folder: Path, options: PrepareOptions) -> Job:
     if tars := find_tars(corpus, options.format):
-        job = tar_job(tars, folder / WORK_FOLDER, options)
+        job = tar_job(tars if options.all_splits else training_tars(tars), folder / WORK_FOLDER, options)
     elif options.codec:
         raise UserError("--codec is for tars that hold codes. Leave it out, and run `tts-ds encode` on the shards.")
     else:
@@ -124,7 +125,7 @@ def _merge(job: Job, folder: Path, options: PrepareOptions) -> None:
     try:
         if not destination.is_finished(folder):
             merge(job, folder, options)
-    except OneSpeakerError:
+    except HeldOutError:
         record.free_held_out_options(folder / WORK_FOLDER)
         raise
     with suppress(OSError):

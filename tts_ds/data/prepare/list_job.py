@@ -17,7 +17,7 @@ from tts_ds.utils.console import log
 
 
 def list_job(corpus: Corpus, work: Path, options: PrepareOptions) -> Job:
-    listed = survey(corpus)
+    listed = survey(corpus, options.all_splits)
     total = listed.entries
     log.info(f"{corpus.path} lists {total:,} clips in the {corpus.layout} layout.")
     check_speakers(1 + listed.has_several_speakers, options)
@@ -34,7 +34,7 @@ def list_job(corpus: Corpus, work: Path, options: PrepareOptions) -> Job:
             share, position = list(islice(entries, start - position, end - position)), end
             if len(share) < end - start or (end == total and next(entries, None)):
                 raise UserError(f"{corpus.path} changed while it was being read. Run `prepare` again.")
-            yield part, share
+            yield part, [listed.splits.marked(entry) for entry in share]
 
     def tasks(parts: Sequence[Part]) -> Iterator[Task]:
         return (WriteShard(part, starts[part.number], share, options) for part, share in slices(parts))

@@ -15,7 +15,15 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from tts_ds.data.format.index import COLUMNS, SPEAKERS_FILE, SUMMARY_FILE, TEXTS_FILE, Summary, column_file
+from tts_ds.data.format.index import (
+    COLUMNS,
+    SPEAKERS_FILE,
+    SUMMARY_FILE,
+    TEXTS_FILE,
+    UTTERANCE_HASH,
+    Summary,
+    column_file,
+)
 from tts_ds.data.format.scores import MOST_OWN_COLUMNS, own_file
 from tts_ds.data.prepare.destination import FAILED_FILE, WORK_FOLDER, discard_work
 from tts_ds.data.prepare.duplicates import distinct_of, without_duplicates
@@ -23,11 +31,12 @@ from tts_ds.data.prepare.job import Job
 from tts_ds.data.prepare.options import HIGHEST_RATE, LOWEST_RATE, PrepareOptions
 from tts_ds.data.prepare.part import ROW, Part
 from tts_ds.data.prepare.skipped import SKIPPED_FILE, SkipList
-from tts_ds.data.prepare.validation_split import Draw, draw
+from tts_ds.data.prepare.validation_split import Draw, draw, utterance_hashes
 from tts_ds.errors import UserError
 from tts_ds.utils.files import publish, sync, write_atomically
 
 _STRAY_SHARE = 0.05
+_WRITTEN_COLUMNS = COLUMNS | {UTTERANCE_HASH: np.uint64}
 
 
 def merge(job: Job, folder: Path, options: PrepareOptions) -> None:
@@ -77,6 +86,7 @@ def _stage(parts: Sequence[Part], folder: Path, options: PrepareOptions, job: Jo
         features=job.features,
         has_audio=job.has_audio,
         columns=totals.columns,
+        has_utterance_hashes=True,
     )
     write_atomically(work / SUMMARY_FILE, summary.to_json())
 
@@ -108,11 +118,13 @@ class _Totals:
         columns = {name: rows[name] for name in ROW.names or ()}
         columns["speaker"] = _numbered([label.speaker for label in labels], self.speakers, "speaker")
         columns["language"] = _numbered([label.language for label in labels], self.languages, "language")
-        columns["held_out"] = winners.is_held_out(rows, labels)
+        columns[UTTERANCE_HASH] = utterance_hashes(labels)
+        columns["held_out"] = winners.is_held_out(columns[UTTERANCE_HASH], labels)
         self.held_out += int(columns["held_out"].sum())
         self.symbols.update("".join(label.text for label in labels))
         self.numbers.update(name for label in labels for name in label.numbers)
-        self.texts += [labels[row].text for row in np.flatnonzero(winners.gives_text(rows, labels))]
+        gives_text = winners.is_in_text_sample(rows) & ~columns["held_out"]
+        self.texts += [labels[row].text for row in np.flatnonzero(gives_text)]
         self.milliseconds += int(rows["milliseconds"].sum(dtype=np.uint64))
         for label, milliseconds in zip(labels, rows["milliseconds"].tolist(), strict=True):
             self.milliseconds_by_rate[label.sample_rate] += milliseconds
@@ -126,13 +138,13 @@ def _write_index(parts: Sequence[Part], folder: Path, clips: int, winners: Draw)
     shutil.rmtree((folder / TEXTS_FILE).parent, ignore_errors=True)
     (folder / TEXTS_FILE).parent.mkdir()
     with ExitStack() as stack:
-        files = {name: stack.enter_context((folder / column_file(name)).open("wb")) for name in COLUMNS}
+        files = {name: stack.enter_context((folder / column_file(name)).open("wb")) for name in _WRITTEN_COLUMNS}
         for name, file in files.items():
-            _start_array(file, COLUMNS[name], clips)
+            _start_array(file, _WRITTEN_COLUMNS[name], clips)
         for part in parts:
             for name, values in totals.add(part, winners).items():
                 files[name].write(values.tobytes())
-    for name in COLUMNS:
+    for name in _WRITTEN_COLUMNS:
         sync(folder / column_file(name))
     totals.columns = sorted(name for name, _ in totals.numbers.most_common(MOST_OWN_COLUMNS))
     _write_own_columns(parts, folder, clips, totals.columns)

@@ -40,6 +40,8 @@ class PrepareOptions:
     codec: str | None = None
     # Go on however many clips are skipped.
     allow_skipped: bool = False
+    # Keep the dev and test splits that lie beside a training split.
+    all_splits: bool = False
 
     def __post_init__(self) -> None:
         self._check("sample_rate", LOWEST_RATE, HIGHEST_RATE)

@@ -11,6 +11,7 @@ from tts_ds.utils.console import log, printable
 
 SKIPPED_FILE = "skipped.tsv"
 TRUNCATED_TAR = "truncated_tar"
+EVALUATION_SUBSET = "evaluation_subset"
 FIND_AUDIO = "Restore the files. If the list's paths start in another folder than its own, give that as --audio-root."
 _MOST_MISSING_SHARE = 0.1
 _FEW_CLIPS = 2
@@ -60,11 +61,13 @@ class SkipList:
         if not kept and not self.counts:
             return UserError("The tars hold no clips. Each needs an audio member, with a KEY.json or a KEY.txt.")
         total, missing = kept + self.counts.total(), self.counts["missing_audio"]
-        is_incomplete = missing * 2 >= total or missing > _FEW_CLIPS + _MOST_MISSING_SHARE * total
-        is_doubled = self.counts["duplicate_audio"] * 2 >= max(total, 2 * _FEW_CLIPS)
+        wanted = total - self.counts[EVALUATION_SUBSET]
+        is_incomplete = missing * 2 >= max(wanted, 1) or missing > _FEW_CLIPS + _MOST_MISSING_SHARE * wanted
+        is_doubled = self.counts["duplicate_audio"] * 2 >= max(wanted, 2 * _FEW_CLIPS)
         if kept and (allow_skipped or not (self.is_mostly_skipped(kept) or is_incomplete or is_doubled)):
             return None
-        reasons = self.counts.most_common()
+        # Clips that were meant to be left out are never the cause.
+        reasons = sorted(self.counts.most_common(), key=lambda counted: counted[0] == EVALUATION_SUBSET)
         example = self._examples["missing_audio" if is_incomplete else reasons[0][0]]
         place = f"Line {example.line}" + (f" ({example.source[:200]!r})" if example.source else "")
         return UserError(
@@ -75,7 +78,7 @@ class SkipList:
         )
 
     def is_mostly_skipped(self, kept: int) -> bool:
-        return self.counts.total() - self.counts["evaluation_subset"] > kept
+        return self.counts.total() - self.counts[EVALUATION_SUBSET] > kept
 
 
 def as_text(cell: str) -> str:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from tqdm import tqdm
 
 from tts_ds.data.corpus import Corpus, Entry
-from tts_ds.data.corpus.folders import split_of
 from tts_ds.data.prepare import reading
 from tts_ds.data.prepare.skipped import FIND_AUDIO
+from tts_ds.data.prepare.splits import HOW_TO_KEEP, Splits
 from tts_ds.errors import UserError
 from tts_ds.utils.console import log
 
@@ -25,6 +25,7 @@ class Survey:
     digest: str
     has_several_speakers: bool
     reading: str
+    splits: Splits
 
     def check_audio_is_there(self, corpus: Corpus) -> None:
         """Of a long list. The merge judges a short one, or a nearer case, by the exact count."""
@@ -40,12 +41,15 @@ class Survey:
             )
 
 
-def survey(corpus: Corpus) -> Survey:
+def survey(corpus: Corpus, all_splits: bool = False) -> Survey:
+    splits = Splits(corpus)
     sample: list[Entry] = []
     count, stride, shown, columns = 0, 1, None, None
     digest, speakers, unused = hashlib.blake2b(digest_size=8), set[str](), dict[str, None]()
     for count, entry in enumerate(tqdm(corpus.entries(), "read the list", unit="row", disable=None, delay=2), 1):
         digest.update(ascii(_identity(entry)).encode())
+        if not all_splits:
+            splits.observe(entry)
         if len(speakers) < 2 and not entry.problem:
             speakers.add(entry.speaker)
         if shown is None and entry.text and not entry.problem:
@@ -60,12 +64,14 @@ def survey(corpus: Corpus) -> Survey:
             sample, stride = sample[::3], stride * 3
     if not count:
         raise UserError(f"{corpus.path} lists no clips. Add a line for each, with its audio file and its text.")
-    splits = {split_of(entry.place) for entry in sample}
-    if "train" in splits and (others := sorted(splits - {"train", ""})):
-        log.info(
-            f"{corpus.path} is read whole, {' and '.join(others)} included. To leave those out, give the train part."
-        )
-    return Survey(count, sample, digest.hexdigest(), len(speakers) > 1, reading.of_entry(shown or sample[0], unused))
+    if splits.leaves_clips_out:
+        log.info(f"The dev and test splits of {corpus.path} are left out. {HOW_TO_KEEP}")
+        # Shards that were finished with those clips in them must not be continued without.
+        digest.update(b"without dev and test")
+        sample = [splits.marked(entry) for entry in sample]
+        shown = next((entry for entry in sample if entry.text and not entry.problem), shown)
+    described = reading.of_entry(shown or sample[0], unused)
+    return Survey(count, sample, digest.hexdigest(), len(speakers) > 1, described, splits)
 
 
 def _identity(entry: Entry) -> tuple[object, ...]:

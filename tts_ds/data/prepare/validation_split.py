@@ -1,16 +1,19 @@
 """Choosing the validation clips, and the texts that a tokenizer learns from.
 
-Each clip draws a ticket from its audio alone, and the lowest tickets win. So the choice does not depend on the
-order of the list or the size of the shards. A speaker draws one from its name.
+An utterance is one speaker's text. All its takes and copies are held out together, or none is, so that no validation
+clip has a twin in training. Each utterance draws a ticket, and the lowest tickets win. So the choice does not depend on
+the order of the list or the size of the shards. A speaker draws a ticket from its name.
 """
 
 import math
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
 from tts_ds.data.prepare.options import PrepareOptions
@@ -24,33 +27,75 @@ _MOST_BY_DEFAULT = 256
 # By default a rare language gets up to this many, where the draw would give it fewer.
 _OF_EACH_LANGUAGE = 32
 _SAMPLED_TEXTS = 50_000
+# The utterances that are kept beside the wanted number, to replace those that have too many takes.
+_SPARE_UTTERANCES = 4096
+# An utterance with more than this fraction of the wanted clips is taken last, as it would outweigh the others.
+_LARGEST_SHARE = 1 / 8
+_NOT_SPOKEN = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 
 
-class OneSpeakerError(UserError):
-    pass
+class HeldOutError(UserError):
+    """The options for the validation set cannot be met, and a continuation may change them."""
 
 
 @dataclass(frozen=True)
 class Draw:
-    # Both sorted.
-    validation_draws: NDArray[np.uint64]
-    text_tickets: NDArray[np.uint64]
-    speakers: frozenset[str] = frozenset()
-    # Further winners, of a corpus in several languages.
-    by_language: Mapping[str, NDArray[np.uint64]] = field(default_factory=dict)
+    # The tickets of the utterances that are held out.
+    utterances: NDArray[np.uint64]
+    speakers: frozenset[str]
+    # A clip gives its text to the sample if the ticket of its audio is at most this.
+    highest_text_ticket: int
 
-    def is_held_out(self, rows: NDArray[Any], labels: Sequence[Label]) -> NDArray[np.bool_]:
-        tickets = _tickets(rows)
-        of_languages = np.isin(tickets, np.concatenate([tickets[:0], *self.by_language.values()]))
-        return _within(tickets, self.validation_draws) | of_languages | _spoken_by(self.speakers, labels)
+    def is_held_out(self, utterances: NDArray[np.uint64], labels: Sequence[Label]) -> NDArray[np.bool_]:
+        return np.isin(_tickets(utterances), self.utterances) | _spoken_by(self.speakers, labels)
 
-    def gives_text(self, rows: NDArray[Any], labels: Sequence[Label]) -> NDArray[np.bool_]:
-        return _within(_tickets(rows), self.text_tickets) & ~self.is_held_out(rows, labels)
+    def is_in_text_sample(self, rows: NDArray[Any]) -> NDArray[np.bool_]:
+        return _tickets(rows["audio_hash"]) <= np.uint64(self.highest_text_ticket)
+
+
+class _Candidates:
+    """The utterances with the lowest tickets so far, and how many clips each has."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._tickets, self._takes = np.zeros(0, np.uint64), np.zeros(0, np.int64)
+        self.clips = 0
+
+    def add(self, tickets: NDArray[np.uint64]) -> None:
+        distinct, indexes = np.unique(np.concatenate([self._tickets, tickets]), return_inverse=True)
+        takes = np.bincount(indexes, np.concatenate([self._takes, np.ones(len(tickets))])).astype(np.int64)
+        self._tickets, self._takes = distinct[: self._most], takes[: self._most]
+        self.clips += len(tickets)
+
+    def winners(self, wanted: int) -> list[int]:
+        """Return the lowest tickets whose clips add up to at most `wanted`."""
+        is_large = self._takes > max(2, _LARGEST_SHARE * wanted)
+        order = np.argsort(is_large, kind="stable")
+        chosen = []
+        for ticket, takes in zip(self._tickets[order].tolist(), self._takes[order].tolist(), strict=True):
+            if takes <= wanted:
+                chosen.append(ticket)
+                wanted -= takes
+        return chosen
+
+    def smallest(self) -> tuple[int, int]:
+        """Return the ticket of the utterance with the fewest clips, and their number."""
+        index = self._takes.argmin()
+        return int(self._tickets[index]), int(self._takes[index])
+
+
+def utterance_hashes(labels: Sequence[Label]) -> NDArray[np.uint64]:
+    """Return a hash of each clip's speaker and words. Case, punctuation, spaces and Unicode forms do not count."""
+    hashes = []
+    for label in labels:
+        words = _NOT_SPOKEN.sub("", unicodedata.normalize("NFKC", label.text).casefold())
+        hashes.append(key_of(label.speaker, words or label.text))
+    return np.array(hashes, np.uint64)
 
 
 def check_speakers(speakers: int, options: PrepareOptions) -> None:
     if options.held_out_by == "speaker" and options.held_out != 0 and speakers < 2:
-        raise OneSpeakerError(
+        raise HeldOutError(
             "--held-out-by speaker needs two speakers or more, and the corpus has one, or names none. "
             "Give each clip its speaker, or use --held-out-by clip."
         )
@@ -61,23 +106,22 @@ def validation_count(clips: int, wanted: int | None) -> int:
         # Two where the corpus can spare them: a probe swaps texts between clips.
         return min(max(math.ceil(clips / _ONE_IN), 2), _MOST_BY_DEFAULT, clips // 4)
     if wanted >= clips:
-        log.warning(f"--held-out {wanted} would leave none of the {clips} clips to train on. Holding out {clips - 1}.")
-    return min(wanted, clips - 1)
+        raise HeldOutError(f"--held-out {wanted} would leave none of the {clips} clips to train on. Lower it.")
+    return wanted
 
 
 def draw(parts: Sequence[Part], clips: int, options: PrepareOptions) -> Draw:
     wanted = validation_count(clips, options.held_out)
     if options.held_out_by == "clip" or options.held_out == 0:
-        lowest = _lowest_tickets(parts, wanted + _SAMPLED_TEXTS, frozenset())
-        return Draw(
-            lowest[:wanted], lowest[wanted:], by_language=_by_language(parts) if options.held_out is None else {}
-        )
+        utterances = _held_out_utterances(parts, wanted, is_default=options.held_out is None)
+        highest = _highest_text_ticket(parts, wanted + _SAMPLED_TEXTS, frozenset())
+        return Draw(np.array(utterances, np.uint64), frozenset(), highest)
     counts = Counter(label.speaker for part in parts for label in part.labels_and_skips()[0])
     check_speakers(len(counts), options)
     speakers = held_out_speakers(counts, wanted)
     if (taken := sum(counts[name] for name in speakers)) > 2 * wanted:
-        log.warning(f"Holding out {taken:,} clips, not {wanted:,}: no speaker has fewer.")
-    return Draw(np.zeros(0, np.uint64), _lowest_tickets(parts, _SAMPLED_TEXTS, speakers), speakers)
+        log.info(f"Holding out {taken:,} clips, not {wanted:,}: no speaker has fewer.")
+    return Draw(np.zeros(0, np.uint64), speakers, _highest_text_ticket(parts, _SAMPLED_TEXTS, speakers))
 
 
 def held_out_speakers(clips: Mapping[str, int], wanted: int) -> frozenset[str]:
@@ -91,35 +135,51 @@ def held_out_speakers(clips: Mapping[str, int], wanted: int) -> frozenset[str]:
     return frozenset(chosen or [min(names, key=lambda name: clips[name])])
 
 
-def _lowest_tickets(parts: Sequence[Part], count: int, but_of: frozenset[str]) -> NDArray[np.uint64]:
+def _held_out_utterances(parts: Sequence[Part], wanted: int, is_default: bool) -> list[int]:
+    if not wanted:
+        return []
+    whole = _Candidates(wanted + _SPARE_UTTERANCES)
+    by_language: defaultdict[str, _Candidates] = defaultdict(lambda: _Candidates(_SPARE_UTTERANCES))
+    for part in parts:
+        labels = part.labels_and_skips()[0]
+        tickets, languages = _tickets(utterance_hashes(labels)), np.array([label.language for label in labels])
+        whole.add(tickets)
+        for language in set(languages.tolist()):
+            by_language[language].add(tickets[languages == language])
+    winners = whole.winners(wanted) or _smallest_utterance(whole, wanted, is_default)
+    if is_default and len(by_language) > 1:
+        for own in by_language.values():
+            winners += own.winners(min(_OF_EACH_LANGUAGE, own.clips // _ONE_IN))
+    return winners
+
+
+def _smallest_utterance(candidates: _Candidates, wanted: int, is_default: bool) -> list[int]:
+    """Return its ticket, for a corpus in which every utterance has more takes than are wanted."""
+    ticket, takes = candidates.smallest()
+    reason = f"each text is said {takes:,} times or more by its speaker, and those takes stay together"
+    if is_default and takes > candidates.clips // 4:
+        log.info(f"No clips are held out: {reason}.")
+        return []
+    if takes == candidates.clips:
+        raise HeldOutError(
+            "Every clip has the same text and speaker, so a validation clip would have its twin in training. "
+            "Check the list's text column, or give --held-out 0."
+        )
+    log.info(f"Holding out {takes:,} clips, not {wanted:,}: {reason}.")
+    return [ticket]
+
+
+def _highest_text_ticket(parts: Sequence[Part], count: int, but_of: frozenset[str]) -> int:
     lowest = np.zeros(0, np.uint64)
     for part in parts:
         rows = part.rows()[~_spoken_by(but_of, part.labels_and_skips()[0])] if but_of else part.rows()
-        lowest = np.sort(np.concatenate([lowest, _tickets(rows)]), kind="stable")[:count]
-    return lowest
-
-
-def _by_language(parts: Sequence[Part]) -> dict[str, NDArray[np.uint64]]:
-    lowest: dict[str, NDArray[np.uint64]] = {}
-    clips: Counter[str] = Counter()
-    for part in parts:
-        tickets, languages = _tickets(part.rows()), np.array([label.language for label in part.labels_and_skips()[0]])
-        for language in set(languages.tolist()):
-            own = tickets[languages == language]
-            lowest[language] = np.sort(np.concatenate([lowest.get(language, own[:0]), own]))[:_OF_EACH_LANGUAGE]
-            clips[language] += len(own)
-    return {language: own[: clips[language] // _ONE_IN] for language, own in lowest.items() if len(lowest) > 1}
+        lowest = np.sort(np.concatenate([lowest, _tickets(rows["audio_hash"])]), kind="stable")[:count]
+    return int(lowest[-1])
 
 
 def _spoken_by(speakers: frozenset[str], labels: Sequence[Label]) -> NDArray[np.bool_]:
     return np.array([label.speaker in speakers for label in labels], bool)
 
 
-def _tickets(rows: NDArray[Any]) -> NDArray[np.uint64]:
-    return hashed(key_of("held out"), rows["audio_hash"])
-
-
-def _within(draws: NDArray[np.uint64], winners: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    if not len(winners):
-        return np.zeros(len(draws), bool)
-    return (winners[0] <= draws) & (draws <= winners[-1])
+def _tickets(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    return hashed(key_of("held out"), hashes)

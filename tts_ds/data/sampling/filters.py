@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tts_ds.config.schema import DataConfig
 from tts_ds.data.format import scores
-from tts_ds.data.format.index import Index
+from tts_ds.data.format.index import UTTERANCE_HASH, Index
 from tts_ds.text.languages import tag_or_label, takes_in
 
 Rows = slice | NDArray[np.intp]
@@ -38,11 +38,31 @@ class KeptOut:
 
     audio_hashes: NDArray[np.uint64]  # sorted
     speakers: tuple[str, ...]
+    utterance_hashes: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64))  # sorted
 
     @classmethod
     def of(cls, indexes: Sequence[Index]) -> Self:
-        hashes = np.concatenate([index["audio_hash"][index.validation_rows] for index in indexes])
-        return cls(np.unique(hashes), tuple(name for index in indexes for name in index.summary.held_out_speakers))
+        speakers = tuple(name for index in indexes for name in index.summary.held_out_speakers)
+        kept_out = cls(np.zeros(0, np.uint64), speakers)
+        for index in indexes:
+            kept_out = kept_out.including(index, index.validation_rows)
+        return kept_out
+
+    def including(self, index: Index, rows: Rows) -> Self:
+        """Return what is held out once these clips are too."""
+        utterances = self.utterance_hashes
+        if index.summary.has_utterance_hashes:
+            utterances = np.union1d(utterances, index[UTTERANCE_HASH][rows])
+        return type(self)(np.union1d(self.audio_hashes, index["audio_hash"][rows]), self.speakers, utterances)
+
+    def has_twin_of(self, index: Index, rows: Rows) -> NDArray[np.bool_]:
+        """Return for each clip whether its audio is held out, or its speaker's text."""
+        found = np.zeros(len(index["audio_hash"][rows]), bool)
+        if len(self.audio_hashes):
+            found |= _among(index["audio_hash"][rows], self.audio_hashes)
+        if len(self.utterance_hashes) and index.summary.has_utterance_hashes:
+            found |= _among(index[UTTERANCE_HASH][rows], self.utterance_hashes)
+        return found
 
 
 class Thresholds:
@@ -145,10 +165,8 @@ class Selection:
             f"longer than data.max_seconds ({data.max_seconds:g})": lengths > data.max_seconds * 1000,
             f"longer than data.batch_seconds ({data.batch_seconds:g})": lengths > data.batch_seconds * 1000,
         }
-        if self._kept_out and len(self._kept_out.audio_hashes):
-            rejections["held out"] = rejections["held out"] | _among(
-                self.index["audio_hash"][rows], self._kept_out.audio_hashes
-            )
+        if self._kept_out:
+            rejections["held out"] = rejections["held out"] | self._kept_out.has_twin_of(self.index, rows)
         if self._is_kept_out_speaker.any():
             rejections["held out"] = rejections["held out"] | self._is_kept_out_speaker[self.index["speaker"][rows]]
         if data.languages:
