@@ -1,9 +1,11 @@
 import pytest
 
-from tests.recordings import samples_of, write_tones
+from tests.recordings import audio_bytes, samples_of, tone, write_tones
+from tts_ds.config.schema import DataConfig, SourceConfig
 from tts_ds.data.format.index import Index
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.data.prepare.validation_split import held_out_speakers
+from tts_ds.data.sampling.sources import open_sources
 from tts_ds.errors import UserError
 
 
@@ -40,3 +42,65 @@ def test_a_rare_language_gets_validation_clips(tmp_path, monkeypatch):
     index = Index(tmp_path / "shards")
     assert sorted(index["language"][index.validation_rows]) == [0, 1, 2]
     assert len(index.sample_texts()) == 45
+
+
+def shards_of(folder, rows, first_hertz=200, **options):
+    """Prepare clips with these (text, speaker), each with audio of its own."""
+    folder.mkdir()
+    lines = ["audio_file|text|speaker"]
+    for number, (text, speaker) in enumerate(rows):
+        (folder / f"{number}.wav").write_bytes(audio_bytes(tone(hertz=first_hertz + 7 * number)))
+        lines.append(f"{number}.wav|{text}|{speaker}")
+    (folder / "metadata.csv").write_text("\n".join(lines), encoding="utf-8")
+    prepare(folder, folder / "shards", PrepareOptions(workers=1, **options))
+    return Index(folder / "shards")
+
+
+def held_out_clips(index):
+    samples = samples_of(index)
+    return sorted((samples[row].text, samples[row].speaker) for row in index.validation_rows)
+
+
+def test_every_take_of_a_speakers_text_is_held_out_or_none(tmp_path):
+    spellings = ("Café no. {}.", "cafe\u0301 no {}", "CAFÉ, NO-{}!")
+    rows = [(spelling.format(number), speaker) for spelling in spellings for number in range(8) for speaker in "ab"]
+    index = shards_of(tmp_path / "corpus", rows, held_out=9, shard_clips=7)
+    utterances = [("".join(filter(str.isdigit, text)), speaker) for text, speaker in held_out_clips(index)]
+    assert [utterances.count(each) for each in utterances] == [3] * 9
+    assert held_out_clips(shards_of(tmp_path / "reversed", rows[::-1], held_out=9)) == held_out_clips(index)
+
+
+def test_a_text_with_many_takes_does_not_fill_the_validation_set(tmp_path):
+    rows = [(f"yes {number % 6}", "a") for number in range(36)] + [(f"once {number}", "a") for number in range(12)]
+    texts = [text for text, _ in held_out_clips(shards_of(tmp_path / "corpus", rows, held_out=8))]
+    assert len(set(texts)) == len(texts) == 8
+
+
+def test_a_corpus_of_few_texts_holds_out_one_of_them_or_none(tmp_path):
+    assert shards_of(tmp_path / "five", [(f"word {n % 5}", "a") for n in range(20)]).summary.held_out == 4
+    assert shards_of(tmp_path / "one", [("hey", "a")] * 12).summary.held_out == 0
+    with pytest.raises(UserError, match=r"same text and speaker.*--held-out 0"):
+        shards_of(tmp_path / "asked", [("hey", "a")] * 12, held_out=2)
+
+
+def test_more_than_the_corpus_has_is_refused_and_a_lower_number_continues(tmp_path):
+    corpus = write_tones(tmp_path / "corpus", 6)
+    with pytest.raises(UserError, match="--held-out 6 would leave none"):
+        prepare(corpus, tmp_path / "shards", PrepareOptions(workers=1, held_out=6))
+    assert prepare(corpus, tmp_path / "shards", PrepareOptions(workers=1, held_out=2)).held_out == 2
+
+
+def test_another_source_does_not_train_on_takes_of_a_validation_text(tmp_path):
+    rows = [(f"line {number}", "a") for number in range(12)]
+    first = shards_of(tmp_path / "first", rows, held_out=3)
+    second = shards_of(tmp_path / "second", [*rows, *((text, "b") for text, _ in rows)], 900, held_out=0)
+    data = DataConfig(sources={"first": SourceConfig(first.location), "second": SourceConfig(second.location)})
+    clips = zip(samples_of(second), open_sources(data)[1].selection.milliseconds(slice(None)), strict=True)
+    assert sorted((clip.text, clip.speaker) for clip, length in clips if not length) == held_out_clips(first)
+
+
+def test_the_default_voice_is_the_training_speaker_with_the_most_audio(tmp_path):
+    rows = [(f"line {number}", speaker) for number, speaker in enumerate("abbcccccc")]
+    assert shards_of(tmp_path / "all", rows, held_out=0).speaker_names()[0] == "c"
+    index = shards_of(tmp_path / "some", rows, held_out=8, held_out_by="speaker")
+    assert index.speaker_names()[0] not in index.summary.held_out_speakers

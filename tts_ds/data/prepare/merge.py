@@ -99,10 +99,10 @@ def _highest_rate(milliseconds_by_rate: Counter[int]) -> int:
 
 
 class _Totals:
-    """What is gathered over all shards. Speakers and languages are numbered as they first appear."""
+    """What is gathered over all shards. Languages, and speakers after the first, are numbered as they appear."""
 
-    def __init__(self) -> None:
-        self.speakers: dict[str, int] = {}
+    def __init__(self, first_speaker: str) -> None:
+        self.speakers = {first_speaker: 0}
         self.languages: dict[str, int] = {}
         self.symbols: Counter[str] = Counter()
         self.texts: list[str] = []
@@ -110,7 +110,8 @@ class _Totals:
         self.columns: list[str] = []
         self.milliseconds = self.held_out = 0
         self.milliseconds_by_rate: Counter[int] = Counter()
-        self.digest = hashlib.blake2b(digest_size=16)
+        # A model may have weights for each speaker's number, so shards that number them otherwise must differ.
+        self.digest = hashlib.blake2b(first_speaker.encode(errors="surrogatepass"), digest_size=16)
 
     def add(self, part: Part, winners: Draw) -> dict[str, NDArray[Any]]:
         """Count a shard in, and return its stretch of each column."""
@@ -133,8 +134,18 @@ class _Totals:
         return columns
 
 
+def _main_speaker(parts: Sequence[Part], winners: Draw) -> str:
+    """Return the training speaker with the most audio. A model speaks in the first voice unless told otherwise."""
+    milliseconds: Counter[str] = Counter()
+    for part in parts:
+        for label, length in zip(part.labels_and_skips()[0], part.rows()["milliseconds"].tolist(), strict=True):
+            if label.speaker not in winners.speakers:
+                milliseconds[label.speaker] += length
+    return max(sorted(milliseconds), key=lambda name: milliseconds[name])
+
+
 def _write_index(parts: Sequence[Part], folder: Path, clips: int, winners: Draw) -> _Totals:
-    totals = _Totals()
+    totals = _Totals(_main_speaker(parts, winners))
     shutil.rmtree((folder / TEXTS_FILE).parent, ignore_errors=True)
     (folder / TEXTS_FILE).parent.mkdir()
     with ExitStack() as stack:

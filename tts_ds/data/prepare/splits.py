@@ -95,9 +95,8 @@ def training_tars(tars: Sequence[Tar]) -> list[Tar]:
         else:
             kept.append(tar)
     if left_out:
-        log.info(
-            f"{len(left_out):,} tars of dev and test splits, such as {left_out[0].location}, are left out. {HOW_TO_KEEP}"
-        )
+        example = left_out[0].location
+        log.info(f"{len(left_out):,} tars of dev and test splits, such as {example}, are left out. {HOW_TO_KEEP}")
     return kept or list(tars)
 
 
