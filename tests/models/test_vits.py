@@ -43,10 +43,25 @@ def test_the_duration_bound_is_a_likelihood_and_sampling_follows_it():
     draws = 50_000
     predictor, tokens = tiny_model("vits-tiny").durations, Packing(torch.ones(draws, dtype=torch.long), CPU)
     given = noise(1, 64).expand(draws, -1), noise(1, 16).expand(draws, -1), tokens
-    sampled = predictor.sample(*given, noise(draws, 2))
+    sampled = predictor.sample(*given, noise(draws, 2), 1.0)
     for frames in (1, 2, 4):
         bound = predictor.bound(torch.full((draws,), frames), *given, noise(draws, 2, seed=frames))
         assert float(torch.exp(-bound).mean()) == pytest.approx(float((sampled == frames).float().mean()), rel=0.08)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("temperature", [0, 0.5, 0.8])
+def test_the_temperature_changes_the_variety_of_durations_and_not_the_pace(temperature):
+    predictor, texts, length = tiny_model("vits-tiny").durations, 100, 30
+    # About four frames a token, and as varied as speech.
+    predictor.flow.affine.offset.fill_(-2)
+    predictor.flow.affine.log_scale.fill_(0.4)
+    tokens = Packing(torch.full((texts,), length), CPU)
+    given = noise(length, 64).repeat(texts, 1), noise(1, 16).expand(texts, -1), tokens
+    natural, tempered = (predictor.sample(*given, noise(tokens.rows, 2), each) for each in (1.0, temperature))
+    assert float(tempered.sum() / natural.sum()) == pytest.approx(1, abs=0.04)
+    assert float(predictor.mean(*given).sum() / natural.sum()) == pytest.approx(1, abs=0.04)
+    assert tempered.std() < 0.9 * natural.std()
 
 
 def test_alignment_scores_are_gaussian_log_likelihoods():

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tts_ds.batch import Draws
 from tts_ds.models.vits import spline
 from tts_ds.models.vits.config import VITSConfig
 from tts_ds.nn.convolution import PackedConv
@@ -14,6 +15,8 @@ from tts_ds.nn.durations import from_log_frames
 from tts_ds.nn.packing import Packing
 
 _KERNEL = 3
+# The values of its noise that a token's mean duration is taken over.
+_COPIES = 16
 
 
 class DurationPredictor(nn.Module):
@@ -44,13 +47,40 @@ class DurationPredictor(nn.Module):
         (first, second), stretch = self.flow((log_frames, spare), condition, tokens)
         return (first.square() + second.square()) / 2 - stretch + log_frames + log_posterior
 
-    def sample(self, text: Tensor, voices: Tensor, tokens: Packing, noise: Tensor) -> Tensor:
-        """(tokens,) whole frames, in float32."""
-        log_frames, _ = self.flow.invert(noise.unbind(1), self._condition(text, voices, tokens), tokens)
+    def sample(self, text: Tensor, voices: Tensor, tokens: Packing, noise: Tensor, temperature: float) -> Tensor:
+        """Return (tokens,) frames, in float32. The temperature changes their variety, and not the pace."""
+        condition = self._condition(text, voices, tokens)
+        frames = self._frames(noise * temperature, condition, tokens)
+        if temperature == 1:
+            return frames
+        # Less noise in the log of a duration lowers its mean, so each text is stretched back to its mean length.
+        natural, tempered = (tokens.sum(self._mean_frames(condition, tokens, each)) for each in (1.0, temperature))
+        return frames * (natural / tempered)[tokens.clip]
+
+    def mean(self, text: Tensor, voices: Tensor, tokens: Packing) -> Tensor:
+        """Return (tokens,) the mean of the frames that `sample` gives at temperature 1."""
+        return self._mean_frames(self._condition(text, voices, tokens), tokens, 1.0)
+
+    def _frames(self, noise: Tensor, condition: Tensor, tokens: Packing) -> Tensor:
+        log_frames, _ = self.flow.invert(noise.unbind(1), condition, tokens)
         return from_log_frames(log_frames).ceil().clamp_min(1)
+
+    def _mean_frames(self, condition: Tensor, tokens: Packing, temperature: float) -> Tensor:
+        """Return (tokens,) the mean over fixed noise, from one pass over copies of the texts."""
+        copies = Packing(tokens.lengths.repeat(_COPIES), tokens.device)
+        noise = _even_noise(tokens.longest, tokens.device)[:, tokens.position].flatten(0, 1)
+        frames = self._frames(noise * temperature, condition.repeat(_COPIES, 1), copies)
+        return frames.view(_COPIES, -1).mean(0)
 
     def _condition(self, text: Tensor, voices: Tensor, tokens: Packing) -> Tensor:
         return self.text(text.detach(), tokens, tokens.spread(self.speaker(voices.detach())))
+
+
+def _even_noise(positions: int, device: torch.device) -> Tensor:
+    """Return (copies, positions, 2): evenly spaced quantiles of the normal, in another order at each position."""
+    quantiles = torch.special.ndtri((torch.arange(_COPIES, device=device) + 0.5) / _COPIES)
+    orders = Draws([0], 0, device).uniforms("order", positions, 2, _COPIES)[0].argsort(dim=2, stable=True)
+    return (quantiles / quantiles.std(correction=0))[orders].permute(2, 0, 1)
 
 
 class _PairFlow(nn.Module):

@@ -123,10 +123,7 @@ class VITS(Family):
 
     def align(self, batch: Batch) -> Alignment:
         read = self._read(batch)
-        tokens = read.tokens.packing
-        predicted = self.durations.sample(
-            read.text, read.voices, tokens, torch.zeros(tokens.rows, 2, device=batch.device)
-        )
+        predicted = self.durations.mean(read.text, read.voices, read.tokens.packing)
         error = read.frames.mean((read.flowed - read.text_means).square().mean(1))
         return alignment.without_blanks(read.tokens, read.durations, predicted, read.scores, error)
 
@@ -139,8 +136,9 @@ class VITS(Family):
         tokens = Tokens.of_texts(texts, device).with_blanks(self.config.blanks)
         voices = self.speakers(torch.full((len(texts),), options.speaker, device=device))
         text, gaussians = self.text_encoder(tokens)
-        noise = _noise(draws, "duration", tokens.packing, 2) * (config.duration_temperature if temperature else 0)
-        predicted = self.durations.sample(text, voices, tokens.packing, noise)
+        noise = _noise(draws, "duration", tokens.packing, 2)
+        duration_temperature = config.duration_temperature if temperature else 0.0
+        predicted = self.durations.sample(text, voices, tokens.packing, noise, duration_temperature)
         durations, frames = planned_frames(predicted, tokens.packing, options.speed)
         means, log_scales = per_frame(gaussians, durations, frames).chunk(2, dim=1)
         flowed = means + temperature * log_scales.exp() * _noise(draws, "latents", frames, config.latent_width)
