@@ -13,6 +13,7 @@ from tests.tones import LETTERS, write_tone_corpus
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import TextConfig
+from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.evaluation.corpus import list_clips
 from tts_ds.evaluation.models import EvalModels, EvalModelSettings
 from tts_ds.evaluation.options import Options
@@ -53,6 +54,26 @@ def test_distances_need_no_extra_and_a_bad_clip_is_counted(bundle, corpus, capsy
     assert "mel-cepstral distance" in capsys.readouterr().out
     assert main(["eval", bundle, str(corpus), "--nproc=1"]) == 2
     assert "pip install 'tts-ds[eval]'" in capsys.readouterr().err
+
+
+def test_a_models_own_shards_are_scored_on_their_validation_clips(corpus, tmp_path, capsys):
+    own, bare, other = (
+        prepare(corpus, tmp_path / str(count), PrepareOptions(held_out=count, workers=1)) for count in (2, 0, 3)
+    )
+    tokenizer, keys = Tokenizer.train(TextConfig(), Counter(LETTERS), []), ["model.steps=1"]
+    model = tiny_model("flow-tiny", keys, tokenizer.size), load_recipe("flow-tiny", keys), tokenizer
+    write_bundle(tmp_path / "bundle", *model, trained_on=[own.fingerprint, bare.fingerprint])
+
+    def scored(shards, *flags):
+        judges = "--asr=none", "--speaker-model=none", "--mos-model=none"
+        found = evaluated(capsys, tmp_path / "bundle", tmp_path / shards, *judges, *flags)
+        return found["clips"], found["held_out"]
+
+    assert scored("2") == (2, True)
+    assert scored("2", "--all-clips", "--clips=3") == (3, False)
+    assert scored(str(other.held_out), "--clips=4") == (4, False)
+    assert main(["eval", str(tmp_path / "bundle"), str(tmp_path / "0"), "--nproc=1"]) == 2
+    assert "no validation clips. Give a test corpus, or add --all-clips" in capsys.readouterr().err
 
 
 def test_it_judges_the_takes_that_synth_gives_with_each_text_s_own_prompt(bundle, corpus):

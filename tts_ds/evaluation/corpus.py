@@ -1,7 +1,8 @@
 """What `eval` can be given: a list with prompts, shards, or anything that `prepare` reads."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice, repeat
 
 import numpy as np
@@ -41,6 +42,27 @@ def list_clips(options: Options, takes_prompts: bool = False) -> list[Listed]:
     return listed
 
 
+def with_default_clips(options: Options, read_trained_on: Callable[[], Collection[str]]) -> Options:
+    """Return the options with `held_out` set if the corpus is shards whose fingerprint the model records."""
+    index = _index_at(options.corpus)
+    if options.all_clips and index is None:
+        raise UserError(f"--all-clips needs shards from `tts-ds prepare`, and {options.corpus} is not. Drop it.")
+    if index is None or options.held_out or options.all_clips:
+        return options
+    trained_on = read_trained_on()
+    if index.summary.fingerprint not in trained_on:
+        if not trained_on and len(index.validation_rows):
+            log.info("The model does not record its shards. If it was trained on these, add --held-out.")
+        return options
+    if not len(index.validation_rows):
+        raise UserError(
+            f"The model was trained on {options.corpus}, which has no validation clips. "
+            "Give a test corpus, or add --all-clips to score its training clips."
+        )
+    log.info("The model was trained on these shards, so only their validation clips count. --all-clips takes all.")
+    return replace(options, held_out=True)
+
+
 def _index_at(location: str) -> Index | None:
     if not storage.is_remote(location):
         folder = user_path(location)
@@ -54,8 +76,6 @@ def _index_at(location: str) -> Index | None:
 
 def _of_shards(index: Index, options: Options, is_prompted: bool) -> list[Listed]:
     rows = index.validation_rows if options.held_out else np.arange(len(index))
-    if not options.held_out and len(index.validation_rows):
-        log.info("If the model was trained on these shards, add --held-out to use only the clips it has not seen.")
     if options.clips:
         rows = rows[np.sort(rng.permutation(_SAMPLE_KEY, len(rows))[: options.clips])]
     if not (is_prompted and len(rows)):
@@ -89,7 +109,7 @@ def _of_tar(tar: Tar) -> Iterator[Listed]:
     for group in clips.groups():
         yield ListedSpan(tar.location, group[0].start, group[-1].end - group[0].start)
     if clips.damage:
-        log.warning(f"{tar.location} is damaged: {clips.damage}. The clips before that are used.")
+        raise UserError(f"{tar.location} is damaged: {clips.damage}. Copy it again, or leave it out.")
 
 
 def _sample(listed: Iterable[Listed], count: int | None) -> list[Listed]:

@@ -25,6 +25,7 @@ class Options:
     vocoder: str | None = None
     clips: int | None = None
     held_out: bool = False
+    all_clips: bool = False
     seed: int = 0
     format: str | None = None
     encoding: str | None = None
@@ -32,6 +33,8 @@ class Options:
     device: Literal["auto", "cpu"] = "auto"
 
     def __post_init__(self) -> None:
+        if self.held_out and self.all_clips:
+            raise UserError("--held-out and --all-clips are both given. Keep one.")
         if self.clips is not None and not 1 <= self.clips <= MOST_CLIPS:
             raise UserError(f"--clips is {self.clips}. Set it to a number from 1 to {MOST_CLIPS}.")
 
@@ -47,7 +50,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--mos-model", metavar="MODEL", help="for a predicted MOS, or none (default: distillmos)")
     add("--vocoder", help="as in `synth` (default: the recipe's)")
     add("--clips", type=int, metavar="N", help="a sample of this many (default: all)")
-    add("--held-out", action="store_true", help="of shards, only the clips that are never trained on")
+    add("--held-out", action="store_true", help="of shards, only the validation clips (default for the model's own)")
+    add("--all-clips", action="store_true", help="of the model's own shards, the clips that it was trained on too")
     add("--no-prompts", action="store_true", help="do not prompt those clips with others of their speakers")
     add("--seed", type=int, default=0, help="another seed gives other takes (default: 0)")
     add("--format", metavar="LAYOUT", help="as in `prepare` (default: recognised)")

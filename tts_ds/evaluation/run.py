@@ -16,10 +16,11 @@ from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.evaluation import results
 from tts_ds.evaluation.cases import Case, Listed
-from tts_ds.evaluation.corpus import list_clips
+from tts_ds.evaluation.corpus import list_clips, with_default_clips
 from tts_ds.evaluation.models import EvalModels, EvalModelSettings, named
 from tts_ds.evaluation.options import Options
 from tts_ds.evaluation.scoring import Scorer, Scores, Skipped, own_chunks, some_cases
+from tts_ds.inference.loading import open_model
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.folder import RunFolder
@@ -39,6 +40,7 @@ def evaluate(options: Options) -> None:
     # Where accelerate is installed, transformers imports DeepSpeed, which prints.
     with redirect_stdout(sys.stderr), join_world(cluster) as world:
         source = world.run_on_rank0(lambda: _pinned(options.model))
+        options = world.run_on_rank0(lambda: with_default_clips(options, lambda: open_model(source).trained_on))
         listed = world.run_on_rank0(lambda: list_clips(options))
         cases = world.run_on_all(lambda: _some_readable(listed))
         synthesizer = world.run_on_all(lambda: Synthesizer.load(source, world.device, options.vocoder))
@@ -52,7 +54,8 @@ def evaluate(options: Options) -> None:
         models = {name: named(defaults.get(name) or getattr(options, name)) for name in _MODELS}
         settings = EvalModelSettings(spell_digits=options.spell_digits, language=options.language, **models)
         eval_models = EvalModels.on_every_rank(world, settings, optional=defaults)
-        facts = {"model": source} | {name: getattr(eval_models.settings, name) for name in _MODELS}
+        facts: dict[str, object] = {"model": source, "held_out": options.held_out}
+        facts |= {name: getattr(eval_models.settings, name) for name in _MODELS}
         if not (any(map(facts.get, _MODELS)) or any(case.recording or case.coded for case in cases)):
             raise world.logged(UserError(f"{options.corpus} has no recordings to compare with. Name an --asr."))
         eval_models.to(world.device)
