@@ -2,16 +2,19 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from tests.ranks import TINY_FLOW, TOY, train_all
 from tests.tones import write_tone_corpus
 from tts_ds.cli import main
+from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.report.page import write_report
 from tts_ds.report.status import describe, read_status
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.jsonl import read_lines
+from tts_ds.train.checkpointing.data_state import DataState
 
 WITHOUT_MODELS = ["eval.speaker_model=none", "eval.mos_model=none", "eval.prompts=false"]
 
@@ -25,7 +28,19 @@ def runs(tmp_path_factory):
     evaluated = [*plain, "eval.every=1", "eval.best_by=duration_error", *WITHOUT_MODELS]
     resumed = [*evaluated, "checkpoint.every=1", f"run.dir={folder / 'resumed'}"]
     early = [*evaluated, "eval.patience=1", f"run.dir={folder / 'early'}"]
+    other = write_tone_corpus(folder / "other", 16, seed=1)
+    prepare(other, folder / "other shards", PrepareOptions(held_out=4, workers=1))
+    one = [*(key for key in evaluated if not str(key).startswith("data.path")), f"run.dir={folder / 'added'}"]
+    one += [f"data.sources.m.path={folder / 'shards'}", "train.held_out_every=1"]
+    two = [*one, f"data.sources.a.path={folder / 'other shards'}", "run.allow_data_change=true"]
+    changed = [*evaluated, "checkpoint.every=1", "checkpoint.keep=1", f"run.dir={folder / 'changed'}"]
     jobs = {
+        "one source": [*one, "train.stop_at=3"],
+        "two sources": [*two, "train.stop_at=5"],
+        "two sources again": two,
+        "ten clips": [*changed, "train.stop_at=2"],
+        "nine clips": [*changed, "eval.clips=9", "train.stop_at=4"],
+        "nine clips again": [*changed, "eval.clips=9"],
         "whole": evaluated,
         "first half": [*resumed, "train.stop_at=3"],
         "second half": resumed,
@@ -65,6 +80,39 @@ def test_the_best_is_saved_off_schedule_and_the_decline_is_flagged(runs):
     assert updates_saved(whole.folder) == [2, 3, 6]
     assert Checkpoint.find(whole.folder.best).update == 2
     assert not whole.folder.best.readlink().is_absolute()
+
+
+def test_a_best_that_another_yardstick_displaces_is_kept_for_good(runs):
+    folder = runs["nine clips again"].folder
+    assert folder.best.resolve() == folder.checkpoint(3)
+    assert {2, 3, 6} <= set(updates_saved(folder))
+    assert 1 not in updates_saved(folder)
+
+
+def test_an_added_source_is_validated_and_moves_no_earlier_figure(runs):
+    lines, alone = runs["two sources again"].metrics, runs["whole"].metrics
+    for line, before in zip(lines[3:], alone[3:], strict=True):
+        assert line["held_out_loss"] == line["held_out_loss/source/m"] != line["held_out_loss/source/a"]
+        assert line["eval/duration_error"] == line["eval/duration_error/source/m"]
+        assert line["eval/duration_error/source/a"] > 0
+        assert line["eval/best_update"] == before["eval/best_update"]
+    stored = ValidationSet.open(runs["two sources again"].folder.held_out)
+    assert stored.corpora == ["m"] * 10 + ["a"] * 4
+    assert stored.places_in_source().tolist() == [*range(10), *range(4)]
+
+
+def test_the_losses_and_shares_of_the_sources_add_up_over_the_ranks(runs):
+    outcome = runs["two sources again"]
+    last = Checkpoint.find(outcome.folder.path)
+    sampler, seconds = DataState.open(last.recipe, outcome.folder, last).sampler, np.zeros(2)
+    for line in outcome.metrics[3:]:
+        clips = sampler.update(line["update"])
+        own = np.bincount(clips.sources, clips.milliseconds, 2)
+        losses = [line.get(f"train_loss/source/{name}", 0) for name in "am"]
+        assert own @ losses / own.sum() == pytest.approx(line["loss"], rel=1e-3)
+        seconds += own
+    share = read_status(outcome.folder).shares["source/a"]
+    assert (share.asked, share.trained) == pytest.approx((sampler.sources[0].share, seconds[0] / seconds.sum()), 1e-3)
 
 
 def test_the_loss_can_choose_the_best(runs):

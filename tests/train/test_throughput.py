@@ -60,7 +60,7 @@ def test_the_rates_follow_from_the_work_and_the_time(runs):
         assert 0.1 < line["peak_memory_gigabytes"] < 10
     assert "MFU" in runs["stated"].log
     assert {line["peak_share"] for line in runs["sharded"].metrics} == {None}
-    assert "Efficiency" in write_report(runs["stated"].folder).read_text()
+    assert "<h3>MFU</h3>" in write_report(runs["stated"].folder).read_text()
 
 
 def test_a_family_that_counts_no_operations_has_no_mfu(runs):

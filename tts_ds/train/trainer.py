@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from torch.profiler import record_function
@@ -17,6 +17,7 @@ from tts_ds.errors import ExplainedError
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.folder import RunFolder
 from tts_ds.train.callbacks import Callback, UpdateResult
+from tts_ds.train.metrics.stream_losses import StreamLoss
 from tts_ds.train.step import TrainStep
 from tts_ds.train.train_module import TrainModule
 
@@ -42,9 +43,11 @@ class Trainer:
     should_save: bool = False
     is_diverging: bool = False
     best_update: int | None = None
+    # Those that were the best by an earlier yardstick.
+    displaced_updates: tuple[int, ...] = ()
     saved_update: int = 0
     last_good_update: int = 0
-    is_spike: Callable[[float, float], bool] = lambda loss, grad_norm: False
+    is_spike: Callable[[Mapping[str, StreamLoss], float, float], bool] = lambda streams, loss, grad_norm: False
 
     def fit(self) -> None:
         with ExitStack() as callbacks:
@@ -84,12 +87,16 @@ class Trainer:
         started = time.monotonic()
         with record_function("data"):
             batch = next(batches)
-        step = TrainStep(self.module, batch, waited_seconds=time.monotonic() - started)
+        step = TrainStep(self.module, batch, waited_seconds=time.monotonic() - started, streams=self._streams)
         flags = step.forward_backward(partial(self._flags, batch))
         self._call("before_optimizer_step", batch, flags)
-        metrics = step.optimize(self.is_spike)
+        metrics = step.optimize(partial(self.is_spike, step.stream_losses))
         self.update += 1
-        return UpdateResult(batch, metrics | {"seconds": time.monotonic() - started}, flags)
+        return UpdateResult(batch, metrics | {"seconds": time.monotonic() - started}, flags, streams=step.stream_losses)
+
+    @cached_property
+    def _streams(self) -> list[str]:
+        return [stream.name for stream in self.loader.sampler.stream_shares()]
 
     def _flags(self, batch: LocalBatch) -> dict[str, int]:
         return {name: count for each in self.callbacks.values() for name, count in each.flags(batch).items()}

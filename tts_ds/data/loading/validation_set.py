@@ -3,16 +3,20 @@
 RUN/held-out.safetensors
   spans                               the stored bytes of up to MOST_CLIPS clips of each source, end to end
   sizes, milliseconds, speakers, keys an entry for each of those clips
-  audio_hashes                        of every validation clip, sorted
-  metadata                            the format version, each clip's source and language, and the validation speakers
+  audio_hashes, utterance_hashes      of every validation clip, sorted; the second from format 3 on
+  metadata                            the format version, each clip's source and language, the validation speakers,
+                                      and for each source that was added later, the number of that addition
+
+The clips of an added source come after all others, so that no clip's index ever changes.
 """
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +24,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from tts_ds.clip import Clip
+from tts_ds.data.format.index import UTTERANCE_HASH
 from tts_ds.data.loading.decode import ClipReader
 from tts_ds.data.loading.fetch import Damage, damage_of
 from tts_ds.data.sampling.filters import KeptOut
@@ -32,14 +37,63 @@ from tts_ds.utils import files
 from tts_ds.utils.console import log
 from tts_ds.utils.groups import in_turns
 
-FORMAT_VERSION = 2
+T = TypeVar("T")
+
+FORMAT_VERSION = 3
 MOST_CLIPS = 1024
+_BY_CLIP = ("spans", "sizes", "milliseconds", "speakers", "keys")
 
 
 def write_validation_set(path: Path, reader: ClipReader, kept_out: KeptOut) -> None:
+    rows = {number: source.selection.validation_rows() for number, source in enumerate(reader.spans.sources)}
+    _write(path, *_read_clips(reader, rows), kept_out, {})
+
+
+def add_new_sources(path: Path, reader: ClipReader) -> None:
+    """Add the validation clips of the sources that the file has none of."""
+    stored, sources = ValidationSet.open(path), reader.spans.sources
+    rows, kept_out = {}, stored.kept_out
+    for number, source in enumerate(sources):
+        if source.name not in stored.corpora and len(own := _fresh_rows(source, sources, stored.kept_out)):
+            rows[number] = own
+            speakers = [name for name in source.index.summary.held_out_speakers if _is_only_in(source, sources, name)]
+            kept_out = replace(kept_out.including(source.index, own), speakers=(*kept_out.speakers, *speakers))
+    if not rows:
+        return
+    tensors, corpora, languages = _read_clips(reader, rows)
+    tensors = {name: np.concatenate([stored.column(name), tensors[name]]) for name in _BY_CLIP}
+    additions = {**stored.additions, **dict.fromkeys(corpora, max(stored.additions.values(), default=0) + 1)}
+    _write(path, tensors, stored.corpora + corpora, stored.languages + languages, kept_out, additions)
+
+
+def _fresh_rows(source: Source, sources: Sequence[Source], kept_out: KeptOut) -> NDArray[np.intp]:
+    """Return an added source's validation clips, less those that the run has already, or has a twin of in training."""
+    rows = source.selection.validation_rows()
+    rows = rows[~kept_out.has_twin_of(source.index, rows)]
+    for other in sources:
+        if other is source or not len(rows):
+            continue
+        columns = ["audio_hash"]
+        if source.index.summary.has_utterance_hashes and other.index.summary.has_utterance_hashes:
+            columns.append(UTTERANCE_HASH)
+        for piece in other.selection.pieces():
+            is_for_training = ~other.index["held_out"][piece]
+            for column in columns:
+                rows = rows[~np.isin(source.index[column][rows], other.index[column][piece][is_for_training])]
+    return rows
+
+
+def _is_only_in(source: Source, sources: Sequence[Source], speaker: str) -> bool:
+    return not any(speaker in other.index.speaker_names() for other in sources if other is not source)
+
+
+def _read_clips(
+    reader: ClipReader, rows: Mapping[int, NDArray[np.intp]]
+) -> tuple[dict[str, NDArray[Any]], list[str], list[str]]:
+    """Return the clips' tensors, sources and languages. `rows` are by the number of their source."""
     sources = reader.spans.sources
-    parts = [SampledClips.of(sources, number, each.selection.validation_rows()) for number, each in enumerate(sources)]
-    sampled = SampledClips.joined([_some_of(part, source) for part, source in zip(parts, sources, strict=True)])
+    parts = [_some_of(SampledClips.of(sources, number, own), sources[number]) for number, own in rows.items()]
+    sampled = SampledClips.joined(parts)
     spans = reader.spans.read(sampled)
     for place, (number, row) in enumerate(zip(sampled.sources.tolist(), sampled.rows.tolist(), strict=True)):
         try:
@@ -58,11 +112,28 @@ def write_validation_set(path: Path, reader: ClipReader, kept_out: KeptOut) -> N
         "milliseconds": sampled.milliseconds,
         "speakers": np.array([owner.speaker(row) for owner, row in zip(owners, sampled.rows, strict=True)], np.int64),
         "keys": sampled.keys,
-        "audio_hashes": kept_out.audio_hashes,
     }
-    facts = {"version": FORMAT_VERSION, "sources": [owner.name for owner in owners], "speakers": kept_out.speakers}
-    facts["languages"] = [owner.language(row) for owner, row in zip(owners, sampled.rows, strict=True)]
-    files.write_atomically(path, save(tensors, {"held_out": json.dumps(facts)}))
+    languages = [owner.language(row) for owner, row in zip(owners, sampled.rows, strict=True)]
+    return tensors, [owner.name for owner in owners], languages
+
+
+def _write(
+    path: Path,
+    tensors: dict[str, NDArray[Any]],
+    corpora: list[str],
+    languages: list[str],
+    kept_out: KeptOut,
+    additions: Mapping[str, int],
+) -> None:
+    hashes = {"audio_hashes": kept_out.audio_hashes, "utterance_hashes": kept_out.utterance_hashes}
+    facts = {
+        "version": FORMAT_VERSION,
+        "sources": corpora,
+        "speakers": kept_out.speakers,
+        "languages": languages,
+        "additions": additions,
+    }
+    files.write_atomically(path, save(tensors | hashes, {"held_out": json.dumps(facts)}))
 
 
 def _some_of(clips: SampledClips, source: Source) -> SampledClips:
@@ -79,6 +150,8 @@ class ValidationSet:
     corpora: list[str]
     languages: list[str]
     kept_out: KeptOut
+    # For each source that the run did not begin with: 1 if it came with the first change of data, and so on.
+    additions: dict[str, int]
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -88,17 +161,28 @@ class ValidationSet:
             check_version(path, facts["version"], FORMAT_VERSION)
             # In format 1, a clip's own bytes always state its language.
             languages = facts.get("languages", [""] * len(facts["sources"]))
-            return cls(
-                file, facts["sources"], languages, KeptOut(file.get_tensor("audio_hashes"), tuple(facts["speakers"]))
-            )
+            kept_out = KeptOut(file.get_tensor("audio_hashes"), tuple(facts["speakers"]))
+            if facts["version"] >= 3:
+                kept_out = replace(kept_out, utterance_hashes=file.get_tensor("utterance_hashes"))
+            return cls(file, facts["sources"], languages, kept_out, facts.get("additions", {}))
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise UserError(
                 f"{path} is damaged ({error}). Restore it. If the run's data has never changed, deleting it will do."
             ) from error
 
     def places_in_source(self) -> NDArray[np.intp]:
-        corpora = np.array(self.corpora, dtype=str)
-        return np.arange(len(corpora)) - np.searchsorted(corpora, corpora)
+        seen: Counter[str] = Counter()
+        indexes = []
+        for corpus in self.corpora:
+            indexes.append(seen[corpus])
+            seen[corpus] += 1
+        return np.array(indexes, np.intp)
+
+    def earliest(self, measured: Sequence[T], source_of: Callable[[T], str]) -> list[T]:
+        """Return those whose sources came first. A figure keeps to them, so that an added source does not move it."""
+        additions = [self.additions.get(source_of(each), 0) for each in measured]
+        first = min(additions, default=0)
+        return [each for each, addition in zip(measured, additions, strict=True) if addition == first]
 
     @cached_property
     def origins(self) -> list[tuple[str, str]]:

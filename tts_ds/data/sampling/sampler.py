@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,19 @@ class Position:
     names: dict[str, str] = field(default_factory=dict)
 
 
+class StreamShare(NamedTuple):
+    """A source, or one of its languages, that has a share of its own. A group of clips comes from one stream."""
+
+    source: str
+    # Empty without data.language_temperature.
+    language: str
+    share: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.source}/{self.language}" if self.language else self.source
+
+
 @dataclass(frozen=True)
 class _Stream:
     source: int
@@ -95,6 +108,13 @@ class GlobalSampler:
 
     def __reduce__(self) -> tuple[object, ...]:
         return GlobalSampler, (self.sources, self._data, self._seed, self.start)
+
+    def stream_shares(self) -> list[StreamShare]:
+        return [
+            StreamShare(source.name, language, share)
+            for source in self.sources
+            for language, share in (source.language_shares or {"": source.share}).items()
+        ]
 
     def updates_per_epoch(self, number: int) -> float:
         groups = sum(stream.order.groups_per_epoch for stream in self._streams if stream.source == number)

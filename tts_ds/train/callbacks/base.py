@@ -1,7 +1,7 @@
 """The interface of a callback. Every rank calls every hook, in the same order."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from tts_ds.data.loading.local_batch import LocalBatch
 from tts_ds.evaluation.trend import Evaluation
 from tts_ds.monitor.results import Probe
+from tts_ds.train.metrics.stream_losses import StreamLoss
 
 if TYPE_CHECKING:
     from tts_ds.train.trainer import Trainer
@@ -23,6 +24,8 @@ class UpdateResult:
     flags: Mapping[str, int]
     probe: Probe | None = None
     evaluation: Evaluation | None = None
+    # Of a run with several sources: the part of each that the update has clips of.
+    streams: Mapping[str, StreamLoss] = field(default_factory=dict)
 
 
 class Callback:

@@ -66,7 +66,7 @@ class Checkpointer(Callback):
             states = {name: each.state_dict() for name, each in trainer.callbacks.items()}
             state = self._describe(trainer.update) | {name: own for name, own in states.items() if own is not None}
             files = {f"{name}.safetensors": each.state_tensors() for name, each in trainer.callbacks.items()}
-            kept = Kept(trainer.best_update, trainer.last_good_update)
+            kept = Kept(trainer.best_update, trainer.last_good_update, trainer.displaced_updates)
             # Saves on the way out of a failure would let a job that always fails restart for ever.
             is_progress = trainer.error is None or isinstance(trainer.error, PausedError)
             self.saver.start(trainer.module, trainer.update, state, files, kept, is_progress)

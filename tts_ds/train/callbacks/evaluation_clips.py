@@ -1,5 +1,7 @@
 """The validation clips that an evaluation in training speaks, with their prompts."""
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
@@ -61,6 +63,21 @@ class EvaluationClips:
             }
             seconds = (stored.column("milliseconds") / 1000).tolist()
             listed, cloning = with_prompts(list(map(Voiced, listed, speakers, seconds)), unseen)
-        places = in_turns(stored.origins)[:count].tolist()
+        places = _chosen(stored, count)
         kept = min(max(len(set(stored.origins)), _FEWEST_KEPT), _MOST_KEPT)
         return cls([listed[place] for place in places], places, kept, cloning)
+
+
+def _chosen(stored: ValidationSet, count: int) -> list[int]:
+    """Return `count` of the run's first clips, and then about as many of each source and language that was added."""
+    by_addition = defaultdict(list)
+    for index, corpus in enumerate(stored.corpora):
+        by_addition[stored.additions.get(corpus, 0)].append(index)
+    chosen: list[int] = []
+    for_each_origin = 0
+    for indexes in by_addition.values():
+        origins = [stored.origins[index] for index in indexes]
+        for_each_origin = for_each_origin or math.ceil(count / len(set(origins)))
+        turns = in_turns(origins)[: min(count, for_each_origin * len(set(origins)))]
+        chosen += [indexes[turn] for turn in turns]
+    return chosen

@@ -36,7 +36,8 @@ class SkipGuard(_Counter):
     def on_update_end(self, result: UpdateResult) -> None:
         trainer, line = self.trainer, result.metrics
         if line.get("skipped"):
-            line["skipped_total"] = self.total = self.total + 1
+            self.total += 1
+        line["skipped_total"] = self.total
         if not line.get("skipped") or "spike_clips" in line:
             self._in_a_row = self._skips_at_that_scale = 0
         elif cause := self._count(line.get("non_finite_clips"), line):

@@ -4,7 +4,7 @@ import math
 
 from tts_ds.config.schema import Recipe
 from tts_ds.data.loading.decode import ClipReader
-from tts_ds.data.loading.validation_set import ValidationSet, write_validation_set
+from tts_ds.data.loading.validation_set import add_new_sources, write_validation_set
 from tts_ds.data.sampling.filters import KeptOut
 from tts_ds.errors import UserError
 from tts_ds.runs import jsonl
@@ -51,7 +51,7 @@ class FolderSetup(Callback):
             if not (done and run.held_out.exists()):
                 indexes = [source.index for source in self._reader.spans.sources]
                 write_validation_set(run.held_out, self._reader, KeptOut.of(indexes))
-            ValidationSet.open(run.held_out)
+            add_new_sources(run.held_out, self._reader)
             for path in (run.metrics, run.monitor, run.evaluations, run.damaged):
                 jsonl.cut_after(path, done)
         except OSError as error:

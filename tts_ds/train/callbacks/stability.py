@@ -1,17 +1,21 @@
-"""Spikes and divergence. Both are judged by the whole update's loss and norm, and so alike on every layout."""
+"""Spikes and divergence. Both are judged by figures of the whole update, and so alike on every layout."""
 
 import math
 import statistics
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from typing import Any
 
 from tts_ds.train.callbacks.base import Callback, UpdateResult
+from tts_ds.train.metrics.stream_losses import StreamLoss
 
 _SPIKE_WINDOW, _FEWEST_FOR_A_SPIKE = 100, 10
 # The least spread, as a fraction of the median. Large batches would otherwise make a spike of any ripple.
 _LEAST_SPREAD = {"loss": 0.05, "grad_norm": 0.5}
+# The same for a source of which fewer than ten values are known.
+_LEAST_SPREAD_OF_FEW = 0.5
 _NAMED_CLIPS = 3
 _LEVEL_WINDOW = 25
 # The loss has diverged when its median rises above its lowest by this fraction, and by so many of its usual steps.
@@ -20,51 +24,99 @@ _DIVERGED_SHARE, _DIVERGED_STEPS = 0.5, 5
 _HEALTHY_SHARE = 0.4
 
 
+class _Recent:
+    """The last losses and gradient norms of the whole run, or of one stream."""
+
+    def __init__(self, state: Mapping[str, Iterable[float]] | None = None) -> None:
+        self._values = {name: deque(state[name] if state else (), _SPIKE_WINDOW) for name in _LEAST_SPREAD}
+
+    def __len__(self) -> int:
+        return len(self._values["loss"])
+
+    def add(self, loss: float, grad_norm: float) -> None:
+        self._values["loss"].append(loss)
+        self._values["grad_norm"].append(grad_norm)
+
+    def usual(self, name: str) -> tuple[float, float]:
+        """Return the median and the spread."""
+        values = sorted(self._values[name])
+        median, high = statistics.median(values), values[int(0.9 * (len(values) - 1))]
+        least = _LEAST_SPREAD[name] if len(values) >= _FEWEST_FOR_A_SPIKE else _LEAST_SPREAD_OF_FEW
+        return median, max(high - median, least * abs(median))
+
+    def state(self) -> dict[str, list[float]]:
+        return {name: list(values) for name, values in self._values.items()}
+
+
 class SpikeGuard(Callback):
-    """Skipped updates stay in the window, so a lasting change is trained on after about ten of them."""
+    """Compares an update with what is usual for the sources of its clips, so that a rare source is no spike.
+
+    Skipped updates stay in the windows, so a lasting change is trained on after about ten of them.
+    """
 
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
-        self._recent = {name: deque[float](maxlen=_SPIKE_WINDOW) for name in _LEAST_SPREAD}
+        self._whole = _Recent()
+        # A stream's own losses, and the norms of the updates that it had a part in.
+        self._by_stream: defaultdict[str, _Recent] = defaultdict(_Recent)
 
     def on_start(self) -> None:
         self.trainer.is_spike = self.is_spike
 
     def on_phase_start(self) -> None:
-        for values in self._recent.values() if self.trainer.is_loss_new else ():
-            values.clear()
+        if self.trainer.is_loss_new:
+            self._whole = _Recent()
+            self._by_stream.clear()
 
-    def is_spike(self, loss: float, grad_norm: float) -> bool:
-        return self._is_far_above("loss", loss) or self._is_far_above("grad_norm", grad_norm)
+    def is_spike(self, streams: Mapping[str, StreamLoss], loss: float, grad_norm: float) -> bool:
+        """`streams` is empty in a run with one source."""
+        if not self._threshold or len(self._whole) < _FEWEST_FOR_A_SPIKE:
+            return False
+        if self._is_far_above(loss, *self._usual_loss(streams)):
+            return True
+        # A gradient cannot be split by source, so its norm must be far above what each of them has brought before.
+        windows = [self._by_stream[name] for name in streams] or [self._whole]
+        return all(len(recent) and self._is_far_above(grad_norm, *recent.usual("grad_norm")) for recent in windows)
 
     def on_update_end(self, result: UpdateResult) -> None:
         line = result.metrics
         if clips := line.get("spike_clips"):
-            found = [
-                f"{name} {line[name]:.3g} (usually {statistics.median(self._recent[name]):.3g})"
-                for name in self._recent
-            ]
             self.trainer.world.warn(
-                f"update {self.trainer.update} was skipped on all ranks: a spike, with {' and '.join(found)}. "
+                f"update {self.trainer.update} was skipped on all ranks: a spike, with loss {line['loss']:.3g} "
+                f"(usually {self._usual_loss(result.streams)[0]:.3g}) and grad_norm {line['grad_norm']:.3g} "
+                f"(usually {self._whole.usual('grad_norm')[0]:.3g}). "
                 f"The loss is highest on {', '.join(clips[:_NAMED_CLIPS])}; {self.trainer.run.metrics} lists its clips."
             )
         if line["grad_norm"] is not None and math.isfinite(line["loss"]):
-            for name, values in self._recent.items():
-                values.append(line[name])
+            self._whole.add(line["loss"], line["grad_norm"])
+            for name, own in result.streams.items():
+                self._by_stream[name].add(own.losses["loss"], line["grad_norm"])
 
-    def state_dict(self) -> dict[str, list[float]]:
-        return {name: list(values) for name, values in self._recent.items()}
+    def state_dict(self) -> dict[str, Any]:
+        return {**self._whole.state(), "streams": {name: recent.state() for name, recent in self._by_stream.items()}}
 
-    def load_state_dict(self, state: dict[str, list[float]]) -> None:
-        for name, values in self._recent.items():
-            values.extend(state[name])
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._whole = _Recent(state)
+        # Format 2 has no values by stream. They are then gathered anew.
+        for name, own in state.get("streams", {}).items():
+            self._by_stream[name] = _Recent(own)
 
-    def _is_far_above(self, name: str, value: float) -> bool:
-        values = sorted(self._recent[name])
-        if not self._threshold or len(values) < _FEWEST_FOR_A_SPIKE:
-            return False
-        median, high = statistics.median(values), values[int(0.9 * (len(values) - 1))]
-        spread = max(high - median, _LEAST_SPREAD[name] * abs(median))
+    def _usual_loss(self, streams: Mapping[str, StreamLoss]) -> tuple[float, float]:
+        """Return the median and the spread of the loss of an update with this much of each stream."""
+        if not streams:
+            return self._whole.usual("loss")
+        level = spread = 0.0
+        for name, own in streams.items():
+            if len(recent := self._by_stream[name]):
+                median, own_spread = recent.usual("loss")
+            else:
+                # Nothing is known of it yet, so its first loss is taken for usual.
+                median, own_spread = own.losses["loss"], _LEAST_SPREAD["loss"] * abs(own.losses["loss"])
+            level += own.weight * median
+            spread += own.weight * own_spread
+        return level, spread
+
+    def _is_far_above(self, value: float, median: float, spread: float) -> bool:
         return value - median > self._threshold * spread > 0
 
 

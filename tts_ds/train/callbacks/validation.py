@@ -96,9 +96,12 @@ class Validation(Callback):
         with suppress(EvaluationError), self.trainer.module.plain_model("ema", only_to_run=True) as model:
             if results := self.trainer.world.try_on_all("The validation loss", lambda: self._own_sums(model)):
                 sums = list(chain.from_iterable(results))
-                result.metrics["held_out_loss"] = _loss(sums)
+                result.metrics["held_out_loss"] = self._comparable_loss(sums)
                 for name, places in groups_of([each.origin for each in sums]).items():
-                    result.metrics[f"held_out_loss/{name}"] = _loss([sums[place] for place in places])
+                    result.metrics[f"held_out_loss/{name}"] = self._comparable_loss([sums[place] for place in places])
+
+    def _comparable_loss(self, sums: list[_Sums]) -> float:
+        return _loss(self._clips.stored.earliest(sums, lambda each: each.origin[0]))
 
     @torch.no_grad()
     def _own_sums(self, model: TrainableModel) -> list[_Sums]:

@@ -43,6 +43,7 @@ class Kept(NamedTuple):
 
     best: int | None
     last_good: int
+    displaced: tuple[int, ...] = ()
 
 
 class Saver:
@@ -203,7 +204,8 @@ class Saver:
         run, settings = self._run, self._settings
         for path in run.saved()[: -settings.keep]:
             update = run.update_of(path)
-            if update not in kept and (not settings.milestone_every or update % settings.milestone_every):
+            is_kept = update in (kept.best, kept.last_good, *kept.displaced)
+            if not is_kept and (not settings.milestone_every or update % settings.milestone_every):
                 # Renamed first, so that half of it is never taken for a checkpoint.
                 shutil.rmtree(path.rename(path.with_name(f".{path.name}.tmp")), ignore_errors=True)
 
