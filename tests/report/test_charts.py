@@ -36,7 +36,7 @@ def test_thinning_keeps_a_single_spike(tmp_path):
     run = make_run(tmp_path, done=2398)
     jsonl.append_line(run.metrics, {"update": 2399, "grad_norm": float("nan"), "held_out_loss": 2})
     jsonl.append_line(run.metrics, {"update": 2400, "grad_norm": 86, "loss_scale": 1024})
-    loss, terms, _, gradient, *_ = training_charts(run.metrics, 2400)
+    loss, terms, gradient, *_ = (chart for chart in training_charts(run.metrics, 2400) if chart.series)
     assert [each.name for each in loss.series + terms.series] == ["loss", "validation loss", "flow"]
     points = gradient.series[0].points
     assert (len(points), points[-1].value, points[-1].band) == (240, 10, (0.5, 86))
@@ -46,3 +46,10 @@ def test_every_loss_term_is_drawn_however_many_there_are(tmp_path):
     jsonl.append_line(tmp_path / "metrics.jsonl", {"update": 1, **{f"loss/{term}": 1.0 for term in range(14)}})
     charts = [chart for chart in training_charts(tmp_path / "metrics.jsonl", 1) if chart.title == "Loss terms"]
     assert [len(chart.series) for chart in charts] == [8, 6]
+
+
+@pytest.mark.parametrize(("peak", "padding", "drawn"), [(None, 0.0, set()), (0.3, 0.1, {"MFU", "Padding"})])
+def test_a_chart_with_nothing_to_show_is_left_out(tmp_path, peak, padding, drawn):
+    run = make_run(tmp_path, done=0)
+    jsonl.append_line(run.metrics, {"update": 1, "peak_share": peak, "padding_share": padding})
+    assert {chart.title for chart in training_charts(run.metrics, 1) if chart.series} == drawn

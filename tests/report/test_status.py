@@ -28,6 +28,17 @@ def test_json_has_the_newest_verdict_and_the_pace(tmp_path, capsys):
     assert "not_learning (target_leak) since update 100. It can see." in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("later", [0, 1, 30, 31, 32, 500])
+def test_totals_are_found_however_far_back_they_are(tmp_path, monkeypatch, later):
+    monkeypatch.setattr("tts_ds.report.files._TAIL_BYTES", 1000)
+    run = make_run(tmp_path, done=0)
+    lines = [{"update": 1, "skipped_total": 49}, {"update": 2, "skipped_total": 50, "held_out_loss": 1.25}]
+    lines += [{"update": 3 + number, "loss": 1.0} for number in range(later)]
+    run.metrics.write_text("".join(json.dumps(line) + "\n" for line in lines) + '{"skipped_total": 5')
+    status = read_status(run)
+    assert (status.skipped_updates, status.validation_loss) == (50, 1.25)
+
+
 def test_throughput_is_weighed_by_time_and_names_the_usual_slowest_rank(tmp_path):
     run = make_run(tmp_path, done=0)
     keys = ("ranks", "seconds", "peak_share", "data_wait_seconds", "slowest_rank", "slowest_rank_excess")
@@ -69,7 +80,7 @@ def test_only_the_end_of_the_metrics_is_read(tmp_path):
     # A hole that takes no room on the disk, and more than any memory.
     os.truncate(run.metrics, 1 << 40)
     with run.metrics.open("a") as file:
-        file.write('\n{"update": 399}\n')
+        file.write('\n{"update": 399, "skipped_total": 0, "held_out_loss": 1.5}\n')
     update = read_status(run).update
     run.metrics.unlink()
     assert update == 399

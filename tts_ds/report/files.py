@@ -20,7 +20,9 @@ from tts_ds.runs.folder import FORMAT_VERSION as RUN_VERSION
 from tts_ds.runs.folder import RunFolder
 from tts_ds.utils import documents
 
-_TAIL_BYTES, _FAR_TAIL_BYTES = 1 << 20, 32 << 20
+_TAIL_BYTES = 1 << 20
+# More than a key and its number take.
+_FIELD_BYTES = 128
 
 
 @contextmanager
@@ -67,12 +69,16 @@ def last_lines(path: Path, count: int) -> list[dict[str, Any]]:
 
 
 def last_number(path: Path, key: str) -> float | None:
-    """Of the last line that has the key, unless that is tens of thousands of updates back."""
+    """Return the key's value in the last line that has it, searching back from the end as far as it takes."""
+    field = re.compile(re.escape(f'"{key}": '.encode()) + rb"([^,}\n]*)[,}]")
     with suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _FAR_TAIL_BYTES))
-        _, found, rest = file.read().rpartition(f'"{key}": '.encode())
-        with suppress(ValueError):
-            return number({key: float(re.split(rb"[,}]", rest[:64])[0])}, key) if found else None
+        for start in reversed(range(0, file.seek(0, os.SEEK_END), _TAIL_BYTES)):
+            file.seek(start)
+            if values := field.findall(file.read(_TAIL_BYTES + _FIELD_BYTES)):
+                try:
+                    return number({key: float(values[-1])}, key)
+                except ValueError:
+                    return None
     return None
 
 

@@ -15,6 +15,7 @@ from tts_ds.runs.folder import RunFolder
 from tts_ds.utils.console import clock, printable
 
 _RECENT_UPDATES, _SLOW_UPDATES = 200, 5
+_ASKED, _TRAINED = "share_asked/", "share_trained/"
 _MONITOR_OFF = Verdict(
     summary="The monitor is off, so the text is not probed.", advice="Resume the run with monitor.enabled=true."
 )
@@ -30,6 +31,14 @@ class SlowestRank:
 
     def __str__(self) -> str:
         return f"rank {self.rank} in {self.share_of_updates:.0%} of updates, by {self.excess:.0%}"
+
+
+@dataclass(frozen=True)
+class Share:
+    """The fraction of the audio that a source or a language was to have, and has had in the updates not skipped."""
+
+    asked: float
+    trained: float
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,8 @@ class Status:
     diverged: bool
     diverged_since: int | None
     last_good_checkpoint: str | None
+    # By source/NAME and language/TAG, of a run with several.
+    shares: dict[str, Share]
 
     def divergence(self) -> str | None:
         """In words, with the way out."""
@@ -123,7 +134,10 @@ def read_status(run: RunFolder) -> Status:
         evaluations = [files.evaluation_of(line, run.evaluations) for line in files.last_lines(run.evaluations, 1)]
         age = max(0.0, time.time() - run.metrics.stat().st_mtime) if recent else None
         saved, parent = run.saved(), Parent.recorded_in(run)
-        validation_loss, skipped = (files.last_number(run.metrics, key) for key in ("held_out_loss", "skipped_total"))
+        skipped = files.last_number(run.metrics, "skipped_total")
+        # Without validation, the search would read the whole file in vain.
+        is_validated = recipe.get("train.held_out_every") != 0
+        validation_loss = files.last_number(run.metrics, "held_out_loss") if is_validated else None
     last: dict[str, Any] = recent[-1] if recent else {"update": parent.update if parent else 0}
     verdict = probe.verdict if probe else Verdict() if recipe.get("monitor.enabled", True) else _MONITOR_OFF
     evaluation = evaluations[-1] if evaluations else None
@@ -167,7 +181,20 @@ def read_status(run: RunFolder) -> Status:
         diverged=bool(diverged_since),
         diverged_since=diverged_since or None,
         last_good_checkpoint=_last_good(run, parent, int(files.number(last, "last_good_update") or 0)),
+        shares=_shares(recent),
     )
+
+
+def _shares(recent: Sequence[Mapping[str, Any]]) -> dict[str, Share]:
+    """Return the newest that were logged for the run's present data."""
+    for line in reversed(recent):
+        names = [key.removeprefix(_ASKED) for key in line if key.startswith(_ASKED)]
+        if names or "data_change" in line:
+            return {
+                name: Share(files.number(line, _ASKED + name) or 0.0, files.number(line, _TRAINED + name) or 0.0)
+                for name in names
+            }
+    return {}
 
 
 def _last_good(run: RunFolder, parent: Parent | None, update: int) -> str | None:
@@ -194,6 +221,10 @@ def describe(status: Status) -> str:
     if status.best_checkpoint:
         rows["best"] += f", in {status.best_checkpoint}"
     lines = [f"{name + ':':<13}{value}" for name, value in rows.items()]
+    if status.shares:
+        lines += ["", "Shares of the audio:"]
+        for name, share in status.shares.items():
+            lines.append(f"  {name.replace('/', ' ', 1)}: {share.asked:.1%} asked, {share.trained:.1%} trained")
     if divergence := status.divergence():
         lines += ["", divergence]
     if status.evaluation and (warning := status.evaluation.warning()):

@@ -11,8 +11,12 @@ from tts_ds.runs import jsonl
 
 _BINS = 240
 _MOST_SERIES = 8
-_LOG_TITLES = ("Loss", "Loss terms", "Gradient norm")
+_LOG_TITLES = ("Loss", "Loss by source", "Loss terms", "Gradient norm")
+_SHARE_TITLES = ("MFU", "Padding")
 _BY_GROUP = "held_out_loss/"
+_BY_SOURCE = "train_loss/source/"
+# With several sources a loss swings with their turns, so the one that is weighted by their shares is drawn.
+_MIXED = "mix/"
 
 
 def training_charts(metrics: Path, last_update: int) -> list[Chart]:
@@ -21,6 +25,7 @@ def training_charts(metrics: Path, last_update: int) -> list[Chart]:
         points = [each.point() for each in bins.values()]
         name = (
             key.removeprefix("loss/")
+            .removeprefix(_BY_SOURCE)
             .removeprefix(_BY_GROUP)
             .replace("/", " ", key.startswith(_BY_GROUP))
             .replace("_", " ")
@@ -32,20 +37,23 @@ def training_charts(metrics: Path, last_update: int) -> list[Chart]:
     x = Axis(0, max(last_update, 1))
     notes = {
         "Loss": "It falls whether or not the text is learned.",
+        "Loss by source": "Of each one's own clips. The other losses weigh the sources by their shares.",
         "Loss terms": "Each before its weight.",
         "Validation loss": "Of each source and language.",
         "Gradient norm": "Before clipping. Bands reach the extremes.",
         "Learning rate": "As scheduled.",
         "Speed": "Hours of audio in an hour, over all ranks.",
-        "Efficiency": "MFU: useful work as a fraction of the hardware's peak, and padding as a fraction of frames.",
+        "MFU": "Useful work, as a fraction of the hardware's peak.",
+        "Padding": "As a fraction of the frames.",
     }
-    return [
-        Chart(
-            title, note, x, series[title][first:][:_MOST_SERIES], title == "Efficiency", allow_log=title in _LOG_TITLES
-        )
-        for title, note in notes.items()
-        for first in range(0, max(1, len(series[title])), _MOST_SERIES)
-    ]
+    # A family that packs its clips has none, and a flat line at zero would say nothing.
+    series["Padding"] = [each for each in series["Padding"] if any(point.value for point in each.points)]
+    charts = []
+    for title, note in notes.items():
+        for first in range(0, max(1, len(series[title])), _MOST_SERIES):
+            shown = series[title][first:][:_MOST_SERIES]
+            charts.append(Chart(title, note, x, shown, title in _SHARE_TITLES, allow_log=title in _LOG_TITLES))
+    return charts
 
 
 @cache
@@ -54,10 +62,12 @@ def _title_of(key: str) -> str | None:
         return "Loss terms"
     if key.startswith(_BY_GROUP):
         return "Validation loss"
-    if key.startswith("eval/") and key.count("/") > 1:
+    if key.startswith(_BY_SOURCE):
+        return "Loss by source"
+    if key.startswith((_MIXED, "share_asked/", "share_trained/")) or (key.startswith("eval/") and key.count("/") > 1):
         return None
     endings = {"loss": "Loss", "grad_norm": "Gradient norm", "learning_rate": "Learning rate"}
-    endings |= {"audio_hours_per_hour": "Speed", "peak_share": "Efficiency", "padding_share": "Efficiency"}
+    endings |= {"audio_hours_per_hour": "Speed", "peak_share": "MFU", "padding_share": "Padding"}
     return next((title for ending, title in endings.items() if key.endswith(ending)), None)
 
 
@@ -71,5 +81,7 @@ def binned(metrics: Path, last_update: int) -> dict[str, defaultdict[int, Bin]]:
             continue
         for key, value in line.items():
             if _title_of(key) and isinstance(value, float | int) and math.isfinite(value):
-                bins[key][(update - 1) // width].add(update, value)
+                mixed = line.get(_MIXED + key)
+                is_mixed = isinstance(mixed, float) and math.isfinite(mixed)
+                bins[key][(update - 1) // width].add(update, mixed if is_mixed else value)
     return bins
