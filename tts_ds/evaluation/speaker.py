@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
-from torchaudio.transforms import MelSpectrogram
 
 from tts_ds.audio.samples import rms
+from tts_ds.audio.torchaudio_ops import MelSpectrogram
 from tts_ds.evaluation.cases import Sound
 from tts_ds.utils.imports import require_extra
 from tts_ds.utils.pretrained import Pretrained

@@ -17,6 +17,7 @@ from tts_ds.report.status import Status, read_status
 from tts_ds.report.status_table import names_of, table
 from tts_ds.report.training_charts import binned
 from tts_ds.runs.folder import RunFolder
+from tts_ds.runs.redact import shown_keys
 
 # As many as there are colours.
 MOST_RUNS = 8
@@ -56,8 +57,9 @@ class Comparison:
 
     def differing_keys(self) -> dict[str, list[str]]:
         keys = dict.fromkeys(key for run in self._runs for key in run.recipe if key != "run.dir")
-        values = {key: [config.as_text(run.recipe.get(key)) for run in self._runs] for key in keys}
-        return {key: own for key, own in values.items() if len(set(own)) > 1}
+        differing = [key for key in keys if len({config.as_text(run.recipe.get(key)) for run in self._runs}) > 1]
+        shown = [shown_keys(run.recipe) for run in self._runs]
+        return {key: [config.as_text(recipe.get(key)) for recipe in shown] for key in differing}
 
     def charts(self) -> list[Chart]:
         gaps = [

@@ -124,6 +124,8 @@ def check_filters(sources: Sequence[Source], data: DataConfig) -> None:
                 command = f"Run `tts-ds score SHARDS{' --asr MODEL' * (name == 'wer')}`."
                 fix = command if name in scores.MEASURES else suggest(name, {*known, *scores.MEASURES})
                 raise UserError(f"data.{side}.{name} is set, but no clip has that score. {fix}")
+    if problem := idle_exclusions(sources, data):
+        raise UserError(problem)
     stated = sorted({tag_or_label(each) for source in sources for each in source.index.summary.languages})
     for wanted in data.languages:
         if not any(takes_in(tag_or_label(wanted), language) for language in stated):
@@ -131,12 +133,13 @@ def check_filters(sources: Sequence[Source], data: DataConfig) -> None:
 
 
 def idle_exclusions(sources: Sequence[Source], data: DataConfig) -> str | None:
-    """A warning that lists the lines of `data.exclude` that name no clip."""
+    """Return a message that lists the lines of `data.exclude` that name no clip."""
     matched = {source.name: source.selection.matched_exclusions() for source in sources}
     if not (idle := unmatched_exclusions(data.exclude, matched)):
         return None
     shown = ", ".join(repr(path[:200]) for path in idle[:_PATHS_SHOWN]) + ", ..." * (len(idle) > _PATHS_SHOWN)
-    return f"{len(idle):,} lines of {data.exclude} name no clip: {shown}. List audio paths as the corpus has them."
+    fix = "List audio paths as the corpus has them, or remove those lines."
+    return f"{len(idle):,} lines of {data.exclude} name no clip: {shown}. {fix}"
 
 
 def default_sample_rate(sources: Sequence[Source]) -> int:
