@@ -33,7 +33,7 @@ def runs(tmp_path_factory):
     one = [*(key for key in evaluated if not str(key).startswith("data.path")), f"run.dir={folder / 'added'}"]
     one += [f"data.sources.m.path={folder / 'shards'}", "train.held_out_every=1"]
     two = [*one, f"data.sources.a.path={folder / 'other shards'}", "run.allow_data_change=true"]
-    changed = [*evaluated, "checkpoint.every=1", "checkpoint.keep=1", f"run.dir={folder / 'changed'}"]
+    changed = [*evaluated, "checkpoint.every=1", f"run.dir={folder / 'changed'}"]
     jobs = {
         "one source": [*one, "train.stop_at=3"],
         "two sources": [*two, "train.stop_at=5"],
@@ -85,8 +85,7 @@ def test_the_best_is_saved_off_schedule_and_the_decline_is_flagged(runs):
 def test_a_best_that_another_yardstick_displaces_is_kept_for_good(runs):
     folder = runs["nine clips again"].folder
     assert folder.best.resolve() == folder.checkpoint(3)
-    assert {2, 3, 6} <= set(updates_saved(folder))
-    assert 1 not in updates_saved(folder)
+    assert updates_saved(folder) == [2, 3, 5, 6]
 
 
 def test_an_added_source_is_validated_and_moves_no_earlier_figure(runs):
@@ -171,6 +170,6 @@ def test_status_and_the_report_show_it(runs, capsys):
     assert shown["evaluation"]["figures"]["mcd"]["clips"] == 10
     for text in (describe(read_status(run)), page := write_report(run).read_text()):
         assert "since update 4" in text
-        assert str(run.checkpoint(2)) in text
+        assert "checkpoints/update-00000002" in text
     assert "Mel-cepstral distance" in page
     assert shown["evaluation"]["worst"][0]["source"] in page
