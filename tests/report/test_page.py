@@ -36,7 +36,7 @@ def test_the_verdict_comes_first_and_the_page_needs_nothing_else(tmp_path, rate)
     add_probe(run, 100, FAILING)
     add_sample(run, 100, rate=rate)
     page = Page(run)
-    order = ["Not learning", "target_leak", "Mask it.", "It leaks.", "Duration error", "Gradient norm", "one two"]
+    order = ["Not learning", "target_leak", "Mask it.", "It leaks.", "one two", "Duration error", "Gradient norm"]
     assert sorted(order, key=page.text.index) == order
     links = [attributes[key] for _, attributes in page.tags for key in ("src", "href") if key in attributes]
     assert all(link.startswith(("data:", "#")) for link in links) and "url(" not in page.source

@@ -15,6 +15,7 @@ from tts_ds.train.callbacks import Callback, Logger
 from tts_ds.train.callbacks.checkpointer import Checkpointer
 from tts_ds.train.callbacks.guards import DamageGuard, SkipGuard, UnseenTokens
 from tts_ds.train.callbacks.loggers import JsonlLogger, ProgressLogger
+from tts_ds.train.callbacks.mix import MixMeter
 from tts_ds.train.callbacks.preemption import Preemption
 from tts_ds.train.callbacks.profiler import Profiler
 from tts_ds.train.callbacks.run_folder import FolderSetup
@@ -56,6 +57,7 @@ def _train(context: TrainingContext, lock: RunLock, stop: StopRequest) -> None:
         "throughput": Throughput(peak),
         "skipped_updates": SkipGuard(recipe.train.max_skipped_in_a_row),
         "spikes": SpikeGuard(recipe.train.spike_threshold),
+        "mix": MixMeter(context.data.sampler.stream_shares()),
         "divergence": DivergenceWatch(),
         "slow_rank": SlowRankWatch(),
         "damaged_clips": DamageGuard(recipe.data.max_damaged_share),
