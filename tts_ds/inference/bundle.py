@@ -49,7 +49,7 @@ from tts_ds.utils.imports import MissingExtraError
 from tts_ds.utils.state_dict import check_shapes, no_larger_than
 from tts_ds.utils.tensor_file import write_tensors
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_FILE = "bundle.json"
 WEIGHTS_FILE = "model.safetensors"
 CARD_FILE = "README.md"

@@ -8,6 +8,7 @@ from typing import Any
 from tts_ds.errors import UserError
 from tts_ds.models import FAMILIES
 from tts_ds.runs.code_guard import classes_of_model, is_imported
+from tts_ds.text import spoken
 from tts_ds.utils import imports
 from tts_ds.utils.files import user_path
 
@@ -21,6 +22,9 @@ def check_installed(state: Mapping[str, Any], folder: Path, must_define: bool) -
     family = str(recipe.get("model", {}).get("family"))
     if family not in FAMILIES:
         classes[family] = "family"
+    normalizer = str(recipe.get("text", {}).get("normalizer", spoken.STANDARD))
+    if normalizer not in spoken.SHIPPED:
+        classes[normalizer] = "normaliser"
     for name, role in classes.items():
         # A run may keep its codec in a folder whose name has a colon.
         is_folder = role in ("codec", "extractor") and user_path(name).exists()

@@ -40,7 +40,7 @@ from tts_ds.utils import documents
 from tts_ds.utils.console import log
 from tts_ds.utils.state_dict import ShapeMismatchError, check_shapes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 KINDS = ("weights", "ema", "exp_avg", "exp_avg_sq")
 BUFFERS_FILE = "buffers.safetensors"
 MONITOR_FILE = "monitor.safetensors"

@@ -29,7 +29,7 @@ from pathlib import Path
 from tts_ds.utils.console import log
 from tts_ds.utils.files import sync, user_path
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The files of a checkpoint that can be read without torch.
 STATE_FILE = "state.json"
 TOKENIZER_FILE = "tokenizer.model"
