@@ -1,6 +1,5 @@
 """The monitor's samples on a job: each language on a rank of its own, within a share of the run's time."""
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -31,7 +30,9 @@ from tts_ds.utils.files import replacing_folder
 
 T = TypeVar("T")
 
-# Under ZeRO-3, each step of a sample gathers every block, so a model that speaks step by step is cut short here.
+# A model that speaks step by step is cut short here. Each second of speech can keep every rank waiting for three.
+LONGEST_SECONDS = 8.0
+# Under ZeRO-3, each step also gathers every block.
 _STREAMED_SECONDS = 2.0
 
 
@@ -58,7 +59,7 @@ class TextSamples:
         is_needed = is_last or (is_suspect and self._had_faded)
         if not (is_needed or self._world.run_on_rank0(lambda: self._budget.has_room(started))):
             return None
-        max_seconds = _STREAMED_SECONDS if module.copy.streams else math.inf
+        max_seconds = _STREAMED_SECONDS if module.copy.streams else LONGEST_SECONDS
         try:
             with module.plain_model("ema", only_to_run=True) as model:
                 result = self._write(model, update, max_seconds)
