@@ -11,7 +11,7 @@ from torch import Tensor
 from tts_ds.audio.torchaudio_ops import forced_align
 from tts_ds.evaluation.wer import plain
 from tts_ds.segment.pauses import RATE, Samples
-from tts_ds.text.spoken import Normalizer
+from tts_ds.text.spoken import Normalizer, Purpose, read
 from tts_ds.utils.pretrained import Pretrained
 
 _XLSR = {
@@ -46,7 +46,8 @@ class Aligner:
     def spell(self, text: str, language: str | None) -> list[int]:
         """As it is said, or with no language as written. A symbol that the model lacks is a blank, and fits nothing."""
         ids = []
-        for symbol in plain(Normalizer().normalize(text, language) if language else text):
+        said = read(Normalizer(), text, language, Purpose.SPEAKING).text if language else text
+        for symbol in plain(said):
             if (known := self._known(symbol)) is not None:
                 ids.append(known)
             elif symbol.isalnum():
