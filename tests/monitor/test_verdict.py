@@ -57,6 +57,13 @@ def test_a_fault_is_called_at_the_second_probe_and_only_the_datas_during_the_war
     assert (early.cause, due.cause) == (None, cause if cause.endswith(("_mismatch", "_tokens")) else None)
 
 
+def test_a_source_and_its_one_language_share_a_line_of_evidence():
+    own = groups(0.5, Gap(0.1, 0.01, 32))
+    evidence = after(replace(HEALTHY, groups={"language en": own["source good"], **own})).evidence
+    named = [line.partition(", the gap")[0] for line in evidence if line.startswith("On 32 clips of")]
+    assert named == ["On 32 clips of language en (source good)", "On 32 clips of source other"]
+
+
 def test_a_large_gap_is_learning_and_a_significant_small_one_is_not():
     assert after(HEALTHY).state == "learning"
     small = Gap(0.03, 0.002, 64)

@@ -1,6 +1,7 @@
 """From a reading to a verdict. The text gap and the leak decide it; the other figures explain it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 
 from tts_ds.monitor.causes import CAUSES
@@ -228,12 +229,15 @@ def _evidence(reading: ProbeResult) -> list[str]:
             f"Beside their recordings, the samples' level is {speech.level:+.0f} dB, and they vary "
             f"{speech.contrast:.2f} times as much over time."
         )
-    lines += [
-        f"On {group.gap.clips} clips of {name}, the gap is {group.gap}"
-        + (f" and the aligner's {group.aligner_gap}." if group.aligner_gap.clips else ".")
-        for name, group in reading.groups.items()
-        if group.gap.clips >= _FEWEST_CLIPS_TO_PASS
-    ]
+    # A source and its one language are the same clips, and share a line.
+    names_by_figures = defaultdict(list)
+    for name, group in reading.groups.items():
+        if group.gap.clips >= _FEWEST_CLIPS_TO_PASS:
+            names_by_figures[group.gap, group.aligner_gap].append(name)
+    for (gap, aligner_gap), (name, *same) in names_by_figures.items():
+        others = f" ({', '.join(same)})" if same else ""
+        of_aligner = f" and the aligner's {aligner_gap}" if aligner_gap.clips else ""
+        lines.append(f"On {gap.clips} clips of {name}{others}, the gap is {gap}{of_aligner}.")
     if embedding := reading.embedding:
         unknown = f"; {embedding.unknown_share:.1%} of the symbols are unknown" if embedding.unknown_share else ""
         lines.append(
