@@ -137,7 +137,7 @@ def _folded(written: Counter[str], front_end: FrontEnd) -> Counter[str]:
     for symbol, count in written.items():
         symbols.update(dict.fromkeys(with_plain_spaces(folded(symbol)), count))
     # A pause that a dash makes in phonemes, and what a user's normaliser leaves as it is.
-    return symbols | written if front_end.voice or front_end.normalizer != spoken.STANDARD else symbols
+    return symbols | written if front_end.voice or front_end.normalizer not in spoken.SHIPPED else symbols
 
 
 def _by_language(reader: SpanReader) -> Iterator[tuple[Source, str, list[str]]]:

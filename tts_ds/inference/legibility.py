@@ -21,6 +21,9 @@ def check_legible(
     """
     unmet: Counter[str] = Counter()
     for name, passages in texts:
+        for passage in passages:
+            if objection := tokenizer.front_end.reading(passage, language).objection():
+                raise UserError(f"{name}: {objection}")
         try:
             spelled = "".join(tokenizer.spelled(passage, language) for passage in passages)
         except UnreadableTextError as error:

@@ -1,5 +1,6 @@
 """What a text becomes before it is cut into tokens."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,6 +13,7 @@ from tts_ds.text.normalize import normalize
 from tts_ds.utils.console import log
 
 _PHONEMIZERS = {1: phonemes_1.phonemize, phonemes.VERSION: phonemes.phonemize}
+_NUMERAL = re.compile(r"([0-9]+(?:[.,:-][0-9]+)*)")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class FrontEnd:
     language: str = ""
     # Those that the model was trained on. None where they are not on record.
     languages: tuple[str, ...] | None = None
+    # The version of the normaliser's rules. A model keeps this too.
+    spoken_forms: int = spoken.VERSION
+    # It is not stored: `Tokenizer.for_speaking` sets it.
+    purpose: spoken.Purpose = spoken.Purpose.TRAINING
 
     @classmethod
     def stored(cls, text: TextConfig, state: Mapping[str, Any]) -> Self:
@@ -33,7 +39,9 @@ class FrontEnd:
         if state["spoken_forms"] > spoken.VERSION:
             raise UserError("The model's text normalisation is from a newer tts_ds. Upgrade tts_ds.")
         languages = None if state["languages"] is None else tuple(state["languages"])
-        front_end = cls(text.phonemes, state["front_end"], text.normalizer, state["text_language"], languages)
+        front_end = cls(
+            text.phonemes, state["front_end"], text.normalizer, state["text_language"], languages, state["spoken_forms"]
+        )
         now = front_end.state()
         if state["espeak"] != now["espeak"]:
             log.warning(
@@ -51,19 +59,25 @@ class FrontEnd:
         return {
             "espeak": espeak.version() if self.voice else None,
             "front_end": self.version,
-            "spoken_forms": spoken.VERSION,
-            "text_libraries": None if self.normalizer == spoken.NONE else spoken.library_versions(),
+            "spoken_forms": self.spoken_forms,
+            "text_libraries": None if self.normalizer == spoken.NONE else spoken.library_versions(self.normalizer),
             "text_language": self.language,
             "languages": self.languages,
         }
 
     def normalized(self, text: str, language: str = "") -> str:
-        """The words that are said."""
+        """Return the words that are said. A span that cannot be read stays as written."""
+        return self.reading(text, language).text
+
+    def reading(self, text: str, language: str = "") -> spoken.Reading:
+        """Return the words that are said, with the verdict on each span that the normaliser found."""
         text = normalize(text)
         if not (normalizer := spoken.normalizer_named(self.normalizer)):
-            return text
+            return spoken.Reading(text)
+        tag = tag_or_label(language) or self.language
         try:
-            return normalize(normalizer.normalize(text, tag_or_label(language) or self.language))
+            reading = spoken.read(normalizer, text, tag, self.purpose, self.spoken_forms)
+            return spoken.Reading(normalize(reading.text), reading.spans)
         except Exception as error:
             # Else a user's ValueError would count as a damaged clip.
             raise ExplainedError(
@@ -71,12 +85,19 @@ class FrontEnd:
             ) from error
 
     def spelled(self, text: str, language: str = "") -> str:
-        text = self.normalized(text, language)
+        reading = self.reading(text, language)
+        text = reading.text
         if not self.voice:
             return text
         # espeak-ng would drop the hyphen that a dash has become, and with it the pause.
         text = text if self.normalizer == spoken.NONE else text.replace(" - ", " — ")
-        return normalize(_PHONEMIZERS[self.version](text, language, self.voice))
+        phonemize = _PHONEMIZERS[self.version]
+        if reading.is_sure or self.purpose is spoken.Purpose.SPEAKING:
+            return normalize(phonemize(text, language, self.voice))
+        # espeak-ng would make the very guess that the normaliser has declined to make, so the numerals stay.
+        pieces = _NUMERAL.split(text)
+        pieces[::2] = [phonemize(words, language, self.voice) for words in pieces[::2]]
+        return normalize(" ".join(filter(None, pieces)))
 
     def objection_to(self, language: str) -> str | None:
         """Why the model cannot be asked for this language."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.hub_tokenizer import HubTokenizer
 from tts_ds.text.normalize import normalize
 from tts_ds.text.sentencepiece_model import SentencePieceModel, train_pieces
+from tts_ds.text.spoken import Purpose
 from tts_ds.text.unseen import with_stand_ins
 from tts_ds.utils.files import user_path
 
@@ -95,7 +97,7 @@ class Tokenizer:
 
     def for_speaking(self) -> "Tokenizer":
         """One that gives the model its nearest symbol for a capital or a mark that it never saw."""
-        return _Speaking(self.model, self.front_end, self.unseen)
+        return _Speaking(self.model, replace(self.front_end, purpose=Purpose.SPEAKING), self.unseen)
 
     @classmethod
     def load(cls, path: Path | str) -> "Tokenizer":
