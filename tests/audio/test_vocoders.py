@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from tests.hub import asked_for, refuse_everything
 from tests.vocoders import SOUND, VOCOS, bigvgan_package, mel_of, write_bigvgan, write_vocos
 from tts_ds.audio.mel import MelSettings
-from tts_ds.audio.vocoders import load_vocoder
+from tts_ds.audio.vocoders import load_vocoder, vocoder_for_training
 from tts_ds.config.load import load_recipe, shipped_recipes
 from tts_ds.errors import UserError
 from tts_ds.models import family_class
@@ -151,13 +151,26 @@ def test_vocos_is_the_default_of_the_24_khz_recipes_and_stays_in_the_cache(hub, 
 
 
 @pytest.mark.parametrize("status", [403, 429, 503])
-def test_the_default_falls_back_without_retrying_and_a_named_one_fails(hub, capsys, status):
+def test_a_default_that_cannot_be_fetched_is_an_error_except_in_training(hub, status):
     refuse_everything(hub, status)
-    assert load_vocoder(None, VOCOS).name == "griffin-lim"
+    with pytest.raises(UserError, match=rf"\(the hub answers {status}\).*--vocoder griffin-lim"):
+        load_vocoder(None, VOCOS)
     assert len([path for path, _ in hub.requests if "/resolve/" in path]) == 1
-    assert f"(the hub answers {status}). Using Griffin-Lim" in capsys.readouterr().err
+    assert vocoder_for_training(None, VOCOS, "cpu").name == "griffin-lim"
     with pytest.raises(UserError, match=f"{PUBLISHED_VOCOS} cannot be fetched"):
-        load_vocoder("vocos", VOCOS)
+        vocoder_for_training("vocos", VOCOS, "cpu")
+
+
+def test_vocos_is_its_makers_network_without_their_package(tmp_path, monkeypatch):
+    network = write_vocos(tmp_path / "v", VOCOS)
+    # Fresh weights have biases of 0 and gains of 1, which would hide a layer that is left out.
+    for weight in network.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    torch.save(network.state_dict(), tmp_path / "v/pytorch_model.bin")
+    expected = network.decode(mel_of(VOCOS).T[None])[0]
+    monkeypatch.setitem(sys.modules, "vocos", None)
+    assert 0.01 < expected.abs().max() < 1
+    assert_close(load_vocoder(tmp_path / "v", VOCOS)(mel_of(VOCOS))[: len(expected)], expected, rtol=0, atol=1e-5)
 
 
 def test_the_hub_is_not_asked_about_other_mels_or_mistyped_paths(hub, tmp_path, monkeypatch, capsys):
@@ -165,8 +178,8 @@ def test_the_hub_is_not_asked_about_other_mels_or_mistyped_paths(hub, tmp_path, 
     (tmp_path / "vocoders").mkdir()
     assert load_vocoder(None, MelSettings(8000, 48, 160, 512)).name == "griffin-lim"
     assert capsys.readouterr().err == ""
-    assert load_vocoder(None, BIGVGAN).name == "griffin-lim"
-    assert "name one with --vocoder" in capsys.readouterr().err
+    with pytest.raises(UserError, match="Name one with --vocoder"):
+        load_vocoder(None, BIGVGAN)
     for name, message in [("vocoders/typo", "does not exist"), ("hifigan", "Give griffin-lim"), ("vocoders", "holds")]:
         with pytest.raises(UserError, match=message):
             load_vocoder(name, VOCOS)

@@ -15,7 +15,7 @@ from tts_ds.errors import UserError
 from tts_ds.utils.console import log
 from tts_ds.utils.files import user_path
 from tts_ds.utils.hub import PREFIX, HubError, Repository
-from tts_ds.utils.imports import MissingExtraError, require_extra
+from tts_ds.utils.imports import require_extra
 
 GRIFFIN_LIM = "griffin-lim"
 SHORT_NAMES = {
@@ -36,7 +36,7 @@ class Vocoder(Protocol):
 def load_vocoder(
     name: str | Path | None, settings: MelSettings, device: str | torch.device = "cpu", *, may_run_code: bool = True
 ) -> Vocoder:
-    """The vocoder with this name, or else the default for these mels.
+    """Return the vocoder with this name, or else the default for these mels.
 
     BigVGAN's folder holds its code. Unset `may_run_code` for a name that was read from a file, and not typed.
     """
@@ -54,16 +54,18 @@ def load_vocoder(
     return NeuralVocoder(shown, generator, settings, device)
 
 
-def check_installed(name: str | Path | None) -> None:
-    if name in SHORT_NAMES:
-        require_extra({"vocos": "vocos", "bigvgan": "librosa"}[str(name)], str(name), f"The vocoder {name}")
-
-
-def warn_if_default_is_missing(name: str | None, settings: MelSettings) -> None:
+def vocoder_for_training(name: str | None, settings: MelSettings, device: str | torch.device) -> Vocoder:
+    """Return the vocoder that a run's evaluation speaks through. A run does not stop for want of the default one."""
     try:
-        check_installed("vocos" if name is None and settings == _MELS_OF_DEFAULT else None)
-    except MissingExtraError as error:
-        log.warning(f"{error} Training does without it, but Griffin-Lim will speak, which sounds metallic.")
+        return load_vocoder(name, settings, device, may_run_code=False)
+    except _NoDefaultError as error:
+        log.info(f"{error.problem} The evaluation is through Griffin-Lim.")
+        return GriffinLim(settings)
+
+
+def check_installed(name: str | Path | None) -> None:
+    if name == "bigvgan":
+        require_extra("librosa", "bigvgan", "The vocoder bigvgan")
 
 
 def portable_name(name: str | None) -> str | None:
@@ -80,19 +82,22 @@ class _UnfetchedError(UserError):
         super().__init__(f"{self.problem} No folder has that name either. {_CHOICES}")
 
 
+class _NoDefaultError(UserError):
+    def __init__(self, problem: str, fix: str) -> None:
+        self.problem = problem
+        super().__init__(f"{problem} {fix}, or accept a metallic sound with --vocoder {GRIFFIN_LIM}.")
+
+
 def _default(settings: MelSettings, device: str | torch.device) -> Vocoder:
-    if settings == _MELS_OF_DEFAULT:
-        try:
-            return load_vocoder("vocos", settings, device, may_run_code=False)
-        except _UnfetchedError as error:
-            log.warning(f"{error.problem} Using Griffin-Lim, which sounds metallic. Give a copy with --vocoder FOLDER.")
-        except MissingExtraError as error:
-            log.warning(f"{error} Until then Griffin-Lim speaks, which sounds metallic.")
-    elif settings.convention == "bigvgan":
-        log.warning(
-            "Using Griffin-Lim, which sounds metallic. These mels are made for BigVGAN: name one with --vocoder."
-        )
-    return GriffinLim(settings)
+    """Return Vocos for its own mels, and Griffin-Lim for mels that no published vocoder takes."""
+    if settings.convention == "bigvgan":
+        raise _NoDefaultError("These mels are made for BigVGAN, and none is named.", "Name one with --vocoder")
+    if settings != _MELS_OF_DEFAULT:
+        return GriffinLim(settings)
+    try:
+        return load_vocoder("vocos", settings, device, may_run_code=False)
+    except _UnfetchedError as error:
+        raise _NoDefaultError(error.problem, "Give a copy with --vocoder FOLDER") from error
 
 
 def _generator(source: str, name: str, settings: MelSettings, may_run_code: bool) -> torch.nn.Module:

@@ -87,7 +87,7 @@ def read_weights(path: Path) -> Any:
 
 
 def built(build: Callable[[], nn.Module], weights: Mapping[str, Tensor]) -> nn.Module:
-    """The makers' network with these weights. Building it draws none of the caller's random numbers."""
+    """Return the network with these weights. Building it draws none of the caller's random numbers."""
     elements = sum(weight.numel() for weight in weights.values())
     with torch.random.fork_rng(devices=[]), no_larger_than(elements), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # of the old `weight_norm`, which users cannot act on
