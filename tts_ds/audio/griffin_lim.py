@@ -5,9 +5,12 @@ import math
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchaudio.functional import griffinlim
 
 from tts_ds.audio.mel import MelSettings
+
+# Of the fast algorithm (Perraudin et al., 2013).
+_MOMENTUM = 0.99
+_TINY = 1e-16
 
 
 class GriffinLim:
@@ -28,12 +31,24 @@ class GriffinLim:
         magnitude = (mel.float().cpu().clamp_max(self._loudest).exp() @ self._unfilter).clamp_min(0)
         # Silent frames at the end make even the shortest clip as long as the transform needs.
         magnitude = functional.pad(magnitude.T, (0, n_fft // hop + 1))
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            waveform = griffinlim(
-                magnitude, self._window, n_fft, hop, n_fft,
-                power=1.0, n_iter=self.iterations, momentum=0.99, length=None, rand_init=True,
-            )  # fmt: skip
+        waveform = self._with_phases(magnitude, seed)
         # The transform centres its first frame on the first sample, and BigVGAN's lies half a hop later.
         waveform = functional.pad(waveform, (n_fft // 2 - self.settings.margin, 0))[: len(mel) * hop]
         return waveform / waveform.abs().max().clamp_min(1.0)
+
+    def _with_phases(self, magnitude: Tensor, seed: int) -> Tensor:
+        """Return samples whose spectrogram comes near (bins, frames).
+
+        torchaudio's `griffinlim` starts from the global generator, which all threads share.
+        """
+        n_fft, hop = self.settings.n_fft, self.settings.hop_length
+        phases = torch.rand(magnitude.shape, dtype=torch.complex64, generator=torch.Generator().manual_seed(seed))
+        waveform = torch.istft(magnitude * phases, n_fft, hop, window=self._window)
+        earlier = torch.zeros_like(phases)
+        for _ in range(self.iterations):
+            spectrogram = torch.stft(waveform, n_fft, hop, window=self._window, return_complex=True)
+            ahead = spectrogram - _MOMENTUM / (1 + _MOMENTUM) * earlier
+            phases = ahead / (ahead.abs() + _TINY)
+            waveform = torch.istft(magnitude * phases, n_fft, hop, window=self._window)
+            earlier = spectrogram
+        return waveform
