@@ -7,6 +7,7 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from tts_ds.batch import Batch
 from tts_ds.nn.packing import Packing, placed
@@ -23,7 +24,7 @@ class Tokens:
     packing: Packing
     # 2 where there are blanks between the tokens.
     stride: int = 1
-    # (clips,) int64, as `Batch.languages`.
+    # (clips,) int64, as `Batch.languages`. Or (clips, longest), where each token has its own.
     languages: Tensor | None = None
 
     @classmethod
@@ -37,10 +38,15 @@ class Tokens:
         packing = Packing(torch.tensor([len(text) for text in texts]), device)
         return cls(ids + 1, packing, languages=torch.full((len(texts),), language, device=device))
 
+    def in_languages(self, languages: Sequence[Sequence[int]]) -> "Tokens":
+        """Return these tokens with a language for each one of each text."""
+        table = pad_sequence([torch.tensor(own, dtype=torch.int64) for own in languages], batch_first=True)
+        return replace(self, languages=table.to(self.ids.device))
+
     def with_edges(self) -> "Tokens":
         """A blank before and after each text, to take the silence at the ends of its clip."""
         packing, slots = self.packing.widened(1, 1)
-        return replace(self, ids=placed(self.ids, slots, packing.rows), packing=packing)
+        return self._among_blanks(slots, packing, stride=1)
 
     @staticmethod
     def count_with_blanks(batch: Batch, between: bool) -> int:
@@ -52,7 +58,15 @@ class Tokens:
             return self.with_edges()
         packing = Packing(2 * self.packing.lengths + 1, self.packing.device)
         slots = packing.offsets[self.packing.clip] + 2 * self.packing.position + 1
-        return replace(self, ids=placed(self.ids, slots, packing.rows), packing=packing, stride=2)
+        return self._among_blanks(slots, packing, stride=2)
+
+    def _among_blanks(self, slots: Tensor, packing: Packing, stride: int) -> "Tokens":
+        """Return the tokens at these rows of a wider packing. A blank takes the language of the token beside it."""
+        languages = self.languages
+        if languages is not None and languages.ndim == 2:
+            source = (torch.arange(packing.longest, device=languages.device) - 1).clamp_min(0) // stride
+            languages = languages.gather(1, source.minimum(self.packing.device_lengths[:, None] - 1))
+        return Tokens(placed(self.ids, slots, packing.rows), packing, self.stride * stride, languages)
 
     def filled_to(self, frames: Packing) -> Tensor:
         """(frames,) each text followed by blanks, or cut short, to the length of its clip."""
@@ -69,6 +83,10 @@ class LanguageEmbedding(nn.Module):
         self.weight = nn.Parameter(torch.zeros(languages, width))
 
     def forward(self, languages: Tensor, rows: Packing) -> Tensor:
-        """(clips,) as `Batch.languages`, to (rows, width)."""
-        is_own = languages[:, None] == torch.arange(1, len(self.weight) + 1, device=languages.device)
-        return rows.spread(is_own.to(self.weight.dtype) @ self.weight) * _LANGUAGE_GAIN
+        """Turn languages, as in `Tokens`, into (rows, width)."""
+        is_own = languages[..., None] == torch.arange(1, len(self.weight) + 1, device=languages.device)
+        added = is_own.to(self.weight.dtype) @ self.weight
+        if languages.ndim == 1:
+            return rows.spread(added) * _LANGUAGE_GAIN
+        # Rows past a text's end are filler, which the caller gives no language.
+        return added[rows.clip, rows.position.clamp_max(languages.shape[1] - 1)] * _LANGUAGE_GAIN

@@ -1,6 +1,7 @@
 """When each token is said: found in recordings for training, and planned for new texts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -51,7 +52,7 @@ def plan_by_pace(
     if said:
         (lead,) = _even([said], torch.tensor([said_frames]), device)
         durations = [torch.cat([lead, own]) for own in durations]
-    return _script([(*said, *text) for text in texts], durations, device, options.language, edges=False)
+    return _script(_tokens(texts, prompt, options, device), durations)
 
 
 def plan_by_aligner(
@@ -59,14 +60,14 @@ def plan_by_aligner(
 ) -> AlignedText:
     """Each clip is the prompt as the aligner hears it, and then a text with predicted durations."""
     device = aligner.embedding.weight.device
-    predicted = [own.clamp_min(1) for own in aligner.predict(Tokens.of_texts(texts, device, options.language))]
+    tokens = _tokens(texts, None, options, device)
+    predicted = [own.clamp_min(1) for own in aligner.predict(tokens)]
     if prompt is None:
-        return _script(
-            texts, [whole_frames(own / options.speed) for own in predicted], device, options.language, edges=True
-        )
+        return _script(tokens.with_edges(), [whole_frames(own / options.speed) for own in predicted])
 
     frames = Packing(torch.tensor([len(prompt.mel)]), device)
-    heard = aligner.fit(Tokens.of_texts([prompt.tokens], device, options.language), prompt.mel.to(device), frames)
+    prompt_alone = _tokens([()], prompt, replace(options, token_languages=()), device)
+    heard = aligner.fit(prompt_alone, prompt.mel.to(device), frames)
     stretch = heard.durations[1:-1].sum() / heard.predicted[1:-1].sum()
     stretch = stretch.clamp(1 / _MAX_PROMPT_STRETCH, _MAX_PROMPT_STRETCH)
     # Training has no blanks in mid-clip, so the prompt's closing silence goes to the text's first token,
@@ -76,7 +77,7 @@ def plan_by_aligner(
         spoken = whole_frames(own[1:] * stretch / options.speed)
         spoken[0] += heard.durations[-1]
         durations.append(torch.cat([heard.durations[:-1], spoken]))
-    return _script([(*prompt.tokens, *text) for text in texts], durations, device, options.language, edges=True)
+    return _script(_tokens(texts, prompt, options, device).with_edges(), durations)
 
 
 def _even(texts: Sequence[Sequence[int]], frame_lengths: Tensor, device: torch.device) -> list[Tensor]:
@@ -84,9 +85,19 @@ def _even(texts: Sequence[Sequence[int]], frame_lengths: Tensor, device: torch.d
     return list(tokens.split(even_durations(tokens, frame_lengths)))
 
 
-def _script(
-    texts: Sequence[Sequence[int]], durations: list[Tensor], device: torch.device, language: int, edges: bool
-) -> AlignedText:
-    tokens = Tokens.of_texts(texts, device, language)
-    frames = Packing(torch.stack([own.sum() for own in durations]).cpu(), device)
-    return AlignedText(tokens.with_edges() if edges else tokens, frames, torch.cat(durations))
+def _tokens(
+    texts: Sequence[Sequence[int]], prompt: Prompt | None, options: SpeakOptions, device: torch.device
+) -> Tokens:
+    """Return each text after the prompt's words, with every token in its own language."""
+    said, said_in = (prompt.tokens, prompt.languages) if prompt else ((), ())
+    tokens = Tokens.of_texts([(*said, *text) for text in texts], device, options.language)
+    if not (said_in or options.token_languages):
+        return tokens
+    said_in = said_in or (0,) * len(said)
+    texts_in = options.token_languages or [(0,) * len(text) for text in texts]
+    return tokens.in_languages([[each or options.language for each in (*said_in, *own)] for own in texts_in])
+
+
+def _script(tokens: Tokens, durations: list[Tensor]) -> AlignedText:
+    frames = Packing(torch.stack([own.sum() for own in durations]).cpu(), tokens.packing.device)
+    return AlignedText(tokens, frames, torch.cat(durations))
