@@ -46,7 +46,9 @@ def test_several_folders_are_summed(folders, tmp_path, capsys):
 
 def test_a_run_on_phonemes_is_asked_for_phonemes(folders, tmp_path, capsys):
     (tmp_path / "tokenizer.model").write_bytes(Tokenizer.train(TextConfig(), dict.fromkeys("klp", 1), []).model)
-    (tmp_path / "state.json").write_text('{"version": 1, "espeak": "1.51", "recipe": {"text": {"phonemes": "en-us"}}}')
+    (tmp_path / "state.json").write_text(
+        '{"version": 1, "espeak": "1.52.0", "recipe": {"text": {"phonemes": "en-us"}}}'
+    )
     assert main(["inspect", *folders, "--json", "--run", str(tmp_path)]) == 0
     unknown = json.loads(capsys.readouterr().out)["unknown_symbols"]
     assert ("ɪ" in unknown, "c" in unknown) == (True, False)

@@ -5,8 +5,10 @@ import sys
 import espeakng_loader
 import pytest
 
+from tts_ds.config.schema import TextConfig
 from tts_ds.errors import UserError
 from tts_ds.text.espeak import speak
+from tts_ds.text.front_end import FrontEnd
 
 
 def test_more_words_take_longer():
@@ -28,3 +30,13 @@ def test_the_wheel_works_from_a_deep_folder(tmp_path):
     )
     command = [sys.executable, "-c", script, espeakng_loader.get_library_path(), data]
     assert int(subprocess.run(command, capture_output=True, check=True).stdout) > 4000
+
+
+def test_a_model_keeps_the_version_that_it_was_trained_with(monkeypatch):
+    state = FrontEnd("en-us").state()
+    older = FrontEnd.stored(TextConfig(phonemes="en-us", normalizer="none"), state | {"espeak": "1.0"})
+    assert older.state()["espeak"] == "1.0"
+    with pytest.raises(UserError, match=f"needs espeak-ng 1.0.*TTS_DS_ESPEAK_VERSION={state['espeak']}"):
+        older.spelled("hello")
+    monkeypatch.setenv("TTS_DS_ESPEAK_VERSION", state["espeak"])
+    assert older.spelled("hello") == "həlˈoʊ"

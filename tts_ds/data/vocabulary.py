@@ -16,7 +16,7 @@ from tts_ds.data.loading.fetch import Damage, Indexes, SpanReader
 from tts_ds.data.sampling.sampler import SampledClips
 from tts_ds.data.sampling.sources import Source, language_shares, symbols_of
 from tts_ds.errors import UserError
-from tts_ds.text import phonemes, spoken
+from tts_ds.text import phonemes, spoken, tags
 from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.languages import checked_tag, language_of_corpus, language_tag, nearest, takes_in
 from tts_ds.text.spoken.typography import folded, with_plain_spaces
@@ -106,9 +106,14 @@ def front_end_for(sources: Sequence[Source], text: TextConfig, earlier: Sequence
         language = found.pop() if len(found) == 1 else ""
     else:
         language = next(iter(shares)) if len(shares) == 1 else ""
-    return with_languages_of(
-        sources, FrontEnd(text.phonemes, normalizer=text.normalizer, language=language, languages=tuple(earlier))
+    front_end = FrontEnd(
+        text.phonemes,
+        normalizer=text.normalizer,
+        language=language,
+        languages=tuple(earlier),
+        tags=tags.declared(text.tags),
     )
+    return with_languages_of(sources, front_end)
 
 
 def automatic_voice(sources: Sequence[Source], text: TextConfig) -> str | None:

@@ -1,4 +1,4 @@
-"""espeak-ng through ctypes: the system's library if there is one, else the one in the espeakng-loader wheel."""
+"""espeak-ng through ctypes: the library in the espeakng-loader wheel, or the system's where a model needs that one."""
 
 import ctypes
 import ctypes.util
@@ -6,10 +6,12 @@ import os
 import re
 import tempfile
 import threading
-from contextlib import suppress
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,7 @@ _DO_NOT_EXIT = 0x8000
 _BY_CHARACTER = 1
 _UTF8 = 1
 _IPA = 2
+_READS_PHONEMES = 0x100
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p)
 
 # espeak-ng keeps the path of its data in a buffer of 160 bytes, and cuts off what does not fit.
@@ -29,6 +32,26 @@ _LONGEST_DATA_PATH = 120
 _LANGUAGE_CODE = re.compile(r"[A-Za-z]{2,3}(-[A-Za-z0-9]{1,12}){0,4}")
 # The library has one global state.
 _LOCK = threading.Lock()
+# It names a version to use in place of a model's own.
+VERSION_VARIABLE = "TTS_DS_ESPEAK_VERSION"
+_WANTED_VERSION: ContextVar[str | None] = ContextVar("espeak_version", default=None)
+_Result = TypeVar("_Result")
+
+
+@contextmanager
+def using(wanted_version: str | None) -> Iterator[None]:
+    """Send this thread's calls to the espeak-ng of this version. None stands for the default one."""
+    token = _WANTED_VERSION.set(wanted_version)
+    try:
+        yield
+    finally:
+        _WANTED_VERSION.reset(token)
+
+
+def cached_by_version(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Cache a function that asks espeak-ng, apart for each version of it."""
+    cached = lru_cache(maxsize=1 << 16)(lambda _version, *arguments: function(*arguments))
+    return lambda *arguments: cached(_WANTED_VERSION.get(), *arguments)
 
 
 def speak(text: str, voice: str = "en-us") -> tuple[NDArray[np.float32], int]:
@@ -42,6 +65,14 @@ def phonemes(text: str, voice: str, in_ipa: bool = True) -> str:
     """`text` in IPA or in espeak-ng's own notation, with stress marks and without punctuation."""
     with _LOCK:
         return _engine().phonemes(text, voice, _IPA * in_ipa)
+
+
+def ipa_of_notation(notation: str, voice: str) -> str:
+    """Return the IPA for a word in espeak-ng's own notation, such as h@l'oU. It ends at any symbol that is unknown."""
+    with _LOCK:
+        engine = _engine()
+        with engine.reading_phonemes(voice):
+            return engine.phonemes(f"[[{notation}]]", voice, _IPA)
 
 
 def has_voice(voice: str) -> bool:
@@ -88,6 +119,15 @@ class _Engine:
             clauses.append(self._library.espeak_TextToPhonemes(ctypes.byref(rest), _UTF8, mode) or b"")
         return b" ".join(clauses).decode(errors="ignore").strip()
 
+    @contextmanager
+    def reading_phonemes(self, voice: str) -> Iterator[None]:
+        # Only a call that speaks can set this option, and it lasts until the next such call.
+        self.speak("", voice, _READS_PHONEMES)
+        try:
+            yield
+        finally:
+            self.speak("", voice)
+
     def try_voice(self, voice: str) -> bool:
         if voice != self._voice and _LANGUAGE_CODE.fullmatch(voice):
             # By language, never by name, which espeak-ng would take for the path of a file.
@@ -102,12 +142,12 @@ class _Engine:
                 "in text.phonemes and in the corpus."
             )
 
-    def speak(self, text: str, voice: str) -> NDArray[np.float32]:
+    def speak(self, text: str, voice: str, flags: int = 0) -> NDArray[np.float32]:
         self._choose(voice)
         self._pieces.clear()
         encoded = text.replace("\0", " ").encode()
         size = ctypes.c_size_t(len(encoded) + 1)
-        if status := self._library.espeak_Synth(encoded, size, 0, _BY_CHARACTER, 0, _UTF8, None, None):
+        if status := self._library.espeak_Synth(encoded, size, 0, _BY_CHARACTER, 0, _UTF8 | flags, None, None):
             raise ExplainedError(f"espeak-ng failed on {text!r} with status {status}. Reinstall it.")
         return np.divide(np.frombuffer(b"".join(self._pieces), np.int16), 32768, dtype=np.float32)
 
@@ -117,16 +157,49 @@ class _Engine:
         return 0
 
 
-@cache
 def _engine() -> _Engine:
-    if system := ctypes.util.find_library("espeak-ng"):
-        with suppress(OSError):
-            return _Engine(system, None)
-    try:
+    """Return the engine of the version that is wanted, or else the wheel's, or else the system's."""
+    wanted = os.environ.get(VERSION_VARIABLE) or _WANTED_VERSION.get()
+    found = []
+    for load in (_wheel_engine, _system_engine):
+        if engine := load():
+            if wanted in (None, engine.version):
+                return engine
+            found.append(engine.version)
+    if not found:
+        raise UserError(
+            "espeak-ng cannot be loaded. Run `pip install espeakng-loader`, or install the system's package."
+        )
+    raise UserError(
+        f"The model needs espeak-ng {wanted}, and this machine has {' and '.join(found)}, whose phonemes differ in "
+        f"some words. Install that version, or accept the differences with {VERSION_VARIABLE}={found[0]}."
+    )
+
+
+@cache
+def _wheel_engine() -> _Engine | None:
+    # Both libraries have the same name, so once the wheel's is loaded the system's can no longer be asked for.
+    _system_library()
+    with suppress(ImportError, OSError, RuntimeError):
         import espeakng_loader
 
         return _Engine(espeakng_loader.get_library_path(), Path(espeakng_loader.get_data_path()))
-    except (ImportError, OSError, RuntimeError) as error:
-        raise UserError(
-            f"espeak-ng cannot be loaded ({error}). Run `pip install espeakng-loader`, or install the system's package."
-        ) from error
+    return None
+
+
+@cache
+def _system_engine() -> _Engine | None:
+    with suppress(OSError):
+        if library := _system_library():
+            return _Engine(library, None)
+    return None
+
+
+@cache
+def _system_library() -> str | None:
+    """Load the system's library, if there is one, and return its name."""
+    with suppress(OSError):
+        if name := ctypes.util.find_library("espeak-ng"):
+            ctypes.CDLL(name)
+            return name
+    return None

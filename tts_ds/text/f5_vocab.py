@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from tts_ds.errors import check_version
+from tts_ds.errors import UserError, check_version
 from tts_ds.utils.imports import import_extra
 
 FORMAT_VERSION = 1
@@ -68,6 +68,9 @@ class F5Vocabulary:
     def extended(self, characters: Iterable[str]) -> bytes:
         new = sorted({symbol for character in characters for symbol in self.lacks(character)})
         return F5Vocabulary([*self.symbols, *new]).stored()
+
+    def with_tags(self, tags: Sequence[str]) -> bytes:
+        raise UserError("A model from F5-TTS reads a text letter by letter, and can have no tags. Unset text.tags.")
 
 
 def cut(text: str) -> list[str]:

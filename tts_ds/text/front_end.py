@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tts_ds.config.schema import TextConfig
 from tts_ds.errors import ExplainedError, UserError
 from tts_ds.text import espeak, phonemes, phonemes_1, spoken
+from tts_ds.text import tags as sound_tags
 from tts_ds.text.languages import nearest, tag_or_label
 from tts_ds.text.normalize import normalize
 from tts_ds.utils.console import log
@@ -32,6 +33,10 @@ class FrontEnd:
     spoken_forms: int = spoken.VERSION
     # It is not stored: `Tokenizer.for_speaking` sets it.
     purpose: spoken.Purpose = spoken.Purpose.TRAINING
+    # As text.tags, each in its brackets. They pass to the tokenizer as they are.
+    tags: tuple[str, ...] = ()
+    # That of the espeak-ng which the model was trained with. None for a new run, which takes the default one.
+    espeak_version: str | None = None
 
     @classmethod
     def stored(cls, text: TextConfig, state: Mapping[str, Any]) -> Self:
@@ -42,12 +47,8 @@ class FrontEnd:
         front_end = cls(
             text.phonemes, state["front_end"], text.normalizer, state["text_language"], languages, state["spoken_forms"]
         )
+        front_end = replace(front_end, tags=sound_tags.declared(text.tags), espeak_version=state["espeak"])
         now = front_end.state()
-        if state["espeak"] != now["espeak"]:
-            log.warning(
-                f"The model was trained with espeak-ng {state['espeak']}, and this is {now['espeak']}. "
-                "Some phonemes may differ."
-            )
         if state["text_libraries"] != now["text_libraries"]:
             log.warning(
                 f"The model's texts were normalised with {state['text_libraries']}, and here are "
@@ -57,7 +58,7 @@ class FrontEnd:
 
     def state(self) -> dict[str, Any]:
         return {
-            "espeak": espeak.version() if self.voice else None,
+            "espeak": (self.espeak_version or espeak.version()) if self.voice else None,
             "front_end": self.version,
             "spoken_forms": self.spoken_forms,
             "text_libraries": None if self.normalizer == spoken.NONE else spoken.library_versions(self.normalizer),
@@ -71,7 +72,7 @@ class FrontEnd:
 
     def reading(self, text: str, language: str = "") -> spoken.Reading:
         """Return the words that are said, with the verdict on each span that the normaliser found."""
-        text = normalize(text)
+        text = normalize(sound_tags.without(text, self.tags))
         if not (normalizer := spoken.normalizer_named(self.normalizer)):
             return spoken.Reading(text)
         tag = tag_or_label(language) or self.language
@@ -85,19 +86,29 @@ class FrontEnd:
             ) from error
 
     def spelled(self, text: str, language: str = "") -> str:
-        reading = self.reading(text, language)
-        text = reading.text
-        if not self.voice:
-            return text
+        """Return the symbols that a text is given to the model as: its letters or its phonemes, and its tags."""
+        parts = sound_tags.split(text, self.tags)
+        parts[::2] = [self._spelled_words(words, language) for words in parts[::2]]
+        return " ".join(filter(None, parts))
+
+    def phonemized(self, words: str, language: str = "") -> str:
+        """Return the phonemes of words that have been normalised."""
+        assert self.voice
         # espeak-ng would drop the hyphen that a dash has become, and with it the pause.
-        text = text if self.normalizer == spoken.NONE else text.replace(" - ", " — ")
-        phonemize = _PHONEMIZERS[self.version]
+        words = words if self.normalizer == spoken.NONE else words.replace(" - ", " — ")
+        with espeak.using(self.espeak_version):
+            return normalize(_PHONEMIZERS[self.version](words, language, self.voice))
+
+    def _spelled_words(self, text: str, language: str) -> str:
+        reading = self.reading(text, language)
+        if not self.voice:
+            return reading.text
         if reading.is_sure or self.purpose is spoken.Purpose.SPEAKING:
-            return normalize(phonemize(text, language, self.voice))
+            return self.phonemized(reading.text, language)
         # espeak-ng would make the very guess that the normaliser has declined to make, so the numerals stay.
-        pieces = _NUMERAL.split(text)
-        pieces[::2] = [phonemize(words, language, self.voice) for words in pieces[::2]]
-        return normalize(" ".join(filter(None, pieces)))
+        pieces = _NUMERAL.split(reading.text)
+        pieces[::2] = [self.phonemized(words, language) for words in pieces[::2]]
+        return " ".join(filter(None, pieces))
 
     def objection_to(self, language: str) -> str | None:
         """Why the model cannot be asked for this language."""

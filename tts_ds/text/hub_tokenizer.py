@@ -4,7 +4,7 @@ It is stored as a line "tts-ds-tokenizers/VERSION", and then the JSON of the tok
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -77,8 +77,11 @@ class HubTokenizer:
     def extended(self, characters: Iterable[str]) -> bytes:
         if not (new := sorted(set(self.lacks("".join(characters))))):
             return self.stored()
+        return self.with_tags(new)
+
+    def with_tags(self, tags: Sequence[str]) -> bytes:
         larger = type(self)(self.described)._model
-        larger.add_tokens(new)
+        larger.add_tokens(list(tags))
         return type(self)(larger.to_str()).stored()
 
     def _is_lost(self, symbol: str) -> bool:

@@ -71,6 +71,15 @@ class SentencePieceModel:
         model.trainer_spec.vocab_size = len(model.pieces)
         return model.SerializeToString()
 
+    def with_tags(self, tags: Sequence[str]) -> bytes:
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+        model = ModelProto.FromString(self._model)
+        for tag in tags:
+            model.pieces.add(piece=tag.replace(" ", _BOUNDARY), type=ModelProto.SentencePiece.USER_DEFINED)
+        model.trainer_spec.vocab_size = len(model.pieces)
+        return model.SerializeToString()
+
     def _knows(self, symbol: str) -> bool:
         return self.unknown_id not in self._processor.encode(symbol.encode(errors="surrogatepass"))
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from tts_ds.config.schema import TextConfig
 from tts_ds.errors import UserError
+from tts_ds.text import tags
 from tts_ds.text.f5_vocab import F5Vocabulary
 from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.hub_tokenizer import HubTokenizer
@@ -46,6 +47,9 @@ class TokenizerModel(Protocol):
     def extended(self, characters: Iterable[str]) -> bytes:
         """Stored, with new ids after the old ones for the characters that it lacks."""
 
+    def with_tags(self, tags: Sequence[str]) -> bytes:
+        """Return it as stored, with a new id after the old ones for each of these, which is never cut."""
+
 
 # Each gives None for bytes of another kind.
 _MODELS: tuple[Callable[[bytes], TokenizerModel | None], ...] = (
@@ -55,16 +59,25 @@ _MODELS: tuple[Callable[[bytes], TokenizerModel | None], ...] = (
 )
 
 
+def _parsed(model: bytes) -> TokenizerModel:
+    return next(filter(None, (parse(model) for parse in _MODELS)))
+
+
 class Tokenizer:
     """A front end and a `TokenizerModel`. No id is kept for padding."""
 
     def __init__(self, model: bytes, front_end: FrontEnd = _LETTERS, unseen: Iterable[int] = ()) -> None:
-        """`unseen` are the ids that a trained model has never met."""
+        """`unseen` are the ids that a trained model has never met. A tag that `model` lacks gets a new such id."""
         self.model = model
         self.front_end = front_end
         self.voice = front_end.voice
         self.unseen = frozenset(unseen)
-        self._model = next(filter(None, (parse(model) for parse in _MODELS)))
+        self._model = _parsed(model)
+        if new_tags := [tag for tag in front_end.tags if tag not in self._model.symbols]:
+            known = len(self._model.symbols)
+            self.model = self._model.with_tags(new_tags)
+            self._model = _parsed(self.model)
+            self.unseen |= set(range(known, len(self._model.symbols)))
         self.is_from_f5 = isinstance(self._model, F5Vocabulary)
         self.is_sentencepiece = isinstance(self._model, SentencePieceModel)
         # What each id stands for.
@@ -78,8 +91,9 @@ class Tokenizer:
     @classmethod
     def train(cls, config: TextConfig, symbols: Mapping[str, int], texts: Sequence[str]) -> "Tokenizer":
         """A tokenizer with a piece for each of the corpus's `symbols`. Longer pieces are learned from `texts`."""
-        sample = [] if config.kind == "char" else [normalize(text) for text in texts]
-        return cls(train_pieces(config, symbols, sample), FrontEnd(config.phonemes))
+        declared = tags.declared(config.tags)
+        sample = [] if config.kind == "char" else [normalize(tags.without(text, declared)) for text in texts]
+        return cls(train_pieces(config, symbols, sample), FrontEnd(config.phonemes, tags=declared))
 
     def extended(self, symbols: Iterable[str]) -> "Tokenizer":
         """With new ids, after the old ones, for the `symbols` that it lacks."""
@@ -122,9 +136,17 @@ class Tokenizer:
         ids = tuple(self._model.encode(self.spelled(text, language)))
         return ids or ((self.unknown_id,) if text else ())
 
+    def encode_spelled(self, spelled: str) -> tuple[int, ...]:
+        """Return the ids of symbols that have been through the front end."""
+        return tuple(self._model.encode(spelled))
+
+    def separator(self, spelled: str) -> tuple[int, ...]:
+        """Return the ids between these symbols and a text that follows them."""
+        return tuple(self._model.separator(spelled))
+
     def encode_prompt(self, text: str, language: str = "") -> tuple[int, ...]:
         """Ids that another text's can follow."""
-        return (*self.encode(text, language), *self._model.separator(self.spelled(text, language)))
+        return (*self.encode(text, language), *self.separator(self.spelled(text, language)))
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._model.decode(int(token) for token in ids)
@@ -144,6 +166,14 @@ class Tokenizer:
         is_known = not self._model.lacks(spelled) and self.unseen.isdisjoint(self._model.encode(spelled))
         return {} if is_known else self.missing(Counter(spelled))
 
+    def knows(self, symbol: str) -> bool:
+        """Return whether the model has trained on this symbol."""
+        return not self.missing({symbol: 1})
+
+    def with_stand_ins(self, spelled: str) -> str:
+        """Return the symbols with the nearest known one for each capital or mark that the model never saw."""
+        return with_stand_ins(spelled, self.missing_in(spelled), self.knows, bool(self.voice))
+
     def unknown(self, symbols: Mapping[str, int]) -> dict[str, int]:
         """Those of them that would become the unknown token."""
         return self._counted([symbol for symbol in symbols if self._model.lacks(symbol)], symbols)
@@ -159,5 +189,4 @@ class Tokenizer:
 
 class _Speaking(Tokenizer):
     def spelled(self, text: str, language: str = "") -> str:
-        text = super().spelled(text, language)
-        return with_stand_ins(text, self.missing_in(text), lambda one: not self.missing({one: 1}), bool(self.voice))
+        return self.with_stand_ins(super().spelled(text, language))

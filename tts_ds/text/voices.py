@@ -10,7 +10,7 @@ import regex
 
 from tts_ds.errors import UserError
 from tts_ds.text import espeak
-from tts_ds.text.languages import tag_or_label
+from tts_ds.text.languages import language_tag, tag_or_label
 
 USE_LETTERS = "Unset text.phonemes, so that the model reads the letters, or leave it out with data.languages."
 # espeak-ng marks a word that it reads in another language as "(en)word(ru)".
@@ -29,6 +29,10 @@ _SCRIPTS = {
     "cmn": ["Han"], "yue": ["Han"], "ja": ["Hiragana", "Katakana"], "ko": ["Hangul"], "grc": ["Greek"],
     "bs": ["Cyrillic"], "uz": ["Cyrillic"],
 }  # fmt: skip
+# Codes of ISO 15924 that are no scripts of Unicode's.
+_MIXED_SCRIPTS = {
+    "Hans": ("Han",), "Hant": ("Han",), "Jpan": ("Han", "Hiragana", "Katakana"), "Kore": ("Hangul", "Han"),
+}  # fmt: skip
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
 _HAN = regex.compile(r"\p{Han}")
 _LONE_GREEK = regex.compile(r"\p{Greek}")
@@ -44,7 +48,7 @@ class UnreadableTextError(UserError):
         return f"{self.detail}. Give the text's language with --language, or spell the word as that voice would."
 
 
-@lru_cache(maxsize=1024)
+@espeak.cached_by_version
 def voice_for(language: str, default: str) -> str:
     """The default voice serves clips that name no language, or only its own: `en-gb` serves `en`."""
     own, usual = _code(language), _code(default)
@@ -67,6 +71,15 @@ def voice_for_all(languages: Sequence[str]) -> str | None:
         return next(iter([voice_for(language, "en-us") for language in languages]), None)
     except UserError:
         return None
+
+
+@lru_cache(maxsize=256)
+def scripts_of(language: str) -> tuple[str, ...]:
+    """Return the scripts that a language is written in. A label of the user's own has none."""
+    if not (tag := language_tag(language)) or tag.startswith("x-"):
+        return ()
+    script = langcodes.get(tag).maximize().script or "Latn"
+    return _MIXED_SCRIPTS.get(script, (script,))
 
 
 def check_script(text: str, voice: str) -> None:
@@ -107,14 +120,14 @@ def _foreign(voice: str) -> regex.Pattern[str]:
     return regex.compile(rf"[ˈˌ[\p{{L}}--[{own}]]]", regex.V1)
 
 
-@lru_cache(maxsize=1 << 16)
+@espeak.cached_by_version
 def _knows_character(character: str, voice: str) -> bool:
     """A Chinese one is one syllable. One that espeak-ng lacks becomes the digits of its code."""
     sounds = espeak.phonemes(character, voice)
     return sounds.count("ˈ") + sounds.count("ˌ") <= 1 and "(" not in sounds
 
 
-@lru_cache(maxsize=1 << 14)
+@espeak.cached_by_version
 def _is_unknown(letter: str, voice: str) -> bool:
     return _names_a_letter(espeak.phonemes(letter, voice), voice)
 
@@ -124,7 +137,7 @@ def _names_a_letter(sounds: str, voice: str) -> bool:
     return "(en" in sounds.replace(f"({voice})", "") or (len(word) > 2 and word in sounds.translate(_STRESS))
 
 
-@lru_cache(maxsize=256)
+@espeak.cached_by_version
 def _word_for_letter(voice: str) -> str:
     """It comes before the code of a letter that has no name, such as these two."""
     one, other = (LANGUAGE_SWITCH.sub("", espeak.phonemes(each, voice)).translate(_STRESS) for each in "ḝｈ")

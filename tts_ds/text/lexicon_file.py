@@ -1,0 +1,126 @@
+"""A lexicon's file: on each line a word and how to say it, parted by a tab, a comma, a semicolon, `|`, `=` or spaces.
+
+Blank lines and those that begin with `#` do not count. A header is optional. With one, the columns may come in any
+order, and others are ignored.
+"""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tts_ds.errors import UserError
+from tts_ds.text.lexicon import Entry, Lexicon
+
+_DELIMITERS = "\t;|,="
+_WORD_COLUMNS = {"word", "words", "term", "phrase", "text", "name", "grapheme", "graphemes", "written", "spelling"}
+_PHONEME_COLUMNS = {"phoneme", "phonemes", "ipa"}
+_SAID_COLUMNS = {"pronunciation", "respelling", "alias", "replacement", "say", "say as", "said", "spoken", "reading"}
+# A title may stand above the header.
+_LINES_SEARCHED_FOR_HEADER = 5
+_LONGEST_LINE = 2000
+_NOT_AN_ENTRY = re.compile(r'[\s,;|"]*|\s*(?:"?#|```).*|sep=.|[\s|:]*---[\s|:-]*', re.IGNORECASE)
+# The first of these that a line has ends its word.
+_GAPS = (re.compile(r"\s+(?:->|=>|→)\s+|:\s+"), re.compile(r"\s{2,}|\s+(?=\[\[|/)"), re.compile(r"\s+"))
+
+
+@dataclass(frozen=True)
+class _Row:
+    name: str
+    cells: list[str]
+
+
+def parse_lexicon(content: str, source: str) -> Lexicon:
+    """Return the lexicon in a file's text. `source` is what an error calls the file."""
+    lines = {}
+    for number, line in enumerate(content.splitlines(), 1):
+        if len(line) > _LONGEST_LINE:
+            raise UserError(f"Line {number} of {source} is too long for an entry. Give one word on each line.")
+        if not _NOT_AN_ENTRY.fullmatch(line):
+            lines[f"Line {number} of {source}"] = line
+    if lines and next(iter(lines.values())).lstrip().startswith(("<", "{")):
+        raise UserError(f"{source} looks like XML or JSON. Give a word and how to say it on each line: SQL,sequel")
+    # In a file that is all in capitals, they do not ask for a word to be spelled out.
+    is_in_capitals = "".join(lines.values()).isupper()
+    delimiter = _delimiter(list(lines.values()))
+    rows = [_Row(name, _cells(line, delimiter, name)) for name, line in lines.items()]
+    entries = []
+    for name, word, said in _pairs(rows):
+        if is_in_capitals and "[[" not in said:
+            said = " ".join(each.lower() if len(each) > 1 else each for each in said.split())
+        entries.append(Entry.of(word, said, name))
+    if not entries:
+        raise UserError(f"{source} has no entries. Write a word and how to say it on each line: SQL,sequel")
+    return Lexicon.of(entries)
+
+
+def _delimiter(lines: list[str]) -> str | None:
+    """Return the delimiter of a header, or else the one that most lines have. None stands for spaces."""
+    for line in lines[:_LINES_SEARCHED_FOR_HEADER]:
+        for delimiter in (*_DELIMITERS, None):
+            if _columns(line.split(delimiter)):
+                return delimiter
+    # Phonemes in espeak-ng's notation may hold a comma or a bar of their own.
+    plain = [re.sub(r"\[\[.*?\]\]", "x", line).strip() for line in lines]
+    counts = {delimiter: sum(delimiter in line for line in plain) for delimiter in _DELIMITERS}
+    commonest = max(counts, key=counts.__getitem__)
+    return commonest if counts[commonest] >= len(lines) / 2 else None
+
+
+def _cells(line: str, delimiter: str | None, name: str) -> list[str]:
+    if delimiter is None:
+        line = line.strip()
+        if quoted := re.fullmatch(r'"([^"]+)"\s+(.+)', line):
+            return [quoted[1], quoted[2].strip('"')]
+        gap = next((gap for gap in _GAPS if gap.search(line)), _GAPS[-1])
+        return [cell.strip('"') for cell in gap.split(line, maxsplit=1)]
+    if line.count('"') % 2 and re.search(rf'(?:^|{re.escape(delimiter)}) *"', line):
+        raise UserError(f"{name} has a quote that is not closed. Keep each entry on one line.")
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+
+
+def _columns(cells: list[str]) -> tuple[int, dict[int, bool]] | None:
+    """Return, for a header, the column of words, and those that say them with whether each holds phonemes."""
+    names = [" ".join(re.findall(r"[^\W_]+", cell.lower())) for cell in cells]
+    words = [index for index, name in enumerate(names) if name in _WORD_COLUMNS]
+    said = {
+        index: name in _PHONEME_COLUMNS for index, name in enumerate(names) if name in _PHONEME_COLUMNS | _SAID_COLUMNS
+    }
+    return (words[0], said) if words and said else None
+
+
+def _pairs(rows: list[_Row]) -> Iterator[tuple[str, str, str]]:
+    """Yield each entry's name, its word, and how that is said."""
+    for index, header in enumerate(rows[:_LINES_SEARCHED_FOR_HEADER]):
+        if columns := _columns(header.cells):
+            # Lines above a header are its title, unless they are entries of a list that was joined to this one.
+            yield from (_pair(row) for row in rows[:index] if len(list(filter(None, row.cells))) == 2)
+            yield from (_pair_under(header, row, *columns) for row in rows[index + 1 :] if row.cells != header.cells)
+            return
+    yield from map(_pair, rows)
+
+
+def _pair(row: _Row) -> tuple[str, str, str]:
+    cells = list(filter(None, row.cells))
+    if len(cells) > 2:
+        raise UserError(
+            f"{row.name} has {len(cells)} cells, where a word and how to say it are two. Put quotes around a cell "
+            "that holds the delimiter, or name the columns in a first line: word,pronunciation"
+        )
+    word, said, *_ = (*cells, "", "")
+    return row.name, word, said
+
+
+def _pair_under(header: _Row, row: _Row, word_column: int, said_columns: dict[int, bool]) -> tuple[str, str, str]:
+    if any(row.cells[len(header.cells) :]):
+        raise UserError(f"{row.name} has more cells than the header. Put quotes around one that holds the delimiter.")
+    cells = dict(enumerate(row.cells))
+    filled = [column for column in said_columns if cells.get(column)]
+    if not filled:
+        return row.name, cells.get(word_column, ""), ""
+    if len(filled) > 1:
+        raise UserError(f"{row.name} gives two ways to say its word. Leave one of those cells empty.")
+    said = cells[filled[0]]
+    if said_columns[filled[0]]:
+        said = f"[[{said.strip('/[]')}]]"
+    return row.name, cells.get(word_column, ""), said

@@ -1,0 +1,83 @@
+"""The pauses in a text to speak: `[pause 0.5]`, and the blank line between two paragraphs."""
+
+import re
+from dataclasses import dataclass
+
+from tts_ds.errors import UserError
+
+LONGEST_SECONDS = 60
+# Of all the pauses in a text, whose speech is held in memory.
+MOST_SECONDS = 3600
+# It is added to the silence that the model leaves by itself.
+PARAGRAPH_SECONDS = 0.5
+
+# Its closing bracket is optional, so that a forgotten one is refused and not read aloud.
+TIMED = re.compile(r"(?<!\[)\[ *pause(?![^\W\d])[^\[\]\n]{0,20}\]?", re.IGNORECASE)
+_PAUSE = re.compile(rf"({TIMED.pattern}|\n[^\S\n]*\n|\r\r|\u2029)", re.IGNORECASE)
+_TIME = re.compile(
+    r"\[ *pause[ :=]*(?P<number>[0-9]*\.[0-9]+|[0-9]+(?:,[0-9]{1,2})?) *(?P<unit>ms|s|secs?|seconds?)? *\]",
+    re.IGNORECASE,
+)
+_CLOSING_MARKS = re.compile(r"\s*[,.;:!?…)»”，。、！？]*")
+
+
+@dataclass(frozen=True)
+class Pause:
+    seconds: float = 0.0
+    # A timed pause is the whole silence between two words. Any other is added to the model's own.
+    is_timed: bool = False
+
+    def followed_by(self, other: "Pause") -> "Pause":
+        """Return the one pause that two in a row make. Times add up, and a time overrules a paragraph's pause."""
+        timed = [pause.seconds for pause in (self, other) if pause.is_timed]
+        return Pause(sum(timed), is_timed=True) if timed else Pause(max(self.seconds, other.seconds))
+
+
+def split_at_pauses(text: str, name: str) -> tuple[list[str], list[Pause]]:
+    """Return the stretches of words in a text, and the pauses before, between and after them.
+
+    `name` is what an error calls the text.
+    """
+    stretches: list[str] = []
+    pauses, opening_marks = [Pause()], ""
+    for index, part in enumerate(_PAUSE.split(text)):
+        if index % 2:
+            pauses[-1] = pauses[-1].followed_by(_pause(part, name))
+            continue
+        has_words = any(map(str.isalnum, part))
+        if stretches:
+            # A comma or a stop after a pause still shapes the words before it.
+            closing = _CLOSING_MARKS.match(part)
+            end = closing.end() if closing and has_words else len(part)
+            stretches[-1] = stretches[-1].rstrip() + part[:end].strip()
+            part = part[end:]
+        if has_words:
+            stretches.append(opening_marks + part)
+            pauses.append(Pause())
+            opening_marks = ""
+        else:
+            opening_marks += part
+    if not stretches:
+        raise UserError(f"{name} has no words. Give some to say.")
+    if sum(pause.seconds for pause in pauses if pause.is_timed) > MOST_SECONDS:
+        raise UserError(f"{name} has over {MOST_SECONDS:,} s of pauses. Split it into several texts.")
+    for edge in (0, -1):
+        if not pauses[edge].is_timed:
+            pauses[edge] = Pause()
+    return stretches, pauses
+
+
+def _pause(written: str, name: str) -> Pause:
+    if not written.strip():
+        return Pause(PARAGRAPH_SECONDS)
+    if not (time := _TIME.fullmatch(written)):
+        raise UserError(f"{name} has {written!r}, which is no timed pause. Write [pause 0.5] or [pause 500ms].")
+    seconds = float(time["number"].replace(",", "."))
+    if (time["unit"] or "").lower() == "ms":
+        seconds /= 1000
+    if seconds > LONGEST_SECONDS:
+        raise UserError(
+            f"{name} has {written}, and a pause may last {LONGEST_SECONDS} s. "
+            "The time is in seconds, unless it ends in ms."
+        )
+    return Pause(seconds, is_timed=True)

@@ -1,0 +1,266 @@
+"""A text to speak, with its markup and its foreign words, as the tokens of each passage and the pauses between."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from tts_ds.errors import UserError, suggest
+from tts_ds.text import espeak, ipa, tags
+from tts_ds.text.foreign import Word, is_read_by_voice, words_by_language
+from tts_ds.text.languages import nearest
+from tts_ds.text.lexicon import Entry, Lexicon
+from tts_ds.text.normalize import normalize
+from tts_ds.text.pauses import TIMED, Pause, split_at_pauses
+from tts_ds.text.sentences import passages
+from tts_ds.text.spoken import Reading
+from tts_ds.text.tokenizer import Tokenizer
+from tts_ds.text.voices import UnreadableTextError, voice_for
+
+_PHONEMES = re.compile(r"\[\[((?:(?!\[\[).){0,2000}?)\]\](['’]s\b)?", re.DOTALL)
+_BETWEEN_SLASHES = re.compile(r"(?<![\w/])/([^\s/\[\]](?:[^/\n\[\]]{0,200}[^\s/\[\]])?)/(?![\w/])")
+_BRACKETED_WORD = re.compile(r"\[[^\W\d][\w' -]{0,39}\]")
+_WORD_IN_PHONEMES = re.compile(r"([^\s!?;]*[^\s!?;,.])")
+# While a text is cut and normalised, these stand for a tag or for a word in phonemes. The words around it are then
+# read as they are beside any word: "Dr." before a name is still a doctor.
+_HOLDER = "Zqxjwv"
+_HOLDERS = re.compile(_HOLDER, re.IGNORECASE)
+# At the end of a text, "a" and the Russian "в" are the names of letters. So espeak-ng is given a word after them,
+# which starts with a consonant or with a vowel. Every voice reads digits, but English takes "a 2" for a label.
+_NEXT_WORDS, _ENGLISH_NEXT_WORDS = ("2", "8"), ("dog", "egg")
+
+
+@dataclass(frozen=True)
+class Passage:
+    """What a model says in one go."""
+
+    reading: Reading
+    # The symbols that `tokens` stand for.
+    spelled: str
+    tokens: tuple[int, ...]
+    # For each token, another of the model's languages, or nothing for the text's own.
+    languages: tuple[str, ...]
+
+    @classmethod
+    def of_corpus(cls, tokenizer: Tokenizer, text: str, language: str) -> Self:
+        """Return a text as training takes it: in one language, and with no markup but tags."""
+        tokens = tokenizer.encode(text, language)
+        return cls(Reading(text), tokenizer.spelled(text, language), tokens, ("",) * len(tokens))
+
+
+@dataclass(frozen=True)
+class Script:
+    passages: list[Passage]
+    # Before each passage, and after the last.
+    pauses: list[Pause]
+    # The passage that starts the longest stretch without a pause. It can best lend its voice to the others.
+    lead: int = 0
+
+    @classmethod
+    def of_corpus(cls, tokenizer: Tokenizer, texts: Sequence[str], language: str) -> Self:
+        """Return the script of these passages, as training takes them, with no pauses."""
+        return cls([Passage.of_corpus(tokenizer, text, language) for text in texts], [Pause()] * (len(texts) + 1))
+
+
+@dataclass(frozen=True)
+class _Piece:
+    text: str
+    # Empty for the text's own.
+    language: str = ""
+    # True for a tag or for phonemes, which the model is given as they are.
+    is_spelled: bool = False
+
+
+class Speller:
+    """Spells texts of one language for one model."""
+
+    def __init__(self, tokenizer: Tokenizer, language: str = "", lexicon: Lexicon | None = None) -> None:
+        """`tokenizer` is one `for_speaking`."""
+        self._tokenizer, self._front_end = tokenizer, tokenizer.front_end
+        self._language = language
+        self._lexicon = lexicon or Lexicon()
+        self._known_languages = self._front_end.languages or ()
+
+    def script(self, text: str, name: str) -> Script:
+        """Return a text's passages and pauses. `name` is what an error calls the text."""
+        text, held = self._with_holders(text, name)
+        stretches, pauses = split_at_pauses(text, name)
+        longest = max(stretches, key=len)
+        spoken: list[Passage] = []
+        before: list[Pause] = []
+        lead = 0
+        for stretch, pause in zip(stretches, pauses, strict=False):
+            if stretch is longest:
+                lead = len(spoken)
+            for index, passage in enumerate(passages(stretch)):
+                before.append(Pause() if index else pause)
+                spoken.append(self._passage(passage, held, name))
+        return Script(spoken, [*before, pauses[-1]], lead)
+
+    def transcript(self, text: str, name: str) -> Passage:
+        """Return the words of a recording as one passage. Its pauses are in the recording."""
+        text, held = self._with_holders(text, name)
+        stretches, _ = split_at_pauses(text, name)
+        return self._passage(" ".join(map(str.strip, stretches)), held, name)
+
+    def replacement(self, entry: Entry) -> str:
+        """Return the text that stands for a lexicon's word. IPA is known for phonemes without any brackets."""
+        is_unmarked = "[[" not in entry.said and "/" not in entry.said
+        return f"[[{entry.said}]]" if is_unmarked and self._is_ipa(entry.said) else entry.said
+
+    def _is_ipa(self, text: str) -> bool:
+        return bool(self._front_end.voice) and ipa.looks_like_ipa(text, self._language or self._front_end.language)
+
+    def _with_holders(self, text: str, name: str) -> tuple[str, Iterator[str]]:
+        """Return the text with the lexicon applied and a holder for each tag and word in phonemes, and those."""
+        text = _BETWEEN_SLASHES.sub(lambda found: f"[[{found[1]}]]" if self._is_ipa(found[1]) else found[0], text)
+        tag_pattern = tags.pattern_of(self._front_end.tags).pattern
+        markup = re.compile(f"{_PHONEMES.pattern}|{tag_pattern}|{TIMED.pattern}", re.IGNORECASE | re.DOTALL)
+        text, parts, end = normalize(text), [], 0
+        for found in markup.finditer(text):
+            parts += [self._lexicon.applied(text[end : found.start()], self.replacement), found[0]]
+            end = found.end()
+        text = "".join(parts) + self._lexicon.applied(text[end:], self.replacement)
+        if _HOLDERS.search(text):
+            raise UserError(f"{name} has {_HOLDER!r}, which is no word. Leave it out.")
+        held: list[str] = []
+
+        def hold(found: re.Match[str]) -> str:
+            phonemes, possessive, tag = found.groups()
+            if tag:
+                held.append(tags.split(tag, self._front_end.tags)[1])
+                holders = _HOLDER
+            elif phonemes is not None:
+                words = _WORD_IN_PHONEMES.split(phonemes.strip())
+                held.extend(self._typed_words(words[1::2], bool(possessive), name))
+                holders = _HOLDER.join(words[::2])
+            else:
+                return found[0]
+            before = " " if text[: found.start()][-1:].isalnum() else ""
+            after = " " if re.match(r"[\w\[]", text[found.end() : found.end() + 1]) else ""
+            return before + holders + after
+
+        text = markup.sub(hold, text)
+        self._check_brackets(TIMED.sub("", text), name)
+        return text, iter(held)
+
+    def _typed_words(self, words: list[str], is_possessive: bool, name: str) -> list[str]:
+        front_end = self._front_end
+        if not front_end.voice:
+            raise UserError(f"{name} has phonemes, and this model reads letters. Respell the word as it sounds.")
+        if not words:
+            raise UserError(f"{name} has [[ ]] with no phonemes in it. Write them as in [[həˈloʊ]].")
+        with espeak.using(front_end.espeak_version):
+            voice = voice_for(self._language, front_end.voice)
+            try:
+                sounds = [ipa.as_espeak_writes(word, voice) for word in words]
+            except UserError as error:
+                raise UserError(f"{name}: {error}") from error
+        if is_possessive:
+            sounds[-1] += ipa.english_possessive(sounds[-1]) if voice.partition("-")[0] == "en" else "s"
+        return sounds
+
+    def _check_brackets(self, text: str, name: str) -> None:
+        if "[[" in text or "]]" in text:
+            raise UserError(f"{name} has [[ or ]] without the other. Write phonemes as in [[həˈloʊ]].")
+        if self._front_end.tags and (found := _BRACKETED_WORD.search(text)) and _HOLDER not in found[0]:
+            advice = suggest(found[0].lower(), self._front_end.tags)
+            raise UserError(f"{name} has {found[0]}, which is not one of the model's tags. {advice}")
+
+    def _passage(self, text: str, held: Iterator[str], name: str) -> Passage:
+        """Return a passage, taking from `held` what its holders stand for."""
+        reading = self._front_end.reading(text, self._language)
+        between = _HOLDERS.split(reading.text)
+        if len(between) != len(_HOLDERS.split(text)):
+            raise UserError(f"{name} has phonemes or tags, and text.normalizer rewrites the words that stand for them.")
+        pieces = self._by_language(between[0])
+        shown = between[0]
+        for words in between[1:]:
+            spelled = next(held)
+            pieces += [_Piece(spelled, is_spelled=True), *self._by_language(words)]
+            shown += (spelled if spelled in self._front_end.tags else f"[[{spelled}]]") + words
+        try:
+            spelled, ends = self._joined(pieces)
+        except UnreadableTextError as error:
+            raise UserError(f"{name}: {error}") from error
+        tokens = self._tokenizer.encode_spelled(spelled)
+        languages = [""] * len(tokens)
+        start = 0
+        for piece, end in zip(pieces, ends, strict=True):
+            stop = min(len(tokens), len(self._tokenizer.encode_spelled(spelled[:end])))
+            if piece.language in self._known_languages:
+                languages[start:stop] = [piece.language] * (stop - start)
+            start = max(start, stop)
+        return Passage(replace(reading, text=shown), spelled, tokens, tuple(languages))
+
+    def _by_language(self, text: str) -> list[_Piece]:
+        """Return the text in pieces: each run of foreign words, and what lies between them."""
+        words = words_by_language(text, self._language, self._front_end)
+        is_mostly_own = sum(not word.language for word in words) > len(words) / 2
+        runs: list[Word] = []
+        for word in words:
+            if not self._stands_apart(text[word.start : word.end], word.language, is_mostly_own):
+                continue
+            last = runs[-1] if runs else None
+            if last and last.language == word.language and not any(map(str.isalnum, text[last.end : word.start])):
+                runs[-1] = replace(last, end=word.end)
+            else:
+                runs.append(word)
+        pieces, end = [], 0
+        for run in runs:
+            pieces += [_Piece(text[end : run.start]), _Piece(text[run.start : run.end], run.language)]
+            end = run.end
+        return [piece for piece in (*pieces, _Piece(text[end:])) if piece.text]
+
+    def _stands_apart(self, word: str, language: str, is_mostly_own: bool) -> bool:
+        """Return whether a word is to be read in its `language`, apart from the text around it."""
+        if not language:
+            return False
+        if not self._front_end.voice:
+            # A language may have a second script, as Serbian has.
+            return is_mostly_own
+        if language in self._known_languages:
+            return True
+        if not is_read_by_voice(word, self._language, self._front_end):
+            # A whole text in a language that the model lacks is a mistake, and is refused.
+            return is_mostly_own
+        return bool(self._tokenizer.missing_in(self._front_end.phonemized(word, self._language)))
+
+    def _joined(self, pieces: Sequence[_Piece]) -> tuple[str, list[int]]:
+        """Return the symbols of the pieces, and where those of each one end."""
+        whole, ends, needs_space = "", [], False
+        for index, piece in enumerate(pieces):
+            following = pieces[index + 1] if index + 1 < len(pieces) else None
+            spelled = piece.text if piece.is_spelled else self._spelled(piece, following)
+            is_tag = piece.is_spelled and piece.text in self._front_end.tags
+            needs_space |= is_tag or piece.text[0].isspace()
+            if self._front_end.voice and whole[-1:].isalpha() and spelled[:1].isalpha():
+                needs_space = True
+            if spelled:
+                whole += f" {spelled}" if whole and needs_space else spelled
+                needs_space = False
+            needs_space |= is_tag or piece.text[-1].isspace()
+            ends.append(len(whole))
+        return whole, ends
+
+    def _spelled(self, piece: _Piece, following: _Piece | None) -> str:
+        if not self._front_end.voice:
+            return self._tokenizer.with_stand_ins(piece.text.strip())
+        language = piece.language or self._language
+        sounds = self._tokenizer.with_stand_ins(self._phonemized(piece.text, language, following))
+        if language and self._known_languages and not nearest(language, self._known_languages):
+            missing = self._tokenizer.missing_in(sounds)
+            sounds = "".join(ipa.nearest(each, self._tokenizer.knows) if each in missing else each for each in sounds)
+        return sounds
+
+    def _phonemized(self, text: str, language: str, following: _Piece | None) -> str:
+        """Return the phonemes of a piece, as they are when it runs on into the one that follows."""
+        if following and following.text not in self._front_end.tags:
+            is_english = (language or self._front_end.language).partition("-")[0] == "en"
+            before_consonant, before_vowel = _ENGLISH_NEXT_WORDS if is_english else _NEXT_WORDS
+            next_word = before_vowel if ipa.starts_with_vowel(following.text.lower()) else before_consonant
+            ending = " " + self._front_end.phonemized(next_word, language)
+            sounds = self._front_end.phonemized(f"{text} {next_word}", language)
+            if sounds.endswith(ending):
+                return sounds.removesuffix(ending)
+        return self._front_end.phonemized(text, language)
