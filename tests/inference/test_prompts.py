@@ -10,6 +10,7 @@ from tests.models.tiny import tiny_model
 from tests.ranks import ROOT
 from tests.recordings import tone
 from tts_ds.config.schema import TextConfig
+from tts_ds.contract import SpeakOptions
 from tts_ds.errors import UserError
 from tts_ds.inference.outputs import check_folder
 from tts_ds.inference.synthesizer import Synthesizer
@@ -74,7 +75,9 @@ def test_a_model_from_f5_tts_gets_a_quiet_prompt_levelled_and_gives_quiet_speech
 
 def test_a_family_that_ignores_the_prompts_text_needs_none(recording):
     synthesizer = synthesizer_of(str(ROOT / "tests/tiny-gpt.yaml"), ())
-    assert len(next(synthesizer.speak(["one"], synthesizer.prompt(recording(SAID)))))
+    prompt = synthesizer.prompt(recording(SAID))
+    # With random weights it never ends, which `speak` would refuse.
+    assert not prompt.tokens and len(next(synthesizer.waveforms([["one"]], prompt, "", 0, SpeakOptions())))
 
 
 def test_speech_replaces_only_earlier_speech_and_is_never_mixed_with_it(recording, tmp_path):

@@ -29,7 +29,7 @@ def test_the_seed_and_the_place_decide_the_take(synthesizer):
 def test_texts_come_back_in_order_across_batches(synthesizer, monkeypatch):
     texts = ["one", "two one two", "to", "one two one two one"]
     run_on_all = list(synthesizer.speak(texts))
-    monkeypatch.setattr("tts_ds.inference.synthesizer._TOKENS_PER_BATCH", 16)
+    monkeypatch.setattr("tts_ds.inference.rendering._TOKENS_PER_BATCH", 16)
     for whole, split in zip(run_on_all, synthesizer.speak(texts), strict=True):
         assert np.corrcoef(whole, split)[0, 1] > 0.99
     assert np.argsort([len(samples) for samples in run_on_all]).tolist() == [2, 0, 1, 3]

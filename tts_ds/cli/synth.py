@@ -6,23 +6,29 @@ from pathlib import Path
 from tqdm import tqdm
 
 from tts_ds.errors import UserError
-from tts_ds.inference.texts import check_text, read_texts
+from tts_ds.inference.texts import check_text, read_lexicon, read_texts
 from tts_ds.utils.console import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="RUN|BUNDLE", help="a run, a checkpoint, a bundle, or its name on the hub")
     what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("--text", help="one text to say; a long one is split at sentences")
+    what.add_argument("--text", help="one text to say, which may hold [pause 0.5] and [[phonemes]]")
     what.add_argument("--texts", metavar="FILE", type=Path, help="a file with one text a line")
     parser.add_argument(
         "--out", required=True, type=Path, help="a WAV file; with --texts, a folder for 00000.wav, 00001.wav, ..."
     )
     parser.add_argument("--prompt", metavar="WAV", type=Path, help="a recording of the voice, in any format")
     parser.add_argument("--prompt-text", metavar="TEXT", help="the words said in it, for a family that reads them")
+    parser.add_argument(
+        "--prompt-language", metavar="TAG", help="of those words (default: as their script shows, or --language)"
+    )
     parser.add_argument("--speaker", metavar="NAME", help="for a model that names its speakers (default: the first)")
     parser.add_argument(
         "--language", metavar="TAG", default="", help="one that the model was trained on (default: none stated)"
+    )
+    parser.add_argument(
+        "--lexicon", metavar="FILE", type=Path, help="words and how to say them, by a respelling or by phonemes"
     )
     parser.add_argument("--seed", type=int, default=0, help="another seed gives another take (default: 0)")
     parser.add_argument("--speed", type=float, default=1.0, help="above 1 is faster (default: 1)")
@@ -39,8 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.prompt is None and arguments.prompt_text is not None:
         raise UserError("--prompt-text is the words of a recording. Give that with --prompt, or leave out both.")
+    if arguments.prompt is None and arguments.prompt_language is not None:
+        raise UserError("--prompt-language is that of a recording. Give one with --prompt, or leave out both.")
     texts, paths = _texts_and_paths(arguments)
-    _check_inputs_survive(paths, [path for path in (arguments.prompt, arguments.texts) if path])
+    _check_inputs_survive(paths, [path for path in (arguments.prompt, arguments.texts, arguments.lexicon) if path])
+    lexicon = read_lexicon(arguments.lexicon)
 
     from tts_ds.inference import outputs
 
@@ -52,13 +61,15 @@ def run(arguments: argparse.Namespace) -> None:
     from tts_ds.inference.synthesizer import Synthesizer
 
     synthesizer = Synthesizer.load(arguments.model, vocoder=arguments.vocoder)
-    prompt = (
-        synthesizer.prompt(arguments.prompt, arguments.prompt_text, arguments.language) if arguments.prompt else None
-    )
+    prompt = None
+    if arguments.prompt:
+        language = arguments.prompt_language or synthesizer.language_of(arguments.prompt_text or "", arguments.language)
+        prompt = synthesizer.prompt(arguments.prompt, arguments.prompt_text, language, lexicon=lexicon)
     waveforms = synthesizer.speak(
         list(texts.values()),
         prompt,
         language=arguments.language,
+        lexicon=lexicon,
         seed=arguments.seed,
         speed=arguments.speed,
         steps=arguments.steps,

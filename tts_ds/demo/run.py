@@ -69,11 +69,14 @@ def _device_choice() -> dict[str, str]:
 
 
 def _speak(run: Path, wav: Path) -> None:
+    from tts_ds.contract import SpeakOptions
     from tts_ds.inference.outputs import SPEECH_COMMENT
     from tts_ds.inference.synthesizer import Synthesizer
 
     synthesizer = Synthesizer.load(run)
-    write_wav(wav, next(synthesizer.speak([UNSEEN_SENTENCE])), synthesizer.sample_rate, SPEECH_COMMENT)
+    # `speak` would refuse a letter that a very short run has not met yet.
+    (samples,) = synthesizer.waveforms([[UNSEEN_SENTENCE]], None, "", 0, SpeakOptions())
+    write_wav(wav, samples, synthesizer.sample_rate, SPEECH_COMMENT)
 
 
 def _command() -> str:

@@ -1,35 +1,35 @@
 """Texts to waveforms, with a trained model of any family."""
 
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from tts_ds.audio.decode import AudioError, Recording, read_recording, resample
+from tts_ds.audio.decode import AudioError, Recording, resample
 from tts_ds.audio.griffin_lim import GriffinLim
-from tts_ds.audio.mel import MelSpectrogram
 from tts_ds.audio.samples import rms
 from tts_ds.audio.vocoders import Vocoder, load_vocoder
-from tts_ds.batch import Draws, language_id
-from tts_ds.contract import Family, Prompt, SpeakOptions, Speech, Synthesizes
-from tts_ds.errors import ExplainedError, UserError, suggest
-from tts_ds.inference.legibility import check_legible
+from tts_ds.contract import Family, Prompt, SpeakOptions, Synthesizes
+from tts_ds.errors import UserError, suggest
+from tts_ds.inference.legibility import check_legible, check_lexicon, check_symbols
 from tts_ds.inference.loading import open_model
 from tts_ds.inference.outputs import check_replaceable, write_speech
-from tts_ds.inference.prompts import MAX_PROMPT_SECONDS, checked_prompt
-from tts_ds.inference.texts import check_text
+from tts_ds.inference.prompts import checked_prompt, prompt_recording
+from tts_ds.inference.rendering import Renderer, Request
+from tts_ds.inference.texts import LexiconSource, check_text, read_lexicon
 from tts_ds.models import family_class
 from tts_ds.text.espeak import has_voice
+from tts_ds.text.foreign import main_language
 from tts_ds.text.languages import checked_tag, language_tag
-from tts_ds.text.sentences import passages
+from tts_ds.text.lexicon import Lexicon
+from tts_ds.text.speller import Passage, Script, Speller
 from tts_ds.text.tokenizer import Tokenizer
-from tts_ds.utils import rng
-from tts_ds.utils.console import log
 from tts_ds.utils.files import user_path
 
 # f5-tts turns a quieter prompt up to this, and its speech down again.
@@ -43,37 +43,25 @@ _OPTION_RANGES = {
     "top_p": (0, 1),
     "repetition_penalty": (1, 100),
 }
-_TOKENS_PER_BATCH = 1000
-_SYMBOLS_OF_A_TEXT = 60
-_FADE_SECONDS = 0.005
-
-_Tokens = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class _Text:
-    """The tokens of its passages."""
-
-    opening: _Tokens
-    rest: list[_Tokens]
-    opening_as_prompt: _Tokens
+_LEXICONS_REMEMBERED = 16
 
 
 class Synthesizer:
-    """Speaks with a trained model. Get one from `load`."""
+    """Speaks with a trained model, from any number of threads. Get one from `load`."""
 
     def __init__(
-        self, model: Any, tokenizer: Tokenizer, vocoder: Vocoder | None = None, is_barely_trained: bool = False
+        self, model: Any, tokenizer: Tokenizer, vocoder: Vocoder | None = None, *, has_learned_to_speak: bool = True
     ) -> None:
         """`model` is a `TrainableModel` that `Synthesizes`."""
         self.model: Family = model.eval()
-        self.tokenizer, self._is_barely_trained = tokenizer.for_speaking(), is_barely_trained
+        self.tokenizer = tokenizer.for_speaking()
+        self._has_learned_to_speak = has_learned_to_speak
+        self._check_lexicon = lru_cache(_LEXICONS_REMEMBERED)(partial(check_lexicon, self.tokenizer))
         # The tags that `speak` takes.
         self.languages = tokenizer.front_end.languages or model.setup.languages
         self.sample_rate = model.setup.mel.sample_rate
         # The voices that `speak` takes by name. Empty for a model that takes its voice from a prompt.
         self.speakers = model.setup.speaker_names
-        self._device = next(model.parameters()).device
         self.vocoder = vocoder or GriffinLim(model.setup.mel)
 
     @classmethod
@@ -86,44 +74,58 @@ class Synthesizer:
         """
         trained = open_model(source)
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        trained.warn_unless_it_speaks()
         if not issubclass(model_class := family_class(trained.recipe.model["family"]), Synthesizes):
             raise UserError(
                 f"{source} is of {model_class.__name__}, which does not speak. Give a text-to-speech model."
             )
-        if model_class.makes_waveforms:
-            if vocoder:
-                raise UserError("This model makes its own waveforms. Leave out the vocoder.")
-            return cls(trained.model(device), trained.tokenizer, None, trained.is_barely_trained)
-        name = vocoder or trained.recipe.vocoder.name
-        loaded = load_vocoder(name, trained.setup.mel, device, may_run_code=bool(vocoder))
-        return cls(trained.model(device), trained.tokenizer, loaded, trained.is_barely_trained)
+        loaded = None
+        if not model_class.makes_waveforms:
+            name = vocoder or trained.recipe.vocoder.name
+            loaded = load_vocoder(name, trained.setup.mel, device, may_run_code=bool(vocoder))
+        elif vocoder:
+            raise UserError("This model makes its own waveforms. Leave out the vocoder.")
+        return cls(trained.model(device), trained.tokenizer, loaded, has_learned_to_speak=trained.speaks)
 
-    def prompt(self, audio: str | Path, text: str | None = None, language: str = "") -> Prompt:
-        """A voice to continue, from an audio file and the words said in it. Some families do without the words."""
+    def prompt(
+        self,
+        audio: Any,
+        text: str | None = None,
+        language: str = "",
+        *,
+        lexicon: LexiconSource | None = None,
+        sample_rate: int | None = None,
+    ) -> Prompt:
+        """Return a voice to continue, from a recording and the words said in it. Some families do without the words.
+
+        `audio` is a path, a file's bytes, a file open for reading, or an array of samples at `sample_rate`.
+        `language` is that of the recording, and need not be one of the model's.
+        """
         self.check_takes_prompts()
-        if not self.model.reads_prompts_text:
-            text = ""
-        elif text is None:
-            raise UserError("This model needs the words that are said in its prompt. Give them with --prompt-text.")
-        else:
-            check_text(text, "The prompt's text", _MAX_PROMPT_CHARACTERS)
-        language = self._checked_language(language)
-        if text:
-            check_legible(self.tokenizer, [("The prompt's text", [text])], language, self._is_barely_trained)
+        language, words = self._tag(language, "The prompt's language"), None
+        if self.model.reads_prompts_text:
+            if text is None:
+                raise UserError("This model needs the words that are said in its prompt. Give them with --prompt-text.")
+            name = "The prompt's text"
+            check_text(text, name, _MAX_PROMPT_CHARACTERS)
+            # A model of phonemes reads words that show no other language in that of its voice.
+            default = self.tokenizer.front_end.language if self.tokenizer.voice else ""
+            language = language or self.language_of(text) or default
+            words = Speller(self.tokenizer, language, read_lexicon(lexicon)).transcript(text, name)
+            check_symbols(self.tokenizer, [words], name, language)
         try:
-            return self.prompt_of(read_recording(user_path(audio), MAX_PROMPT_SECONDS), text, language)
+            return self._prompt(prompt_recording(audio, sample_rate), text or "", words, language)
         except AudioError as error:
-            error.name = f"The prompt {audio}"
+            error.name = f"The prompt {audio}" if isinstance(audio, str | os.PathLike) else "The prompt"
             raise
 
     def prompt_of(self, recording: Recording, text: str, language: str) -> Prompt:
-        """Raises an AudioError if it cannot be one."""
-        text = text if self.model.reads_prompts_text else ""
-        spoken = checked_prompt(recording, text)
-        gain = max(1.0, _F5_PROMPT_RMS / rms(spoken.samples)) if self.tokenizer.is_from_f5 else 1.0
-        samples = resample(spoken.samples * np.float32(gain), spoken.sample_rate, self.sample_rate)
-        return replace(self._prompt(samples, self.tokenizer.encode_prompt(text, language)), gain=gain)
+        """Return a prompt from a corpus's clip, whose text has no markup. Raise an AudioError if it cannot be one."""
+        words = Passage.of_corpus(self.tokenizer, text, language) if self.model.reads_prompts_text else None
+        return self._prompt(recording, text, words, language)
+
+    def language_of(self, text: str, default: str = "") -> str:
+        """Return the language of the model's that most of the text's words show, or else `default`."""
+        return main_language(text, self._checked_language(default), self.tokenizer.front_end)
 
     def check_takes_prompts(self) -> None:
         if not self.model.takes_prompts():
@@ -135,6 +137,7 @@ class Synthesizer:
         prompt: Prompt | None = None,
         *,
         language: str = "",
+        lexicon: LexiconSource | None = None,
         seed: int = 0,
         speed: float = 1.0,
         steps: int | None = None,
@@ -148,7 +151,7 @@ class Synthesizer:
         """The samples of each text at `sample_rate`, in order, as they are made. A long one is split at sentences.
 
         Everything is checked before the first is made. A text's noise follows from `seed` and its place in `texts`.
-        `names` are what an error calls the texts.
+        `lexicon` is a file, or a dict of words and how to say them. `names` are what an error calls the texts.
         """
         if isinstance(texts, str):
             raise UserError("texts is one string. Give a list of texts, such as [text].")
@@ -156,22 +159,24 @@ class Synthesizer:
             raise UserError(f"The prompt is {prompt!r}. Make one with synthesizer.prompt(audio, text).")
         if prompt:
             self.check_takes_prompts()
-        language = self._checked_language(language)
-        voice = self._number(speaker), language_id(language, self.model.setup.languages)
-        options = SpeakOptions(speed, steps, guidance, temperature, top_p, repetition_penalty, *voice)
+        if not self._has_learned_to_speak:
+            raise UserError(
+                "This checkpoint is from a phase before the model learns to speak, and would give noise. "
+                "Use a later one, or train it further."
+            )
+        language, words = self._checked_language(language), read_lexicon(lexicon)
+        options = SpeakOptions(speed, steps, guidance, temperature, top_p, repetition_penalty, self._number(speaker))
         _check_options(options)
         names = names or [f"Text {number + 1}" if len(texts) > 1 else "The text" for number in range(len(texts))]
-        for name, text in zip(names, texts, strict=True):
-            check_text(text, name)
-        split = [passages(text) for text in texts]
-        check_legible(self.tokenizer, zip(names, split, strict=True), language, self._is_barely_trained)
-        return self.waveforms(split, prompt, language, seed, options)
+        requests = [self._request(text, name, language, words) for name, text in zip(names, texts, strict=True)]
+        return self._renderer().waveforms(requests, prompt, seed, options)
 
     def waveforms(
         self, split: Sequence[list[str]], prompt: Prompt | None, language: str, seed: int, options: SpeakOptions
     ) -> Iterator[NDArray[np.float32]]:
-        """As `speak`, for the passages of each text, and with nothing refused."""
-        return self._waveforms([self._encoded(own, language) for own in split], prompt, seed, options)
+        """Yield speech to measure a model by: for the passages of each text, with no markup, and nothing refused."""
+        requests = [Request("The text", Script.of_corpus(self.tokenizer, own, language), language) for own in split]
+        return self._renderer(allows_cut_short=True).waveforms(requests, prompt, seed, options)
 
     def save(self, text: str, path: str | Path, prompt: Prompt | None = None, **options: Any) -> None:
         """Write one text as a 16-bit WAV file. The options are those of `speak`."""
@@ -185,10 +190,13 @@ class Synthesizer:
         front_end = self.tokenizer.front_end
         return replace(front_end, languages=self.languages or front_end.languages).objection_to(language)
 
-    def _checked_language(self, language: str) -> str:
+    def _tag(self, language: str, name: str) -> str:
         """A model of phonemes also takes those voices of espeak-ng that are no tags, such as en-us-nyc."""
         is_voice = self.tokenizer.voice and language_tag(language) is None and has_voice(language)
-        tag = language if is_voice else checked_tag(language, "The language")
+        return language if is_voice else checked_tag(language, name)
+
+    def _checked_language(self, language: str) -> str:
+        tag = self._tag(language, "The language")
         if objection := self.objection_to(tag):
             raise UserError(objection)
         return tag
@@ -202,56 +210,22 @@ class Synthesizer:
             raise UserError(f"The speaker is {speaker!r}, whom this model does not know. {advice}")
         return self.speakers.index(speaker)
 
-    def _encoded(self, split: list[str], language: str) -> _Text:
-        opening, *rest = (self.tokenizer.encode(passage, language) for passage in split)
-        return _Text(opening, rest, self.tokenizer.encode_prompt(split[0], language) if rest else ())
+    def _request(self, text: str, name: str, language: str, lexicon: Lexicon) -> Request:
+        check_text(text, name)
+        language = language or self.language_of(text)
+        self._check_lexicon(lexicon, language)
+        script = Speller(self.tokenizer, language, lexicon).script(text, name)
+        check_legible(self.tokenizer, script.passages, name, language)
+        return Request(name, script, language)
 
-    def _waveforms(
-        self, texts: Sequence[_Text], prompt: Prompt | None, seed: int, options: SpeakOptions
-    ) -> Iterator[NDArray[np.float32]]:
-        openings = self._speeches([text.opening for text in texts], range(len(texts)), prompt, seed, options)
-        for place, (opening, text) in enumerate(zip(openings, texts, strict=True)):
-            parts = [self._samples(opening, rng.key_of(seed, "vocoder", place))]
-            if text.rest:
-                voice, pace = prompt, options
-                if self.model.takes_prompts() and not prompt:
-                    # Left to chance, each passage would get another voice.
-                    voice = self._prompt(parts[0], text.opening_as_prompt, opening.mel)
-                    pace = replace(options, speed=1.0) if self.model.keeps_prompts_pace else options
-                keys = [rng.key_of(place, "passage", number) for number in range(len(text.rest))]
-                speeches = zip(self._speeches(text.rest, keys, voice, seed, pace), keys, strict=True)
-                parts += [self._samples(speech, rng.key_of(seed, "vocoder", key)) for speech, key in speeches]
-            yield _joined(parts, round(_FADE_SECONDS * self.sample_rate)) / np.float32(prompt.gain if prompt else 1)
+    def _prompt(self, recording: Recording, text: str, words: Passage | None, language: str) -> Prompt:
+        spoken = checked_prompt(recording, text if words else "")
+        gain = max(1.0, _F5_PROMPT_RMS / rms(spoken.samples)) if self.tokenizer.is_from_f5 else 1.0
+        samples = resample(spoken.samples * np.float32(gain), spoken.sample_rate, self.sample_rate)
+        return replace(self._renderer().prompt(samples, words, language), gain=gain)
 
-    def _speeches(
-        self, texts: Sequence[_Tokens], keys: Sequence[int], prompt: Prompt | None, seed: int, options: SpeakOptions
-    ) -> Iterator[Speech]:
-        prompt_tokens = len(prompt.tokens) if prompt else 0
-        for places in _batches([prompt_tokens + len(text) for text in texts]):
-            draws = Draws([keys[place] for place in places], rng.key_of(seed, "speak"), self._device)
-            with torch.no_grad():
-                speeches = self.model.speak([texts[place] for place in places], prompt, draws, options)
-            for place, speech in zip(places, speeches, strict=True):
-                if speech.is_cut_short:
-                    log.warning(
-                        f"The model reached its limit of length before it finished "
-                        f"{self.tokenizer.decode(texts[place])[:_SYMBOLS_OF_A_TEXT]!r}, and that speech is cut short. "
-                        "Try another seed, a higher repetition penalty or a shorter sentence."
-                    )
-                yield speech
-
-    def _prompt(self, samples: NDArray[np.float32], tokens: _Tokens, mel: Tensor | None = None) -> Prompt:
-        waveform = torch.from_numpy(samples).to(self._device)
-        if mel is None:
-            mel = MelSpectrogram(self.model.setup.mel)(waveform[None], torch.tensor([len(waveform)]))[0]
-        return Prompt(mel, waveform, tokens)
-
-    def _samples(self, speech: Speech, seed: int) -> NDArray[np.float32]:
-        waveform = speech.waveform if speech.mel is None else self.vocoder(speech.mel, seed)
-        assert waveform is not None
-        if not waveform.isfinite().all():
-            raise ExplainedError("The model's output is not finite. Lower the guidance, or use an earlier checkpoint.")
-        return waveform.float().cpu().numpy()
+    def _renderer(self, allows_cut_short: bool = False) -> Renderer:
+        return Renderer(self.model, self.tokenizer, self.vocoder, allows_cut_short)
 
 
 def _check_options(options: SpeakOptions) -> None:
@@ -259,26 +233,3 @@ def _check_options(options: SpeakOptions) -> None:
         value = getattr(options, name)
         if value is not None and not low <= value <= high:
             raise UserError(f"The {name.replace('_', ' ')} is {value}. Set it to a value from {low} to {high}.")
-
-
-def _joined(parts: list[NDArray[np.float32]], fade: int) -> NDArray[np.float32]:
-    """Both sides of each seam fade to nothing, so that it does not click."""
-    whole = np.concatenate(parts)
-    for seam in np.cumsum([len(part) for part in parts[:-1]]):
-        near = np.arange(max(0, seam - fade), min(len(whole), seam + fade))
-        whole[near] *= np.abs(near - seam) / fade
-    return whole
-
-
-def _batches(sizes: Sequence[int]) -> Iterator[list[int]]:
-    """Runs of neighbouring places whose sizes fit in one batch."""
-    batch: list[int] = []
-    total = 0
-    for place, size in enumerate(sizes):
-        if batch and total + size > _TOKENS_PER_BATCH:
-            yield batch
-            batch, total = [], 0
-        batch.append(place)
-        total += size
-    if batch:
-        yield batch

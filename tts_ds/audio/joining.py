@@ -1,0 +1,41 @@
+"""Pieces of speech joined into one, with silences of given lengths between them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tts_ds.audio.samples import Samples
+
+_FADE_SECONDS = 0.005
+_WINDOW_SECONDS = 0.01
+# Of the loudest window's power. Speech is what lies within 30 dB of it.
+_QUIETEST_SPEECH = 1e-3
+
+
+def speech_span(samples: Samples, rate: int) -> tuple[int, int]:
+    """Return the first sample that is heard as speech, and the one after the last."""
+    width = max(1, round(_WINDOW_SECONDS * rate))
+    windows = np.pad(samples, (0, -len(samples) % width)).reshape(-1, width)
+    power = windows.var(axis=1)
+    if not power.any():
+        return 0, len(samples)
+    loud = np.flatnonzero(power >= _QUIETEST_SPEECH * power.max())
+    return int(loud[0]) * width, min(len(samples), (int(loud[-1]) + 1) * width)
+
+
+def joined(parts: Sequence[Samples], silences: Sequence[float], rate: int) -> Samples:
+    """Return the parts with `silences` of so many seconds before each, and after the last.
+
+    Both sides of each seam fade to nothing, so that it does not click.
+    """
+    pieces = []
+    for index, part in enumerate(parts):
+        part = part.copy()
+        fade = min(len(part), round(_FADE_SECONDS * rate))
+        ramp = np.arange(fade + 1, dtype=np.float32) / max(1, fade)
+        if index > 0 or silences[0]:
+            part[:fade] *= ramp[:-1]
+        if index < len(parts) - 1 or silences[-1]:
+            part[len(part) - fade :] *= ramp[:0:-1]
+        pieces += [np.zeros(round(silences[index] * rate), np.float32), part]
+    return np.concatenate([*pieces, np.zeros(round(silences[-1] * rate), np.float32)])
