@@ -148,3 +148,14 @@ def test_a_reader_who_skips_repeats_and_adds_is_followed_through_a_long_book(see
     heard[generator.sample(range(len(heard)), len(heard) // 12)] = ord("z")
     places, passes = match(book, heard, after_pause, 0)
     assert np.array_equal(places, wanted) and len(set(passes[places >= 0])) == 5
+
+
+def test_declared_tags_stay_in_subtitles_and_are_no_words(tmp_path):
+    cues = ["[Clears throat] It was cold. [music]", "[laugh]", "We left. They stayed."]
+    (tmp_path / "a.srt").write_text("".join(f"1\n00:00:01,000 --> 00:00:02,000\n{cue}\n\n" for cue in cues))
+    tags = ("[laugh]", "[clears throat]")
+    assert read_text(tmp_path / "a.srt", None) == "It was cold. We left. They stayed."
+    transcript = Transcript(read_text(tmp_path / "a.srt", None, tags), lambda word: list(plain(word).encode()), tags)
+    assert transcript.written(range(7)) == "[Clears throat] It was cold. [laugh] We left. They stayed."
+    assert transcript.spoken(range(5)) == "It was cold. We left."
+    assert np.flatnonzero(transcript.opens_sentence).tolist() == [0, 5, 7]

@@ -128,7 +128,8 @@ class CorpusFolder:
 
 
 def _key(source: Input, options: Options) -> int:
-    settings = (options.aligner, options.encoding) if source.texts else (options.asr,)
+    settings: tuple[str | None, ...] = (options.aligner, options.encoding) if source.texts else (options.asr,)
+    settings += options.declared_tags() if source.texts else ()
     texts = [path.name for path, _ in source.texts]
     return rng.key_of(repr((str(source.path), source.name, texts, source.stamp(), options.language, settings)))
 

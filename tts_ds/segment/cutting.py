@@ -110,7 +110,12 @@ class Cutter:
             word = cuts[place].words.stop if place else cuts[place].words.start
             if is_open and self._is_in_a_sentence(word) and cuts[place].seconds < _FRAGMENT_SECONDS:
                 cuts[place] = replace(cuts[place], fault="part_of_a_sentence")
-        return [replace(each, fault=each.fault or _length_fault(each)) for each in _joined(cuts, self._belong_together)]
+        return [replace(each, fault=self._fault(each)) for each in _joined(cuts, self._belong_together)]
+
+    def _fault(self, cut: Cut) -> str:
+        if self._transcript and not cut.words:
+            return "no_words"
+        return cut.fault or _length_fault(cut)
 
     def _is_in_a_sentence(self, word: int) -> bool:
         return self._transcript is not None and not self._transcript.opens_sentence[word]
@@ -131,6 +136,9 @@ class Cutter:
 
     def _belong_together(self, first: Cut, second: Cut) -> bool:
         is_short = min(first.seconds, second.seconds) < SHORTEST_SECONDS
+        if self._transcript and not (first.words and second.words):
+            # One is the sound of a tag that opens or closes the text.
+            return first.joined(second).seconds <= LONGEST_SECONDS
         if self._transcript:
             most = _JOINED_SECONDS * (_pause(first, second) < _RUNNING_ON_SECONDS)
         else:

@@ -4,6 +4,7 @@ import argparse
 from dataclasses import dataclass
 
 from tts_ds.distributed.launcher import add_device, add_part
+from tts_ds.text.tags import declared
 
 DEFAULT_ASR = "openai/whisper-large-v3"
 
@@ -16,9 +17,17 @@ class Options:
     asr: str = DEFAULT_ASR
     aligner: str | None = None
     encoding: str | None = None
+    tags: str | None = None
     part: str | None = None
     device: str = "auto"
     json: bool = False
+
+    def __post_init__(self) -> None:
+        # A name that can be no tag is refused before any work.
+        self.declared_tags()
+
+    def declared_tags(self) -> tuple[str, ...]:
+        return declared(self.tags.split(","), "--tags") if self.tags else ()
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +45,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--aligner", metavar="MODEL", help="a CTC model of letters, for those with text (default: one for the language)"
     )
     add("--encoding", metavar="NAME", help="of subtitles and texts without a byte-order mark (default: UTF-8)")
+    add("--tags", metavar="NAMES", help="sounds in square brackets to keep in the texts, such as laugh,sigh")
     add_part(parser)
     add_device(parser)
     add("--json", action="store_true", help="print one JSON object")

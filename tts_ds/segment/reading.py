@@ -55,7 +55,10 @@ class Reading:
             phrase.heard = "".join(aligner.letters.get(id_, " ") for id_ in spoken).strip()
             if not own.any() and end - start < _BREATH_SECONDS:
                 continue
-            if not own.any():
+            if not own.any() and transcript.follows_tag[self._next_word]:
+                # This is the tag's sound, which stays in the clip.
+                phrase.words = range(self._next_word, self._next_word)
+            elif not own.any():
                 phrase.fault = "no_words"
             elif (words[own] < 0).mean() > 0.5:
                 phrase.fault = "not_in_text"
@@ -72,7 +75,7 @@ class Reading:
 
     def _fits(self, emissions: Tensor, words: range) -> bool:
         """A reader may say "that is" for "i.e.", or the letters."""
-        text = self._transcript.written(words)
+        text = self._transcript.spoken(words)
         spellings = (self._aligner.spell(text, language) for language in (self._language, None))
         return any(self._aligner.misfit(emissions, ids) <= MOST_MISFIT for ids in spellings)
 

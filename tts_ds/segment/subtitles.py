@@ -4,6 +4,8 @@ import html
 import re
 from collections.abc import Iterable, Iterator
 
+from tts_ds.text.tags import pattern_of
+
 _TIMES = re.compile(r"\s*-?\d+[:.,]\d+[\d:.,]*\s*-+\s*>\s*\d+[:.,]\d+")
 _MARKUP = re.compile(r"<rt>.*?</rt>|</?[A-Za-z][^<>]*>|<[\d:.]+>|\{[\\/][^{}]*\}|\{[biu]\}")
 # Sounds and song, as they are written for the deaf. Round brackets count where they shout, or stand apart.
@@ -13,12 +15,12 @@ _NOT_SPEECH = re.compile(
 _NEW_SPEAKER = re.compile(r"^(?:>>+|[-–—](?!\d))\s*|^[A-Z][A-Z.' \d]{1,30}:\s+")
 
 
-def spoken_cues(lines: Iterable[str]) -> Iterator[list[str]]:
-    """Captions that roll repeat lines of the cue before, which are left out."""
+def spoken_cues(lines: Iterable[str], tags: tuple[str, ...] = ()) -> Iterator[list[str]]:
+    """Yield the lines of each cue, with no sounds but `tags`, and none that a rolling caption repeats."""
     before: list[str] = []
     has_word_times = False
     for cue in _cues(lines):
-        spoken = [line for raw in cue if (line := _spoken(raw))]
+        spoken = [line for raw in cue if (line := _spoken(raw, tags))]
         has_word_times |= any("<c>" in raw for raw in cue)
         overlap = max(count for count in range(len(before) + 1) if spoken[:count] == before[len(before) - count :])
         if fresh := spoken[overlap * (has_word_times or len(spoken) + len(before) > 2) :]:
@@ -43,8 +45,8 @@ def _cues(lines: Iterable[str]) -> Iterator[list[str]]:
         yield cue
 
 
-def _spoken(line: str) -> str:
+def _spoken(line: str, tags: tuple[str, ...]) -> str:
     line = html.unescape(_MARKUP.sub("", line.replace("\\N", " ").replace("\\h", " "))).strip()
     for unspoken in (_NEW_SPEAKER, _NOT_SPEECH, _NEW_SPEAKER):
-        line = unspoken.sub("", line).strip()
+        line = unspoken.sub(lambda found: found[0] if pattern_of(tags).fullmatch(found[0]) else "", line).strip()
     return " ".join(line.split())

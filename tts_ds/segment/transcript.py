@@ -16,6 +16,7 @@ from tts_ds.segment.inputs import RecordingError
 from tts_ds.segment.subtitles import spoken_cues
 from tts_ds.text.normalize import normalize
 from tts_ds.text.sentences import sentence_ends
+from tts_ds.text.tags import pattern_of, without
 
 LARGEST_BYTES = 20_000_000
 # A word takes the marks around it. Where a script has no spaces, each character is one.
@@ -34,7 +35,7 @@ _LEAST_LABELLED = 0.05
 _GRAM = 9
 
 
-def read_text(path: Path, encoding: str | None) -> str:
+def read_text(path: Path, encoding: str | None, tags: tuple[str, ...] = ()) -> str:
     """With a line break wherever its layout ends a sentence, and no other."""
     try:
         if path.stat().st_size > LARGEST_BYTES:
@@ -43,7 +44,7 @@ def read_text(path: Path, encoding: str | None) -> str:
     except (UserError, OSError) as error:
         raise RecordingError("unreadable_text", str(error).rstrip(".")) from error
     is_subtitles = path.suffix.lower() != ".txt" or any("-->" in line for line in lines[:6])
-    cues = list(spoken_cues(lines)) if is_subtitles else [[line.strip()] for line in lines]
+    cues = list(spoken_cues(lines, tags)) if is_subtitles else [[line.strip()] for line in lines]
     # In an interview they are common. In a book, what looks like one is likely read aloud.
     labelled = sum(bool(_LABEL.match(line)) for cue in cues for line in cue)
     has_labels = labelled >= max(2, _LEAST_LABELLED * sum(map(any, cues)))
@@ -59,9 +60,11 @@ def read_text(path: Path, encoding: str | None) -> str:
 
 
 class Transcript:
-    def __init__(self, text: str, spell: Callable[[str], Sequence[int]]) -> None:
-        """`spell` gives the aligner's ids for the letters of a written word."""
-        self._text, spell = text, cache(spell)
+    def __init__(self, text: str, spell: Callable[[str], Sequence[int]], tags: tuple[str, ...] = ()) -> None:
+        """`spell` gives the aligner's ids for the letters of a written word. `tags` stay in the text, as no words."""
+        self._text, self._tags, spell = text, tags, cache(spell)
+        tag_starts = [tag.start() for tag in pattern_of(tags).finditer(text)]
+        text = pattern_of(tags).sub(lambda tag: " " * len(tag[0]), text)
         starts, letters, sizes = [], bytearray(), []
         for word in _WORD.finditer(text):
             if own := spell(word[0]):
@@ -74,7 +77,13 @@ class Transcript:
         self.offsets = np.cumsum([0, *sizes])
         # Whether a sentence begins at each of those.
         self.opens_sentence = np.zeros(len(self._starts), bool)
-        self.opens_sentence[[0, -1, *np.searchsorted(self._starts, sentence_ends(text))]] = True
+        self.opens_sentence[np.searchsorted(self._starts, sentence_ends(text))] = True
+        # Whether a tag stands before each. Its sound may be on either side of a pause, so no clip should end there.
+        self.follows_tag = np.zeros(len(self._starts), bool)
+        self.follows_tag[np.searchsorted(self._starts, tag_starts)] = True
+        self.opens_sentence &= ~self.follows_tag
+        self.opens_sentence[[0, -1]] = True
+        self._starts[0] = min([self._starts[0], *tag_starts[:1]])
         hashes = _hashes(self.letters)
         self._order = np.argsort(hashes, kind="stable").astype(np.int32)
         self._sorted_hashes = hashes[self._order]
@@ -86,6 +95,10 @@ class Transcript:
         """A mark that stands by itself goes with the word before, unless it opens a quotation."""
         text = self._text[self._reach(words.start) : self._reach(words.stop)]
         return " ".join(text.split())
+
+    def spoken(self, words: range) -> str:
+        """Return the words as they are written, without any tags."""
+        return without(self.written(words), self._tags)
 
     def word_at(self, letters: NDArray[np.integer]) -> NDArray[np.intp]:
         return np.searchsorted(self.offsets, letters, side="right") - 1
