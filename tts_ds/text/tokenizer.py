@@ -140,6 +140,10 @@ class Tokenizer:
         """Return the ids of symbols that have been through the front end."""
         return tuple(self._model.encode(spelled))
 
+    def pieces_of_spelled(self, spelled: str) -> list[str]:
+        """Return what each id from `encode_spelled` stands for."""
+        return self._model.pieces(spelled)
+
     def separator(self, spelled: str) -> tuple[int, ...]:
         """Return the ids between these symbols and a text that follows them."""
         return tuple(self._model.separator(spelled))
