@@ -1,6 +1,5 @@
 """A trained model wherever it is kept: in a run, a checkpoint, a bundle, or on the Hugging Face hub."""
 
-import math
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -22,9 +21,6 @@ from tts_ds.utils.console import log
 from tts_ds.utils.files import user_path
 from tts_ds.utils.hub import HubError, Repository
 
-# Of audio. Until then, a symbol that a model has not met says little about its corpus.
-_SECONDS_TO_MEET_SYMBOLS = 3600
-
 
 class StoredModel:
     """The averaged weights of a checkpoint or a bundle, and what they mean."""
@@ -40,7 +36,6 @@ class StoredModel:
         # The fields of the monitor's verdict, if it was on.
         self.verdict: dict[str, Any] | None = stored.state.get("monitor")
         self.speaks: bool = stored.state.get("speaks", True)
-        self.is_barely_trained = (self.update or math.inf) * self.recipe.data.batch_seconds < _SECONDS_TO_MEET_SYMBOLS
 
     def warn_unless_it_speaks(self) -> None:
         if not self.speaks:

@@ -147,7 +147,8 @@ class Segmenter:
             yield from ((cut, Heard("", "") if cut.fault else next(heard), self._options.asr) for cut in batch)
 
     def _load_transcript(self, path: Path, language: str) -> tuple[Transcript, Aligner, str]:
-        text = read_text(path, self._options.encoding)
+        tags = self._options.declared_tags()
+        text = read_text(path, self._options.encoding, tags)
         sample = text[max(0, len(text) // 2 - _LETTERS_SAMPLED) :][: 2 * _LETTERS_SAMPLED]
         if not (language := language or likely_language([sample])):
             raise RecordingError("unknown_language", f"{path.name} does not show its language. Give --language")
@@ -163,7 +164,7 @@ class Segmenter:
             raise RecordingError(
                 "unreadable_language", f"{name} knows {share:.0%} of the letters of {path.name}. {fix}"
             )
-        return Transcript(text, partial(aligner.spell, language=language)), aligner, language
+        return Transcript(text, partial(aligner.spell, language=language), tags), aligner, language
 
     def _load_aligner(self, name: str) -> Aligner | UserError:
         try:
