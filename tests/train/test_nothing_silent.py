@@ -44,7 +44,8 @@ def in_russian(text):
 @pytest.fixture(scope="module")
 def runs(tone_shards, tmp_path_factory):
     folder = tmp_path_factory.mktemp("silent")
-    russian = shards_of(folder / "ru", lambda _, audio, text, speaker: (audio, in_russian(text), speaker))
+    # Each clip has every letter, so that all are met whichever clips are drawn.
+    russian = shards_of(folder / "ru", lambda _, audio, text, speaker: (audio, in_russian(text) + RUSSIAN, speaker))
     wide = shards_of(folder / "wide", lambda _, *row: row, sample_rate=16_000)
     others = shards_of(folder / "others", lambda n, audio, text, _: (audio, text, ["voice2", "new", "voice0"][n % 3]))
     both = shards_of(
@@ -58,6 +59,8 @@ def runs(tone_shards, tmp_path_factory):
     (folder / "exclude.txt").write_text("wavs\\0001.wav\n./wavs/0002.wav\nwavs/0003.wav\n")
     (folder / "idle.txt").write_text("wavs/0003.wav\n/corpus/wavs/0001.wav\n")
     (folder / "batch.json").write_text('{"train_batch_size": 64, "gradient_accumulation_steps": 8}')
+    zero = {"stage": 3, "cpu_offload": True, "max_live_parameters": 1000, "prefetch_bucket_size": 500}
+    (folder / "spellings.json").write_text(json.dumps({"zero_optimization": zero, "train_batch_size": 1}))
     old = shutil.copytree(FORMAT_1, folder / "old-files")
     for name, updates in (("moved under format 1", 2), ("died early", 1)):
         (folder / name / "checkpoints").mkdir(parents=True)
@@ -78,6 +81,7 @@ def runs(tone_shards, tmp_path_factory):
         "idle lines": [*toy, f"data.exclude={folder}/idle.txt"],
         "idle key": [*toy, "wandb.entity=team"],
         "idle batch": [*toy, f"train.deepspeed={folder}/batch.json"],
+        "other spellings": [*toy, f"train.deepspeed={folder}/spellings.json", "train.updates=2"],
         "two rates": [TOY, f"data.sources.a.path={tone_shards}", f"data.sources.b.path={wide}"],
         "english only": [TINY_FLOW, f"data.path={both}", "data.languages=en", "train.updates=2"],
         "unstated": [TOY, f"data.path={russian}", "text.phonemes=en-us"],
@@ -137,6 +141,10 @@ def test_a_setting_that_would_do_nothing_is_refused(runs):
     assert "name no clip: '/corpus/wavs/0001.wav'." in runs["idle lines"].error
     assert "wandb.entity is team, and can have no effect" in runs["idle key"].error
     assert "train_batch_size, gradient_accumulation_steps in" in runs["idle batch"].error
+
+
+def test_a_deepspeed_file_in_other_spellings_trains(runs):
+    assert len(runs["other spellings"].metrics) == 2 and "is ignored" not in runs["other spellings"].log
 
 
 def test_the_banner_lists_the_exclusions_and_the_upsampled_share(runs):

@@ -34,7 +34,7 @@ def classes_of_model(state: Mapping[str, Any]) -> dict[str, str]:
     """Return the classes that the model of a checkpoint's state or a bundle's manifest needs. No callback is one."""
     recipe = {section: keys for section, keys in state["recipe"].items() if section != "callbacks"}
     classes = classes_in(config.flatten(recipe))
-    for kind in state["setup"].get("features", {}).values():
+    for kind in state.get("setup", {}).get("features", {}).values():
         if ":" in kind["extractor"]:
             classes[kind["extractor"]] = "extractor"
     return classes
