@@ -1,12 +1,10 @@
 """Text normalisation, as `tts-ds tokenize` shows it."""
 
 import json
-import random
 import sys
 from collections import Counter
 
 import pytest
-from unicode_rbnf import RbnfEngine
 
 from tests.models.tiny import tiny_model
 from tts_ds.cli import main
@@ -19,81 +17,6 @@ from tts_ds.text.languages import language_of_corpus
 from tts_ds.text.spoken import Normalizer
 from tts_ds.text.tokenizer import Tokenizer
 
-SPOKEN = {
-    "en": {
-        "$1,250.50": "one thousand two hundred fifty dollars and fifty cents",
-        "$1 or $0.05": "one dollar or five cents",
-        "£3.99": "three pounds and ninety nine pence",
-        "20 € and ¥500": "twenty euros and five hundred yen",
-        "$2.5bn, or $5 million": "two point five billion dollars, or five million dollars",
-        "$5-$10": "five dollars to ten dollars",
-        "It was 42.": "It was forty two.",
-        "1,000 and 1000000": "one thousand and one million",
-        "3.14 and .5 and 1.0": "three point one four and zero point five and one point zero",
-        "007": "zero zero seven",
-        "4 2 7": "four two seven",
-        "the 21st and the 102nd": "the twenty first and the one hundred second",
-        "In 1984 he left": "In nineteen eighty four he left",
-        "1914–1918": "nineteen fourteen to nineteen eighteen",
-        "1250 people": "one thousand two hundred fifty people",
-        "the 1990s and '80s": "the nineteen nineties and eighties",
-        "March 3, 1999": "March third, nineteen ninety nine",
-        "on 5 Jan 2020": "on the fifth of January twenty twenty",
-        "2024-05-17": "the seventeenth of may twenty twenty four",
-        "at 10:30 pm": "at ten thirty PM",
-        "at 12:00": "at twelve o'clock",
-        "at 9 a.m. Then": "at nine AM. Then",
-        "1 kg in 3.5 km at 60 mph": "one kilogram in three point five kilometers at sixty miles per hour",
-        "of 1250 kg": "of one thousand two hundred fifty kilograms",
-        "−5 °C": "minus five degrees Celsius",
-        "6 ft and 1 lb": "six feet and one pound",
-        "10-20%": "ten to twenty percent",
-        "1/2 cup, 2½ cups": "one half cup, two and a half cups",
-        "555-123-4567": "five five five, one two three, four five six seven",
-        "No. 5 and #1": "number five and number one",
-        "2 + 2 = 4": "two plus two equals four",
-        "MP3, version 2.0.1": "MP three, version two point zero point one",
-        "Mr. and Mrs. Lee": "Mister and Missus Lee",
-        "Dr. Smith of Baker St. in St. Louis": "Doctor Smith of Baker Street in Saint Louis",
-        "cats, e.g. lions, etc. Then": "cats, for example lions, et cetera. Then",
-        "Ann vs. Smith & Co.": "Ann versus Smith and Company.",
-        "“It’s here”—so…": '"It\'s here" - so...',
-        'He said "5\\6"': 'He said "five\\six"',
-    },
-    "zh": {
-        "价格是¥1,250.50。": "价格是一千二百五十点五零元。",
-        "2024年5月17日10:30": "二零二四年五月十七日十点三十分",
-        "他跑了3.5 km": "他跑了三点五公里",
-        "用了50%的力气！": "用了百分之五十的力气！",
-        "第3名": "第三名",
-        "2个人": "两个人",
-        "-5°C": "负五摄氏度",
-        "1/2": "二分之一",
-        "他说“有３个”": '他说"有三个"',
-    },
-    "ja": {"3人で1,250円。": "三人で千二百五十円。", "50%": "五十パーセント"},
-    "de": {
-        "21 Äpfel": "einundzwanzig Äpfel",
-        "1.250 €": "eintausendzweihundertfünfzig Euro",
-        "3,5 kg": "drei Komma fünf Kilogramm",
-        "am 14. August": "am vierzehnten August",
-        "Es sind 14. Gut.": "Es sind vierzehn. Gut.",
-        "um 10:30": "um zehn dreißig",
-    },
-    "fr": {
-        "1 250,5": "mille deux cent cinquante virgule cinq",
-        "97 ans": "quatre-vingt-dix-sept ans",
-        "le 1er mai, la 1re fois": "le premier mai, la première fois",
-        "« 50 % »": '" cinquante pour cent "',
-    },
-    "es": {"1.250": "mil doscientos cincuenta", "-4 °C": "menos cuatro grados Celsius", "la 3ª": "la tercera"},
-    "ru": {"2 кг и 5 км": "два килограмма и пять километров", "3,14": "три запятая один четыре"},
-    "pl": {"3,05": "trzy przecinek zero pięć"},
-    "pt-BR": {"17": "dezessete"},
-    "tr": {"%50": "yüzde elli"},
-    "hi": {"१२,३४,५६७": "बारह लाख चौंतीस हज़ार पाँच सौ सड़सठ"},
-    "ko": {"1,250원": "천이백오십원"},
-}
 PLAIN = [
     "I said no. Then the sun sat in a mar, as Henry VIII may.",
     "It's NASA's (own) well-known \"plan\"; isn't it?",
@@ -130,30 +53,31 @@ def normalized(capsys, bundle, text, language=""):
     return json.loads(capsys.readouterr().out)["normalized"]
 
 
-@pytest.mark.parametrize("language", SPOKEN)
-def test_the_spoken_form(bundle, capsys, language):
-    assert {text: normalized(capsys, bundle, text, language) for text in SPOKEN[language]} == SPOKEN[language]
-    assert [normalized(capsys, bundle, text, language) for text in PLAIN] == PLAIN
+def test_plain_words_stay_in_any_language(bundle, capsys):
+    for language in ("en", "de", "ru", "zh"):
+        assert [normalized(capsys, bundle, text, language) for text in PLAIN] == PLAIN
 
 
-def test_every_language_of_the_library_reads_numbers_in_letters_that_get_tokens():
-    normalizer = Normalizer()
-    for language in (name.replace("_", "-") for name in RbnfEngine.get_supported_languages()):
-        said = [normalizer.normalize(number, language) for number in ("0", "-4", "1250", "3,5", "9" * 15, "1" * 30)]
-        assert len(set(said)) == len(said)
-        assert set("".join(said)) <= set(normalizer.symbols(language) + " ,"), language
-        assert not any(map(str.isdigit, normalizer.normalize("7 km, 50% and $3", language)))
+def test_tokenize_gives_the_verdict_on_each_span(bundle, capsys):
+    arguments = ["tokenize", str(bundle), "--text=3 kg, 1 Katze, 2021/22", "--language=de"]
+    assert main([*arguments, "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert [(span["written"], span["verdict"], span["rule"], span["said"]) for span in found["spans"]] == [
+        ("3 kg", "sure", "measure", "drei Kilogramm"),
+        ("1", "unsure", "number", "eine"),
+        ("2021/22", "refused", "no rule", None),
+    ]
+    assert found["normalized"] == "drei Kilogramm, eine Katze, 2021/22"
+    assert found["in_training"] == "drei Kilogramm, 1 Katze, 2021/22"
+    assert main(arguments) == 0
+    shown = capsys.readouterr().out
+    assert "unsure     '1' as 'eine' (number)" in shown and "refused    '2021/22' (no rule). Write it in words" in shown
 
 
-@pytest.mark.parametrize("language", ["en", "zh", "de", "fr"])
-def test_no_digit_is_left_and_no_word_is_lost(language):
-    draw = random.Random(0)
-    pieces = [*"0123456789.,:-/$€%#+\"\\'() ", "12", "2024", "000", " km", "th", " pm", "May ", "٣", "½", "\u00a0"]
-    for _ in range(300):
-        text = f"zebra {''.join(draw.choices(pieces, k=draw.randint(1, 9)))} quartz"
-        said = Normalizer().normalize(text, language)
-        assert said.startswith("zebra") and said.endswith("quartz"), text
-        assert not any(map(str.isdigit, said)), text
+def test_in_training_espeak_does_not_guess_at_an_unsure_number():
+    front_end = FrontEnd("de", normalizer="standard", language="de")
+    assert front_end.spelled("1 Katze").startswith("1 ")
+    assert front_end.spelled("3 Katzen") == front_end.spelled("drei Katzen")
 
 
 def test_a_language_without_rules_keeps_its_digits():

@@ -6,13 +6,15 @@ from functools import cache
 from importlib import metadata
 
 from tts_ds.text import spoken_1
+from tts_ds.text.spoken import nemo, standard
+from tts_ds.text.spoken.numerals import primary_of
 from tts_ds.text.spoken.reading import Purpose, Reading, Span, Verdict
 from tts_ds.utils.imports import import_class
 
 __all__ = ["Normalizer", "Purpose", "Reading", "Span", "Verdict"]
 
 # Stored with a run. A text that would be read in other words needs a new version, beside the old rules.
-VERSION = 1
+VERSION = 2
 STANDARD, NEMO, NONE = "standard", "nemo", "none"
 SHIPPED = (STANDARD, NEMO, NONE)
 _LIBRARIES = ("babel", "unicode-rbnf", "wetext")
@@ -35,12 +37,38 @@ class Normalizer:
     """Subclass it for text.normalizer. It is made with no arguments, and called from several threads."""
 
     def normalize(self, text: str, language: str) -> str:
-        """Return the words that are said. `language` is a tag such as en-US, or empty if it is not known."""
-        return spoken_1.normalize(text, language)
+        """Return the words to say, or raise UserError if a span cannot be read without a guess.
+
+        `language` is a tag such as en-US, or empty if it is not known. Called by a model, it follows that model's
+        version of the rules, leaves unsure spans as written in training, and leaves the refusal to synthesis.
+        """
+        request = _request.get()
+        if request is None:
+            return self._reading_of(text, language.replace("_", "-"), Purpose.SPEAKING).checked_text()
+        if request.version == 1:
+            return spoken_1.normalize(text, language)
+        reading = self._reading_of(text, language, request.purpose)
+        request.spans += reading.spans
+        return reading.text
 
     def symbols(self, language: str) -> str:
         """Return the symbols that it may write in place of digits. Each gets a token, if the corpus has any digit."""
-        return spoken_1.symbols(language)
+        request = _request.get()
+        return spoken_1.symbols(language) if request and request.version == 1 else standard.symbols(language)
+
+    def _reading_of(self, text: str, language: str, purpose: Purpose) -> Reading:
+        return standard.read(text, language, purpose)
+
+
+class NemoNormalizer(Normalizer):
+    """The standard rules, with NeMo's grammars for the spans that they leave, in the languages that NeMo has."""
+
+    def __init__(self) -> None:
+        nemo.check_installed()
+
+    def _reading_of(self, text: str, language: str, purpose: Purpose) -> Reading:
+        second_opinion = nemo.second_opinion if primary_of(language) in nemo.LANGUAGES else None
+        return standard.read(text, language, purpose, second_opinion)
 
 
 def read(normalizer: Normalizer, text: str, language: str, purpose: Purpose, version: int = VERSION) -> Reading:
@@ -53,14 +81,29 @@ def read(normalizer: Normalizer, text: str, language: str, purpose: Purpose, ver
         _request.reset(token)
 
 
+def symbols(normalizer: Normalizer, language: str, version: int) -> str:
+    """Return the symbols that `normalizer` may write under that version of the rules."""
+    token = _request.set(_Request(version, Purpose.TRAINING))
+    try:
+        return normalizer.symbols(language)
+    finally:
+        _request.reset(token)
+
+
 @cache
 def normalizer_named(name: str) -> Normalizer | None:
-    if name in (STANDARD, NONE):
-        return Normalizer() if name == STANDARD else None
+    if name == NONE:
+        return None
+    if name in SHIPPED:
+        return NemoNormalizer() if name == NEMO else Normalizer()
     return import_class(name, "text.normalizer", Normalizer)()
 
 
 @cache
 def library_versions(name: str = STANDARD) -> str:
     """Return the libraries that decide the words of the normaliser `name`, each with its version."""
-    return ", ".join(f"{library} {metadata.version(library)}" for library in _LIBRARIES)
+    libraries = list(_LIBRARIES)
+    if name == NEMO:
+        nemo.check_installed()
+        libraries.append(nemo.LIBRARY)
+    return ", ".join(f"{library} {metadata.version(library)}" for library in libraries)

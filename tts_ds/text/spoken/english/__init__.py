@@ -1,0 +1,8 @@
+"""The rules for English."""
+
+from tts_ds.text.spoken.english import amounts, sequences
+from tts_ds.text.spoken.spans import Rule
+
+
+def rules() -> list[Rule]:
+    return [*sequences.leading_rules(), *amounts.rules(), *sequences.trailing_rules()]
