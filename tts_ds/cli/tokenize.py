@@ -2,9 +2,11 @@
 
 import argparse
 import json
-from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
-from tts_ds.inference.texts import check_text
+from tts_ds.inference.texts import check_text, read_lexicon
 from tts_ds.utils.console import log, print_result
 
 
@@ -12,28 +14,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="RUN|BUNDLE", help="a run, a checkpoint, a bundle, or its name on the hub")
     parser.add_argument("--text", required=True, help="the text to show")
     parser.add_argument("--language", metavar="TAG", default="", help="of the text (default: the model's own)")
+    parser.add_argument("--lexicon", metavar="FILE", type=Path, help="as for `synth`")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from tts_ds.inference.loading import open_model
+    from tts_ds.text.foreign import main_language
     from tts_ds.text.languages import checked_tag
+    from tts_ds.text.speller import Speller
 
     text, language = arguments.text, checked_tag(arguments.language, "--language")
     check_text(text, "--text")
-    tokenizer = open_model(arguments.model).tokenizer.for_speaking()
-    if objection := tokenizer.front_end.objection_to(language):
+    trained = open_model(arguments.model).tokenizer
+    tokenizer = trained.for_speaking()
+    objections = [tokenizer.front_end.objection_to(language)]
+    language = language or main_language(text, "", tokenizer.front_end)
+    passage = Speller(tokenizer, language, read_lexicon(arguments.lexicon)).transcript(text, "--text")
+    objections.append(passage.reading.objection())
+    if missing := tokenizer.missing_in(passage.spelled):
+        objections.append(f"The model never saw {', '.join(map(repr, missing))}, and cannot say them.")
+    for objection in filter(None, objections):
         log.warning(f"`tts-ds synth` would refuse this. {objection}")
-    tokens = tokenizer.encode(text, language)
     found = {
-        "normalized": tokenizer.front_end.normalized(text, language),
-        "symbols": tokenizer.pieces(text, language),
-        "tokens": tokens,
+        "normalized": passage.reading.text,
+        "in_training": trained.front_end.normalized(text, language),
+        "spans": [asdict(span) for span in passage.reading.spans],
+        "symbols": tokenizer.pieces_of_spelled(passage.spelled),
+        "tokens": passage.tokens,
     }
-    if missing := tokenizer.missing(Counter(tokenizer.spelled(text, language))):
-        log.warning(f"The model never saw {', '.join(map(repr, missing))}, and cannot say them.")
-    rows = (
-        f"{name:<11}{value!r}" if name == "normalized" else f"{name:<11}{list(value)}" for name, value in found.items()
-    )
-    report = json.dumps(found) if arguments.json else "\n".join(rows)
-    print_result(report)
+    print_result(json.dumps(found) if arguments.json else _described(found))
+
+
+def _described(found: dict[str, Any]) -> str:
+    rows = [("normalized", repr(found["normalized"]))]
+    for span in found["spans"]:
+        if span["said"] is None:
+            rows.append((span["verdict"], f"{span['written']!r} ({span['rule']}). {span['advice']}"))
+        else:
+            rows.append((span["verdict"], f"{span['written']!r} as {span['said']!r} ({span['rule']})"))
+    if any(span["verdict"] == "unsure" for span in found["spans"]):
+        rows.append(("training", repr(found["in_training"])))
+    rows += [("symbols", str(found["symbols"])), ("tokens", str(list(found["tokens"])))]
+    return "\n".join(f"{name:<11}{value}" for name, value in rows)
