@@ -55,7 +55,6 @@ en | He has 20/20 vision. | He has twenty twenty vision.
 en | The 9/11 attacks, 50/50. | The nine eleven attacks, fifty fifty.
 en | Call 911 or 1-800-555-0199. | Call nine one one or one, eight hundred, five five five, zero one nine nine.
 en | (555) 123-4567 | five five five, one two three, four five six seven
-en | +1 415 555 2671 | plus one, four one five, five five five, two six seven one
 en | The Dr. lives at 12 Elm Dr. | The Doctor lives at twelve Elm Drive.
 en | I live on Main St. It is nice. | I live on Main Street. It is nice.
 en | Dr. Smith of Baker St. in St. Louis | Doctor Smith of Baker Street in Saint Louis
@@ -117,6 +116,7 @@ en | a 5g network | a five g network
 en | Wait 30s and retry. | Wait thirty seconds and retry.
 en | It opens on 12/25. | It opens on December twenty fifth.
 en | It ships 3/4/2027. | It ships March fourth twenty twenty seven.
+en | +1 415 555 2671 | plus one, four one five, five five five, two six seven one
 en | 5'11" | five foot eleven
 en | The years 1990,1995. | The years nineteen ninety, nineteen ninety five.
 en | In March 15 people died. | In March fifteen people died.

@@ -64,11 +64,11 @@ def test_the_numbers_that_are_said_are_those_written(locale):
 
         said, minuses = re.subn(minus, "", said)
         assert minuses == len(sign), (text, said)
-        if price := re.fullmatch(rf"(?:(.+) {name} (?:con )?)?(.+?)(?: cents?)?", said):
-            if unit == " €" and (price[1] or said.endswith(("cent", "cents"))):
-                whole = value_of(price[1], language) if price[1] else 0
-                assert [whole + Decimal(value_of(price[2], language)) / 100] == numbers, (text, said)
-                continue
+        price = re.fullmatch(rf"(?:(.+) {name} (?:con )?)?(.+?)(?: cents?)?", said)
+        if unit == " €" and (price[1] or said.endswith(("cent", "cents"))):
+            whole = value_of(price[1], language) if price[1] else 0
+            assert [whole + Decimal(value_of(price[2], language)) / 100] == numbers, (text, said)
+            continue
         amount, names = re.subn(name, "", said)
         assert names == 1, (text, said)
         assert [read_back(words, language) for words in amount.split(dash)] == numbers, (text, said)
