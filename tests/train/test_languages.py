@@ -88,7 +88,7 @@ def test_each_source_and_language_has_its_figures_and_samples(runs):
     assert low < last["held_out_loss"] < high
     assert last["eval/mcd/language/de"] != last["eval/mcd/language/en"]
     last = runs["grown"].metrics[-1]
-    assert not any(key.startswith("held_out_loss/") for key in last), "its validation clips stay those of its start"
+    assert {f"held_out_loss/language/{tag}" for tag in ("de", "en", "fr")} <= last.keys(), "the new source has its own"
     listing = json.loads((runs["evaluated"].folder.samples / "update-00000004/samples.json").read_text())
     assert [clip["group"] for clip in listing["clips"]] == ["language de", "language en"]
 
