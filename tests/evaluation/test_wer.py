@@ -47,3 +47,34 @@ def test_a_language_is_assumed_only_where_the_letters_tell(text, language):
 )
 def test_another_way_to_write_the_same_words_is_no_error(text, heard, errors):
     assert error_tallies(text, heard)["wer"] == errors
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "words"),
+    [
+        ("The colour of the harbour is grey.", "The color of the harbor is gray.", 7),
+        ("My neighbour apologised.", "My neighbor apologized.", 3),
+        ("The café's neighbour's theatre", "The café's neighbor's theater", 4),
+        ("这个问题很难回答。", "這個問題很難回答。", 8),
+        ("他买了两张车票。", "他買了兩張車票。", 7),
+        ("Она всё ещё здесь.", "Она все еще здесь.", 4),
+        ("Ёжик нашёл мёд.", "Ежик нашел мед.", 3),
+        ("Большо́й за́мок", "Большой замок", 2),
+        ("Људи воле чај.", "Ljudi vole čaj.", 3),
+        ("ذَهَبَ أَحْمَدُ", "ذهب احمد", 2),
+        ("Şi un cœur", "Și un coeur", 3),
+        ("ネコがいる", "ねこがいる", 5),
+    ],
+)
+def test_another_accepted_spelling_or_script_is_no_error(one, other, words):
+    for text, heard in ((one, other), (other, one)):
+        tallies = error_tallies(text, heard)
+        assert tallies["wer"] == (0, words) and tallies["cer"][0] == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "heard"),
+    [("the colour", "the collar"), ("他买了", "他賣了"), ("мой дом", "мои дом"), ("мы", "my"), ("ќе", "ке")],
+)
+def test_another_word_is_still_an_error(text, heard):
+    assert error_tallies(text, heard)["wer"][0] == 1

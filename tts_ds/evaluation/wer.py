@@ -8,6 +8,7 @@ from typing import Any
 from tts_ds.evaluation.metrics import Tally
 from tts_ds.evaluation.written_forms import as_written
 from tts_ds.text.languages import language_of_script
+from tts_ds.text.spoken.spellings import in_one_spelling
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _HAN, _KANA = "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af", "\u3040-\u30ff"
@@ -38,7 +39,7 @@ def error_tallies(text: str, heard: str, spell_digits: bool = False) -> dict[str
 
     if not spell_digits and plain(text).isascii():
         heard = as_written(heard, text, plain)
-    wanted, found = plain(text, spell_digits), plain(heard, spell_digits)
+    wanted, found = in_one_spelling(plain(text, spell_digits), plain(heard, spell_digits))
     if not wanted:
         return {}
     alignments: dict[str, Any] = {
