@@ -21,8 +21,12 @@ from tts_ds.utils.console import log
 LIBRARY = "nemo-text-processing"
 # Those for which it gives one reading. For Russian it gives only a list of candidates.
 LANGUAGES = frozenset({"ar", "de", "en", "es", "fr", "hi", "hu", "hy", "it", "ja", "ko", "pt", "rw", "sv", "vi", "zh"})
-# It sees a span without its sentence, so its agreement says nothing about gender, case or counters.
-_SETTLED_BY_AGREEMENT = frozenset({"time", "date", "telephone"})
+# It sees a span without its sentence, so its agreement says nothing about gender, case or a second meaning.
+_SETTLED_BY_AGREEMENT = frozenset({"date", "telephone"})
+# A German date has a case, and an English one may have either order.
+_WITH_OPEN_DATES = ("de", "en")
+# It takes any slash for a fraction, also that of 2021/22.
+_SLASHED = regex.compile(r"(\d+)/(\d+)")
 _LONGEST_SPAN = 60
 # Its parser keeps its place in the text between calls.
 _lock = threading.Lock()
@@ -40,9 +44,11 @@ def second_opinion(span: Span, language: str) -> Span:
     if span.verdict is Verdict.SURE or span.rule == "abbreviation" or len(span.written) > _LONGEST_SPAN:
         return span
     can_settle = span.verdict is Verdict.UNSURE and span.rule in _SETTLED_BY_AGREEMENT
+    if span.rule == "date" and primary_of(language) in _WITH_OPEN_DATES:
+        can_settle = False
     # A rule that refuses a span has found two meanings in it, and NeMo would only pick one.
     can_read = span.rule == "no rule" or (span.verdict is Verdict.UNSURE and not has_conventions(language))
-    if not (can_settle or can_read):
+    if not (can_settle or can_read) or _is_no_fraction(span.written):
         return span
     with _lock:
         said = _reading(with_plain_spaces(span.written), primary_of(language))
@@ -51,6 +57,11 @@ def second_opinion(span: Span, language: str) -> Span:
     if can_settle and _letters(said) == _letters(span.said or ""):
         return replace(span, verdict=Verdict.SURE, rule=f"{span.rule}, as nemo")
     return Span(span.written, Verdict.UNSURE, "nemo", said) if can_read else span
+
+
+def _is_no_fraction(written: str) -> bool:
+    parts = _SLASHED.fullmatch(written)
+    return bool(parts and (int(parts[1]) >= int(parts[2]) or int(parts[2]) > 1000 or parts[2].startswith("0")))
 
 
 def _letters(words: str) -> str:
