@@ -130,7 +130,7 @@ def test_a_language_that_the_model_lacks_takes_its_nearest_phonemes(both):
     with pytest.raises(UserError, match="cannot read 'Привет'"):
         english.speak(["Привет, Teams"])
     prompt = both.prompt(VOICE, "Une rue.", "fr", sample_rate=8000)
-    assert both.tokenizer.decode(prompt.tokens) == "yn rˈy."
+    assert both.tokenizer.decode(prompt.tokens) == "yn ɹˈy."
 
 
 @pytest.mark.parametrize(

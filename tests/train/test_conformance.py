@@ -11,7 +11,9 @@ from tests.plain_loop import TOLERANCE, assert_same_as_plain, plain_run
 from tests.ranks import ROOT, gpu_backend, gpu_ranks, matrix, train_all
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe
+from tts_ds.contract import SpeakOptions
 from tts_ds.inference.loading import open_model
+from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.models import FAMILIES
 from tts_ds.runs.checkpoint import Checkpoint, persistent_buffers
 from tts_ds.runs.jsonl import read_lines
@@ -112,13 +114,18 @@ def test_two_ranks_with_micro_batches_of_one_clip_equal_plain_pytorch(request, p
     assert {(line["ranks"], line["zero_stage"]) for line in outcome.metrics} == {(2, stage)}
 
 
-def test_it_is_exported_and_speaks(quick, family, tmp_path):
+def test_it_is_exported_and_speaks(quick, family, tmp_path, capsys):
     run, bundle = quick[f"{family}-3"].folder.path, tmp_path / "bundle"
     assert main(["export", str(run), str(bundle)]) == 0
-    for name, source in (("run", run), ("bundle", bundle)):
-        assert main(["synth", str(source), "--text", "abc", "--out", str(tmp_path / f"{name}.wav")]) == 0
-    assert (tmp_path / "run.wav").read_bytes() == (tmp_path / "bundle.wav").read_bytes()
-    assert len(set((tmp_path / "run.wav").read_bytes()[44:])) > 2
+    # A barely trained model that speaks until it ends may never end, which `synth` refuses.
+    status = main(["synth", str(bundle), "--text", "abc", "--out", str(tmp_path / "a.wav")])
+    assert status == (2 if "was cut short" in capsys.readouterr().err else 0)
+    assert status == 0 or family in ("gpt", "lm", "lm-depth")
+    (of_run,), (of_bundle,) = (
+        Synthesizer.load(source).waveforms([["abc"]], None, "", 0, SpeakOptions()) for source in (run, bundle)
+    )
+    assert of_run.tobytes() == of_bundle.tobytes()
+    assert len(set(of_run.tolist())) > 2
 
 
 def test_a_checkpoint_that_cannot_speak_yet_is_warned_of_and_a_needless_vocoder_refused(
@@ -127,9 +134,13 @@ def test_a_checkpoint_that_cannot_speak_yet_is_warned_of_and_a_needless_vocoder_
     run = quick[f"{family}-3"].folder
     assert main(["export", str(run.checkpoint(1)), str(tmp_path / "early")]) == 0
     assert ("before the model learns to speak" in capsys.readouterr().err) == (family in ("gpt", "styletts2"))
-    status = main(["synth", str(run.path), "--text", "abc", "--vocoder", "griffin-lim", "--out", f"{tmp_path}/a.wav"])
-    assert status == (2 if family in ("vits", "styletts2", "lm", "lm-depth") else 0)
-    assert "learns to speak" not in capsys.readouterr().err
+    if family in ("gpt", "styletts2"):
+        assert main(["synth", str(tmp_path / "early"), "--text", "abc", "--out", f"{tmp_path}/a.wav"]) == 2
+        assert "before the model learns to speak" in capsys.readouterr().err
+    main(["synth", str(run.path), "--text", "abc", "--vocoder", "griffin-lim", "--out", f"{tmp_path}/a.wav"])
+    log = capsys.readouterr().err
+    assert ("Leave out the vocoder" in log) == (family in ("vits", "styletts2", "lm", "lm-depth"))
+    assert "learns to speak" not in log
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ import pytest
 from tests.ranks import TINY_FLOW, TOY, environment, train_all
 from tests.servers import S3Server, wait_until
 from tests.tones import write_tone_corpus
+from tts_ds.contract import SpeakOptions
 from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.errors import UserError
@@ -92,15 +93,17 @@ def test_changed_data_keeps_the_optimizer_the_schedule_and_the_held_out_set(runs
     assert not trained_on & set(kept.kept_out.audio_hashes)
 
 
-def test_synthesis_uses_the_phonemes_of_training(runs, capsys):
+def test_synthesis_uses_the_phonemes_of_training(runs):
     assert "lacks these symbols" not in runs["phonemes"].log
     synthesizer = Synthesizer.load(runs["phonemes"].folder.path, "cpu")
     assert synthesizer.tokenizer.decode(synthesizer.tokenizer.encode("2 Zoos")) == "tˈuː zˈuːz"
-    assert next(synthesizer.speak(["2"])).tobytes() == next(synthesizer.speak(["two"])).tobytes()
+    (two,), (digit,) = (synthesizer.waveforms([[text]], None, "", 0, SpeakOptions()) for text in ("two", "2"))
+    assert two.tobytes() == digit.tobytes()
     with pytest.raises(UserError, match="The language is de"):
         synthesizer.speak(["2"], language="de")
     # Its corpus has the letters a to h alone.
-    assert "never saw these symbols and cannot say them: 'u' (1)." in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"never saw and cannot say: 'u' \(1\)"):
+        synthesizer.speak(["2"])
     assert "no voice for the language 'qqq'" in runs["no voice"].error
 
 

@@ -4,7 +4,6 @@ import json
 import shutil
 
 import pytest
-import soundfile
 import torch
 from safetensors.torch import load_file
 
@@ -12,7 +11,9 @@ from tests.codecs import write_backbone, write_mimi
 from tests.ranks import ROOT, train_all
 from tests.runs import read_probes
 from tts_ds.cli import main
+from tts_ds.contract import SpeakOptions
 from tts_ds.inference.loading import open_model
+from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.runs.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.slow
@@ -87,18 +88,21 @@ def test_a_run_resumes_without_its_backbones_files(runs):
     assert "failed" not in runs["resumed"].log
 
 
-def test_a_bundle_brings_its_codec_tells_no_path_and_clones(runs, folder, tone_shards, tmp_path):
+def test_a_bundle_brings_its_codec_tells_no_path_and_clones(runs, folder, tone_shards, tmp_path, capsys):
     assert main(["export", str(folder / "zero3"), str(tmp_path / "first")]) == 0
     bundle = (tmp_path / "first").rename(tmp_path / "bundle")
     assert not any(str(folder).encode() in path.read_bytes() for path in bundle.rglob("*.*"))
-    prompt = ["--prompt", str(tone_shards.parent / "corpus/wavs/0000.wav"), "--prompt-text", "abcdef"]
-    assert main(["synth", str(bundle), "--text", "abc", *prompt, "--guidance", "1", "--out", f"{tmp_path}/a.wav"]) == 0
-    assert soundfile.info(tmp_path / "a.wav").samplerate == 24_000
+    synthesizer = Synthesizer.load(bundle)
+    prompt = synthesizer.prompt(tone_shards.parent / "corpus/wavs/0000.wav", "abcdef")
+    # It has not learned to end, so `speak` would refuse its speech as cut short.
+    (samples,) = synthesizer.waveforms([["abc"]], prompt, "", 0, SpeakOptions(guidance=1))
+    assert len(samples) and synthesizer.sample_rate == 24_000
     manifest = json.loads((bundle / "bundle.json").read_text())
     for name in (str(folder / "mimi"), "antigravity:Codec"):
         manifest["setup"]["features"]["codes"]["extractor"] = name
         (bundle / "bundle.json").write_text(json.dumps(manifest))
         assert main(["synth", str(bundle), "--text", "abc", "--out", f"{tmp_path}/b.wav"]) == 2
+        assert "cut short" not in capsys.readouterr().err
 
 
 def test_audit_eval_report_and_doctor_know_the_family(runs, folder, capsys):
