@@ -49,7 +49,7 @@ class CorpusText:
         if not front_end.voice:
             return cls._of_letters(SpanReader(sources, data, indexes), front_end)
         sample, objection = [], None
-        for source, language, lines in _by_language(SpanReader(sources, data, indexes)):
+        for source, language, lines in texts_by_language(SpanReader(sources, data, indexes)):
             # A language that espeak-ng lacks is refused even if no clip of it was drawn.
             front_end.spelled("a", language)
             failures = []
@@ -74,12 +74,13 @@ class CorpusText:
         languages = sorted({tag or front_end.language for tag in language_shares(reader.sources)})
         # English abbreviations become words too, and a sample can miss a rare one.
         rewritten = [tag for tag in languages if has_digits or (takes_in("en", tag) and "." in written)]
-        inventory = [*symbols, *"".join(map(normalizer.symbols, rewritten))]
-        is_standard = front_end.normalizer == spoken.STANDARD
+        written_out = "".join(spoken.symbols(normalizer, tag, front_end.spoken_forms) for tag in rewritten)
+        inventory = [*symbols, *written_out]
+        is_standard = front_end.normalizer in spoken.SHIPPED
         plain = [folded(line) for line in sample if is_standard and not any(map(str.isnumeric, line))]
         if is_standard and not has_digits:
             return cls(symbols, inventory, plain)
-        said = [front_end.spelled(line, language) for _, language, lines in _by_language(reader) for line in lines]
+        said = [front_end.spelled(line, language) for _, language, lines in texts_by_language(reader) for line in lines]
         letters = Counter({symbol: count for symbol, count in symbols.items() if is_standard and symbol.isalpha()})
         counts = Counter("".join(said)) | letters
         return cls(counts, [*inventory, *counts], [*said, *plain])
@@ -145,7 +146,8 @@ def _folded(written: Counter[str], front_end: FrontEnd) -> Counter[str]:
     return symbols | written if front_end.voice or front_end.normalizer not in spoken.SHIPPED else symbols
 
 
-def _by_language(reader: SpanReader) -> Iterator[tuple[Source, str, list[str]]]:
+def texts_by_language(reader: SpanReader) -> Iterator[tuple[Source, str, list[str]]]:
+    """Yield a sample of the texts of each source and language."""
     sources = reader.sources
     for number, source in enumerate(sources):
         languages = source.index.summary.languages
