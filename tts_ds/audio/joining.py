@@ -12,15 +12,19 @@ _WINDOW_SECONDS = 0.01
 _QUIETEST_SPEECH = 1e-3
 
 
-def speech_span(samples: Samples, rate: int) -> tuple[int, int]:
-    """Return the first sample that is heard as speech, and the one after the last."""
+def speech_spans(parts: Sequence[Samples], rate: int) -> list[tuple[int, int]]:
+    """Return for each part the first sample that is heard as speech, and the one after the last."""
     width = max(1, round(_WINDOW_SECONDS * rate))
-    windows = np.pad(samples, (0, -len(samples) % width)).reshape(-1, width)
-    power = windows.var(axis=1)
-    if not power.any():
-        return 0, len(samples)
-    loud = np.flatnonzero(power >= _QUIETEST_SPEECH * power.max())
-    return int(loud[0]) * width, min(len(samples), (int(loud[-1]) + 1) * width)
+    powers = [np.pad(part, (0, -len(part) % width)).reshape(-1, width).var(axis=1) for part in parts]
+    quietest = _QUIETEST_SPEECH * max(power.max(initial=0) for power in powers)
+    spans = []
+    for part, power in zip(parts, powers, strict=True):
+        loud = np.flatnonzero(power >= quietest)
+        if len(loud):
+            spans.append((int(loud[0]) * width, min(len(part), (int(loud[-1]) + 1) * width)))
+        else:
+            spans.append((0, len(part)))
+    return spans
 
 
 def joined(parts: Sequence[Samples], silences: Sequence[float], rate: int) -> Samples:

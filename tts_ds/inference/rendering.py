@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tts_ds.audio.joining import joined, speech_span
+from tts_ds.audio.joining import joined, speech_spans
 from tts_ds.audio.mel import MelSpectrogram
 from tts_ds.audio.samples import Samples
 from tts_ds.audio.vocoders import Vocoder
@@ -108,8 +108,8 @@ class Renderer:
     def _with_pauses(self, parts: list[Samples], script: Script) -> Samples:
         """Return the parts as one. Beside a timed pause, the silence that the model left is cut off."""
         kept = []
-        for part, before, after in zip(parts, script.pauses, script.pauses[1:], strict=False):
-            start, end = speech_span(part, self._rate)
+        for index, (start, end) in enumerate(speech_spans(parts, self._rate)):
+            part, before, after = parts[index], script.pauses[index], script.pauses[index + 1]
             kept.append(part[start if before.is_timed else 0 : end if after.is_timed else len(part)])
         return joined(kept, [pause.seconds for pause in script.pauses], self._rate)
 
