@@ -4,7 +4,14 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 
-EVALUATION = ["distillmos>=0.9", "jiwer>=3", "resemblyzer==0.1.4", "transformers>=4.49"]
+EVALUATION = [
+    "distillmos>=0.9",
+    "jiwer>=3",
+    "opencc>=1.4",
+    "resemblyzer==0.1.4",
+    "transformers>=4.49",
+    "whisper-normalizer>=0.1.15",
+]
 
 setup(
     name="tts-ds",
