@@ -11,7 +11,7 @@ import torch
 
 from tts_ds import config
 from tts_ds.audio.mel import MelSettings
-from tts_ds.audio.vocoders import GRIFFIN_LIM, Vocoder, load_vocoder
+from tts_ds.audio.vocoders import GRIFFIN_LIM, Vocoder, load_vocoder, vocoder_for_training
 from tts_ds.config.schema import EvalConfig, Recipe
 from tts_ds.contract import Family, Step, Synthesizes
 from tts_ds.data.loading.validation_set import ValidationSet
@@ -257,7 +257,7 @@ class Evaluator(Callback):
         if model.makes_waveforms:
             return None
         with torch.random.fork_rng(devices=[]):
-            return load_vocoder(self._recipe.vocoder.name, mel, self._world.device, may_run_code=False)
+            return vocoder_for_training(self._recipe.vocoder.name, mel, self._world.device)
 
     def _comparable_trend(self) -> Trend:
         """Return the trend so far, or a new one if the yardstick has changed. The old best is then kept for good."""
