@@ -158,8 +158,8 @@ def test_clips_are_read_in_the_languages_that_they_state(runs):
 
 def test_a_script_that_only_filtered_clips_had_counts_as_never_seen(runs, tmp_path, capsys):
     assert main(["export", str(runs["english only"].folder.path), str(tmp_path / "bundle")]) == 0
-    assert main(["synth", str(tmp_path / "bundle"), "--text", "ab где", "--out", str(tmp_path / "a.wav")]) == 0
-    assert "never saw these symbols and cannot say them: 'г' (1), 'д' (1), 'е' (1)." in capsys.readouterr().err
+    assert main(["synth", str(tmp_path / "bundle"), "--text", "ab где", "--out", str(tmp_path / "a.wav")]) == 2
+    assert "never saw and cannot say: 'г' (1), 'д' (1), 'е' (1)." in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["zero1", "zero3"])

@@ -35,9 +35,9 @@ def test_the_skipped_list_names_the_file_and_its_line(tmp_path, capsys):
     put(tmp_path / "corpus/mls_german_opus/train/transcripts.txt", "\n19_198_000009\tno audio")
     prepare(tmp_path / "corpus/mls_german_opus", tmp_path / "shards", PrepareOptions(workers=1))
     with (tmp_path / "shards/skipped.tsv").open() as file:
-        (row,) = csv.DictReader(file, delimiter="\t")
+        (row,) = (row for row in csv.DictReader(file, delimiter="\t") if row["reason"] == "missing_audio")
     assert row["detail"] == "train/transcripts.txt, line 4: there is no such file"
-    assert "dev included" in "".join(capsys.readouterr())
+    assert "dev and test splits" in "".join(capsys.readouterr())
 
 
 def test_kaldi_runs_no_command_and_loses_no_row(tmp_path):
