@@ -94,7 +94,7 @@ MISTAKES = {
     "text.kind=bpe": "text.kind is bpe, and char in the source",
     "text.tokenizer=other.model": "extends its source's tokenizer",
     "finetune.freeze=bakbone": "Did you mean backbone?",
-    "finetune.freeze=text,timing,backbone": "nothing to train",
+    "finetune.freeze=text.embedding": "would keep untrained values in text.embedding",
     "finetune.source=./nowhere": "does not exist",
     "finetune.source=": "Add finetune.source",
 }
@@ -114,6 +114,7 @@ def runs(source, russian, tone_shards, tmp_path_factory):
         "resumed": ["finetune", f"data.path={russian}", *QUICK, *WATCHED, f"run.dir={folder}/halted"],
         "bf16": [*frozen, "train.precision=bf16", "monitor.enabled=false"],
         "latin": [*tune, f"data.path={tone_shards}", "train.updates=1"],
+        "all frozen": [*tune, f"data.path={tone_shards}", "finetune.freeze=text,timing,backbone"],
         "reshaped": [*tune, "model.layers=3", "model.text_layers=0", "model.prior_updates=7", "train.updates=1"],
     }
     return train_all(1, runs | {key: [*tune, key, f"run.dir={folder}/refused"] for key in MISTAKES}, folder)
@@ -161,6 +162,7 @@ def test_a_resume_needs_no_source_and_changes_nothing(runs):
     assert 0 < drifts[0] == drifts[1] < 0.01
     assert "finetune.source was" in runs["other source"].error
     assert "finetune.freeze was" in runs["thawed"].error
+    assert "nothing to train" in runs["all frozen"].error
 
 
 def test_every_missing_and_unused_weight_is_listed(runs, source):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from tts_ds.train.checkpointing.growth import overlaid
 from tts_ds.train.checkpointing.resume import changed_keys
 from tts_ds.train.engine.deferred_init import build_deferred, initial_embedding_table, text_table_name
 from tts_ds.train.finetune.inherited_keys import USE_FINETUNE
+from tts_ds.train.phases import is_named
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -84,6 +85,15 @@ class LoadReport:
             text_table=text_table_name(model) if isinstance(model, TextProbed) else None,
         )
 
+    def check_frozen(self, freeze: Sequence[str]) -> None:
+        """Refuse to freeze weights that the source has no values for. Those for languages start at zero, and may be."""
+        untrained = [name for name in (*self.grown, *self.missing) if name not in self.for_languages]
+        if stuck := [name for name in untrained if is_named(name, freeze)]:
+            raise UserError(
+                f"finetune.freeze would keep untrained values in {', '.join(stuck)}, which the source lacks in whole "
+                "or in part. Leave them out of it."
+            )
+
 
 class BaseCheckpoint:
     def __init__(self, source: StoredModel, recipe: Recipe, setup: ModelSetup, world: World) -> None:
@@ -92,6 +102,7 @@ class BaseCheckpoint:
         self._speaker_count = setup.speakers
         self._weights = world.run_on_all(lambda: _weights_for(source, recipe, setup))
         self.report = world.run_on_rank0(lambda: LoadReport.of(source, self._weights, recipe, setup))
+        world.run_on_all(lambda: self.report.check_frozen(recipe.finetune.freeze))
         # Read now, as the source may be a live run that prunes its checkpoints.
         self.text_table = world.run_on_rank0(lambda: self._text_table(recipe, setup))
 
