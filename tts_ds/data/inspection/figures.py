@@ -3,15 +3,22 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tts_ds.config.schema import TextConfig
 from tts_ds.data.format.index import Index
-from tts_ds.data.inspection.padding import expected_padding
+from tts_ds.data.inspection.padding import data_of, expected_padding
 from tts_ds.data.inspection.scores import Limits, hours_kept, spreads
 from tts_ds.data.inspection.vocabulary import Vocabulary
+from tts_ds.data.sampling.sources import open_sources
+from tts_ds.data.unsure_spans import count_unsure
+from tts_ds.data.vocabulary import front_end_for
+from tts_ds.errors import UserError
+from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.languages import tag_or_label
 
 _SCAN_ROWS = 1 << 20
@@ -42,10 +49,26 @@ def inspect_shards(
         "characters_per_second": _spread(tally.rate_tenths, 10, "slowest", "fastest"),
         "symbols": symbols,
         "unknown_symbols": vocabulary.missing(indexes) if vocabulary else None,
+        "unsure_clips": _unsure_clips(indexes, vocabulary),
         "padding": expected_padding(indexes),
         "scores": spreads(indexes),
         "hours_kept": hours_kept(indexes, *limits),
     }
+
+
+def _unsure_clips(indexes: Sequence[Index], vocabulary: Vocabulary | None) -> dict[str, dict[str, Any]]:
+    """Return the counts by language, under the rules of the run if one is given, and otherwise of a new one."""
+    if not any(symbol.isnumeric() for index in indexes for symbol in index.summary.symbols):
+        return {}
+    data = data_of(indexes)
+    try:
+        sources = open_sources(data)
+    except UserError:
+        # The default keys select no clip of some folder.
+        return {}
+    is_of_run = vocabulary is not None and vocabulary.front_end != FrontEnd()
+    front_end = vocabulary.front_end if vocabulary and is_of_run else front_end_for(sources, TextConfig())
+    return {language: asdict(count) for language, count in count_unsure(sources, data, front_end).items()}
 
 
 def _source(index: Index) -> dict[str, Any]:

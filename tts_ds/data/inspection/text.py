@@ -6,6 +6,7 @@ from typing import Any
 from tts_ds.data.format import storage
 from tts_ds.data.inspection.scores import PERCENTILES
 from tts_ds.data.prepare.skipped import SKIPPED_FILE
+from tts_ds.data.unsure_spans import UnsureClips, describe_unsure
 from tts_ds.utils.console import clock, printable
 
 _MOST_SYMBOLS_SHOWN = 120
@@ -50,6 +51,7 @@ def _overview(facts: dict[str, Any]) -> dict[str, str]:
     shown = "".join(symbol for symbol in facts["symbols"] if symbol.isprintable() and symbol != " ")
     more = "..." if len(shown) > _MOST_SYMBOLS_SHOWN else ""
     padding = ", ".join(f"{each['share']:.1%} on {each['ranks']}" for each in facts["padding"])
+    unsure = {language: UnsureClips(**count) for language, count in facts["unsure_clips"].items()}
     return {
         "clips": f"{facts['clips']:,} ({facts['held_out']:,} held out), {lengths}",
         "audio": f"{facts['hours']:,.2f} hours ({clock(facts['hours'] * 3600)}) {form}",
@@ -58,6 +60,7 @@ def _overview(facts: dict[str, Any]) -> dict[str, str]:
         "languages": _listed([_name(language) for language in facts["languages"]], _MOST_NAMES_SHOWN) or "not stated",
         "symbols": f"{len(facts['symbols']):,}: {shown[:_MOST_SYMBOLS_SHOWN]}{more}",
         "unknown": _unknown(facts["unknown_symbols"]),
+        "unsure": describe_unsure(unsure) if unsure else "",
         "padding": f"{padding} ranks, at the default keys, in a family that pads" if padding else "",
         "shards": f"{facts['shards']:,} ({facts['bytes'] / 1e6:,.1f} MB)",
         "skipped": f"{skipped}; listed in {lists}" if skipped else "none",
@@ -95,12 +98,14 @@ def _scores(spreads: dict[str, Any]) -> str:
 
 
 def _kept(hours: dict[str, float], total: float) -> str:
-    lines = [f"{own:>12,.3f}  {own / total:>6.1%}  {reason}" for reason, own in hours.items()]
-    return (
-        "\n".join(["Hours that are kept without the clips that are", *lines]).removesuffix("all") + "any of these"
-        if lines
-        else ""
-    )
+    if not hours:
+        return ""
+    lines = ["What each filter leaves out and keeps, in hours", f"{'left out':>12}{'share':>8}{'kept':>12}"]
+    for reason, kept in hours.items():
+        lost = max(0.0, total - kept)
+        name = "all filters together" if reason == "all" else reason
+        lines.append(f"{lost:>12,.3f}{lost / total:>8.1%}{kept:>12,.3f}  {name}")
+    return "\n".join(lines)
 
 
 def _histogram(title: str, spread: dict[str, Any]) -> str:

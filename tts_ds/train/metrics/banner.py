@@ -10,6 +10,7 @@ import torch
 
 from tts_ds import config
 from tts_ds.data.sampling.sources import idle_exclusions, language_shares, upsampled_share
+from tts_ds.data.unsure_spans import count_unsure, describe_unsure
 from tts_ds.text import spoken
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train.checkpointing import resume
@@ -80,11 +81,11 @@ def _describe_data(context: TrainingContext) -> None:
         log.warning(warning)
     if context.recipe.data.min_quality is not None:
         for source in (source for source in sampler.sources if not source.selection.thresholds.has_quality()):
-            log.warning(f"{source.name} has no scores, so data.min_quality leaves none of its clips out.")
+            log.info(f"unfiltered: {source.name} has no scores, so data.min_quality leaves none of its clips out")
     limits = [*context.recipe.data.min.items(), *context.recipe.data.max.items()]
     for name in sorted({name for name, value in limits if value is not None}):
         for source in (source for source in sampler.sources if name not in source.selection.thresholds.editions):
-            log.warning(f"{source.name} has no {name}, so that limit leaves none of its clips out.")
+            log.info(f"unfiltered: {source.name} has no {name}, so that limit leaves none of its clips out")
     rate = context.setup.mel.sample_rate
     for name, kind in context.setup.features.items():
         log.info(f"{name + ':':<11} {kind}")
@@ -108,7 +109,10 @@ def _describe_languages(context: TrainingContext) -> None:
     unstated = f"not stated, and taken for {front_end.language}" if front_end.language else "not stated"
     listed = ", ".join(f"{tag or unstated} ({share:.1%})" for tag, share in shares.items())
     log.info(f"languages:  {listed}; normaliser {front_end.normalizer}")
-    if front_end.normalizer == spoken.STANDARD and "" in shares and not front_end.language:
+    sources, indexes = context.loader.sampler.sources, context.loader.reader.features.indexes
+    if unsure := count_unsure(sources, context.recipe.data, front_end, indexes):
+        log.info(f"unsure:     {describe_unsure(unsure)}")
+    if front_end.normalizer in (spoken.STANDARD, spoken.NEMO) and "" in shares and not front_end.language:
         log.info(
             "Numbers are left as digits in clips of no known language. Set text.language to have them written out."
         )
@@ -154,8 +158,6 @@ def _describe_base(context: TrainingContext, base: BaseCheckpoint) -> None:
     if freeze:
         frozen = sum(is_named(name, freeze) for name in (*report.taken, *report.missing))
         log.info(f"frozen:     {_count(frozen, 'weight')}, in {', '.join(freeze)}")
-    if stuck := [name for name in (*report.grown, *report.missing) if is_named(name, freeze)]:
-        log.warning(f"finetune.freeze keeps untrained values in {', '.join(stuck)}. Leave them out of it.")
     if context.setup.speaker_names:
         log.info(f"speakers:   {len(base.speakers):,} of {context.setup.speakers:,} are the source's, by name")
 
