@@ -11,6 +11,7 @@ import soundfile
 import torch
 
 from tests.models.tiny import tiny_model
+from tests.ranks import ROOT
 from tts_ds.cli import main
 from tts_ds.config.schema import TextConfig
 from tts_ds.contract import SpeakOptions, Speech
@@ -235,14 +236,18 @@ def test_a_model_that_is_yet_to_learn_speech_refuses(both):
         Synthesizer(both.model, both.tokenizer, has_learned_to_speak=False).speak(["a dog"])
 
 
-def test_every_thread_gets_the_same_samples(both):
-    def say(seed):
-        torch.manual_seed(seed + 1)
-        return next(both.speak(["a [[h@l'oU]] dog"], seed=seed % 2))
+@pytest.mark.parametrize("family", ["flow", "lm"])
+def test_every_thread_gets_the_same_samples(family):
+    tokenizer = Tokenizer.train(TextConfig(), Counter("a dog"), [])
+    synthesizer = Synthesizer(tiny_model(str(ROOT / f"tests/tiny-{family}.yaml"), [], tokenizer.size), tokenizer)
 
-    expected = [say(0), say(1)]
-    with ThreadPoolExecutor(8) as pool:
-        assert all(np.array_equal(samples, expected[seed % 2]) for seed, samples in enumerate(pool.map(say, range(16))))
+    def say(number):
+        torch.manual_seed(number)
+        return next(synthesizer.waveforms([["a dog"]], None, "", number % 2, SpeakOptions(steps=1)))
+
+    expected = [say(0), say(1)] * 6
+    with ThreadPoolExecutor(6) as pool:
+        assert all(map(np.array_equal, pool.map(say, range(12)), expected))
 
 
 def test_a_prompt_may_be_a_file_in_memory_or_an_array(both):

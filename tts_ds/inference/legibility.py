@@ -1,6 +1,7 @@
 """Whether a model can read a text. One that it cannot would come out as silence or as noise."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from tts_ds.errors import UserError
 from tts_ds.text import ipa, spoken
@@ -35,6 +36,7 @@ def check_symbols(tokenizer: Tokenizer, passages: Sequence[Passage], name: str, 
         raise UserError(f"{name} has no words. Give some to say.")
 
 
+@lru_cache(maxsize=16)
 def check_lexicon(tokenizer: Tokenizer, lexicon: Lexicon, language: str) -> None:
     """Raise UserError, with its line, for the first entry that the model cannot say."""
     speller = Speller(tokenizer, language)

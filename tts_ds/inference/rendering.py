@@ -1,8 +1,10 @@
 """Checked texts to samples: their passages in batches and in one voice, and then joined with their pauses."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -23,6 +25,8 @@ from tts_ds.utils import rng
 _TOKENS_PER_BATCH = 1000
 _TRIES = 3
 _LETTERS_SHOWN = 60
+# A model speaks for one thread at a time, since it may change its own state meanwhile, as `lm` does its attention.
+_LOCKS: WeakKeyDictionary[Family, threading.Lock] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -131,7 +135,7 @@ class Renderer:
             # `_language` has found that all is in the voice's language, so the prompt goes without one too.
             prompt = replace(prompt, languages=())
         draws = Draws([take.key for take in batch], rng.key_of(seed, "speak"), self._device)
-        with torch.no_grad():
+        with _LOCKS.setdefault(self._model, threading.Lock()), torch.no_grad():
             return self._model.speak([take.passage.tokens for take in batch], prompt, draws, options)
 
     def _tried_again(self, take: _Take, prompt: Prompt | None, seed: int, options: SpeakOptions) -> Speech:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,7 +42,6 @@ _OPTION_RANGES = {
     "top_p": (0, 1),
     "repetition_penalty": (1, 100),
 }
-_LEXICONS_REMEMBERED = 16
 
 
 class Synthesizer:
@@ -56,7 +54,6 @@ class Synthesizer:
         self.model: Family = model.eval()
         self.tokenizer = tokenizer.for_speaking()
         self._has_learned_to_speak = has_learned_to_speak
-        self._check_lexicon = lru_cache(_LEXICONS_REMEMBERED)(partial(check_lexicon, self.tokenizer))
         # The tags that `speak` takes.
         self.languages = tokenizer.front_end.languages or model.setup.languages
         self.sample_rate = model.setup.mel.sample_rate
@@ -213,7 +210,7 @@ class Synthesizer:
     def _request(self, text: str, name: str, language: str, lexicon: Lexicon) -> Request:
         check_text(text, name)
         language = language or self.language_of(text)
-        self._check_lexicon(lexicon, language)
+        check_lexicon(self.tokenizer, lexicon, language)
         script = Speller(self.tokenizer, language, lexicon).script(text, name)
         check_legible(self.tokenizer, script.passages, name, language)
         return Request(name, script, language)

@@ -82,6 +82,10 @@ class Lexicon:
             raise UserError("The lexicon holds something that is not text. Give one such as {'SQL': 'sequel'}.")
         return cls.of(Entry.of(word, said, f"The lexicon's entry for {word[:40]!r}") for word, said in words.items())
 
+    def __hash__(self) -> int:
+        # It is looked up for every text, and may have many entries.
+        return hash((len(self.entries), self.entries[:1]))
+
     def applied(self, text: str, said: Callable[[Entry], str]) -> str:
         """Return the text with `said(entry)` in place of each word that has an entry. The longest match wins."""
         if not self.entries:
