@@ -11,6 +11,7 @@ from tests.ranks import TINY_FLOW, TOY, train_all
 from tests.tones import write_tone_corpus
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe
+from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.errors import UserError
 from tts_ds.inference.loading import open_model
@@ -108,7 +109,9 @@ def test_it_cools_down_on_another_mix_and_records_its_parent(runs):
     peak, cooled = column(runs["parent"], "learning_rate")[5], runs["cooled"]
     assert column(cooled, "learning_rate") == pytest.approx([peak, 0.75 * peak, 0.5 * peak, 0.25 * peak])
     assert "data_change" in cooled.metrics[0] and "decays from update 7" in cooled.log
-    assert cooled.folder.held_out.read_bytes() == runs["parent"].folder.held_out.read_bytes()
+    own, inherited = (ValidationSet.open(each.folder.held_out) for each in (cooled, runs["parent"]))
+    first = range(len(inherited.corpora))
+    assert own.spans(first) == inherited.spans(first)
     recorded = json.loads(cooled.folder.description.read_text())["parent"]
     assert (recorded["checkpoint"], recorded["update"]) == (str(runs["parent"].folder.checkpoint(6)), 6)
     assert Checkpoint.find(cooled.folder.path).state["parent"] == recorded
