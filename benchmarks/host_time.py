@@ -1,15 +1,16 @@
-"""The host's milliseconds for a 22-layer model, beside those of an earlier commit.
+"""What one rank of 64 asks of its host for a pass of flow-base and of lm-base, on the mock of CUDA.
 
-    python benchmarks/host_time.py [--before COMMIT]
+    python benchmarks/host_time.py [RECIPE ...] [--before COMMIT]
 
-The model is flow-base with its layers and modules all there but 32 wide, and a micro-batch is a quarter of a second.
-So next to all of the time goes to Python, to dispatching operations and to DeepSpeed, as it does on a GPU's host.
-Both versions run with their own defaults and compiled blocks, in processes that take turns. Times are the medians of
-one thread's CPU time. The last line is JSON.
+The models have their full size, and their recipes' defaults. Clips are 3 to 30 s long with a median of 8, and go to the
+ranks as the sampler and the balancer send them. A pass is the making of a micro-batch, its forward and backward
+passes, and the reduction of the metrics. Its time is the median of the processor's, without the driver's own, which is
+a few microseconds a call. No GPU is involved, and no figure here is a GPU's.
+
+With --before, that commit takes turns with this checkout on the same batches. The last line is JSON.
 """
 
 import argparse
-import importlib.util
 import json
 import os
 import statistics
@@ -18,78 +19,113 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import torch
 from commits import ROOT, source_of
-from corpora import shards_of
 
-NARROW = ["model.width=32", "model.heads=2", "model.text_width=16", "model.aligner_width=16"]
-KEYS = [*NARROW, "model.position_kernel=3", "data.batch_seconds=0.3", "data.workers=0", "train.compile=true"]
-PASSES = (1, 4)
-UPDATES_A_TURN = 5
+sys.path.append(str(ROOT))
+
+from tests.codecs import PUBLISHED_BACKBONES, ToneCodec
+from tests.cuda import library
+from tests.indexes import plan_of, write_index
+from tests.tones import write_tone_corpus
+from tts_ds.clip import Clip
+from tts_ds.config.load import load_recipe
+from tts_ds.data.format.index import column_file
+from tts_ds.data.sampling.balance import balance
+
+RANKS, UPDATES, SETTLING_UPDATES, TIMED_UPDATES, UPDATES_A_TURN = 64, 200, 20, 30, 5
+TOKENS_A_SECOND = {"flow-base": 14, "lm-base": 4}
+# Qwen3-0.6B's shape, so that nothing is fetched. Its table of text tokens is the corpus's, which no pass's host feels.
+QWEN = PUBLISHED_BACKBONES["lm-base"] | {"num_hidden_layers": 28, "max_position_embeddings": 40_960}
+KEYS = {"flow-base": [], "lm-base": ["model.backbone=", *(f"model.architecture.{k}={v}" for k, v in QWEN.items())]}
 
 
-def write_shards(work: Path) -> None:
-    import numpy as np
-    import soundfile
+class LikeMimi(ToneCodec):
+    """A codec with the rate and the codebooks of Mimi."""
 
-    from tts_ds.data.prepare import PrepareOptions
+    frame_rate, channels, codebook_size = 12.5, 8, 2048
 
-    rng, rows = np.random.default_rng(0), [(str(work / f"{number}.flac"), "abcd") for number in range(8)]
-    for path, _ in rows:
-        soundfile.write(path, rng.normal(0, 0.05, 6000), 24_000)
-    shards_of(rows, work, PrepareOptions(held_out=0, workers=1, min_seconds=0.1))
+    def encode(self, waveforms):
+        return torch.zeros(len(waveforms), waveforms.shape[1] // 640, self.channels, dtype=torch.int64)
 
 
-def updates_now(keys: list[str]) -> Iterator:
-    """Yields a rank's batch, and what trains on one."""
-    from tts_ds.config.load import load_recipe
+def lengths_of_updates(recipe: str, work: Path) -> list[list[list[int]]]:
+    """Return, for each update and rank, the milliseconds of its clips."""
+    shards, clips = 100, 2000
+    index = write_index(work / f"index of {recipe}", [clips] * shards)
+    drawn = np.random.default_rng(0).lognormal(np.log(8000), 0.55, (shards, clips)).clip(3000, 30_000)
+    column = np.load(Path(index.location) / column_file("milliseconds"), "r+")
+    column[:] = np.sort(drawn).ravel()
+    column.flush()
+    sampler = plan_of(index, load_recipe(recipe).data)
+    updates = [sampler.update(update).milliseconds for update in range(1, UPDATES + 1)]
+    return [[lengths[own].tolist() for own in balance(lengths, RANKS)] for lengths in updates]
+
+
+def made_up_clip(milliseconds: int, recipe: str, key: int, sample_rate: int) -> Clip:
+    random, seconds = np.random.default_rng(key), milliseconds / 1000
+    tokens = tuple(random.integers(1, 8, int(seconds * TOKENS_A_SECOND[recipe] * random.uniform(0.8, 1.2))).tolist())
+    features = {"codes": np.zeros((int(seconds * 12.5), 8), np.int64)} if recipe == "lm-base" else {}
+    empty = np.zeros(0, np.float32)
+    return Clip(empty, "", tokens, key=key, features=features, undecoded_samples=int(seconds * sample_rate))
+
+
+def passes(recipe: str, work: Path) -> Iterator[dict[str, float]]:
+    """Train as the first rank would, and yield what each update's pass cost."""
+    from tts_ds.batch import empty_on_host
     from tts_ds.distributed.rendezvous import join_world
     from tts_ds.train.build import build_context
     from tts_ds.train.step import TrainStep
 
+    keys = [*KEYS[recipe], f"data.path={work}/shards", f"run.dir={work}/run", "data.workers=0", "eval.every=0"]
+    # Muon's step on one rank would be that of all 64, and is no part of a pass.
+    keys += ["optimizer.name=adamw", "data.batch_seconds=5", "train.compile=true", "vocoder.name=griffin-lim"]
     with join_world() as world:
-        context = build_context(load_recipe("flow-base", ["optimizer.name=adamw", *keys]), world)
-        module = context.train_module(None)
-        yield context.loader.batch(1), lambda batch: TrainStep(module, batch).run()
+        context = build_context(load_recipe(recipe, keys), world)
+        first = context.loader.batch(1)
+        with closing(context.train_module(None)) as module:
+            rate = module.model.setup.mel.sample_rate
+            for update, lengths in enumerate(json.loads((work / f"{recipe}.json").read_text()), 1):
+                clips = [made_up_clip(own, recipe, 100 * update + index, rate) for index, own in enumerate(lengths)]
+                # As the loader gives it: padded, and in pinned memory.
+                audio = empty_on_host((len(clips), max(clip.samples for clip in clips)), torch.float32, world.device)
+                batch = replace(first, update=update, micro_batches=[clips], waveforms={0: audio})
+                before, started = library.counters(), time.process_time()
+                step = TrainStep(module, batch)
+                step.forward_backward()
+                milliseconds, counts = 1000 * (time.process_time() - started), library.counters() - before
+                step.optimize()
+                yield {
+                    "milliseconds": milliseconds,
+                    "calls": sum(counts[name] for name in library.DRIVER_CALLS),
+                    "waits": counts["waits"],
+                    "replays": counts["replays"],
+                    "captures": (library.counters() - before)["captures"],
+                }
 
 
-def updates_before(keys: list[str]) -> Iterator:
-    """The same, by the names of commit 69e2d6e."""
-    from tts_ds.rendezvous import join_world
-    from tts_ds.train.job import open_job
-    from tts_ds.train.learner import Learner
-    from tts_ds.train.update import begin_update, run_update
-
-    from tts_ds.recipes import load_recipe
-
-    with join_world() as world:
-        learner = Learner(job := open_job(load_recipe("flow-base", keys), world), None)
-        yield job.loader.share(1), lambda batch: run_update(learner, begin_update(learner, batch, {}))
-
-
-def serve(work: str, *keys: str) -> None:
-    """For each line of its input, prints the milliseconds of some updates of that many micro-batches."""
+def serve(recipe: str, work: str) -> None:
+    """For each line of the input, print the costs of so many further passes."""
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    updates = updates_now if importlib.util.find_spec("tts_ds.train.step") else updates_before
-    for batch, train in updates([*KEYS, f"data.path={work}/shards", f"run.dir={work}/run", *keys]):
-        for line in sys.stdin:
-            repeated, times = replace(batch, micro_batches=[batch.micro_batches[0][:1]] * int(line)), []
-            for _ in range(UPDATES_A_TURN):
-                started = time.thread_time()
-                assert not train(repeated).get("skipped")
-                times.append(1000 * (time.thread_time() - started))
-            print(json.dumps(times), file=answers, flush=True)
+    costs = passes(recipe, Path(work))
+    for line in sys.stdin:
+        print(json.dumps([next(costs) for _ in range(int(line))]), file=answers, flush=True)
+    costs.close()
 
 
-def race(sources: dict[str, Path], work: Path, keys: list[str], rounds: int) -> dict[str, dict[str, float]]:
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+def race(recipe: str, sources: dict[str, Path], work: Path) -> dict[str, dict[str, Any]]:
+    """Return the figures of each version of the package."""
     servers = {
         name: subprocess.Popen(
-            [sys.executable, __file__, "--serve", str(work), *keys],
-            env=environment | {"PYTHONPATH": str(source)},
+            [sys.executable, "-P", "-m", "tests.cuda", "--no-values", __file__, "--serve", recipe, str(work)],
+            env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join([str(source), str(ROOT)])},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -97,41 +133,104 @@ def race(sources: dict[str, Path], work: Path, keys: list[str], rounds: int) -> 
         )
         for name, source in sources.items()
     }
-    times = {(name, passes): [] for passes in PASSES for name in servers}
-    for _ in range(1 + rounds):
-        for (name, passes), own in times.items():
-            print(passes, file=servers[name].stdin)
-            own += json.loads(servers[name].stdout.readline())
+
+    def ask(name: str, updates: int) -> list[dict[str, float]]:
+        print(updates, file=servers[name].stdin)
+        return json.loads(servers[name].stdout.readline())
+
+    settling = {name: ask(name, SETTLING_UPDATES) for name in servers}
+    timed: dict[str, list[dict[str, float]]] = {name: [] for name in servers}
+    for _ in range(TIMED_UPDATES // UPDATES_A_TURN):
+        for name in servers:
+            timed[name] += ask(name, UPDATES_A_TURN)
+    later = timed["now"] + ask("now", UPDATES - SETTLING_UPDATES - TIMED_UPDATES)
     for server in servers.values():
         server.communicate()
-    figures = {}
-    for name in servers:
-        one, many = (statistics.median(times[name, passes][UPDATES_A_TURN:]) for passes in PASSES)
-        figures[name] = {"pass": round((many - one) / (PASSES[1] - PASSES[0]), 1), "update": round(one, 1)}
-    return figures | {"ratio": {key: round(own / figures["before"][key], 2) for key, own in figures["after"].items()}}
+
+    figures = {
+        name: {
+            key: round(statistics.median(cost[key] for cost in own), 1) for key in ("calls", "waits", "milliseconds")
+        }
+        for name, own in timed.items()
+    }
+    most_replays = max(cost["replays"] for cost in later)
+    figures["now"] |= {
+        "graphs recorded at the start": sum(cost["captures"] for cost in settling["now"]),
+        "graphs recorded later": sum(cost["captures"] for cost in later),
+        "later passes that missed a graph": sum(cost["replays"] < most_replays for cost in later),
+    }
+    if "before" in figures:
+        figures["now"]["time over before"] = round(
+            figures["now"]["milliseconds"] / figures["before"]["milliseconds"], 2
+        )
+    return figures
+
+
+def fit_of_all_ranks(updates: list[list[list[int]]], rows_a_second: float) -> dict[str, float]:
+    """Return how well the shapes that all ranks plan together hold their later passes through the blocks."""
+    from tts_ds.train.engine.graph_shapes import Shape, planned_shapes
+    from tts_ds.train.engine.graphs import WATCHED_UPDATES
+
+    def shape_of(milliseconds: list[int]) -> Shape:
+        rows = [int(own * rows_a_second / 1000) for own in milliseconds]
+        return Shape(sum(rows), len(rows), max(rows))
+
+    shapes = [[shape_of(own) for own in ranks] for ranks in updates]
+    planned = planned_shapes([shape for ranks in shapes[:WATCHED_UPDATES] for shape in ranks])
+    later = [shape for ranks in shapes[WATCHED_UPDATES:] for shape in ranks]
+    chosen = [next((graph for graph in planned if graph.holds(shape)), None) for shape in later]
+    added = [graph.rows / shape.rows - 1 for graph, shape in zip(chosen, later, strict=True) if graph]
+    return {"passes": len(later), "without a graph": chosen.count(None), "rows added": round(statistics.mean(added), 3)}
+
+
+def muon_balance() -> dict[str, float]:
+    """Return the TFLOP of Muon's busiest rank for flow-base, and the least that sharing whole matrices allows."""
+    from tts_ds.audio.mel import MelSettings
+    from tts_ds.contract import ModelSetup
+    from tts_ds.models import build_model
+    from tts_ds.train.engine.muon import balanced_workers, hidden_matrices, operations
+
+    recipe = load_recipe("flow-base")
+    with torch.device("meta"):
+        model = build_model(recipe.model, ModelSetup(100, MelSettings.of(recipe.audio, 24_000)))
+    shapes = hidden_matrices(model, [name for name, _ in model.named_parameters()])
+    costs, loads = {name: operations(shape) / 1e12 for name, shape in shapes.items()}, [0.0] * RANKS
+    for name, rank in balanced_workers(shapes, RANKS).items():
+        loads[rank] += costs[name]
+    least = max(sum(costs.values()) / RANKS, *costs.values())
+    return {"busiest": round(max(loads), 3), "least": round(least, 3), "ratio": round(max(loads) / least, 2)}
+
+
+def write_shards(work: Path) -> None:
+    from tts_ds.cli import main as tts_ds
+
+    write_tone_corpus(work / "corpus", clips=12)
+    assert tts_ds(["prepare", str(work / "corpus/metadata.csv"), str(work / "shards"), "--workers", "1"]) == 0
+    assert tts_ds(["encode", str(work / "shards"), "--codec", "host_time:LikeMimi", "--nproc", "1"]) == 0
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--before", default="69e2d6e", metavar="COMMIT")
-    parser.add_argument("--precisions", nargs="+", default=["bf16", "fp32"], choices=["bf16", "fp32"])
-    parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--serve", nargs="+", help=argparse.SUPPRESS)
+    parser.add_argument("recipes", nargs="*", default=list(KEYS), metavar="RECIPE")
+    parser.add_argument("--before", metavar="COMMIT")
+    parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
         return serve(*arguments.serve)
+
+    figures: dict[str, Any] = {"Muon": muon_balance()}
     with tempfile.TemporaryDirectory(prefix="host-time-") as scratch:
         work = Path(scratch)
         write_shards(work)
-        sources = {"before": source_of(arguments.before, work), "after": ROOT}
-        figures = {
-            precision: race(sources, work, [f"train.precision={precision}"], arguments.rounds)
-            for precision in arguments.precisions
-        }
-    print("| Precision | Version | A further pass | An update of one pass |\n|---|---|---|---|")
-    for precision, versions in figures.items():
-        for name, own in versions.items():
-            print(f"| {precision} | {name} | {own['pass']} | {own['update']} |")
+        sources = {"now": ROOT}
+        if arguments.before:
+            sources["before"] = source_of(arguments.before, work)
+        for recipe in arguments.recipes:
+            updates = lengths_of_updates(recipe, work)
+            (work / f"{recipe}.json").write_text(json.dumps([ranks[0] for ranks in updates]))
+            rows_a_second = 24_000 / 256 if recipe == "flow-base" else 100 + TOKENS_A_SECOND[recipe]
+            figures[recipe] = race(recipe, sources, work) | {"all ranks": fit_of_all_ranks(updates, rows_a_second)}
+            print(recipe, json.dumps(figures[recipe], indent=1))
     return print(json.dumps(figures))
 
 

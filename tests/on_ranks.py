@@ -7,13 +7,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.ranks import command
+from tests.ranks import command, rank_arguments
 
 
 def on_ranks(ranks, function, *arguments, gpu=False):
     """The first rank's result. It and the arguments travel as JSON."""
     with tempfile.NamedTemporaryFile("r") as out:
-        words = ["-m", __name__, out.name, function.__module__, function.__name__, json.dumps(arguments)]
+        words = rank_arguments(__name__, out.name, function.__module__, function.__name__, json.dumps(arguments))
         script = f"from tts_ds.distributed.launcher import run_ranks; exit(run_ranks({words!r}, {ranks}))"
         done = command(sys.executable, "-c", script, timeout=900, gpu=gpu)
         assert done.returncode == 0, done.stderr[-8000:]

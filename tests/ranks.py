@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.cuda.library import is_on_the_mock
 from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.jsonl import read_lines
 
@@ -48,7 +49,7 @@ def gpu_ranks():
 
 
 def gpu_backend():
-    return "gloo" if GPU_TESTS_ON_CPU else "nccl"
+    return "gloo" if GPU_TESTS_ON_CPU or is_on_the_mock() else "nccl"
 
 
 def environment(gpu=False, **extra):
@@ -63,13 +64,19 @@ def command(*words, timeout=240, cwd=None, **extra):
     return subprocess.run(words, env=environment(**extra), cwd=cwd, capture_output=True, text=True, timeout=timeout)
 
 
+def rank_arguments(module, *arguments):
+    """Return the interpreter's arguments for a rank, which runs on the mock of CUDA if this process does."""
+    through = ["-m", "tests.cuda"] if is_on_the_mock() else []
+    return [*through, "-m", module, *arguments]
+
+
 def train_all(ranks, runs, folder, gpu=False):
     """Train `runs`, a mapping from a name to [recipe, *overrides], in order. Each defaults to a folder of its name."""
     folder.mkdir(parents=True, exist_ok=True)
     jobs = [[recipe, f"run.dir={folder / name}", *map(str, keys)] for name, (recipe, *keys) in runs.items()]
     listing = folder / "runs.json"
     listing.write_text(json.dumps(jobs))
-    argv = ["-m", "tests.rank_worker", str(listing)]
+    argv = rank_arguments("tests.rank_worker", str(listing))
     script = f"from tts_ds.distributed.launcher import run_ranks; exit(run_ranks({argv}, {ranks}))"
     done = command(sys.executable, "-c", script, timeout=900, gpu=gpu)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-8000:]

@@ -12,6 +12,7 @@ from tts_ds import cli
 from tts_ds.config.schema import ClusterConfig
 from tts_ds.distributed import devices
 from tts_ds.distributed.cores import thread_count
+from tts_ds.distributed.env import ranks_on_this_node
 from tts_ds.distributed.rendezvous import join_world
 from tts_ds.distributed.roll_call import Answer, objection
 from tts_ds.errors import UserError
@@ -127,3 +128,13 @@ def test_the_cpu_quota_of_a_container(tmp_path, line, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert cpu_quota(tmp_path / "groups", tmp_path) == 2.5
+
+
+@pytest.mark.parametrize(("node", "ranks"), [(0, 8), (1, 8), (2, 3)])
+def test_under_srun_a_rank_knows_how_many_share_its_node(monkeypatch, node, ranks):
+    for name in ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "RANK"):
+        monkeypatch.delenv(name, raising=False)
+    step = {"SLURM_STEP_NUM_TASKS": "19", "SLURM_STEP_TASKS_PER_NODE": "8(x2),3", "SLURM_NODEID": str(node)}
+    for name, value in step.items():
+        monkeypatch.setenv(name, value)
+    assert ranks_on_this_node() == ranks

@@ -284,6 +284,13 @@ class TrainableModel(nn.Module, ABC):
         """The repeated layers that do most of the work. The trainer may compile, rerun or gather them one by one."""
         return ()
 
+    def half_precision_modules(self) -> Sequence[nn.Module]:
+        """Return the modules that may run in bf16 outside training, while the rest of the model stays in fp32.
+
+        They must take fp32 inputs. Leave out whatever decides durations or makes samples.
+        """
+        return ()
+
     def flops(self, batch: Batch, step: Step) -> float | None:
         """The useful floating-point operations of the batch's forward and backward passes, from lengths alone."""
         return None

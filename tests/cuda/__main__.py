@@ -1,4 +1,19 @@
-"""Runs a module or a script on the mock. The package's docstring has the usage."""
+"""A mock of NVIDIA's libraries, on which torch's real CUDA build runs without a GPU.
+
+    python -m tests.cuda [--no-values] -m tts_ds train flow-tiny data.path=SHARDS run.dir=RUN
+    python -m tests.cuda [--no-values] SCRIPT.py ...
+
+It claims to be one H100. Device memory is host memory, and a kernel launch only checks its grid and is counted. So all
+the host's code is real: the checks of devices and dtypes, the choice of kernels, the caching allocator, autograd's
+device thread, DeepSpeed's CUDA accelerator, and Inductor and Triton down to machine code.
+
+By default each operator is also computed by its CPU kernel into the same memory, so runs train, save and speak, and a
+CUDA graph replays its operators on the addresses that it captured. Compiled code gives no values. With --no-values
+nothing is computed or touched, and all that the host reads is zero: that is for counting and timing at full size.
+
+NCCL is replaced by gloo. Races between streams, faults in kernels and a GPU's time are out of its reach. A run on it is
+no GPU run, and its times are those of the host.
+"""
 
 import contextlib
 import os
@@ -6,7 +21,8 @@ import runpy
 import sys
 from pathlib import Path
 
-from tests.cuda import VARIABLE, is_on_the_mock, library
+from tests.cuda import library
+from tests.cuda.library import VARIABLE, is_on_the_mock
 
 
 def restart_with_the_mock(mode: str) -> None:
@@ -22,6 +38,8 @@ def restart_with_the_mock(mode: str) -> None:
         "CUDA_CACHE_DISABLE": "1",
         # Expandable segments need the driver's virtual memory, which is not mocked.
         "PYTORCH_ALLOC_CONF": "expandable_segments:False",
+        # Inductor's pool of compiling processes does not start on the mock.
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
         # Caches of its own, as the mock's timings must never tune a real run.
         "TRITON_CACHE_DIR": str(folder / "triton"),
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -15,6 +16,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+# Set in every process that has the mock loaded, to "values" or "no-values".
+VARIABLE = "TTS_DS_MOCK_CUDA"
 NAME = "libcuda.so.1"
 SOURCE = Path(__file__).with_name("libcuda.c")
 # What makes the driver queue work, and so costs the host a few microseconds on a real machine.
@@ -37,6 +40,11 @@ _LEFT_REAL = {
     "cublasLtGetVersion",
 }
 _PRODUCT = re.compile(r"cublas(.?[gG]em[mv]|LtMatmul$|.?[dD]ot)")
+
+
+def is_on_the_mock() -> bool:
+    """Return whether this process runs on the mock."""
+    return VARIABLE in os.environ
 
 
 def missing_tools() -> str | None:

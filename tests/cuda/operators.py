@@ -1,13 +1,20 @@
 """CPU arithmetic for the operators that torch has only on CUDA."""
 
+import re
+from functools import cache
+
 import torch
 import torch._decomp
 
-_DECOMPOSED = ("_fused_rms_norm", "cudnn_batch_norm", "log_sigmoid")
+_ONLY_ON_CUDA = re.compile(
+    "_varlen_attn|_scaled_dot_product|_thnn_fused_lstm_cell|half_to_float|_fused_rms_norm|cudnn_batch_norm|log_sigmoid"
+)
 
 
 def computed_on_the_cpu(operator, arguments, named):
     """Return an operator's results from CPU tensors, by its own CPU kernel where it has one."""
+    if not _lacks_a_cpu_kernel(operator):
+        return operator(*arguments, **named)
     name, declared = operator._schema.name, operator._schema.arguments
     given = {argument.name: argument.default_value for argument in declared}
     given |= {argument.name: value for argument, value in zip(declared, arguments, strict=False)} | named
@@ -21,12 +28,15 @@ def computed_on_the_cpu(operator, arguments, named):
         return _lstm_cell_backward(given)
     if "_thnn_fused_lstm_cell" in name:
         return _lstm_cell(given)
-    if any(part in name for part in _DECOMPOSED):
-        return torch._decomp.decomposition_table[operator](*arguments, **named)
-    if given.get("half_to_float"):
+    if "half_to_float" in given:
         # The CPU's softmax lacks this option, and its input is in fp32 already.
         return operator(*arguments[:-1], False)
-    return operator(*arguments, **named)
+    return torch._decomp.decomposition_table[operator](*arguments, **named)
+
+
+@cache
+def _lacks_a_cpu_kernel(operator):
+    return bool(_ONLY_ON_CUDA.search(str(operator._schema)))
 
 
 def _attention(query, key, value, gradient=None, *, bias=None, is_causal, scale):

@@ -7,7 +7,6 @@ import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map
 
 from tests.cuda import library
 from tests.cuda.operators import computed_on_the_cpu
@@ -32,7 +31,7 @@ def installed() -> TorchDispatchMode:
 class WithValues(TorchDispatchMode):
     def __torch_dispatch__(self, operator, types, arguments=(), named=None):
         named = named or {}
-        if not any(map(_is_on_the_device, tree_leaves((arguments, named)))):
+        if not any(map(_is_on_the_device, _leaves((arguments, named)))):
             return operator(*arguments, **named)
         if _is_composite(operator):
             # In inference mode these arrive whole, and `reshape` or `to` may copy.
@@ -48,7 +47,7 @@ class WithValues(TorchDispatchMode):
         with library.device_memory_untouched():
             result = operator(*arguments, **named)
         if torch.Tag.data_dependent_output not in operator.tags:
-            work = partial(_compute, operator, *tree_map(on_the_host, (arguments, named, result)))
+            work = partial(_compute, operator, *_mapped(on_the_host, (arguments, named, result)))
             if _captured_work is None:
                 work()
             else:
@@ -72,12 +71,36 @@ def on_the_host(value):
     return alias.conj() if value.is_conj() else alias
 
 
+def _leaves(value):
+    """Return all that is in nested lists, tuples and dicts. torch's own function would double the mock's time."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if not isinstance(value, list | tuple):
+        return [value]
+    found = []
+    for item in value:
+        if isinstance(item, list | tuple | dict):
+            found += _leaves(item)
+        else:
+            found.append(item)
+    return found
+
+
+def _mapped(function, value):
+    if isinstance(value, dict):
+        return {name: _mapped(function, item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_mapped(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return function(value)
+
+
 def _compute(operator, arguments, named, result):
     if operator._schema.is_mutable:
         operator(*arguments, **named)
         return
-    computed = computed_on_the_cpu(operator, *tree_map(_widened, (arguments, named)))
-    for target, values in zip(tree_leaves(result), tree_leaves(computed), strict=False):
+    computed = computed_on_the_cpu(operator, *_mapped(_widened, (arguments, named)))
+    for target, values in zip(_leaves(result), _leaves(computed), strict=False):
         if isinstance(target, torch.Tensor) and values is not None and target.numel():
             target.copy_(values.reshape(target.shape) if values.numel() == target.numel() else values)
 
@@ -112,7 +135,7 @@ def _has_no_values(operator):
 
 
 def _collective(operator, arguments, named):
-    result = operator(*tree_map(on_the_host, arguments), **named)
+    result = operator(*_mapped(on_the_host, arguments), **named)
     work = result[-1] if isinstance(result, tuple) else result
     work.wait()
     return result
@@ -131,10 +154,10 @@ def _is_sized_by_values(operator, arguments, named):
 def _sized_by_values(operator, arguments, named):
     """Compute on the CPU alone, as the CUDA operator would size its output by counts that no kernel has made."""
     torch.cuda.current_stream().synchronize()
-    result = operator(*tree_map(on_the_host, arguments), **tree_map(on_the_host, named))
+    result = operator(*_mapped(on_the_host, arguments), **_mapped(on_the_host, named))
     if operator._schema.is_mutable:
         return arguments[0]
-    return tree_map(lambda value: value.cuda() if isinstance(value, torch.Tensor) else value, result)
+    return _mapped(lambda value: value.cuda() if isinstance(value, torch.Tensor) else value, result)
 
 
 def _replay_graphs_on_the_cpu():

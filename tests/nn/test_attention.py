@@ -10,8 +10,10 @@ from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tts_ds.nn import varlen as our_varlen
 from tts_ds.nn.attention import (
     AttentionContext,
+    SelfAttention,
     attend_batched,
     attend_clip_by_clip,
     attend_padded,
@@ -19,6 +21,7 @@ from tts_ds.nn.attention import (
     fastest_kernel,
 )
 from tts_ds.nn.packing import Packing
+from tts_ds.nn.projections import join_projections
 
 CPU = torch.device("cpu")
 # On both sides of the edges of the kernels' tiles.
@@ -105,8 +108,8 @@ def test_a_hopper_gpu_stays_on_the_flash_kernel(monkeypatch):
     assert fastest_kernel(torch.device("cuda"), torch.bfloat16, 64) is attend_variable_length
     assert kernels_called(varlen) == ["_flash_attention_forward"]
     # Without our switch it would be cuDNN's, so this test can tell the two apart.
-    monkeypatch.setattr(varlen, "_should_use_cudnn", lambda _: True)
-    assert kernels_called(varlen) == ["_cudnn_attention_forward"]
+    with our_varlen.cudnn_attention():
+        assert kernels_called(varlen) == ["_cudnn_attention_forward"]
 
 
 def test_positions_start_again_in_each_clip():
@@ -125,3 +128,21 @@ def test_attention_and_its_gradient_on_a_gpu(dtype, is_causal, gpu_device):
     if inputs.is_cuda and dtype != torch.float32 and torch.cuda.get_device_capability() >= (8, 0):
         assert kernel is attend_variable_length
     check(kernel, inputs, dtype, tolerance=0.05, is_causal=is_causal)
+
+
+def test_joined_projections_give_the_same_outputs_and_gradients_in_one_product():
+    torch.manual_seed(0)
+    layer, x = SelfAttention(16, 2), torch.randn(int(LENGTHS.sum()), 16)
+    context = AttentionContext(Packing(LENGTHS, CPU), x, heads=2)
+
+    def run():
+        with torch.profiler.profile() as profile:
+            output = layer(x, context)
+        products = sum(event.name == "aten::addmm" for event in profile.events())
+        return products, [output, *torch.autograd.grad(output.square().sum(), list(layer.parameters()))]
+
+    products_apart, apart = run()
+    join_projections(layer)
+    products_joined, joined = run()
+    assert (products_apart, products_joined) == (4, 2)
+    assert_close(joined, apart, rtol=1e-4, atol=1e-4)

@@ -10,6 +10,7 @@ from tests.ranks import TINY_FLOW, TOY, gpu_ranks, train_all
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import OptimizerConfig
 from tts_ds.runs.checkpoint import Checkpoint
+from tts_ds.train.engine.muon import balanced_workers, operations
 
 STAGES = ["zero0", "zero1", "zero2", "zero3", "zero2-offload", "zero3-offload"]
 IN_BF16 = ["zero0", "zero1", "zero3"]
@@ -85,3 +86,12 @@ def test_on_gpus_it_follows_the_plain_loop(words, plain, tmp_path):
     runs = {stage: [TINY_FLOW, *words, f"train.deepspeed={stage}", "train.precision=bf16"] for stage in STAGES}
     for stage, outcome in train_all(gpu_ranks(), runs, tmp_path, gpu=True).items():
         assert [line["loss"] for line in outcome.metrics] == pytest.approx(plain[TINY_FLOW].losses, rel=0.05), stage
+
+
+def test_the_busiest_of_64_ranks_has_little_more_than_the_least_possible_work():
+    block = [(6144, 1024), *[(1024, 1024)] * 4, (2048, 1024), (1024, 2048)]
+    shapes = {f"{layer}.{index}": shape for layer in range(22) for index, shape in enumerate(block)}
+    loads = [0] * 64
+    for name, rank in balanced_workers(shapes, 64).items():
+        loads[rank] += operations(shapes[name])
+    assert max(loads) <= 1.1 * max(sum(loads) / 64, operations(block[0]))

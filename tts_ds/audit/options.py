@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from tts_ds.config.flags import add_precision
 from tts_ds.distributed.launcher import add_device
 from tts_ds.errors import UserError
 
@@ -18,6 +19,7 @@ class Options:
     worst_percent: float | None = None
     json: bool = False
     device: Literal["auto", "cpu"] = "auto"
+    precision: str = "auto"
 
     def __post_init__(self) -> None:
         if self.above is not None and not (math.isfinite(self.above) and 0 <= self.above <= 2):
@@ -38,4 +40,5 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     cut.add_argument("--worst-percent", type=float, metavar="P", help="or suspect this percentage of all clips")
     add_device(parser)
+    add_precision(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object, with every clip")

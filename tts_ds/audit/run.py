@@ -17,6 +17,8 @@ from tts_ds.config.schema import ClusterConfig
 from tts_ds.data.vocabulary import CorpusText
 from tts_ds.distributed.rendezvous import join_world
 from tts_ds.distributed.world import World
+from tts_ds.errors import UserError
+from tts_ds.nn.precision import inference_precision
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.utils.console import clock, log, print_result
@@ -31,16 +33,27 @@ def audit(options: Options) -> None:
     with join_world(ClusterConfig(device=options.device)) as world:
         newest = world.run_on_rank0(lambda: Checkpoint.find(options.run).path)
         corpus = world.run_on_all(lambda: Corpus.open(Checkpoint(newest), options.shards))
-        store = world.run_on_rank0(lambda: Store.open(options.run, Checkpoint(newest), corpus))
+        store = world.run_on_rank0(lambda: _open_store(options, Checkpoint(newest), corpus, world))
+        precision = store.manifest.precision
         checkpoint = world.run_on_all(lambda: Checkpoint(store.checkpoint))
         is_finished = world.run_on_rank0(store.ranked.exists)
-        scorer = None if is_finished else world.run_on_all(lambda: Scorer(checkpoint, corpus, world.device))
+        scorer = None if is_finished else world.run_on_all(lambda: Scorer(checkpoint, corpus, world.device, precision))
     if world.is_main:
         _introduce(checkpoint, newest, corpus)
     if scorer:
         _rank_clips(store, corpus, scorer, world)
     if world.is_main:
         _present(store, corpus, checkpoint, options)
+
+
+def _open_store(options: Options, checkpoint: Checkpoint, corpus: Corpus, world: World) -> Store:
+    store = Store.open(options.run, checkpoint, corpus, precision=inference_precision(options.precision, world.device))
+    if options.precision not in ("auto", store.manifest.precision):
+        raise UserError(
+            f"--precision is {options.precision}, and {store.path} holds this audit in {store.manifest.precision}. "
+            "Leave the flag out, or move that folder away."
+        )
+    return store
 
 
 def score_chunk(scorer: Scorer, chunk: Chunk) -> None:

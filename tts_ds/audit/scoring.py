@@ -28,6 +28,7 @@ from tts_ds.inference.loading import trained_model
 from tts_ds.monitor import probes
 from tts_ds.monitor.negatives import Negative, Transcript, negatives
 from tts_ds.monitor.results import NOISE_LEVELS
+from tts_ds.nn.precision import in_precision
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.text.tokenizer import Tokenizer
 
@@ -58,9 +59,9 @@ def _ratio(loss: NDArray[np.float64], other: NDArray[np.float64]) -> NDArray[np.
 
 
 class Scorer:
-    def __init__(self, checkpoint: Checkpoint, corpus: Corpus, device: torch.device) -> None:
+    def __init__(self, checkpoint: Checkpoint, corpus: Corpus, device: torch.device, precision: str = "fp32") -> None:
         self._corpus = corpus
-        model = trained_model(checkpoint, device)
+        model = in_precision(trained_model(checkpoint, device), precision)
         if not isinstance(model, TextProbed):
             raise UserError(f"{checkpoint.path} is of a model that reads no text. Audit with a text-to-speech run.")
         self._model, inputs = model, inputs_of(type(model)) | {"tokens"}

@@ -56,6 +56,8 @@ class Manifest:
     checkpoint_hash: str
     fingerprints: dict[str, str]
     chunk_rows: int
+    # Of the model that scores every chunk.
+    precision: str = "fp32"
     version: int = FORMAT_VERSION
 
 
@@ -73,8 +75,13 @@ class Store:
     manifest: Manifest
 
     @classmethod
-    def open(cls, given: Path, checkpoint: Checkpoint, corpus: Corpus, chunk_rows: int = CHUNK_ROWS) -> Self:
-        """The audit of `checkpoint`. If a run was `given`, an unfinished audit of an older one comes first."""
+    def open(
+        cls, given: Path, checkpoint: Checkpoint, corpus: Corpus, chunk_rows: int = CHUNK_ROWS, precision: str = "fp32"
+    ) -> Self:
+        """The audit of `checkpoint`. If a run was `given`, an unfinished audit of an older one comes first.
+
+        `precision` is for a new audit. One that has begun keeps its own.
+        """
         is_in_a_run = checkpoint.path.resolve().parent.name == RunFolder(given).checkpoints.name
         was_named = checkpoint.path == user_path(given)
         run = RunFolder(checkpoint.path.resolve().parents[1] if was_named and is_in_a_run else given)
@@ -82,7 +89,8 @@ class Store:
             store = cls._read(found.parent, run.checkpoints)
             if store._can_go_on_with(corpus):
                 return store
-        manifest = Manifest(checkpoint.path.resolve().name, _hash_of(checkpoint.path), corpus.fingerprints, chunk_rows)
+        name = checkpoint.path.resolve().name
+        manifest = Manifest(name, _hash_of(checkpoint.path), corpus.fingerprints, chunk_rows, precision)
         key = hashlib.sha256(json.dumps([manifest.checkpoint_hash, manifest.fingerprints, FORMAT_VERSION]).encode())
         path = run.path / "audit" / f"update-{checkpoint.update:08d}-{key.hexdigest()[:8]}"
         if not (path / _MANIFEST_FILE).exists():

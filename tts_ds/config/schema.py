@@ -154,8 +154,9 @@ class TrainConfig:
     micro_batch_seconds: float = bounded(200.0, above=0)
     # Whether torch.compile fuses the model's blocks. Unset: where the run is long enough to gain by it.
     compile: bool | None = None
-    # Replay the compiled blocks from CUDA graphs, one for each bucket of shapes. It spares the host and takes memory.
-    cuda_graphs: bool = False
+    # Whether a GPU replays the model's stacks of layers from CUDA graphs, which spares the host and takes memory.
+    # Unset: wherever the blocks are compiled, under zero1 in bf16.
+    cuda_graphs: bool | None = None
     # Keep only each block's input, and compute the block again for its gradient: less memory, a third more work.
     activation_checkpointing: bool = False
     # Write a trace of a few updates to RUN/profile, soon after this start.
@@ -224,6 +225,8 @@ class EvalConfig:
     mos_model: str | None = "distillmos"
     # Whether each clip is prompted with another validation clip of its speaker, where the model takes prompts.
     prompts: bool = True
+    # Precision of the model in evaluation, probes and samples. `auto` is bf16 if the run trains in it, else fp32.
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
     # As the flags of `tts-ds eval`.
     spell_digits: bool = False
     language: str | None = None

@@ -45,6 +45,8 @@ def claim_device(wanted: str, local_rank: int) -> torch.device:
         return torch.device("cpu")
     device = torch.device("cuda", gpu_of(local_rank, count))
     use_expandable_segments()
+    # Other libraries' models, such as Whisper, would have cuDNN plan their attention anew for each shape.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         torch.cuda.set_device(device)
         torch.ones(1, device=device).item()
@@ -60,6 +62,8 @@ def claim_device(wanted: str, local_rank: int) -> torch.device:
 def claim_alone(wanted: str) -> torch.device:
     """The device and the share of cores of a rank that never meets the others."""
     device = claim_device(wanted, DistributedEnv.of_this_process().local_rank)
+    # Its results are stored. With TF32, convolutions would give other codes and scores than on a CPU.
+    torch.backends.cudnn.allow_tf32 = False
     share_cores(cores := allowed_cores(), [cores] * ranks_on_this_node())
     return device
 

@@ -1,6 +1,7 @@
 """Which rank this process is, as its launcher told it: deepspeed, torchrun, `--nproc`, or Slurm's srun."""
 
 import os
+import re
 import socket
 import subprocess
 from dataclasses import dataclass
@@ -50,7 +51,16 @@ def is_local_main() -> bool:
 
 
 def ranks_on_this_node() -> int:
-    return int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
+    """Return how many of the job's ranks share this process's node."""
+    if stated := os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE"):
+        return int(stated)
+    if not started_by_a_launcher():
+        return 1
+    # Slurm lists the tasks of every node, with "8(x2),4" for 8, 8 and 4.
+    counts = []
+    for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
+        counts += [int(tasks)] * int(nodes or 1)
+    return counts[int(os.environ.get("SLURM_NODEID", 0))] if counts else 1
 
 
 def _variable_names() -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from tts_ds.nn.alignment import MEL_SPREAD, best_durations, log_likelihood, with
 from tts_ds.nn.convolution import ConvStack
 from tts_ds.nn.durations import INITIAL_FRAMES, duration_deviance, from_log_frames
 from tts_ds.nn.packing import Packing
+from tts_ds.nn.stacks import stack
 from tts_ds.nn.tokens import LanguageEmbedding, Tokens
 
 
@@ -80,6 +81,10 @@ class Aligner(nn.Module):
         x = self.embedding(tokens.ids)
         if self.language is not None:
             x = x + self.language(tokens.languages, tokens.packing)
-        hidden = self.encoder(x, tokens.packing)
-        log_duration = self.log_duration(self.duration_encoder(hidden.detach(), tokens.packing)).float().squeeze(1)
+        return self._spectra_and_durations(tokens.packing, x)
+
+    @stack()
+    def _spectra_and_durations(self, tokens: Packing, x: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.encoder(x, tokens)
+        log_duration = self.log_duration(self.duration_encoder(hidden.detach(), tokens)).float().squeeze(1)
         return self.spectrum(hidden).float(), from_log_frames(log_duration)

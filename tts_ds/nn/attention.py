@@ -1,6 +1,7 @@
 """Self-attention within each of the packed clips, with rotary positions."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 import torch
@@ -10,13 +11,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tts_ds.nn.clip_attention import attend_clip_by_clip
 from tts_ds.nn.packing import Packing
-from tts_ds.utils.torch_private import keep_varlen_attention_off_cudnn
+from tts_ds.nn.varlen import attend_variable_length, choose_kernel
 
 LONGEST_WAVELENGTH = 10_000.0
 # Query, key and value, their packing, and whether a row sees only itself and those before it.
 Kernel = Callable[[Tensor, Tensor, Tensor, Packing, bool], Tensor]
-# On Hopper and later torch prefers cuDNN, which builds a plan for each new shape.
-_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def position_angles(position: Tensor, count: int) -> Tensor:
@@ -80,19 +79,8 @@ def fastest_kernel(device: torch.device, dtype: torch.dtype, head_width: int, is
         return attend_clip_by_clip
     if not _has_flash_kernel(device, dtype, head_width):
         return attend_padded
-    keep_varlen_attention_off_cudnn()
+    choose_kernel(device)
     return attend_variable_length
-
-
-def attend_variable_length(query: Tensor, key: Tensor, value: Tensor, packing: Packing, is_causal: bool) -> Tensor:
-    """FlashAttention, straight on the packed rows."""
-    # Imported here because it takes seconds to load.
-    from torch.nn.attention.varlen import varlen_attn
-
-    offsets, longest, window = packing.bound_offsets, packing.longest_bound, (-1, 0 if is_causal else -1)
-    attended = varlen_attn(query, key, value, offsets, offsets, longest, longest, window_size=window)
-    assert isinstance(attended, Tensor)
-    return attended
 
 
 def attend_padded(query: Tensor, key: Tensor, value: Tensor, packing: Packing, is_causal: bool) -> Tensor:
@@ -105,8 +93,13 @@ def attend_padded(query: Tensor, key: Tensor, value: Tensor, packing: Packing, i
 
 def attend_batched(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool = False) -> Tensor:
     """Three of (clips, heads, length, head_width) to one."""
-    with sdpa_kernel(_WITHOUT_CUDNN):
+    with without_cudnn():
         return functional.scaled_dot_product_attention(query, key, value, mask, is_causal=is_causal)
+
+
+def without_cudnn() -> AbstractContextManager[object]:
+    """Keep attention off cuDNN, which torch prefers on Hopper and later, and which builds a plan for each new shape."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def _has_flash_kernel(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:

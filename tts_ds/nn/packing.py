@@ -18,15 +18,20 @@ class Packing:
     Every shape follows from the lengths on the host, so nothing here waits for a GPU.
     """
 
-    def __init__(self, lengths: Tensor, device: torch.device) -> None:
-        self.lengths = lengths  # (clips,) int64, on the host
+    def __init__(self, lengths: Tensor, device: torch.device, fixed: tuple[int, int] | None = None) -> None:
+        """`lengths` is (clips,) int64, on the host.
+
+        In a CUDA graph they change from replay to replay, and so are on the device. `fixed` then gives their sum and
+        a bound on the longest, and every shape follows from those.
+        """
+        self.lengths = lengths
         self.device = device
         self.clips = len(lengths)
-        self.rows = int(lengths.sum())
-        self.longest = int(lengths.max())
+        self.is_fixed = fixed is not None
+        self.rows, self.longest = fixed or (int(lengths.sum()), int(lengths.max()))
         # Bounds that many batches share, for kernels that only need to know how much room to leave.
-        self.clips_bound = bucket(self.clips, per_octave=2)
-        self.longest_bound = bucket(self.longest, per_octave=1)
+        self.clips_bound = self.clips if fixed else bucket(self.clips, per_octave=2)
+        self.longest_bound = self.longest if fixed else bucket(self.longest, per_octave=1)
         self._widened: dict[tuple[int, int], tuple[Packing, Tensor]] = {}
 
     @cached_property
@@ -92,14 +97,18 @@ class Packing:
 
     def bucketed(self) -> "Packing":
         """With one more clip at the end, which fills the rows up to a bucket. The present rows keep their places."""
+        if self.is_fixed:
+            return self
         spare = torch.tensor([bucket(self.rows + 1) - self.rows])
         return Packing(torch.cat([self.lengths, spare]), self.device)
 
     def widened(self, before: int, after: int) -> tuple["Packing", Tensor]:
         """The packing with extra rows around each clip, and (rows,) where the present rows lie in it."""
         if (before, after) not in self._widened:
-            slots = torch.arange(self.rows, device=self.device) + self.clip * (before + after) + before
-            self._widened[before, after] = Packing(self.lengths + before + after, self.device), slots
+            added = before + after
+            slots = torch.arange(self.rows, device=self.device) + self.clip * added + before
+            fixed = (self.rows + self.clips * added, self.longest + added) if self.is_fixed else None
+            self._widened[before, after] = Packing(self.lengths + added, self.device, fixed), slots
         return self._widened[before, after]
 
 

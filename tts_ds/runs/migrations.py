@@ -14,7 +14,7 @@ _EARLIER_KEYS: dict[str, dict[str, Any]] = {
     "text": {"normalizer": "none"},
     "optimizer": {"name": "adamw"},
     "train": {"spike_threshold": 0},
-    "eval": {"mos_model": None, "prompts": False},
+    "eval": {"mos_model": None, "prompts": False, "precision": "fp32"},
 }
 
 

@@ -1,12 +1,13 @@
-"""An unwrapped fp32 copy of the model, for validation, probes and evaluation.
+"""An unwrapped copy of the model, for validation, probes and evaluation.
 
 Under ZeRO-3 it has room for one block at a time. A rank that needs another asks for it, and all ranks gather it: those
 that are asking too, and those that have finished and wait in any collective. So each may still run what it likes.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch import nn
 
 from tts_ds.contract import TrainableModel
 from tts_ds.distributed.world import World
+from tts_ds.nn.precision import half_precision_parameters
 from tts_ds.runs.checkpoint import persistent_buffers
 from tts_ds.train.engine.deferred_init import build_deferred
 from tts_ds.train.engine.malloc import return_freed_memory
@@ -31,18 +33,20 @@ class PlainCopy:
         self._shapes: dict[str, Sequence[int]] = {}
         # The names of each streamed block's parameters.
         self._blocks: list[list[str]] = []
-        # One for each block, all in the same memory, and last one for the rest.
-        self._copies: list[FlatCopy] = []
+        self._half_precision_names: set[str] = set()
+        # For each block, in the same memory as the others, and last for the rest: a copy for each precision in it.
+        self._copies: list[list[FlatCopy]] = []
         self._kind, self._present = "", -1
 
     @contextmanager
-    def of(self, kind: str, live: nn.Module) -> Iterator[Any]:
+    def of(self, kind: str, live: nn.Module, precision: str = "fp32") -> Iterator[Any]:
+        """Yield the model with its `weights` or its `ema`. bf16 is only for the modules that the model names."""
         try:
-            if self._world.try_on_all("Copying the model for evaluation", self._place) is None:
+            if self._world.try_on_all("Copying the model for evaluation", partial(self._place, precision)) is None:
                 raise EvaluationError
             assert self._model is not None
             self._kind, self._present = kind, -1
-            self._state.gather_into(self._copies[-1], kind)
+            self._gather(-1)
             for name, buffer in persistent_buffers(live).items():
                 self._model.get_buffer(name).copy_(buffer)
             self._world.errand.serve = self._serve if self._blocks else None
@@ -53,27 +57,37 @@ class PlainCopy:
             for parameter in self._model.parameters() if self._model else ():
                 parameter.data = torch.empty(0)
 
-    def _place(self) -> None:
+    def _place(self, precision: str) -> None:
         device = self._world.device
         if self._model is None:
             self._model = self._deferred()
         if device.type == "cpu":
             return_freed_memory()
         streamed = {name for names in self._blocks for name in names}
-        blocks = [self._shapes_of(names) for names in self._blocks]
-        room = torch.empty(max(map(FlatCopy.room_for, blocks), default=0), device=device)
-        rest = self._shapes_of([name for name in self._shapes if name not in streamed])
-        self._copies = [FlatCopy(shapes, room) for shapes in blocks]
-        self._copies.append(FlatCopy(rest, torch.empty(FlatCopy.room_for(rest), device=device)))
-        for copy in self._copies:
+        rest = [name for name in self._shapes if name not in streamed]
+        halved = self._half_precision_names if precision == "bf16" else set()
+        self._copies = [*self._in_one_room(self._blocks, halved), *self._in_one_room([rest], halved)]
+        for copy in chain.from_iterable(self._copies):
             for name, values in copy.tensors.items():
                 self._model.get_parameter(name).data = values
+
+    def _in_one_room(self, groups: Sequence[Sequence[str]], halved: Set[str]) -> list[list[FlatCopy]]:
+        """Return the copies of each group of parameters, which all lie in the same memory."""
+        copies: list[list[FlatCopy]] = [[] for _ in groups]
+        for dtype, is_halved in ((torch.float32, False), (torch.bfloat16, True)):
+            shapes = [self._shapes_of([name for name in names if (name in halved) == is_halved]) for names in groups]
+            room = torch.empty(max(map(FlatCopy.room_for, shapes), default=0), dtype=dtype, device=self._world.device)
+            for own, of_group in zip(copies, shapes, strict=True):
+                if of_group:
+                    own.append(FlatCopy(of_group, room))
+        return copies
 
     def _deferred(self) -> TrainableModel:
         model: TrainableModel = build_deferred(self._build).model.eval().requires_grad_(False)
         move_buffers(model, self._world.device)
         self._shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
         names = {parameter: name for name, parameter in model.named_parameters()}
+        self._half_precision_names = {names[parameter] for parameter in half_precision_parameters(model)}
         for number, block in enumerate(dict.fromkeys(model.blocks()) if self.streams else ()):
             self._blocks.append([names[parameter] for parameter in block.parameters()])
             block.register_forward_pre_hook(partial(self._fetch, number))
@@ -93,7 +107,11 @@ class PlainCopy:
             if not any(asked):
                 return
             self._present = next(number for number, count in enumerate(asked) if count)
-            self._state.gather_into(self._copies[self._present], self._kind)
+            self._gather(self._present)
+
+    def _gather(self, index: int) -> None:
+        for copy in self._copies[index]:
+            self._state.gather_into(copy, self._kind)
 
 
 def move_buffers(model: nn.Module, device: torch.device) -> None:

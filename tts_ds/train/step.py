@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -64,8 +64,6 @@ class TrainStep:
         # Only dropout draws from the global generator. Seeded here, it too is the same after a resume.
         torch.manual_seed(rng.key_of(settings.seed, self._batch.update, self._world.rank))
         for current in self.micro_batches:
-            if settings.cuda_graphs:
-                torch.compiler.cudagraph_mark_step_begin()
             handover: dict[str, Tensor] = {}
             for part in module.phase.parts:
                 self._accumulate(part, current, handover)
@@ -114,6 +112,8 @@ class TrainStep:
         for part, engine in module.engines.items():
             if engine.loss_scale is not None:
                 line[self._prefix(part) + "loss_scale"] = engine.loss_scale
+        if module.graphs:
+            module.graphs.end_update()
         topology = {"phase": module.phase.name, "ranks": self._world.size, "zero_stage": module.zero_stage}
         size = {"clips": batch.clips, "audio_seconds": batch.seconds, "micro_batches": len(self.micro_batches)}
         return line | topology | size | self._meter.metrics(self._meter_totals)
@@ -125,7 +125,8 @@ class TrainStep:
 
     def _accumulate(self, part: str, current: MicroBatch, handover: dict[str, Tensor]) -> None:
         def compute_loss() -> Tensor:
-            with record_function("forward"), self._meter.own_work():
+            graphs = self._module.graphs
+            with record_function("forward"), self._meter.own_work(), graphs.forward_pass() if graphs else nullcontext():
                 output = self._module.model.losses(part, current.batch, current.step, dict(handover))
                 handover.update({key: tensor.detach() for key, tensor in output.handover.items()})
                 loss = self._record(self._prefix(part) + "loss", output, current)

@@ -21,6 +21,7 @@ from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.train.engine.compile import accelerate
 from tts_ds.train.engine.engine import EngineSetup, PartEngine
 from tts_ds.train.engine.gradients import backward_order
+from tts_ds.train.engine.graphs import Graphs
 from tts_ds.train.engine.init_weights import ModelSource, ShardedWeights, WholeWeights
 from tts_ds.train.engine.malloc import keep_freed_memory, keep_no_freed_memory, return_freed_memory
 from tts_ds.train.engine.sharded_state import ShardedState
@@ -47,6 +48,9 @@ class TrainModule:
     ) -> None:
         self.recipe, self.world, self.zero_stage = recipe, setup.world, setup.deepspeed.stage
         self.collate, self.dummy_clip = collate, dummy_clip
+        self._inference_precision = recipe.eval.precision
+        if recipe.eval.precision == "auto":
+            self._inference_precision = "bf16" if setup.precision == "bf16" else "fp32"
         if checkpoint:
             # The engines of the phase before are full of cycles, and would hold their memory beside this one's.
             gc.collect()
@@ -71,8 +75,9 @@ class TrainModule:
         self._freeze_what_gets_no_gradient()
         mel = self.model.setup.mel
         frames = recipe.data.batch_seconds * mel.sample_rate / mel.hop_length / self.world.size * len(self.updates)
-        accelerate(self.model.blocks(), recipe.train, setup, frames)
+        wants_graphs = accelerate(self.model.blocks(), recipe.train, setup, frames)
         self._start_engines(setup, weights, checkpoint)
+        self.graphs = self._graphs() if wants_graphs else None
         streams = self.zero_stage == 3 and self.world.size > 1 and bool(self.model.blocks())
         self.copy = PlainCopy(source.build, self.world, self.state, streams)
         self._whole_copy = PlainCopy(source.build, self.world, self.state, streams=False) if streams else self.copy
@@ -85,12 +90,15 @@ class TrainModule:
     def step(self, batch: Batch, update: int) -> Step:
         return Step(update, self.phase, batch.draws(self.recipe.train.seed, update))
 
-    def plain_model(self, kind: str, only_to_run: bool = False) -> AbstractContextManager[Any]:
-        """An unwrapped fp32 copy with the `weights` or the `ema`. All ranks enter; inside, each is on its own.
+    def plain_model(self, kind: str, only_to_run: bool = False, in_fp32: bool = False) -> AbstractContextManager[Any]:
+        """Return an unwrapped copy with the `weights` or the `ema`. All ranks enter; inside, each is on its own.
 
-        With `only_to_run`, ZeRO-3 gathers its blocks one at a time, so their weights mean nothing outside a pass.
+        It is whole and in fp32, unless it is `only_to_run`. ZeRO-3 then gathers its blocks one at a time, so their
+        weights mean nothing outside a pass, and it has the precision of `eval.precision` unless it is asked `in_fp32`.
         """
-        return (self.copy if only_to_run else self._whole_copy).of(kind, self.model)
+        if not only_to_run:
+            return self._whole_copy.of(kind, self.model)
+        return self.copy.of(kind, self.model, "fp32" if in_fp32 else self._inference_precision)
 
     def describe(self) -> dict[str, Any]:
         optimizers = {part: engine.state() for part, engine in self.engines.items()}
@@ -100,8 +108,16 @@ class TrainModule:
         return {**phase, **weights, "optimizers": optimizers, "rate": asdict(self.rate)}
 
     def close(self) -> None:
+        self.graphs = None
         for engine in self.engines.values():
             engine.close()
+
+    def _graphs(self) -> Graphs | None:
+        engine, *others = self.engines.values()
+        if others or not engine.reducer:
+            self.world.info(f"phase {self.phase.name} trains several parts, and so runs without CUDA graphs")
+            return None
+        return Graphs(self.world, self.model, engine.reducer)
 
     def _start_engines(
         self, setup: EngineSetup, weights: WholeWeights | ShardedWeights, checkpoint: Checkpoint | None

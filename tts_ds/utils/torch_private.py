@@ -12,6 +12,8 @@ from torch.utils._pytree import tree_leaves as tree_leaves
 
 foreach_add_, foreach_copy_ = torch._foreach_add_, torch._foreach_copy_
 foreach_lerp_, foreach_mul_ = torch._foreach_lerp_, torch._foreach_mul_
+foreach_zero_ = torch._foreach_zero_
+flatten_tensors = torch._utils._flatten_dense_tensors
 weight_norm = torch._weight_norm
 has_avx512_bf16 = torch.cpu._is_avx512_bf16_supported
 cpu_flash_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
@@ -31,10 +33,17 @@ def set_default_group_timeout(timeout: timedelta) -> None:
     vars(torch.distributed.distributed_c10d).update(default_pg_timeout=timeout, default_pg_nccl_timeout=timeout)
 
 
-def keep_varlen_attention_off_cudnn() -> None:
+@contextmanager
+def varlen_attention_on_cudnn(is_on: bool) -> Iterator[None]:
+    """Decide whether torch's variable-length attention may take cuDNN's kernel."""
     from torch.nn.attention import varlen
 
-    varlen._should_use_cudnn = lambda device_index: False  # type: ignore[assignment]
+    before = varlen._should_use_cudnn
+    varlen._should_use_cudnn = lambda device_index: is_on  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        varlen._should_use_cudnn = before
 
 
 def compile_error() -> type[Exception]:

@@ -11,6 +11,7 @@ from tts_ds.models.flow.config import FlowConfig
 from tts_ds.nn.attention import LONGEST_WAVELENGTH, AttentionContext, SelfAttention, rotated
 from tts_ds.nn.convolution import PackedConv
 from tts_ds.nn.packing import Packing, placed
+from tts_ds.nn.stacks import stack
 from tts_ds.utils.buckets import with_rows
 
 _TIME_FREQUENCIES = 128
@@ -58,14 +59,26 @@ class Backbone(nn.Module):
     ) -> Tensor:
         """(frames, n_mels) float32 velocity.
 
-        `noisy` and `prompt` are (frames, n_mels), and `text` is (frames, text_width) in the weights' precision.
-        `time` is (clips,) float32, from 0 at pure noise to 1 at speech. `on_tap` gets a middle block's.
+        `noisy` and `prompt` are (frames, n_mels), and `text` is (frames, text_width). `time` is (clips,) float32,
+        from 0 at pure noise to 1 at speech. `on_tap` gets a middle block's.
         """
-        x = local = self.input(torch.cat([noisy.to(text.dtype), prompt.to(text.dtype), text], dim=1))
+        dtype = self.input.weight.dtype
+        x = torch.cat([noisy.to(dtype), prompt.to(dtype), text.to(dtype)], dim=1)
+        velocity, *tapped = self._layers(frames, x, time, on_tap is not None)
+        if on_tap:
+            on_tap(Tap(*tapped))
+        return velocity
+
+    @stack("time")
+    def _layers(self, frames: Packing, x: Tensor, time: Tensor, is_tapped: bool) -> tuple[Tensor, ...]:
+        """Return the velocity, and then the fields of a `Tap` if one is asked for."""
+        x = local = self.input(x)
         for conv in self.position:
             local = self.position_activation(conv(local, frames))
-        time = self.time(_time_waves(time).to(text.dtype))
-        return self.output(self.transform(x + local, time, frames, on_tap)).float()
+        time = self.time(_time_waves(time).to(x.dtype))
+        taps: list[Tap] = []
+        velocity = self.output(self.transform(x + local, time, frames, taps.append if is_tapped else None)).float()
+        return (velocity, *taps[0]) if is_tapped else (velocity,)
 
     def transform(self, x: Tensor, time: Tensor, frames: Packing, on_tap: OnTap) -> Tensor:
         """(frames, width) and (clips, width) to (frames, width), normalised."""

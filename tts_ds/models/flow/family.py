@@ -79,6 +79,9 @@ class Flow(Family):
     def blocks(self) -> Sequence[nn.Module]:
         return [module for module in self.backbone.modules() if isinstance(module, DiTBlock | UNetBlock)]
 
+    def half_precision_modules(self) -> Sequence[nn.Module]:
+        return [self.backbone]
+
     def flops(self, batch: Batch, step: Step) -> float:
         """Matrix products, convolutions and attention, with a backward pass at twice the forward one."""
         frames, tokens = (float(lengths.sum()) for lengths in (batch.frame_lengths, batch.token_lengths))
@@ -218,13 +221,19 @@ class Flow(Family):
         guidance = or_default(options.guidance, config.guidance)
         kept = torch.zeros(frames.clips, dtype=torch.bool, device=frames.device)
         prompt, text = self.audio_condition(known, is_hidden), self.text_condition(aligned_text, kept)
-        no_prompt, no_text = torch.zeros_like(prompt), self.text_condition(aligned_text, ~kept)
+        rows, copies = frames, 1
+        if guidance:
+            # One batch holds every clip twice: with its conditions, and then without.
+            rows, copies = Packing(frames.lengths.repeat(2), frames.device), 2
+            prompt = torch.cat([prompt, torch.zeros_like(prompt)])
+            text = torch.cat([text, self.text_condition(aligned_text, ~kept)])
         x = noise = self._noise(frames, draws) * or_default(options.temperature, config.temperature)
         for start, end in itertools.pairwise(_times(options.steps or config.steps, config.sway)):
-            time = torch.full((frames.clips,), start, device=frames.device)
-            velocity = self.backbone(x, prompt, text, time, frames)
+            time = torch.full((rows.clips,), start, device=frames.device)
+            velocity = self.backbone(x.repeat(copies, 1), prompt, text, time, rows)
             if guidance:
-                velocity = velocity + guidance * (velocity - self.backbone(x, no_prompt, no_text, time, frames))
+                velocity, unconditioned = velocity.chunk(2)
+                velocity = velocity + guidance * (velocity - unconditioned)
             # The prompt's frames stay on their true path, as they are in training.
             x = x + (end - start) * torch.where(is_hidden[:, None], velocity, known - noise)
         return x

@@ -10,6 +10,7 @@ from tts_ds.models.flow.config import FlowConfig
 from tts_ds.nn.attention import position_angles
 from tts_ds.nn.convolution import ConvNeXtBlock
 from tts_ds.nn.packing import Packing, placed, repeated
+from tts_ds.nn.stacks import stack
 from tts_ds.nn.tokens import BLANK, LanguageEmbedding, Tokens
 
 _PROGRESS_WAVES = 4
@@ -40,6 +41,17 @@ class TextEncoder(nn.Module):
         x = self.embedding(ids)
         return x if self.language is None else x + self.language(tokens.languages, rows) * (ids != BLANK)[:, None]
 
+    @stack()
+    def through_blocks(
+        self, rows: Packing, x: Tensor, copies: Tensor | None = None, is_filler: Tensor | None = None
+    ) -> Tensor:
+        """Run the blocks on (rows, width). Rows that are filler are set to zero after each."""
+        for block in self.blocks:
+            x = block(x, rows, copies)
+            if is_filler is not None:
+                x = x.masked_fill(is_filler, 0.0)
+        return x
+
 
 class FillerText(TextEncoder):
     """The tokens lie on the first frames, and attention has to find them (E2 TTS, F5-TTS)."""
@@ -52,10 +64,7 @@ class FillerText(TextEncoder):
         frames, tokens = aligned_text.frames, aligned_text.tokens
         if not (self.blocks and self._masks_filler):
             x = self.embedded(tokens.filled_to(frames).masked_fill(dropped[frames.clip], BLANK), frames, tokens)
-            x = _with_positions(x, frames) if self.blocks else x
-            for block in self.blocks:
-                x = block(x, frames)
-            return x
+            return self.through_blocks(frames, _with_positions(x, frames)) if self.blocks else x
         # Out of the text's reach all filler rows are equal, so the first of them stands for the rest.
         rows = Packing(frames.lengths.minimum(tokens.packing.lengths + ConvNeXtBlock.REACH + 1), frames.device)
         is_last = rows.position == rows.device_lengths[rows.clip] - 1
@@ -64,9 +73,7 @@ class FillerText(TextEncoder):
         x = self.embedded(ids.masked_fill(dropped[rows.clip], BLANK), rows, tokens)
         # As in F5-TTS, a dropped text still shows how long it was.
         is_filler = (ids == BLANK)[:, None]
-        x = _with_positions(x, rows).masked_fill(is_filler, 0.0)
-        for block in self.blocks:
-            x = block(x, rows, copies).masked_fill(is_filler, 0.0)
+        x = self.through_blocks(rows, _with_positions(x, rows).masked_fill(is_filler, 0.0), copies, is_filler)
         return placed(x, frames.offsets[rows.clip] + rows.position, frames.rows)
 
 
@@ -84,9 +91,7 @@ class TimedText(TextEncoder):
 
     def forward(self, aligned_text: AlignedText, dropped: Tensor) -> Tensor:
         tokens, frames, durations = aligned_text.tokens, aligned_text.frames, aligned_text.durations
-        x = self.embedded(tokens.ids, tokens.packing, tokens)
-        for block in self.blocks:
-            x = block(x, tokens.packing)
+        x = self.through_blocks(tokens.packing, self.embedded(tokens.ids, tokens.packing, tokens))
         token = torch.repeat_interleave(durations, output_size=frames.rows)
         frames_left = durations.cumsum(0)[token] - torch.arange(frames.rows, device=frames.device)
         angle = math.pi * (frames_left - 0.5) / durations[token]

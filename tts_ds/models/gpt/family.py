@@ -67,6 +67,9 @@ class GPT(Family):
     def blocks(self) -> Sequence[nn.Module]:
         return list(self.language_model.blocks)
 
+    def half_precision_modules(self) -> Sequence[nn.Module]:
+        return self.blocks()
+
     def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
         codes, clips = Grid.drawn(batch.frame_lengths, step.draws, batch.device).codes.rows, len(batch)
         return {

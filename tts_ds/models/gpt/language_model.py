@@ -10,6 +10,7 @@ from torch.nn import functional
 from tts_ds.models.gpt.config import GPTConfig
 from tts_ds.nn.attention import AttentionContext, AttentionFunction, SelfAttention
 from tts_ds.nn.packing import Packing, placed
+from tts_ds.nn.stacks import stack
 from tts_ds.nn.tokens import Tokens
 from tts_ds.utils.buckets import with_rows
 
@@ -35,10 +36,7 @@ class LanguageModel(nn.Module):
         spoken, slots = packing.widened(1, 0)
         edges = codes.new_full((spoken.rows,), self.edge)
         x, whole, text_rows, code_rows = self.sequence(voices, text, edges.index_copy(0, slots, codes), spoken)
-        rows = whole.bucketed()
-        x = self.hidden(
-            with_rows(x, rows.rows), [AttentionContext(rows, x, self.heads, is_causal=True)] * len(self.blocks)
-        )
+        x = self._packed_hidden(whole, x)
 
         def cross_entropy(head: nn.Module, rows: Tensor, following: Tensor) -> Tensor:
             return functional.cross_entropy(head(x.index_select(0, rows)).float(), following, reduction="none")
@@ -61,10 +59,21 @@ class LanguageModel(nn.Module):
         inputs = torch.cat([voices, self.text(text.ids, written.position), self.codes(codes, spoken.position)])
         return placed(inputs, torch.cat([starts, text_rows, code_rows]), whole.rows), whole, text_rows, code_rows
 
+    @stack()
+    def _packed_hidden(self, packing: Packing, x: Tensor) -> Tensor:
+        rows = packing.bucketed()
+        attention_context = AttentionContext(rows, x.to(self._blocks_dtype), self.heads, is_causal=True)
+        return self.hidden(with_rows(x, rows.rows), [attention_context] * len(self.blocks))[: packing.rows]
+
     def hidden(self, x: Tensor, attendings: Sequence[AttentionFunction]) -> Tensor:
+        given, x = x.dtype, x.to(self._blocks_dtype)
         for block, attention_context in zip(self.blocks, attendings, strict=True):
             x = block(x, attention_context)
-        return self.norm(x)
+        return self.norm(x.to(given))
+
+    @property
+    def _blocks_dtype(self) -> torch.dtype:
+        return next(self.blocks.parameters()).dtype
 
 
 class Block(nn.Module):

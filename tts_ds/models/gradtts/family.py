@@ -59,6 +59,9 @@ class GradTTS(Family):
     def blocks(self) -> Sequence[nn.Module]:
         return [module for module in self.decoder.modules() if isinstance(module, Level)]
 
+    def half_precision_modules(self) -> Sequence[nn.Module]:
+        return [self.decoder]
+
     def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
         return {
             "frames": int(batch.frame_lengths.sum()),

@@ -32,6 +32,10 @@ class UNet(nn.Module):
 
     def forward(self, noisy: Tensor, prior_mean: Tensor, voices: Tensor, time: Tensor) -> Tensor:
         """Two of (clips, frames, n_mels) to one, in float32. `frames` is a multiple of `stride`."""
+        if self.training and len(noisy) == 1:
+            # The compiler treats a size of one as a case of its own, and would stall the job to compile it.
+            return self.forward(*(torch.cat([tensor, tensor]) for tensor in (noisy, prior_mean, voices, time)))[:1]
+        voices = voices.to(self.middle.attention.gain.dtype)
         angles, n_mels = position_angles(time * _TIME_SCALE, _TIME_WAVES), noisy.shape[2]
         when = self.time(torch.cat([angles.sin(), angles.cos()], dim=1).to(voices.dtype))
         planes = [noisy.to(voices.dtype), prior_mean.to(voices.dtype), self.speaker(voices)[:, None].expand_as(noisy)]

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from tts_ds.models.lm.architecture import transformers
-from tts_ds.nn.attention import Kernel, attend_padded, attend_variable_length, fastest_kernel
+from tts_ds.nn.attention import Kernel, attend_padded, attend_variable_length, fastest_kernel, without_cudnn
 from tts_ds.nn.packing import Packing
+from tts_ds.nn.stacks import stack
 from tts_ds.utils.buckets import with_rows
 
 _PACKED = "tts_ds_packed"
@@ -53,9 +54,17 @@ def layers_of(backbone: nn.Module) -> Sequence[nn.Module]:
 
 def hidden_states(backbone: Any, x: Tensor, packing: Packing) -> Tensor:
     """(rows, width) to the same. No clip sees another."""
-    if backbone.config._attn_implementation != _PACKED:
+    given, x = x.dtype, x.to(_layers_dtype(backbone))
+    if backbone.config._attn_implementation == _PACKED:
+        return _packed_hidden_states(backbone, packing, x).to(given)
+    with without_cudnn():
         # The padding comes last, where no causal row looks.
-        return packing.pack(backbone(inputs_embeds=packing.pad(x), use_cache=False).last_hidden_state)
+        padded = backbone(inputs_embeds=packing.pad(x), use_cache=False).last_hidden_state
+    return packing.pack(padded).to(given)
+
+
+@stack()
+def _packed_hidden_states(backbone: Any, packing: Packing, x: Tensor) -> Tensor:
     rows, config = packing.rows, backbone.config
     if x.is_cuda:
         packing = packing.bucketed()
@@ -85,7 +94,7 @@ class Decoder:
     """Step by step from a cache, as transformers' own `generate` does: padded on the left, with a mask."""
 
     def __init__(self, backbone: Any, beginnings: Tensor, packing: Packing) -> None:
-        self._backbone = backbone
+        self._backbone, self._dtype = backbone, _layers_dtype(backbone)
         self._cache: dict[str, Any] = {}
         self._is_real = packing.is_real.flip(1)
         padded = beginnings.new_zeros(packing.clips, packing.longest, beginnings.shape[1])
@@ -100,11 +109,11 @@ class Decoder:
     def _run(self, x: Tensor) -> Tensor:
         positions = (self._is_real.cumsum(1) - 1).clamp(0, most_positions(self._backbone.config) - 1)[:, -x.shape[1] :]
         given = {"attention_mask": self._is_real.long(), "position_ids": positions, "use_cache": True}
-        with _own_attention(self._backbone.config):
-            output = self._backbone(inputs_embeds=x, **given, **self._cache)
+        with _own_attention(self._backbone.config), without_cudnn():
+            output = self._backbone(inputs_embeds=x.to(self._dtype), **given, **self._cache)
         # Its name differs between kinds of model, and between releases.
         self._cache = {name: value for name, value in output.items() if name != "last_hidden_state"}
-        return output.last_hidden_state[:, -1]
+        return output.last_hidden_state[:, -1].to(x.dtype)
 
 
 @contextmanager
@@ -123,11 +132,18 @@ def _attend_packed(
 ) -> tuple[Tensor, None]:  # fmt: skip
     """(1, heads, rows, head_width) to (1, rows, heads, head_width). Without `clips` it fails, and never mixes them."""
     query, key, value = (x[0].transpose(0, 1) for x in (query, key, value))
-    if (groups := query.shape[1] // key.shape[1]) > 1:
+    groups = query.shape[1] // key.shape[1]
+    if groups > 1 and clip_kernel is not attend_variable_length:
         key, value = (x[:, :, None].expand(-1, -1, groups, -1).flatten(1, 2) for x in (key, value))
     if scaling is not None and abs((factor := scaling * query.shape[2] ** 0.5) - 1) > 1e-6:
         query = query * factor
     return clip_kernel(query, key, value, clips, True)[None], None
+
+
+def _layers_dtype(backbone: Any) -> torch.dtype:
+    """Return the precision of all weights but the table of tokens, which stays in fp32 outside training."""
+    table = backbone.get_input_embeddings().weight
+    return next(weight.dtype for weight in backbone.parameters() if weight is not table)
 
 
 def _size(module: Any) -> int:

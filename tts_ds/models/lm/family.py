@@ -171,6 +171,9 @@ class LM(Family):
     def blocks(self) -> Sequence[nn.Module]:
         return backbone.layers_of(self.backbone)
 
+    def half_precision_modules(self) -> Sequence[nn.Module]:
+        return [self.backbone]
+
     def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
         return {"codes": int(batch.features[CODES].lengths.sum()) * self.layout.codebooks + len(batch)}
 

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tts_ds.utils.buckets import with_rows
+
+_ALIGNED_CLASSES = 64
 # In logits. A CPU is fastest while they fit its cache.
 _CHUNK = {"cpu": 1 << 20, "cuda": 1 << 26}
 
@@ -32,8 +35,9 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight, targets)
+        padded, bias = _aligned(weight)
         losses = [
-            functional.cross_entropy(functional.linear(x[rows], weight).float(), targets[rows], reduction="none")
+            functional.cross_entropy(functional.linear(x[rows], padded, bias).float(), targets[rows], reduction="none")
             for rows in _chunks(x, weight)
         ]
         return torch.cat(losses)
@@ -41,14 +45,24 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         x, weight, targets = ctx.saved_tensors
-        of_x, of_weight = torch.empty_like(x), torch.zeros_like(weight, dtype=torch.float32)
+        padded, bias = _aligned(weight)
+        of_x, of_weight = torch.empty_like(x), torch.zeros_like(padded, dtype=torch.float32)
         for rows in _chunks(x, weight):
             scale = gradient[rows, None]
-            of_logits = functional.linear(x[rows], weight).softmax(1, dtype=torch.float32).mul_(scale)
+            of_logits = functional.linear(x[rows], padded, bias).softmax(1, dtype=torch.float32).mul_(scale)
             of_logits = of_logits.scatter_add_(1, targets[rows, None], -scale).to(x.dtype)
-            of_x[rows] = of_logits @ weight
+            of_x[rows] = of_logits @ padded
             of_weight += of_logits.T @ x[rows]
-        return of_x, of_weight.to(weight.dtype), None
+        return of_x, of_weight[: len(weight)].to(weight.dtype), None
+
+
+def _aligned(weight: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Return the weight with as many classes as a GPU's fast kernels need, and a bias that rules out the added ones."""
+    spare = -len(weight) % _ALIGNED_CLASSES
+    if not (spare and weight.is_cuda):
+        return weight, None
+    bias = functional.pad(weight.new_zeros(len(weight)), (0, spare), value=-torch.inf)
+    return with_rows(weight, len(weight) + spare), bias
 
 
 def _chunks(x: Tensor, weight: Tensor) -> Iterator[slice]:

@@ -5,7 +5,7 @@ It works on styles that are scaled to unit variance, by running figures.
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +31,16 @@ class Condition:
     references: Tensor  # (clips, 2 * style_width)
     has_reference: Tensor  # (clips,) bool
     has_text: Tensor  # (clips,) bool
+
+    def and_without_text(self) -> "Condition":
+        """Return one batch that holds every clip twice: as it is, and then without its text."""
+        return Condition(
+            self.text.repeat(2, 1),
+            Packing(self.tokens.lengths.repeat(2), self.tokens.device),
+            self.references.repeat(2, 1),
+            self.has_reference.repeat(2),
+            torch.cat([self.has_text, torch.zeros_like(self.has_text)]),
+        )
 
 
 class StyleDiffusion(nn.Module):
@@ -63,15 +73,15 @@ class StyleDiffusion(nn.Module):
     def sample(
         self, condition: Condition, draws: Draws, steps: int, guidance: float = 0, temperature: float = 1
     ) -> Tensor:
-        """By ancestral steps of the second order."""
+        """Return styles, drawn by ancestral steps of the second order."""
+        both = condition.and_without_text() if guidance else None
 
         def slope(x: Tensor, level: float) -> Tensor:
             levels = torch.full_like(x[:, :1], level)
-            denoised = self._denoised(x, levels, condition)
-            if guidance:
-                blind = self._denoised(x, levels, replace(condition, has_text=torch.zeros_like(condition.has_text)))
-                denoised = denoised + guidance * (denoised - blind)
-            return (x - denoised) / level
+            if both is None:
+                return (x - self._denoised(x, levels, condition)) / level
+            denoised, blind = self._denoised(x.repeat(2, 1), levels.repeat(2, 1), both).chunk(2)
+            return (x - denoised - guidance * (denoised - blind)) / level
 
         first, *noises = (temperature * draws.normal("style", steps + 1, len(self.mean))).unbind(1)
         x, roots = (

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from tts_ds.config.schema import TrainConfig
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
+from tts_ds.nn.projections import join_projections
 from tts_ds.train.engine import internals
 from tts_ds.train.engine.engine import EngineSetup
 from tts_ds.utils.console import log
@@ -26,42 +27,56 @@ _GRAPHS_A_CLASS = 64
 _NEEDS = "It trains slower. Compiling needs gcc, g++ and Python's headers, and train.compile=false does not try."
 
 
-def accelerate(blocks: Sequence[nn.Module], settings: TrainConfig, setup: EngineSetup, frames: float) -> None:
-    """Replace each block's `forward`, for a phase in which a rank sees so many frames. Call it before any engine."""
+def accelerate(blocks: Sequence[nn.Module], settings: TrainConfig, setup: EngineSetup, frames: float) -> bool:
+    """Replace each block's `forward`, for a phase in which a rank sees so many frames. Call it before any engine.
+
+    Return whether the phase should also replay its stacks from CUDA graphs.
+    """
     world, is_sharded, compiles = setup.world, setup.deepspeed.stage == 3, settings.compile
+    world.run_on_all(lambda: _check_settings(settings, setup, bool(blocks)))
     if compiles is None:
         weights = sum(tensor.numel() for block in blocks for tensor in block.parameters())
-        compiles = 6 * weights * frames / _ROUGH_SPEED[world.device.type] >= _LEAST_SECONDS_TO_COMPILE
-    if not blocks and (settings.compile or settings.activation_checkpointing):
-        world.warn("This family names no blocks, so train.compile and train.activation_checkpointing do nothing.")
-    if settings.cuda_graphs:
-        world.run_on_all(lambda: _check_cuda_graphs(settings, setup))
-        compiles = True
+        is_long = 6 * weights * frames / _ROUGH_SPEED[world.device.type] >= _LEAST_SECONDS_TO_COMPILE
+        compiles = is_long or bool(settings.cuda_graphs)
     if compiles and blocks:
         world.info("compiling the model's blocks, for about a minute (train.compile=false skips this)")
-    compiler = BlockCompiler(world, settings.cuda_graphs)
+    compiler = BlockCompiler(world)
     for block in blocks:
         if is_sharded:
             # One large gather for a block, and no hook inside what is compiled or computed again.
             internals.import_deepspeed(world).utils.set_z3_leaf_module(block, True)
             block.register_forward_pre_hook(_ask_for_an_input_gradient)
+        elif world.device.type == "cuda":
+            # Under ZeRO-3, the joined copy of the weights would stay whole until the backward pass.
+            join_projections(block)
         forward = compiler.compiled(block) if compiles else block.forward
         if settings.activation_checkpointing:
             forward = functools.partial(checkpoint, forward, use_reentrant=False)
         elif compiles and is_sharded:
             forward = letting_go_of_weights(block, forward)
         block.forward = forward
+    wants_graphs = compiles and bool(blocks) if settings.cuda_graphs is None else settings.cuda_graphs
+    return wants_graphs and world.device.type == "cuda" and _allows_graphs(settings, setup)
 
 
-def _check_cuda_graphs(settings: TrainConfig, setup: EngineSetup) -> None:
-    """A graph needs weights that stay in place, and overwrites gradients that are not taken from it each time."""
-    is_plain = settings.compile is not False and not settings.activation_checkpointing
+def _allows_graphs(settings: TrainConfig, setup: EngineSetup) -> bool:
+    """A graph needs weights and sums of gradients that stay in place."""
+    return setup.deepspeed.reduces_in_place(setup.precision) and not settings.activation_checkpointing
+
+
+def _check_settings(settings: TrainConfig, setup: EngineSetup, has_blocks: bool) -> None:
+    if settings.activation_checkpointing and not has_blocks:
+        raise UserError("This family names no blocks, so train.activation_checkpointing can do nothing. Leave it out.")
+    if settings.compile and not has_blocks:
+        setup.world.info("this family names no blocks, so there is nothing to compile")
+    if not settings.cuda_graphs:
+        return
     if setup.world.device.type != "cuda":
-        setup.world.warn("There is no GPU, so train.cuda_graphs only compiles the blocks.")
-    elif not (is_plain and setup.deepspeed.reduces_in_place(setup.precision)):
+        setup.world.info("there is no GPU, so train.cuda_graphs only compiles the blocks")
+    elif not _allows_graphs(settings, setup):
         raise UserError(
-            "train.cuda_graphs needs train.deepspeed=zero1, bf16 and compiled blocks, without "
-            "train.activation_checkpointing. Change those, or set train.cuda_graphs=false."
+            "train.cuda_graphs needs train.deepspeed=zero1 and bf16, without train.activation_checkpointing. "
+            "Change those, or set train.cuda_graphs=false."
         )
 
 
@@ -79,14 +94,13 @@ class BlockCompiler:
     A rank that cannot compile goes on without, by itself: no stage depends on the order of a block's gradients.
     """
 
-    def __init__(self, world: World, cuda_graphs: bool = False) -> None:
+    def __init__(self, world: World) -> None:
         self._world = world
-        self._mode = "reduce-overhead" if cuda_graphs and world.device.type == "cuda" else None
         self._has_failed = False
 
     def compiled(self, block: nn.Module) -> Forward:
         plain = block.forward
-        fast = torch.compile(plain, dynamic=True, mode=self._mode)
+        fast = torch.compile(plain, dynamic=True)
         # Kept for each block, as a checkpointed one must be computed again in the way that it first was.
         works: bool | None = None
 
@@ -99,7 +113,8 @@ class BlockCompiler:
                     return result
                 except compile_error() as error:
                     if not self._has_failed:
-                        cause = str(error).strip().partition("\n")[0]
+                        # The first line only names the backend.
+                        cause = " ".join(str(error).strip().splitlines()[:2])
                         log.warning(f"the model cannot be compiled on rank {self._world.rank}: {cause}\n{_NEEDS}")
                     works, self._has_failed = False, True
             return plain(*arguments, **named)

@@ -12,9 +12,9 @@ from tts_ds.config.schema import OptimizerConfig
 from tts_ds.contract import TrainableModel
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
-from tts_ds.train.engine import gradients, internals
+from tts_ds.train.engine import gradients, internals, waits
 from tts_ds.train.engine.config import DeepSpeedConfig
-from tts_ds.train.engine.muon import MuonGroup, hidden_matrices
+from tts_ds.train.engine.muon import Muon, hidden_matrices
 from tts_ds.train.engine.optimizer import GuardedOptimizer, Optimizer
 from tts_ds.train.engine.precision import DTYPES
 
@@ -95,11 +95,15 @@ class PartEngine:
         matrices = hidden_matrices(model, trained) if setup.optimizer.name == "muon" else {}
         self._engine = _initialize(setup, part, self._parameters, matrices, place)
         self._optimizer: Optimizer = self._engine.basic_optimizer
-        self._reducer = None
+        self.reducer = None
         if setup.deepspeed.stage == 2:
             gradients.reduce_in_order(self._engine.optimizer, in_order)
         elif setup.deepspeed.reduces_in_place(setup.precision):
-            self._reducer = gradients.ReduceScatter(self._engine, setup.world, set(in_order))
+            self.reducer = gradients.ReduceScatter(self._engine, setup.world, set(in_order))
+        if setup.deepspeed.stage == 0 and setup.precision != "fp32":
+            waits.check_overflow_at_once(self._engine.optimizer)
+        elif setup.deepspeed.stage < 3 and setup.deepspeed.offloads_optimizer:
+            waits.read_offloaded_norms_at_once(self._engine.optimizer)
         self._steps: int = saved.get("steps", 0)
         self._scaler = internals.loss_scaler(self._engine) if setup.precision == "fp16" else None
         if self._scaler:
@@ -108,19 +112,22 @@ class PartEngine:
             for field, value in saved.get("loss_scale", {}).items():
                 setattr(self._scaler, field, value)
         self.shards = internals.local_shards(self._engine, self._parameters, setup.world, self._steps)
-        for group in (group for group in self._optimizer.param_groups if group["muon"]):
-            shapes = {name: matrices[name] for name in group["muon"]}
-            pieces = internals.local_pieces(
-                self._engine, {name: self._parameters[name] for name in shapes}, setup.world
-            )
-            dtype = torch.bfloat16 if setup.precision == "bf16" else torch.float32
-            muon = MuonGroup(setup.world, shapes, pieces, setup.deepspeed.stage > 0, dtype)
-            self._optimizer.muon_groups[group["place"]] = muon
+        if matrices:
+            self._optimizer.muon = self._muon(setup, matrices)
+
+    def _muon(self, setup: EngineSetup, matrices: Mapping[str, tuple[int, int]]) -> Muon:
+        pieces = {}
+        for group in self._optimizer.param_groups:
+            if group["muon"]:
+                members = {name: self._parameters[name] for name in group["muon"]}
+                pieces[group["index"]] = internals.local_pieces(self._engine, members, setup.world)
+        dtype = torch.bfloat16 if setup.precision == "bf16" else torch.float32
+        return Muon(setup.world, matrices, pieces, setup.deepspeed.stage > 0, dtype)
 
     def accumulate(self, compute_loss: Callable[[], Tensor], is_last: bool) -> None:
         """One of an update's forward and backward passes. The gradients are averaged over ranks."""
-        if self._reducer:
-            self._reducer.is_last_pass = is_last
+        if self.reducer:
+            self.reducer.begin_pass(is_last)
         self._pulse.tick()
         loss = self._engine(compute_loss) * internals.missing_loss_scale(self._engine)
         self._pulse.tick()
@@ -128,8 +135,8 @@ class PartEngine:
 
     def skip(self) -> float | None:
         """In place of `step`, where all gradients are zero. They stay, and add nothing to the next."""
-        if self._reducer:
-            self._reducer.finish_reducing()
+        if self.reducer:
+            self.reducer.finish_reducing()
         return None
 
     def step(self, learning_rate: float, veto: Callable[[float], bool] = lambda norm: False) -> float | None:
@@ -168,8 +175,8 @@ class PartEngine:
         return {"steps": self._steps, "loss_scale": scaler}
 
     def close(self) -> None:
-        if self._reducer:
-            self._reducer.close()
+        if self.reducer:
+            self.reducer.close()
         self._engine.destroy()
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tts_ds.distributed.world import World
-from tts_ds.utils.torch_private import creation_order, foreach_add_, foreach_copy_, foreach_mul_
+from tts_ds.utils.torch_private import creation_order, flatten_tensors, foreach_copy_, foreach_mul_, foreach_zero_
 
 # A hook on every parameter would cost the host more than an earlier start of the reduction gains.
 _PARAMETERS_A_HOOK = 8
@@ -67,17 +67,21 @@ class ReduceScatter:
 
     def __init__(self, engine: Any, world: World, trained: Collection[nn.Parameter]) -> None:
         self._world, self._optimizer = world, engine.optimizer
-        self._groups: list[tuple[list[nn.Parameter], list[Tensor]]] = []
+        # The fp32 tensor in which each trained parameter's gradient adds up.
+        self.sums: dict[nn.Parameter, Tensor] = {}
+        self._groups: list[list[nn.Parameter]] = []
         for members, sums in zip(self._optimizer.bf16_groups, self._optimizer.fp32_groups_gradients, strict=True):
             own = {each: total.view_as(each) for each, total in zip(members, sums, strict=True) if each in trained}
-            self._groups.append((list(own), list(own.values())))
+            self.sums |= own
+            self._groups.append(list(own))
         self._collected = 0
         self._is_first_pass = True
-        self.is_last_pass = False
+        self._is_last_pass = False
+        self._shares_sums = False
         self._reductions: list[Callable[[], object]] = []
         self._hooks = [
             parameter.register_post_accumulate_grad_hook(self._collect_finished)
-            for members, _ in self._groups
+            for members in self._groups
             for parameter in members[::-_PARAMETERS_A_HOOK]
         ]
         engine.enable_backward_allreduce = False
@@ -89,6 +93,17 @@ class ReduceScatter:
         for hook in self._hooks:
             hook.remove()
 
+    def share_sums(self) -> None:
+        """Let CUDA graphs add to `sums` by themselves. From then on a group is finished only when the pass is."""
+        self._shares_sums = True
+        self.close()
+
+    def begin_pass(self, is_last: bool) -> None:
+        self._is_last_pass = is_last
+        if self._shares_sums and self._is_first_pass:
+            foreach_zero_(self._optimizer.fp32_groups_gradients_flat)
+            self._is_first_pass = False
+
     def finish_reducing(self) -> None:
         for wait in self._reductions:
             wait()
@@ -97,7 +112,7 @@ class ReduceScatter:
     def _collect_finished(self, _: Tensor) -> None:
         """Groups go in their own order, whichever is finished first."""
         while self._collected < len(self._groups):
-            if any(each.grad is None for each in reversed(self._groups[self._collected][0])):
+            if any(each.grad is None for each in reversed(self._groups[self._collected])):
                 return
             self._collect_next()
 
@@ -108,13 +123,21 @@ class ReduceScatter:
 
     @torch.no_grad()
     def _collect_next(self) -> None:
-        members, sums = self._groups[self._collected]
-        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in members]
-        (foreach_copy_ if self._is_first_pass else foreach_add_)(sums, gradients)
-        for parameter in members:
+        index = self._collected
+        members, flat = self._groups[index], self._optimizer.fp32_groups_gradients_flat[index]
+        with_gradient = [parameter for parameter in members if parameter.grad is not None]
+        if self._is_first_pass:
+            foreach_copy_([self.sums[parameter] for parameter in members], _gradients(members))
+        elif flat.is_cuda and len(with_gradient) == len(members):
+            # torch adds bf16 to fp32 with a kernel for each tensor, so these become one tensor first.
+            gradient = flatten_tensors(_gradients(self._optimizer.bf16_groups[index]))
+            flat[: len(gradient)].add_(gradient)
+        else:
+            for parameter, gradient in zip(with_gradient, _gradients(with_gradient), strict=True):
+                self.sums[parameter].add_(gradient)
+        for parameter in with_gradient:
             parameter.grad = None
-        if self.is_last_pass:
-            flat = self._optimizer.fp32_groups_gradients_flat[self._collected]
+        if self._is_last_pass:
             self._reductions.append(self._world.start_reduce_scatter(flat))
         self._collected += 1
 
@@ -136,3 +159,7 @@ class ReduceScatter:
             master.grad = shard
         optimizer.optimizer.step()
         optimizer.update_lp_params()
+
+
+def _gradients(parameters: Sequence[nn.Parameter]) -> list[Tensor]:
+    return [torch.zeros_like(parameter) if parameter.grad is None else parameter.grad for parameter in parameters]

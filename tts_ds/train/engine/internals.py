@@ -1,4 +1,4 @@
-"""Where DeepSpeed keeps a parameter's fp32 weights and moments. Only gradients.py also uses its private parts."""
+"""Where DeepSpeed keeps a parameter's fp32 weights and moments. This uses private parts of it."""
 
 import os
 import warnings

@@ -1,13 +1,14 @@
 """Muon (Jordan et al., 2024), on matrices of which each rank may hold a piece.
 
 Each matrix's update travels to one rank, is made orthogonal there, and travels back. It is scaled to the size of an
-AdamW update (Liu et al., 2025), so that one learning rate and one weight decay serve both.
+AdamW update (Liu et al., 2025), so that one learning rate and one weight decay serve both. torch's Muon takes
+only whole matrices, and DeepSpeed's refuses convolution kernels, and reduce-scatter at stage 3.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,9 @@ from tts_ds.distributed.world import World
 
 _NEWTON_SCHULZ_STEPS, _NEWTON_SCHULZ_COEFFICIENTS = 5, (3.4445, -4.7750, 2.0315)
 _ADAMW_RMS = 0.2
+
+# AdamW's moments, by the tensor that it steps.
+State = Mapping[Tensor, dict[str, Tensor]]
 
 
 def hidden_matrices(model: TrainableModel, names: Sequence[str]) -> dict[str, tuple[int, int]]:
@@ -56,31 +60,67 @@ class Piece(NamedTuple):
         return like_master.view(-1)[self.offset : self.offset + self.size]
 
 
-class MuonGroup:
-    """The matrices of one parameter group. Every rank makes and steps its groups in the same order."""
+class Muon:
+    """The matrices of one optimizer. Every rank steps the same parameter groups in the same order."""
+
+    def __init__(
+        self,
+        world: World,
+        shapes: Mapping[str, tuple[int, int]],
+        pieces: Mapping[int, Sequence[Piece]],
+        is_sharded: bool,
+        dtype: torch.dtype,
+    ) -> None:
+        """`pieces` are this rank's, by the index of their group. Updates travel and are worked on in `dtype`."""
+        self._world, self._shapes, self._pieces, self._dtype = world, shapes, pieces, dtype
+        self._is_sharded = is_sharded and world.size > 1
+        own = {index: {piece.name: piece.size for piece in of_group} for index, of_group in pieces.items()}
+        self._sizes_by_rank = world.gather(own) if self._is_sharded else [own]
+        self._rounds: dict[tuple[int, ...], _Round] = {}
+
+    def step(self, state: State, groups: Sequence[Mapping[str, Any]], momentum: float) -> None:
+        """Step the groups, which share their settings. The momentum in `state` has this update's gradient already."""
+        indexes = tuple(group["index"] for group in groups)
+        # Sharing out all groups at once evens the ranks' work. With nothing to share, it would only take more memory.
+        for together in [indexes] if self._is_sharded else [(index,) for index in indexes]:
+            if together not in self._rounds:
+                self._rounds[together] = self._round(together)
+            self._rounds[together].step(state, groups[0], momentum)
+
+    def _round(self, indexes: Sequence[int]) -> "_Round":
+        pieces = [piece for index in indexes for piece in self._pieces[index]]
+        sizes = [
+            {name: size for index in indexes for name, size in of_rank[index].items()}
+            for of_rank in self._sizes_by_rank
+        ]
+        shapes = {name: self._shapes[name] for of_rank in sizes for name in of_rank}
+        return _Round(self._world, shapes, pieces, sizes, self._dtype)
+
+
+class _Round:
+    """Matrices that travel to their ranks in one exchange, and back in another."""
 
     def __init__(
         self,
         world: World,
         shapes: Mapping[str, tuple[int, int]],
         pieces: Sequence[Piece],
-        is_sharded: bool,
+        sizes: Sequence[Mapping[str, int]],
         dtype: torch.dtype,
     ) -> None:
-        """A matrix's pieces follow each other in the order of the ranks. Updates travel and are worked in `dtype`."""
-        self._dtype = dtype
-        self._world, self._shapes, self._is_sharded = world, shapes, is_sharded and world.size > 1
-        own = {piece.name: piece.size for piece in pieces}
-        sizes, rank = (world.gather(own), world.rank) if self._is_sharded else ([own], 0)
-        workers = _balanced(shapes, len(sizes))
+        """`sizes` are those of each rank's pieces. A matrix's pieces follow each other in the order of the ranks."""
+        self._world, self._shapes, self._dtype, self._is_sharded = world, shapes, dtype, len(sizes) > 1
+        rank = world.rank if self._is_sharded else 0
+        workers = balanced_workers(shapes, len(sizes))
         self._pieces = sorted(pieces, key=lambda piece: (workers[piece.name], piece.name))
-        self._sent = [sum(own[name] for name in own if workers[name] == each) for each in range(len(sizes))]
+        self._sent = [0] * len(sizes)
+        for piece in pieces:
+            self._sent[workers[piece.name]] += piece.size
         taken = [[(name, held[name]) for name in sorted(held) if workers[name] == rank] for held in sizes]
         self._received = [sum(size for _, size in from_one) for from_one in taken]
         self._taken = [piece for from_one in taken for piece in from_one]
 
-    def step(self, state: Mapping[Tensor, dict[str, Tensor]], group: Mapping[str, float], momentum: float) -> None:
-        """The momentum in `state` has this update's gradient already."""
+    def step(self, state: State, group: Mapping[str, Any], momentum: float) -> None:
         rate = group["lr"]
         flat = torch.empty(sum(self._sent), dtype=self._dtype, device=self._world.device)
         for piece, room in zip(self._pieces, flat.split([piece.size for piece in self._pieces]), strict=True):
@@ -106,9 +146,15 @@ class MuonGroup:
             torch.split_with_sizes_copy(done, [len(piece) for piece in pieces], out=pieces)
 
 
-def _balanced(shapes: Mapping[str, tuple[int, int]], ranks: int) -> dict[str, int]:
-    """The rank that works on each matrix."""
-    costs = {name: math.prod(shape) * min(shape) for name, shape in shapes.items()}
+def operations(shape: tuple[int, int]) -> int:
+    """Return the floating-point operations that make a matrix of this shape orthogonal."""
+    short, long = sorted(shape)
+    return _NEWTON_SCHULZ_STEPS * 2 * short**2 * (2 * long + short)
+
+
+def balanced_workers(shapes: Mapping[str, tuple[int, int]], ranks: int) -> dict[str, int]:
+    """Return the rank that works on each matrix. The costliest goes first, to the rank with the least so far."""
+    costs = {name: operations(shape) for name, shape in shapes.items()}
     loads, workers = [0] * ranks, {}
     for name in sorted(costs, key=lambda name: (-costs[name], name)):
         workers[name] = loads.index(min(loads))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tts_ds.config.schema import OptimizerConfig
-from tts_ds.train.engine.muon import MuonGroup
+from tts_ds.train.engine.muon import Muon
 
 
 class Optimizer(torch.optim.AdamW):
@@ -16,9 +16,9 @@ class Optimizer(torch.optim.AdamW):
     def __init__(self, groups: list[dict[str, Any]], settings: OptimizerConfig) -> None:
         super().__init__(groups, lr=0.0, betas=(settings.beta1, settings.beta2), eps=settings.epsilon, fused=True)
         self._settings = settings
-        for place, group in enumerate(self.param_groups):
-            group["place"] = place
-        self.muon_groups: dict[int, MuonGroup] = {}
+        for index, group in enumerate(self.param_groups):
+            group["index"] = index
+        self.muon: Muon | None = None
         self.is_vetoed: Callable[[], bool] = lambda: False
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -27,13 +27,13 @@ class Optimizer(torch.optim.AdamW):
         groups, momentum = self.param_groups, self._settings.momentum
         # At a rate of 0, AdamW only keeps Muon's momentum, and the second moment that a change back to it needs.
         idle = {"lr": 0.0, "betas": (momentum, self._settings.beta2)}
-        self.param_groups = [group | idle if group["place"] in self.muon_groups else group for group in groups]
+        self.param_groups = [group | idle if group["muon"] else group for group in groups]
         super().step()
         self.param_groups = groups
-        for group in groups:
-            # Stage 3 empties the groups whose turn it is not.
-            if group["params"] and (muon := self.muon_groups.get(group["place"])):
-                muon.step(self.state, group, momentum)
+        # Stage 3 empties the groups whose turn it is not.
+        due = [group for group in groups if group["muon"] and group["params"]]
+        if self.muon and due:
+            self.muon.step(self.state, due, momentum)
 
 
 class GuardedOptimizer(Optimizer):

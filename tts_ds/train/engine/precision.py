@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from tts_ds.distributed.world import World
-from tts_ds.utils.torch_private import has_avx512_bf16
+from tts_ds.nn.precision import native_formats
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -16,11 +16,3 @@ def choose_precision(wanted: str, world: World, allowed: Sequence[str] = ("bf16"
         return wanted
     native = world.gather(native_formats(world.device))
     return next((name for name in allowed if all(name in formats for formats in native)), allowed[-1])
-
-
-def native_formats(device: torch.device) -> list[str]:
-    if device.type == "cuda":
-        generation = torch.cuda.get_device_capability(device)[0]
-        return ["fp32", *["fp16"] * (generation >= 7), *["bf16"] * (generation >= 8)]
-    # Without these instructions bf16 is emulated, and slower than fp32.
-    return ["fp32", "bf16"] if has_avx512_bf16() else ["fp32"]

@@ -1,0 +1,133 @@
+"""Takes the host off a short pass, by replaying the model's stacks from CUDA graphs.
+
+The first updates run plainly, and show which shapes come. All ranks then record the same shapes at once, and check
+their first replay. Nothing is recorded later: a pass that fits no graph runs plainly.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from tts_ds.distributed.world import World
+from tts_ds.nn.stacks import Result, StackCall, stacks_run_by
+from tts_ds.train.engine.gradients import ReduceScatter
+from tts_ds.train.engine.graph_shapes import Shape, planned_shapes
+from tts_ds.train.engine.replay import GraphError, StackGraphs, as_tuple, tensors_of, with_tensors
+from tts_ds.train.engine.replay_check import check_replay
+
+WATCHED_UPDATES = 8
+# The graphs keep a pass's memory for themselves, with headroom, and a plain pass needs as much again.
+_PASSES_IN_MEMORY = 2.7
+_USABLE_MEMORY = 0.9
+
+
+class Graphs:
+    """The graphs of one phase."""
+
+    def __init__(self, world: World, model: nn.Module, reducer: ReduceScatter) -> None:
+        self._world, self._reducer = world, reducer
+        self._names = {module: name for name, module in model.named_modules()}
+        self._updates = self._passes = 0
+        self._seen: defaultdict[Hashable, list[Shape]] = defaultdict(list)
+        # The largest call of each stack so far.
+        self._samples: dict[Hashable, StackCall] = {}
+        self._recorded: dict[Hashable, StackGraphs] = {}
+        self._replayed_in_this_pass: set[Hashable] = set()
+        # Calls since the recording that fitted no graph.
+        self.misses = 0
+
+    @contextmanager
+    def forward_pass(self) -> Iterator[None]:
+        """Watch or replay the stacks that are called inside."""
+        self._passes += 1
+        self._replayed_in_this_pass.clear()
+        with stacks_run_by(self._run):
+            yield
+
+    def end_update(self) -> None:
+        """Count an update, and record once enough have been watched. Every rank calls it, after the step."""
+        self._updates += 1
+        if self._updates == WATCHED_UPDATES:
+            self._record_on_all_ranks()
+            self._seen.clear()
+            self._samples.clear()
+
+    def _run(self, call: StackCall) -> Result:
+        if not torch.is_grad_enabled():
+            return call.run()
+        key = self._key(call)
+        if self._updates < WATCHED_UPDATES:
+            return self._watched(key, call)
+        graphs = self._recorded.get(key)
+        # A second replay would overwrite what the first has kept for its gradient.
+        if graphs is None or key in self._replayed_in_this_pass:
+            return call.run()
+        shape = next(graphs.shapes_for(call.packing), None)
+        if shape is None:
+            self.misses += 1
+            return call.run()
+        self._replayed_in_this_pass.add(key)
+        return graphs.replay(call, shape)
+
+    def _key(self, call: StackCall) -> Hashable:
+        """Return all that a graph fixes about a call besides its shape, in a form that is the same on every rank."""
+        arguments = tuple(
+            (argument.shape[1:], argument.dtype, argument.requires_grad) if isinstance(argument, Tensor) else argument
+            for argument in call.arguments
+        )
+        return self._names.get(call.owner), call.function.__qualname__, arguments
+
+    def _watched(self, key: Hashable, call: StackCall) -> Result:
+        result = call.run()
+        if call.owner in self._names and all(output.requires_grad for output in as_tuple(result)):
+            self._seen[key].append(Shape.of(call.packing))
+            if key not in self._samples or call.packing.rows > self._samples[key].packing.rows:
+                self._samples[key] = with_tensors(call, tensors_of(call))
+        return result
+
+    def _record_on_all_ranks(self) -> None:
+        world = self._world
+        seen: defaultdict[Hashable, list[Shape]] = defaultdict(list)
+        for of_rank in world.gather(dict(self._seen)):
+            for key, shapes in of_rank.items():
+                seen[key] += shapes
+        # A call that only some passes make would not repay its graphs.
+        plans = {key: planned_shapes(seen[key]) for key, own in self._seen.items() if len(own) >= self._passes}
+        refusals = world.gather(self._record(plans))
+        for rank, refusal in enumerate(refusals):
+            if refusal:
+                self._recorded.clear()
+                torch.cuda.empty_cache()
+                world.info(f"training goes on without CUDA graphs, because on rank {rank} {refusal}")
+                return
+        self._reducer.share_sums()
+        world.info(f"recorded CUDA graphs of {sum(map(len, plans.values()))} shapes, which agree with the plain pass")
+
+    def _record(self, plans: dict[Hashable, list[Shape]]) -> str | None:
+        """Record and check this rank's graphs. Return why they cannot be used, if that is so."""
+        if not plans:
+            return "the model has no stack that every pass calls"
+        if refusal := self._lack_of_memory():
+            return refusal
+        torch.cuda.empty_cache()
+        for key, shapes in plans.items():
+            sample = self._samples[key]
+            try:
+                self._recorded[key] = StackGraphs(sample, shapes, self._reducer.sums)
+                check_replay(self._recorded[key], sample, self._reducer.sums)
+            except (GraphError, RuntimeError) as error:
+                cause = str(error).strip().partition("\n")[0]
+                return f"{sample.function.__qualname__} cannot be replayed: {cause}"
+        return None
+
+    def _lack_of_memory(self) -> str | None:
+        device = self._world.device
+        held = torch.cuda.memory_allocated(device)
+        needed = held + _PASSES_IN_MEMORY * (torch.cuda.max_memory_allocated(device) - held)
+        usable = _USABLE_MEMORY * (torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device))
+        if needed <= usable:
+            return None
+        return f"they could need {needed / 1e9:.0f} GB, and the GPU has {usable / 1e9:.0f} to spare"
