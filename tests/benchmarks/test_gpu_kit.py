@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import time
 import zipfile
@@ -9,6 +10,7 @@ import zipfile
 import psutil
 import pytest
 
+from tests.declared import requirements
 from tests.ranks import ROOT, command
 
 MACHINE = {"python": "3.12.3", "torch": "2.11.0", "cores": 2, "gpus": []}
@@ -67,6 +69,16 @@ def test_steps_that_are_run_singly_add_up_but_not_across_machines(run_steps, tmp
     with pytest.raises(KitError, match="another kit or machine"):
         run_steps({"first": succeeds}, MACHINE | {"gpus": ["H100"]})
     assert list(json.loads((tmp_path / "results.json").read_text())["steps"]) == ["first", "second"]
+
+
+def test_the_kit_brings_what_the_package_needs_and_the_node_is_not_asked_for():
+    """A rehearsal on a machine that has everything would not miss a wheel."""
+    brought = re.findall(r"^[\w-]+", (ROOT / "benchmarks/gpu_kit/requirements.txt").read_text(), re.MULTILINE)
+    needs = (ROOT / "docs/guides/gpu-kit.md").read_text().partition("## What the node needs")[2].partition("##")[0]
+    with_torch_or_transformers = {"huggingface-hub", "jinja2", "packaging", "regex", "safetensors", "tqdm"}
+    used_by_no_step = {"av", "espeakng-loader", "ijson", "wandb"}
+    at_hand = {*brought, *re.findall(r"[\w-]+", needs.lower()), *with_torch_or_transformers, *used_by_no_step}
+    assert {each.name for each in requirements()} - at_hand == set()
 
 
 def test_kernels_that_overlap_count_once():

@@ -6,17 +6,15 @@ The base and the layers stay in STORE, so that a second build installs only tts_
 import ast
 import os
 import re
-import runpy
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
-import setuptools
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from platformdirs import user_cache_path
 
+from tests.declared import requirements
 from tests.evaluation.models import ASR
 from tests.jobs import last_update, losses_of
 from tests.long_recordings import CORPORA, join, sentences
@@ -45,14 +43,9 @@ def test_the_dockerfile_passes_hadolint():
     checked("hadolint", DOCKERFILE)
 
 
-def test_the_pins_satisfy_the_package(monkeypatch):
+def test_the_pins_satisfy_the_package():
     pins = dict(re.findall(r"^(\S+)==(\S+)$", (ROOT / "docker" / "requirements.txt").read_text(), re.MULTILINE))
-    # Not the installed metadata, which can be older than setup.py.
-    given = {}
-    monkeypatch.setattr(setuptools, "setup", lambda **keys: given.update(keys))
-    runpy.run_path(str(ROOT / "setup.py"))
-    wanted = [*given["install_requires"], *(each for extra in EXTRAS for each in given["extras_require"][extra])]
-    for needed in map(Requirement, wanted):
+    for needed in requirements(*EXTRAS):
         assert pins[canonicalize_name(needed.name)] in needed.specifier
 
 
