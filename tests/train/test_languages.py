@@ -27,14 +27,15 @@ from tts_ds.train.build import build_context
 TAGS = "text.language.weight"
 
 
-def shards_in(folder, languages, clips=24, speakers=4, **options):
+def shards_in(folder, languages, clips=24, speakers=4, per_speaker=2, **options):
     """Each text ends with a digit, which is not in the audio."""
     draw, rows = random.Random(folder.name), ["audio_file|text|speaker|language"]
     folder.mkdir()
     for number in range(clips):
         text = "".join(draw.choices(LETTERS, k=draw.randint(10, 14)))
         soundfile.write(folder / f"{number}.wav", tone_speech(text, draw), RATE)
-        rows.append(f"{number}.wav|{text[:6]} 2|<i>{number // 2 % speakers}|{languages[number % len(languages)]}")
+        speaker, language = number // per_speaker % speakers, languages[number % len(languages)]
+        rows.append(f"{number}.wav|{text[:6]} 2|<i>{speaker}|{language}")
     (folder / "metadata.csv").write_text("\n".join(rows))
     prepare(folder, folder.with_suffix(".shards"), PrepareOptions(workers=1, held_out=6, **options))
     return folder.with_suffix(".shards")
@@ -44,7 +45,7 @@ def shards_in(folder, languages, clips=24, speakers=4, **options):
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("languages")
     both = shards_in(folder / "both", ["en", "de"], held_out_by="speaker")
-    french = shards_in(folder / "french", ["fr"], speakers=24)
+    french = shards_in(folder / "french", ["fr"], speakers=24, per_speaker=1)
     short = [TINY_FLOW, "train.updates=4", "train.held_out_every=2"]
     plain, of_french = [*short, f"data.path={both}"], [*short, f"data.path={french}"]
     evaluated = ["eval.every=2", "eval.clips=4", "monitor.enabled=true"]
