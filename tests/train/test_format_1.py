@@ -24,7 +24,7 @@ def copy(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("model", ["run", "run/best", "bundle"])
 def test_it_speaks_as_it_did(model):
-    (samples,) = Synthesizer.load(model).speak(["abcdef"])
+    (samples,) = Synthesizer.load(model, precision="fp32").speak(["abcdef"])
     assert len(samples) == EXPECTED["samples"]
     assert np.sqrt(np.mean(samples**2)) == pytest.approx(EXPECTED["rms"], rel=0.01)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from tts_ds.config.flags import add_precision
 from tts_ds.errors import UserError
 from tts_ds.inference.texts import check_text, read_lexicon, read_texts
 from tts_ds.utils.console import log
@@ -40,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--vocoder", metavar="NAME", help="griffin-lim, vocos, bigvgan, a folder or a hub name (default: the recipe's)"
     )
+    add_precision(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -60,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from tts_ds.inference.synthesizer import Synthesizer
 
-    synthesizer = Synthesizer.load(arguments.model, vocoder=arguments.vocoder)
+    synthesizer = Synthesizer.load(arguments.model, vocoder=arguments.vocoder, precision=arguments.precision)
     prompt = None
     if arguments.prompt:
         language = arguments.prompt_language or synthesizer.language_of(arguments.prompt_text or "", arguments.language)

@@ -23,6 +23,7 @@ from tts_ds.inference.prompts import checked_prompt, prompt_recording
 from tts_ds.inference.rendering import Renderer, Request
 from tts_ds.inference.texts import LexiconSource, check_text, read_lexicon
 from tts_ds.models import family_class
+from tts_ds.nn.precision import in_precision
 from tts_ds.text.espeak import has_voice
 from tts_ds.text.foreign import main_language
 from tts_ds.text.languages import checked_tag, language_tag
@@ -63,11 +64,15 @@ class Synthesizer:
 
     @classmethod
     def load(
-        cls, source: str | Path, device: str | torch.device | None = None, vocoder: str | Path | None = None
+        cls,
+        source: str | Path,
+        device: str | torch.device | None = None,
+        vocoder: str | Path | None = None,
+        precision: str = "auto",
     ) -> Self:
         """From a bundle, its name on the hub, a run or a checkpoint. On a GPU if there is one.
 
-        `vocoder` takes the place of the recipe's `vocoder.name`.
+        `vocoder` takes the place of the recipe's `vocoder.name`. `precision` is auto, fp32 or bf16.
         """
         trained = open_model(source)
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -81,7 +86,8 @@ class Synthesizer:
             loaded = load_vocoder(name, trained.setup.mel, device, may_run_code=bool(vocoder))
         elif vocoder:
             raise UserError("This model makes its own waveforms. Leave out the vocoder.")
-        return cls(trained.model(device), trained.tokenizer, loaded, has_learned_to_speak=trained.speaks)
+        model = in_precision(trained.model(device), precision)
+        return cls(model, trained.tokenizer, loaded, has_learned_to_speak=trained.speaks)
 
     def prompt(
         self,
