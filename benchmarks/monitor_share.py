@@ -28,7 +28,7 @@ import soundfile
 import torch
 from speed import lm
 
-from tests.cuda import is_on_the_mock, library
+from tests.cuda import library
 from tts_ds.batch import Draws
 from tts_ds.config.load import load_recipe
 from tts_ds.contract import Speech, Step
@@ -203,7 +203,7 @@ def main() -> int:
     parser.add_argument("--mfu", type=float, default=0.45)
     parser.add_argument("--work", type=Path)
     arguments = parser.parse_args()
-    if not is_on_the_mock():
+    if not library.is_on_the_mock():
         parser.error("run it on the mock, as the first lines of --help show.")
     work, ranks = arguments.work or Path(tempfile.mkdtemp(prefix="monitor-share-")), arguments.ranks
     work.mkdir(exist_ok=True)

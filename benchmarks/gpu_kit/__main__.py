@@ -1,11 +1,12 @@
 """Trains, tests and times tts_ds on the GPUs of this node, with no network.
 
-  train     flow-small learns real sentences under the deepspeed launcher, is resumed, and speaks
-  tests     every family and ZeRO stage against plain PyTorch, and the alignment search
-  speed     flow-base and flow-f5 beside the f5-tts package
-  settings  flow-base with CUDA graphs, ZeRO-2, and shorter and longer updates
-  lm        lm-base's shape beside a padded transformers Trainer
-  scaling   with several GPUs: all-reduce bandwidth, and all ranks against one
+  train      flow-small learns real sentences under the deepspeed launcher, is resumed, and speaks
+  tests      every family and ZeRO stage against plain PyTorch, and the alignment search
+  speed      flow-base and flow-f5 beside the f5-tts package
+  settings   flow-base without CUDA graphs, with ZeRO-2, and with shorter and longer updates
+  attention  FlashAttention-2, FlashAttention-3 and cuDNN, on the shapes of flow-base and lm-base
+  lm         lm-base's shape beside a padded transformers Trainer
+  scaling    with several GPUs: all-reduce bandwidth, and all ranks against one
 
 A step that fails does not stop the others. The status is 1 if any did.
 """
@@ -30,6 +31,7 @@ STEPS = {
     "tests": gpu_tests.run_tests,
     "speed": timing.speed,
     "settings": timing.settings,
+    "attention": timing.attention,
     "lm": timing.language_model,
     "scaling": timing.scaling,
 }

@@ -26,6 +26,7 @@ from torch.profiler import ProfilerActivity, profile
 from gpu_kit import traces
 from tts_ds.distributed.launcher import exit_after
 from tts_ds.distributed.rendezvous import join_world
+from tts_ds.train.engine.graphs import WATCHED_UPDATES
 from tts_ds.train.metrics.mfu import known_teraflops
 
 ON_GPU = torch.cuda.is_available()
@@ -34,17 +35,18 @@ SIZE = PUBLISHED_SIZE if ON_GPU else {"width": 64, "layers": 1, "text_width": 32
 BATCHES = 24 if ON_GPU else 6
 # flow-base's update is 16 full passes on one GPU, and a quarter of one on each of 64.
 LONG, SHORT = (16, 1 / 4) if ON_GPU else (2, 1 / 2)
-# CUDA graphs are recorded when a shape comes for the second time.
 WARM_UP_ROUNDS, ROUNDS = (3, 5) if ON_GPU else (1, 2)
+# The warm-up also lasts until CUDA graphs have been recorded and replayed.
+WARM_UP_UPDATES = WATCHED_UPDATES + 1 if ON_GPU else 0
 # The recipe, a rank's update in full passes, and further keys.
 OURS = {
     "flow-f5": ("flow-f5", 1),
     "flow-base": ("flow-base", 1),
     "zero2": ("flow-base", 1, "train.deepspeed=zero2"),
-    "cuda-graphs": ("flow-base", 1, "train.cuda_graphs=true"),
+    "no-graphs": ("flow-base", 1, "train.cuda_graphs=false"),
     "long-update": ("flow-base", LONG),
     "short-pass": ("flow-base", SHORT),
-    "short-pass-cuda-graphs": ("flow-base", SHORT, "train.cuda_graphs=true"),
+    "short-pass-no-graphs": ("flow-base", SHORT, "train.cuda_graphs=false"),
 }
 # With more than about three clips at once, the Trainer's logits would not fit 80 GB.
 LM_SECONDS, TRAINER_ACCUMULATION = (150, 4) if ON_GPU else (60, 2)
@@ -61,7 +63,8 @@ def start(name: str, trial: Trial, batches: list[list[Recording]]) -> Iterator[D
         return start_lm(name, trial)
     recipe, passes, *keys = OURS[name]
     keys += [f"data.batch_seconds={passes * trial.update_seconds * RANKS}", f"train.compile={ON_GPU}".lower()]
-    keys += [f"train.micro_batch_seconds={trial.update_seconds}"] if passes > 1 else []
+    if passes > 1:
+        keys.append(f"train.micro_batch_seconds={trial.update_seconds}")
     return ours.updates(trial, batches, recipe, *keys)
 
 
@@ -82,7 +85,10 @@ def timed_round(updates: Iterator[Done]) -> tuple[list[Done], float]:
 
 
 def measure(updates: Iterator[Done]) -> dict[str, Any]:
-    warm_up_seconds = sum(timed_round(updates)[1] for _ in range(WARM_UP_ROUNDS))
+    warm_up = [timed_round(updates) for _ in range(WARM_UP_ROUNDS)]
+    while sum(len(done) for done, _ in warm_up) < WARM_UP_UPDATES:
+        warm_up.append(timed_round(updates))
+    warm_up_seconds = sum(seconds for _, seconds in warm_up)
     rounds = [timed_round(updates) for _ in range(ROUNDS)]
     everything, seconds = [update for done, _ in rounds for update in done], sum(seconds for _, seconds in rounds)
     speeds = [_over_ranks(sum(update.frames for update in done)) / seconds for done, seconds in rounds]

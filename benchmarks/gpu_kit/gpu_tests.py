@@ -6,6 +6,10 @@ from xml.etree import ElementTree
 from gpu_kit.node import KIT, Step
 
 _FAILURES_SHOWN = 10
+# These load models from the hub.
+_NEED_A_NETWORK = ("tests/cuda/test_commands.py::test_segment", "tests/cuda/test_commands.py::test_score")
+# On a CPU the rest would take many minutes. Every file is still collected, which shows that it imports.
+_REHEARSED = "draws_what_a_cpu_does or attention_and_its_gradient or on_gpus_it_follows_the_plain_loop"
 
 
 def marked_files() -> list[Path]:
@@ -16,8 +20,12 @@ def marked_files() -> list[Path]:
 
 def run_tests(step: Step) -> None:
     report = step.folder / "junit.xml"
-    workers = min(4, step.node.machine["cores"])
-    options = ["-m", "gpu", "-v", "-n", workers, "--dist", "loadfile", "--continue-on-collection-errors"]
+    options: list[object] = ["-m", "gpu", "-v", "--continue-on-collection-errors"]
+    options += [f"--deselect={name}" for name in _NEED_A_NETWORK]
+    if step.node.is_rehearsal:
+        options += ["-k", _REHEARSED]
+    else:
+        options += ["-n", min(4, step.node.machine["cores"]), "--dist", "loadfile"]
     options += ["--durations", 10, "-p", "no:cacheprovider", "--basetemp", step.node.work / "tests"]
     with step.going_on():
         step.python("pytest", "-m", "pytest", *options, "--junit-xml", report, *marked_files())

@@ -27,6 +27,8 @@ ON_GPUS = Size(["flow-small", "train.precision=bf16", "data.batch_seconds=200", 
 ON_CPU = Size(["flow-tiny", "cluster.device=cpu"], 16_000, (100, 200, 400, 800), 4)
 # For the last probe, saving and speaking.
 _CLOSING_SECONDS = 90
+# A CPU has only the first.
+_FAST_PATHS = ("compiled blocks", "variable-length attention", "the alignment kernel")
 
 
 def train(step: Step) -> None:
@@ -88,7 +90,7 @@ def _check_fast_paths(step: Step, run: Path) -> None:
     if not (found := sorted(run.glob("profile/*.trace.json.gz"))):
         raise KitError("The run wrote no profile, so it is not known which fast paths it took.")
     ran = step.figures["fast_paths"] = traces.fast_paths(traces.names_in(found[0]))
-    for path in ["compiled blocks"] if step.node.is_rehearsal else ran:
+    for path in _FAST_PATHS[:1] if step.node.is_rehearsal else _FAST_PATHS:
         if not ran[path]:
             step.problems.append(f"The profile shows no sign of {path}. See start-1.log.")
 
@@ -99,5 +101,7 @@ def _speak(step: Step, run: Path, count: int) -> None:
     speech = step.folder / "speech"
     speech.mkdir()
     (speech / "texts.txt").write_text("\n".join(texts) + "\n", encoding="utf-8")
-    step.python("speak", "-m", "tts_ds", "synth", run, "--texts", speech / "texts.txt", "--out", speech)
+    # No vocoder can be fetched here.
+    options = ["--vocoder", "griffin-lim", "--texts", speech / "texts.txt", "--out", speech]
+    step.python("speak", "-m", "tts_ds", "synth", run, *options)
     step.figures["sentences_spoken"] = len(list(speech.glob("*.wav")))

@@ -22,6 +22,9 @@ def page(results: Figures) -> str:
     for name, step in steps.items():
         if step.get("contenders"):
             parts.append(_contenders(name, step["contenders"]))
+        if step.get("kernels"):
+            titles = ["Attention", "Pass, s", "Kernel", "Forward, ms", "Backward, ms", "TFLOP/s", "First, ms"]
+            parts.append(_table([*titles, "Difference"], map(_kernel_row, step["kernels"])))
         if step.get("all_reduce"):
             rows = (
                 [
@@ -64,11 +67,20 @@ def _contenders(step: str, contenders: list[Figures]) -> str:
             f"`{own['name']}`", own["ranks"], f"{own['frames_an_update']:,}", f"{speed:,}",
             f"{speed / base['frames_per_second']:.2f}" if base else "-",
             *("-" if share is None else f"{share:.0%}" for share in shares), f"{own['peak_memory_gigabytes']:.1f}",
+            "yes" if own.get("fast_paths", {}).get("CUDA graphs") else "no",
         ]  # fmt: skip
 
     unit = "Tokens" if step == "lm" else "Frames"
     titles = [step.capitalize(), "Ranks", f"{unit} an update", f"{unit} a second", f"Over {rival or 'one rank'}"]
-    return _table([*titles, "Spread", "MFU", "GPU waits", "Data wait", "Peak GB"], map(row, contenders))
+    return _table([*titles, "Spread", "MFU", "GPU waits", "Data wait", "Peak GB", "Graphs"], map(row, contenders))
+
+
+def _kernel_row(own: Figures) -> list[object]:
+    named = [f"`{own['recipe']}`", own["pass_seconds"], own["kernel"]]
+    if reason := own.get("unavailable") or own.get("failure"):
+        return [*named, "-", "-", "-", "-", f"not timed: {reason.replace('|', ' ')}"]
+    figures = (f"{own[key]:.3g}" for key in ("forward_ms", "backward_ms", "teraflops", "first_ms"))
+    return [*named, *figures, f"{own['difference']:.1%}"]
 
 
 def _table(titles: list[str], rows: Iterable[list[object]]) -> str:

@@ -1,6 +1,7 @@
 """The steps that time trainers. Contenders run one after another, so each has the GPU to itself."""
 
 import json
+import shutil
 from typing import Any
 
 from gpu_kit.node import Step
@@ -10,6 +11,11 @@ _ON_RANKS = (
     "import sys; from tts_ds.distributed.launcher import run_ranks; sys.exit(run_ranks(sys.argv[2:], int(sys.argv[1])))"
 )
 _REHEARSAL_RANKS = 2
+# Of the norm of the output and the gradients, in bf16.
+_KERNEL_TOLERANCE = 0.02
+_PEERS = ("f5-tts", "Trainer")
+# A short pass is bound by its host, so it is the one that must not go without graphs.
+_NEEDS_GRAPHS = "short-pass"
 
 
 def speed(step: Step) -> None:
@@ -17,7 +23,19 @@ def speed(step: Step) -> None:
 
 
 def settings(step: Step) -> None:
-    _time_each(step, ["flow-base", "long-update", "short-pass", "zero2", "cuda-graphs", "short-pass-cuda-graphs"])
+    _time_each(step, ["flow-base", "long-update", "short-pass", "zero2", "no-graphs", "short-pass-no-graphs"])
+
+
+def attention(step: Step) -> None:
+    path = step.folder / "attention.json"
+    step.python("attention", "-m", "gpu_kit.attention", path)
+    step.figures["kernels"] = json.loads(path.read_bytes())
+    for row in step.figures["kernels"]:
+        label = f"{row['kernel']} on {row['pass_seconds']} s of {row['recipe']}"
+        if "failure" in row:
+            step.problems.append(f"{label} failed: {row['failure']}")
+        elif "difference" in row and not row["difference"] <= _KERNEL_TOLERANCE:
+            step.problems.append(f"{label} differs from the first kernel by {row['difference']:.1%}.")
 
 
 def language_model(step: Step) -> None:
@@ -55,6 +73,10 @@ def _write_clips(step: Step) -> None:
 
 
 def _time(step: Step, name: str, ranks: int, label: str) -> None:
+    """Time a contender, unless an earlier step of this command has."""
+    if (earlier := step.node.work / f"timed-{name}-{ranks}.json").exists():
+        step.figures["contenders"].append(json.loads(earlier.read_bytes()))
+        return
     words = ["-m", "gpu_kit.contender", step.node.work / "clips", name, step.folder / label]
     try:
         # Half the time at most, so that one that hangs leaves some for the rest.
@@ -64,9 +86,10 @@ def _time(step: Step, name: str, ranks: int, label: str) -> None:
         if (path := step.folder / f"{label}.json").exists():
             figures: dict[str, Any] = json.loads(path.read_bytes())
             step.figures["contenders"].append(figures)
-    if (
-        name not in ("f5-tts", "Trainer")
-        and not step.node.is_rehearsal
-        and not figures["fast_paths"]["compiled blocks"]
-    ):
+    shutil.copy(path, earlier)
+    if name in _PEERS or step.node.is_rehearsal:
+        return
+    if not figures["fast_paths"]["compiled blocks"]:
         step.problems.append(f"{label} ran uncompiled. See {label}.log.")
+    if name == _NEEDS_GRAPHS and not figures["fast_paths"]["CUDA graphs"]:
+        step.problems.append(f"{label} ran without CUDA graphs. {label}.log has the reason.")

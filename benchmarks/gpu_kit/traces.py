@@ -13,13 +13,15 @@ def names_in(trace: Path) -> set[str]:
 
 def fast_paths(names: Iterable[str]) -> dict[str, bool]:
     """Which of them ran. Each has a slower way that gives the same result, so only a trace can tell."""
+    # A replayed graph shows its kernels, and not the operations that queued them.
     marks = {
-        "compiled blocks": "CompiledFunctionBackward",
-        "variable-length attention": "_varlen_attn",
-        "the alignment kernel": "best_path",
+        "compiled blocks": ("CompiledFunctionBackward", "triton_poi_", "triton_red_", "triton_per_"),
+        "variable-length attention": ("_varlen_attn", "flash_fwd", "FlashAttnFwd"),
+        "the alignment kernel": ("best_path",),
+        "CUDA graphs": ("cudaGraphLaunch",),
     }
     joined = "\n".join(names)
-    return {path: mark in joined for path, mark in marks.items()}
+    return {path: any(mark in joined for mark in own) for path, own in marks.items()}
 
 
 def covered(spans: Iterable[tuple[float, float]]) -> float:
