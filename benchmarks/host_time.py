@@ -201,12 +201,12 @@ def muon_balance() -> dict[str, float]:
     return {"busiest": round(max(loads), 3), "least": round(least, 3), "ratio": round(max(loads) / least, 2)}
 
 
-def write_shards(work: Path) -> None:
-    from tts_ds.cli import main as tts_ds
-
+def write_shards(work: Path, source: Path) -> None:
+    """Write shards with codes, by the package at `source`, as a later one can read an earlier one's."""
     write_tone_corpus(work / "corpus", clips=12)
-    assert tts_ds(["prepare", str(work / "corpus/metadata.csv"), str(work / "shards"), "--workers", "1"]) == 0
-    assert tts_ds(["encode", str(work / "shards"), "--codec", "host_time:LikeMimi", "--nproc", "1"]) == 0
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [source, ROOT, ROOT / "benchmarks"]))}
+    for words in (["prepare", "corpus", "shards"], ["encode", "shards", "--codec", "host_time:LikeMimi"]):
+        subprocess.run([sys.executable, "-m", "tts_ds", *words], cwd=work, env=environment, check=True)
 
 
 def main() -> None:
@@ -221,10 +221,10 @@ def main() -> None:
     figures: dict[str, Any] = {"Muon": muon_balance()}
     with tempfile.TemporaryDirectory(prefix="host-time-") as scratch:
         work = Path(scratch)
-        write_shards(work)
         sources = {"now": ROOT}
         if arguments.before:
             sources["before"] = source_of(arguments.before, work)
+        write_shards(work, sources.get("before", ROOT))
         for recipe in arguments.recipes:
             updates = lengths_of_updates(recipe, work)
             (work / f"{recipe}.json").write_text(json.dumps([ranks[0] for ranks in updates]))

@@ -34,7 +34,7 @@ def printed(capsys, *argv):
 @pytest.mark.parametrize("model", ["branch", "branch-bundle", "lm", "lm-bundle"])
 def test_it_speaks_as_it_did(model):
     expected = EXPECTED[model.removesuffix("-bundle")]
-    (samples,) = Synthesizer.load(model).speak([expected["text"]])
+    (samples,) = Synthesizer.load(model, precision="fp32").speak([expected["text"]])
     assert len(samples) == expected["samples"]
     assert np.sqrt(np.mean(samples**2)) == pytest.approx(expected["rms"], rel=0.01)
 
