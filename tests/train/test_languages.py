@@ -60,6 +60,7 @@ def runs(tmp_path_factory):
         "grown": [*short, *sources, grown, "run.allow_data_change=true"],
         "automatic": [*of_french, "text.phonemes=auto", "train.updates=1"],
         "automatic again": [*of_french, "text.phonemes=auto", "train.updates=2", f"run.dir={folder / 'automatic'}"],
+        "russian": [*short, f"data.path={shards_in(folder / 'ru', ['ru'])}", "train.updates=1"],
         "no such normaliser": [*plain, "text.normalizer=nowhere:Mine"],
     }
     for shards in (both, french):
@@ -158,6 +159,14 @@ def test_training_reads_the_spoken_form_in_each_clip_s_language(runs):
     assert open_model(runs["french"].folder.path).tokenizer.spelled("2") == "deux"
     assert runs["no such normaliser"].status == 2
     assert "text.normalizer is 'nowhere:Mine'" in runs["no such normaliser"].error
+
+
+def test_an_unsure_number_is_trained_on_as_written_and_counted(runs):
+    assert "stays as written in training: ru, 18 of 18 read, such as '2'" in runs["russian"].log
+    assert "unsure:" not in runs["plain"].log
+    tokenizer = open_model(runs["russian"].folder.path).tokenizer
+    assert list(tokenizer.missing(dict.fromkeys("2д", 1))) == ["д"]
+    assert tokenizer.for_speaking().spelled("2") == "два"
 
 
 def test_automatic_phonemes_are_settled_as_the_run_starts(runs):
