@@ -112,7 +112,8 @@ def _write_weights(path: Path, stock: Any, weights: LazyWeights) -> None:
     layers: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
     for name, empty in _tensors(stock).items():
         layers[re.sub(r"(\.\d+)\..*", r"\1", name)][name] = empty.detach()
-    shapes, layer_of = {}, {}
+    shapes: dict[str, Tensor] = {}
+    layer_of: dict[str, str] = {}
     for layer, tensors in layers.items():
         published = revert_weight_conversion(stock, tensors)
         shapes |= published
