@@ -6,6 +6,8 @@ Trains on strings of spoken digits, on two ranks under ZeRO-2, and speaks 120 un
 prompt given. whisper-base transcribes them. The floor is its word error rate on the real test recordings, after
 a mel and Griffin-Lim. The last line is JSON, and the status is 1 if a target was missed.
 
+The recogniser understands some of the six speakers far better than others, so compare figures of one voice only.
+
 DIR holds digit_strings.py and fsdd.tar.xz: the Free Spoken Digit Dataset, by Zohar Jackson and contributors,
 CC BY-SA 4.0. Needs the extra [eval].
 """
@@ -66,7 +68,8 @@ def measure(arguments: argparse.Namespace, work: Path) -> dict[str, Any]:
         rows = list(csv.DictReader(file, delimiter="|"))
     texts = [row["text"] for row in rows]
     judge = Judge()
-    heard = judge.transcribe(spoken(trial / "run", texts, trial))
+    voice = ["--speaker", arguments.speaker] if arguments.speaker else []
+    heard = judge.transcribe(spoken(trial / "run", texts, trial, *voice))
     write_atomically(trial / "heard.json", json.dumps(dict(zip(texts, heard, strict=True)), indent=1))
     recordings = [corpus / "test" / row["audio_file"] for row in rows]
     heard_real = once(
@@ -79,6 +82,7 @@ def measure(arguments: argparse.Namespace, work: Path) -> dict[str, Any]:
         "recipe": arguments.recipe,
         "overrides": arguments.overrides,
         "seed": arguments.seed,
+        "speaker": arguments.speaker,
         "texts": len(texts),
         "training_seconds": seconds,
         "wer": round(wer, 4),
@@ -97,6 +101,7 @@ def main() -> int:
     parser.add_argument("--work", type=Path, help="reuse this folder's shards, floor and runs with the same arguments")
     parser.add_argument("--seed", type=int, default=0, help="other strings, for trying settings; 0 is the test")
     parser.add_argument("--test", type=int, default=120, help="how many test strings")
+    parser.add_argument("--speaker", help="for a family that names its voices (default: the one with the most audio)")
     parser.set_defaults(corpora=Path(os.environ.get("TTS_DS_CORPORA", "")))
     arguments = parser.parse_intermixed_args()
     if "=" in arguments.recipe:
