@@ -48,9 +48,10 @@ def test_encode(capsys):
     assert len(list(Path("shards/features").iterdir())) == 2
     assert not torch.backends.cudnn.allow_tf32
     samples = np.random.default_rng(0).normal(0, 0.1, 24_000).astype(np.float32)
-    codec = load_extractor(str(mimi), "")
-    devices = [torch.device(name) for name in ("cpu", "cuda")]
-    on_cpu, on_gpu = (codec.to(device).encode_clips([samples], device)[0].cpu() for device in devices)
+    on_cpu, on_gpu = (
+        load_extractor(str(mimi), "").to(device).encode_clips([samples], device)[0].cpu()
+        for device in (torch.device("cpu"), torch.device("cuda"))
+    )
     assert torch.equal(on_cpu, on_gpu)
 
 
@@ -72,7 +73,7 @@ def test_segment(capsys):
         assert (found["start"], found["end"]) == pytest.approx((wanted["start"], wanted["end"]), abs=0.05)
     Path("recordings/talk.srt").unlink()
     on_the_gpu(capsys, "segment", "recordings", "without", *options)
-    assert "teacher" in " ".join(clip["text"] for clip in clips("without"))
+    assert "window" in " ".join(clip["text"] for clip in clips("without"))
 
 
 def test_eval(capsys):

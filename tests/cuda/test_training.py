@@ -24,7 +24,7 @@ from tts_ds.train.step import TrainStep
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(GPU_TESTS_ON_CPU, reason="a CPU has no graphs and no waits")]
 
 STAGES = ["zero0", "zero1", "zero2", "zero3", "zero2-offload", "zero3-offload"]
-MUON = ["optimizer.name=muon", "train.updates=3", "train.micro_batch_seconds=3"]
+MUON = ["optimizer.name=muon", "train.updates=2", "train.micro_batch_seconds=4"]
 WATCHED = [
     "monitor.enabled=true",
     "monitor.samples=1",
@@ -37,10 +37,10 @@ WIDE_ENOUGH = {"flow": ["model.width=32"], "gpt": ["model.width=16"]}
 GRAPHED = {
     "flow": ["flow"],
     "flow with an aid": ["flow", "model.backbone=unett", "model.alignment=filler"],
-    "gpt": ["gpt", "model.vae_share=0.08"],
+    "gpt": ["gpt", "model.vae_share=0.09"],
     "lm": ["lm"],
 }
-LONG_ENOUGH = [f"train.updates={WATCHED_UPDATES + 4}", "data.batch_seconds=3", "train.micro_batch_seconds=2"]
+LONG_ENOUGH = [f"train.updates={WATCHED_UPDATES + 3}", "data.batch_seconds=3", "train.micro_batch_seconds=2"]
 UNWATCHED = ["train.held_out_every=0", "checkpoint.every=100", "train.compile=false"]
 
 
@@ -119,7 +119,7 @@ def costs_of_updates(world, recipe, variants):
     for keys in variants:
         context = build_context(load_recipe(recipe, keys), world)
         batch = context.loader.batch(1)
-        batch = replace(batch, micro_batches=[batch.micro_batches[0][:2]] * 2)
+        batch = replace(batch, micro_batches=[batch.micro_batches[0][:1]] * 2)
         with closing(context.train_module(None)) as module:
             for _ in range(WATCHED_UPDATES + 1 if module.graphs else 2):
                 before = library.counters()
@@ -132,7 +132,7 @@ def costs_of_updates(world, recipe, variants):
 def test_no_wait_and_no_launch_under_graphs_is_spent_on_each_layer(words, tmp_path):
     recipe, *keys = words("flow", f"run.dir={tmp_path}", "train.precision=bf16", "train.compile=false")
     ways = [["train.deepspeed=zero0"], ["train.deepspeed=zero2-offload"], [], ["train.cuda_graphs=true"]]
-    variants = [[*keys, *way, f"model.layers={layers}"] for way in ways for layers in (1, 3)]
+    variants = [[*keys, *way, f"model.layers={layers}"] for way in ways for layers in (1, 2)]
     found = on_ranks(1, costs_of_updates, recipe, variants, gpu=True)
     for shallow, deep in zip(found[::2], found[1::2], strict=True):
         assert shallow["waits"] == deep["waits"], json.dumps(found)

@@ -22,6 +22,9 @@ def read_offloaded_norms_at_once(optimizer: Any) -> None:
 
     It keeps the norm of each gradient that leaves the GPU, and those also show whether one is not finite.
     """
+    if optimizer.low_precision_master_weights_and_grads:
+        # A finite gradient can then still overflow on its way to the host.
+        return
     has_overflow, total_norm = optimizer.has_overflow, optimizer.complete_grad_norm_calculation_for_cpu_offload
 
     def norms_on_the_host() -> list[Tensor]:
@@ -39,6 +42,6 @@ def read_offloaded_norms_at_once(optimizer: Any) -> None:
         norms_on_the_host()
         return total_norm(parameters)
 
-    optimizer.update_offload_overflow_tracker_for_param_grad = lambda parameter: None
+    optimizer.update_offload_overflow_tracker = lambda gradient: None
     optimizer.has_overflow = has_overflow_by_norms
     optimizer.complete_grad_norm_calculation_for_cpu_offload = total_norm_from_the_host
