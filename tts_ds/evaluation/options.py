@@ -4,6 +4,7 @@ import argparse
 from dataclasses import dataclass
 from typing import Literal
 
+from tts_ds.config.flags import add_precision
 from tts_ds.distributed.launcher import add_device
 from tts_ds.errors import UserError
 
@@ -31,6 +32,7 @@ class Options:
     encoding: str | None = None
     json: bool = False
     device: Literal["auto", "cpu"] = "auto"
+    precision: str = "auto"
 
     def __post_init__(self) -> None:
         if self.held_out and self.all_clips:
@@ -57,4 +59,5 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--format", metavar="LAYOUT", help="as in `prepare` (default: recognised)")
     add("--encoding", metavar="NAME", help="of the list, such as cp1252 (default: UTF-8 or UTF-16)")
     add_device(parser)
+    add_precision(parser)
     add("--json", action="store_true", help="print one JSON object")

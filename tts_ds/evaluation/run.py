@@ -43,7 +43,9 @@ def evaluate(options: Options) -> None:
         options = world.run_on_rank0(lambda: with_default_clips(options, lambda: open_model(source).trained_on))
         listed = world.run_on_rank0(lambda: list_clips(options))
         cases = world.run_on_all(lambda: _some_readable(listed))
-        synthesizer = world.run_on_all(lambda: Synthesizer.load(source, world.device, options.vocoder))
+        synthesizer = world.run_on_all(
+            lambda: Synthesizer.load(source, world.device, options.vocoder, options.precision)
+        )
         world.run_on_all(lambda: _check_languages(synthesizer, cases, options, world))
         if options.held_out and synthesizer.model.takes_prompts():
             listed = world.run_on_rank0(lambda: list_clips(options, takes_prompts=True))

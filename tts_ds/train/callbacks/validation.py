@@ -93,7 +93,9 @@ class Validation(Callback):
         every, update = self._settings.held_out_every, self.trainer.update
         if not (every and (update % every == 0 or update == self._settings.updates) and len(self._clips)):
             return
-        with suppress(EvaluationError), self.trainer.module.plain_model("ema", only_to_run=True) as model:
+        # Late in a run, this loss falls by less than bf16 would round it.
+        copy = self.trainer.module.plain_model("ema", only_to_run=True, in_fp32=True)
+        with suppress(EvaluationError), copy as model:
             if results := self.trainer.world.try_on_all("The validation loss", lambda: self._own_sums(model)):
                 sums = list(chain.from_iterable(results))
                 result.metrics["held_out_loss"] = self._comparable_loss(sums)
