@@ -66,6 +66,7 @@ en-GB | Born on 05/11/1990. | Born on the fifth of November nineteen ninety.
 en | the 21st, the 1990s, No. 5 | the twenty first, the nineteen nineties, number five
 en | In 1984, 1250 people | In nineteen eighty four, one thousand two hundred fifty people
 de | Beginn ist 19.30 Uhr. | Beginn ist neunzehn Uhr dreißig.
+fr | 4 Mds€ | quatre milliards d'euros
 fr | 14h30 | quatorze heures trente
 zh | 他得了第2名。 | 他得了第二名。
 zh | 请看第2页。 | 请看第二页。
@@ -134,6 +135,20 @@ zh | 距今3000年。 | 距今三千年。
 zh | 过了1000年。 | 过了一千年。
 ko | 3시에 사과 2개 | 세 시에 사과 두 개
 ko | 학생 5명이, 고양이 4마리가 | 학생 다섯 명이, 고양이 네 마리가
+de | CHF 38.– pro Person | achtunddreißig Schweizer Franken pro Person
+de | Wählen Sie die 112. | Wählen Sie die einhundertzwölf.
+de | Sie führten 16:10. | Sie führten sechzehn: zehn.
+de | 12 €/m² | zwölf Euro pro Quadratmeter
+es | temporada 2022/23 | temporada dos mil veintidós - veintitrés
+ru | в 1941–1945 гг. мы | в тысяча девятьсот сорок первом - тысяча девятьсот сорок пятом годах мы
+en | in 1:58.42 | in one fifty eight point four two
+en | batting .312 | batting zero point three one two
+en | Psalm 23:4 | Psalm twenty three: four
+en | some 80s music, an iPhone 5s | some eighties music, an iPhone five s
+en | 5 x 8 ft | five by eight feet
+zh | 身高1米82 | 身高一米八十二
+ru | до 62 руб. с 3 спальнями | до шестидесяти двух рублей с тремя спальнями
+ru | 2,5 млн и 0,01 | две целых пять десятых миллиона и ноль целых одна сотая
 ru | на 3-м этаже | на третьем этаже
 """
 
@@ -163,7 +178,8 @@ def test_an_unsure_span_is_read_only_at_synthesis(language, text, said):
     [
         ("es", "1,250", "thousands or decimals"),
         ("fr", "3.141", "thousands or decimals"),
-        ("de", "21:19", "a time or a score"),
+        ("es", "$280", "pesos or dollars"),
+        ("fr", "10''12", "in words"),
         ("tr", "1/2", "in words"),
         ("en", "10²", "in words"),
         ("pl", "3-go", "in words"),

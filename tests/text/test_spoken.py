@@ -59,19 +59,19 @@ def test_plain_words_stay_in_any_language(bundle, capsys):
 
 
 def test_tokenize_gives_the_verdict_on_each_span(bundle, capsys):
-    arguments = ["tokenize", str(bundle), "--text=3 kg, 1 Katze, 2021/22", "--language=de"]
+    arguments = ["tokenize", str(bundle), "--text=3 kg, 1 Katze, 39/2015", "--language=de"]
     assert main([*arguments, "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert [(span["written"], span["verdict"], span["rule"], span["said"]) for span in found["spans"]] == [
         ("3 kg", "sure", "measure", "drei Kilogramm"),
         ("1", "unsure", "number", "eine"),
-        ("2021/22", "refused", "no rule", None),
+        ("39/2015", "refused", "no rule", None),
     ]
-    assert found["normalized"] == "drei Kilogramm, eine Katze, 2021/22"
-    assert found["in_training"] == "drei Kilogramm, 1 Katze, 2021/22"
+    assert found["normalized"] == "drei Kilogramm, eine Katze, 39/2015"
+    assert found["in_training"] == "drei Kilogramm, 1 Katze, 39/2015"
     assert main(arguments) == 0
     shown = capsys.readouterr().out
-    assert "unsure     '1' as 'eine' (number)" in shown and "refused    '2021/22' (no rule). Write it in words" in shown
+    assert "unsure     '1' as 'eine' (number)" in shown and "refused    '39/2015' (no rule). Write it in words" in shown
 
 
 def test_in_training_espeak_does_not_guess_at_an_unsure_number():

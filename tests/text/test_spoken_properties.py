@@ -43,6 +43,8 @@ def written_as(number, locale, draw):
 
 
 def read_back(words, language):
+    if language == "ru" and (parts := re.fullmatch(r"(.+) цел\w+ (.+) (десят|сот)(?:ая|ых) ?", words)):
+        return value_of(parts[1], "ru") + Decimal(value_of(parts[2], "ru")) / (10 if parts[3] == "десят" else 100)
     whole, *fraction = re.split(WORDS[language][1], words)
     if not fraction:
         return Decimal(value_of(whole, language))

@@ -2,7 +2,7 @@
 
 import regex
 
-from tts_ds.text.spoken import names, numerals
+from tts_ds.text.spoken import names, numerals, russian
 from tts_ds.text.spoken.conventions import YEARS_IN_HUNDREDS, conventions_of, has_all_forms
 from tts_ds.text.spoken.notation import Number, parse, region_of
 from tts_ds.text.spoken.numerals import primary_of
@@ -26,11 +26,12 @@ def rules(language: str) -> list[Rule]:
     sign, dash = r"(?P<sign>[-+])?", r"(?P<dash> ?- ?|~)"
     return [
         Rule("price", r"(?P<low>\d+)(?P<currency>[€$£])(?P<cents>\d\d)", _money),
-        Rule("price", rf"(?P<low>{NUMBER})[.,]- ?(?P<currency>{currency})", _money),
+        Rule("price", rf"{low}[.,]- ?(?P<currency>{currency})", _money),
+        Rule("rate", rf"{low} ?(?P<currency>{currency})/(?P<per>{unit}|\p{{L}}{{3,}})", _rate),
         Rule(
             "money",
             rf"(?:(?<=\b(?P<lead>(?P<currency>[A-Z]{{3}}) ))(?<=(?:{currency}) )|{sign}(?P<currency>{currency}) ?)"
-            rf"{low}(?:{dash}(?:{currency})?{high})?{scale}",
+            rf"{low}(?:{dash}(?:{currency})?{high})?(?:[.,]-(?!\d))?{scale}",
             _money,
         ),
         Rule(
@@ -42,7 +43,7 @@ def rules(language: str) -> list[Rule]:
         Rule("measure", rf"{sign}{low}(?:%?{dash}{high})?{scale} ?(?P<unit>{unit})(?!['/]|-\p{{L}})", _measure),
         Rule("measure", rf"(?P<unit>%){low}", _measure),
         Rule("range", rf"{low}{dash}{high}{scale}", _plain),
-        Rule("number", rf"{sign}{low}{scale}", _plain),
+        Rule("number", rf"{sign}{low}(?:[.,]-(?! ?\d))?{scale}", _plain),
     ]
 
 
@@ -60,6 +61,8 @@ def number_in_words(number: Number, language: str, form: str = "numbering") -> s
     """Return the words of a whole number in the form named, or of a decimal one."""
     if not number.fraction:
         return numerals.cardinal(number.whole, language, form)
+    if primary_of(language) == "ru" and len(number.fraction) <= 3 and number.is_sure:
+        return russian.decimal(number)
     conventions = conventions_of(language)
     mark = numerals.decimal_word(language)
     if primary_of(language) == "es" or (number.decimal_mark == "." and not number.is_sure and "." in conventions.signs):
@@ -107,7 +110,7 @@ def _amount(found: Found, noun: str) -> tuple[Said, Number] | None:
     scale = found["scale"]
     if found["short"]:
         scale = names.scale_name(
-            names.scales_of(language, "short")[found["short"]], names.count_of(known[-1]), language
+            names.scales_of(language, "short")[found["short"]], _scale_count(found, known[-1]), language
         )
     said = [_in_context(number, found, scale or noun) for number in known]
     words: str | None = f" {conventions.signs.get('-', '-')} ".join(said)
@@ -124,6 +127,11 @@ def _amount(found: Found, noun: str) -> tuple[Said, Number] | None:
     return Said(f"{words} {scale}".strip(), is_sure), known[-1]
 
 
+def _scale_count(found: Found, number: Number) -> float:
+    is_genitive = primary_of(found.language) == "ru" and russian.is_genitive(found) and not number.fraction
+    return 5 if is_genitive else names.count_of(number)
+
+
 def _in_context(number: Number, found: Found, noun: str) -> str:
     language = found.language
     if _is_year_like(number, found) and primary_of(language) in YEARS_IN_HUNDREDS:
@@ -132,7 +140,10 @@ def _in_context(number: Number, found: Found, noun: str) -> str:
             return numerals.cardinal(number.whole, language, "numbering-year")
     if _is_year_like(number, found) and _follows_year_word(found) and not found.precedes(r"\p{L}{4,}s\b"):
         return numerals.cardinal(number.whole, language)
-    return number_in_words(number, language, form_before(noun, number, language))
+    form = form_before(noun, number, language)
+    if primary_of(language) == "ru":
+        form = russian.in_case(form, found)
+    return number_in_words(number, language, form)
 
 
 def _is_year_like(number: Number, found: Found) -> bool:
@@ -208,6 +219,9 @@ def _counting(said: Said, number: Number, found: Found, noun: str) -> str:
 
 
 def _count(found: Found, number: Number) -> float:
+    if primary_of(found.language) == "ru" and russian.is_genitive(found) and not number.fraction:
+        # The genitive plural, and after one the singular, are what five and two take.
+        return 2 if number.whole.endswith("1") and not number.whole.endswith("11") and not found["short"] else 5
     return 1000 if found["scale"] or found["short"] else names.count_of(number)
 
 
@@ -243,6 +257,8 @@ def _money(found: Found) -> Outcome:
     number = parse(found["high"] or found["low"], language)
     if not number:
         return _unreadable(found)
+    if sign == "$" and primary_of(language) == "es" and not region_of(language):
+        return Refusal("It may be pesos or dollars. Write which, or give the language with its region, as in es-MX.")
     is_plain = not (found["high"] or found["scale"] or found["short"])
     cents = found["cents"] or (number.fraction if is_plain and len(number.fraction) == 2 else "")
     if cents and conventions.price:
@@ -253,6 +269,15 @@ def _money(found: Found) -> Outcome:
     said, code = amount[0], names.currency_of(sign, language)
     is_sure = said.is_sure and _is_sure_before(code, number, found) and _is_one_currency(found, name)
     return Said(_counting(said, number, found, name) + name + _stop(found), is_sure and not (cents and is_plain))
+
+
+def _rate(found: Found) -> Outcome:
+    per, price = conventions_of(found.language).per, _money(found)
+    if not isinstance(price, Said) or not per:
+        return Refusal(IN_WORDS)
+    unit = names.units_of(found.language).get(found["per"])
+    period = names.with_unit("", unit, 1, found.language) if unit else found["per"]
+    return Said(f"{price.words} {per} {period}", is_sure=False) if period else None
 
 
 def _price(found: Found, units: Number, cents: str) -> Outcome:
@@ -269,5 +294,4 @@ def _price(found: Found, units: Number, cents: str) -> Outcome:
 
 def _is_one_currency(found: Found, name: str) -> bool:
     """Return whether the sign stands for one currency, with one name."""
-    is_peso_or_dollar = found["currency"] == "$" and primary_of(found.language) == "es"
-    return not (is_peso_or_dollar and not region_of(found.language)) and found["currency"] != "¥" and name.isalpha()
+    return found["currency"] != "¥" and name.isalpha()

@@ -24,6 +24,8 @@ class Conventions:
     currency_signs: dict[str, str] = field(default_factory=dict)
     # A price with cents, from its {amount} with the currency, and its {cents}.
     price: str = ""
+    # For the slash of a rate, as in €/month.
+    per: str = ""
     # Between millions and what they count.
     of: str = ""
     # Whether 3,14 is "three comma fourteen".
@@ -58,6 +60,7 @@ _CONVENTIONS = {
         names={"JPY": "Yen"},
         currency_signs={"Euro": "EUR"},
         price="{amount} {cents}",
+        per="pro",
         clock=("{hour} Uhr", "{hour} Uhr {minute}"),
         before_time=r"\b(?:um|ab|gegen|bis|von|seit|vor)",
         after_time="Uhr|h",
@@ -80,6 +83,7 @@ _CONVENTIONS = {
         names={"JPY": "yen|yenes"},
         currency_signs={"euros": "EUR"},
         price="{amount} con {cents}",
+        per="por",
         of="de",
         has_whole_decimals=True,
         clock=("{hour}", "{hour} y {minute}"),
@@ -104,6 +108,7 @@ _CONVENTIONS = {
         names={"JPY": "yen|yens"},
         currency_signs={"euros": "EUR", "euro": "EUR"},
         price="{amount} {cents}",
+        per="par",
         of="de",
         has_whole_decimals=True,
         clock=("{hour} {hours}", "{hour} {hours} {minute}"),

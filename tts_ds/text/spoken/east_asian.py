@@ -152,8 +152,10 @@ def _alone(found: Found, number: Number) -> Said:
     if len(digits) < 3:
         # 98年 may be a year, and 2 may count what follows.
         is_year = len(digits) == 2 and found.precedes("年(?![代级級])") and (digits >= "50" or digits < "10")
+        # With no counter after them, two digits may be said one by one, as in 1米82 and 51劳动节.
+        is_spelled = len(digits) == 2 and not is_named and (found.precedes(r"\p{Han}") or found.follows(r"\d ?\p{Han}"))
         is_open_two = digits == "2" and not (is_rank or is_counted) and not found.follows("第")
-        return Said(words, not (is_year or is_open_two or (digits[0] == "0" and len(digits) > 1)))
+        return Said(words, not (is_year or is_spelled or is_open_two or (digits[0] == "0" and len(digits) > 1)))
     if number.is_grouped or found.follows("第"):
         return Said(words, number.is_sure)
     is_dialled = amounts.is_label(found) or digits in amounts.SERVICE_NUMBERS

@@ -99,6 +99,8 @@ def scales_of(language: str, length: str) -> dict[str, int]:
             if word := regex.fullmatch(r"0\s?(\p{L}[^\d;]*)", pattern.pattern):
                 name = " ".join(word[1].replace("'", "").split())
                 scales[name] = scales[name.removesuffix(".")] = int(value)
+    if length == "short" and "Md" in scales:
+        scales["Mds"] = scales["Md"]
     return scales
 
 

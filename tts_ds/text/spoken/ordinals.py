@@ -2,7 +2,7 @@
 
 import regex
 
-from tts_ds.text.spoken import names, numerals
+from tts_ds.text.spoken import names, numerals, russian
 from tts_ds.text.spoken.conventions import DOTTED_ORDINALS, conventions_of
 from tts_ds.text.spoken.numerals import primary_of
 from tts_ds.text.spoken.spans import GROUP_SPACE, Found, Outcome, Refusal, Rule, Said, any_of
@@ -18,11 +18,10 @@ _GERMAN_ENDINGS = (
         "ordinal-n",
         False,
     ),
-    (r"\b(?:der|die|(?:[msdk]?ein|ihr)e)", "ordinal", False),
+    (r"\b(?:der|die|(?:[msdk]?ein|ihr)e|jede[rs]?)", "ordinal", False),
+    (r"\b(?:[msdk]?ein|ihr|unser)", "ordinal-r", False),
 )
 _GERMAN_OPENINGS = r"(?:D(?:er|ie|as|ann|anach|a)|E[rs]|Sie|Wir|Ich|Und|Aber|Bitte)\b"
-# The case of a Russian year, by the noun after it.
-_RUSSIAN_YEARS = {"год": "", "года": "-genitive", "году": "-locative", "годом": "-ablative"}
 _ARTICLES = r"\b(?:il|al|del|nel|dal|sul|el|su|suo|o|no|do|ao|seu|un|um)"
 _AND = {"de": "und", "es": "y", "fr": "et", "it": "e", "pt": "e", "ru": "и"}
 
@@ -30,7 +29,7 @@ _AND = {"de": "und", "es": "y", "fr": "et", "it": "e", "pt": "e", "ru": "и"}
 def rules(language: str) -> list[Rule]:
     primary, found = primary_of(language), [Rule("fraction", FRACTION, _fraction)]
     if primary in DOTTED_ORDINALS:
-        found.append(Rule("ordinal", r"(?P<digits>[1-9]\d{0,2})\.(?!\.)", _dotted))
+        found.append(Rule("ordinal", r"(?P<digits>[1-9]\d{0,2})\.(?!\.|-(?! ?\d))", _dotted))
     if primary in ("es", "it", "pt"):
         found.append(Rule("ordinal", rf"{_DIGITS}\.?(?P<ending>[ºª°])(?! ?[CF]\b)", _by_gender))
     if endings := conventions_of(language).ordinal_endings:
@@ -44,10 +43,7 @@ def rules(language: str) -> list[Rule]:
             )
         )
     if primary == "ru":
-        found.append(Rule("year", r"(?P<digits>1\d{3}|20\d\d) ?(?P<noun>год(?:а|у|ом)?|г\.)", _russian_year))
-        found.append(Rule("compound", r"(?P<digits>[2-9]|[1-9]\d)-(?P<ending>[а-яё]{5,})", _russian_compound))
-        months = any_of(names.months_of(language))
-        found.append(Rule("day", rf"(?P<digits>[1-9]|[12]\d|3[01])(?= (?:{months}))", _russian_day))
+        found += russian.rules()
     return found
 
 
@@ -66,7 +62,8 @@ def _dotted(found: Found) -> Outcome:
     is_day = found.precedes(any_of(names.months_of(language)))
     if primary_of(language) == "de":
         for words, form, is_sure in _GERMAN_ENDINGS:
-            if found.follows(words):
+            # "Wählen Sie die 112." has no ordinal.
+            if found.follows(words) and (is_sure or found.precedes(r"[,/-]|\p{L}")):
                 # "am 3. Danach" is an ordinal too, whose stop ends the sentence.
                 stop = "." if not found.after or found.precedes(_GERMAN_OPENINGS) else ""
                 return Said(numerals.form(value, language, form) + stop, is_sure and not stop)
@@ -121,27 +118,6 @@ def _compound(found: Found) -> Outcome:
     is_decade = found["ending"].startswith("er") and len(found["digits"]) == 4
     words = numerals.cardinal(found["digits"], found.language, "numbering-year" if is_decade else "cardinal-masculine")
     return Said(words + found["ending"] + found["rest"], len(found["digits"]) < 3 or is_decade)
-
-
-def _russian_year(found: Found) -> Outcome:
-    noun = found["noun"]
-    if noun == "г.":
-        noun = "году" if found.follows(r"\b(?:в|к)") else "года"
-    case = "-dative" if noun == "году" and found.follows(r"\b(?:к|по)") else _RUSSIAN_YEARS[noun]
-    words = numerals.form(_value(found), found.language, f"ordinal-masculine{case}")
-    is_sure = found["noun"] != "г." and (noun != "году" or found.follows(r"\b(?:в|к|о)"))
-    return Said(f"{words} {noun}{found.final_stop()}", is_sure)
-
-
-def _russian_compound(found: Found) -> Outcome:
-    words = numerals.form(_value(found), found.language, "cardinal-masculine-genitive")
-    return Said(words.replace("одного", "одно").replace(" ", "") + found["ending"], is_sure=False)
-
-
-def _russian_day(found: Found) -> Outcome:
-    case = "dative" if found.follows(r"\bк") else "accusative" if found.follows(r"\b(?:на|по|за)") else "genitive"
-    words = numerals.form(_value(found), found.language, f"ordinal-neuter-{case}")
-    return Said(words, found.follows(r"\b(?:до|с|со|от|после|к)"))
 
 
 def _fraction(found: Found) -> Outcome:

@@ -17,7 +17,6 @@ from tts_ds.text.spoken.spans import (
     NUMBER,
     Found,
     Outcome,
-    Refusal,
     Rule,
     Said,
     any_of,
@@ -59,7 +58,8 @@ def leading_rules(language: str, rules_of: Callable[[str], Sequence[Rule]]) -> l
 def trailing_rules() -> list[Rule]:
     """Return the rules for what no other has read."""
     return [
-        Rule("joined", rf"{NUMBER}(?:[:x×+]{NUMBER})+|\d+(?:\.\d+){{2,}}", _joined),
+        Rule("joined", rf"{NUMBER}(?:[:xх×+]{NUMBER})+|\d+(?:\.\d+){{2,}}", _joined),
+        Rule("season", r"(?P<first>(?:19|20)\d\d)/(?P<second>(?:19|20)?\d\d)", _season),
         Rule("code", rf"(?:{LETTER}++-?)*+{NUMBER}(?:[-']?{LETTER}++|-?\d+)*+", _code),
     ]
 
@@ -160,8 +160,10 @@ def _time(found: Found) -> Outcome:
     is_time = is_marked or found.follows(conventions.before_time) or found["hour"].startswith("0")
     if "." in found[0] and not (is_marked or (is_time and primary_of(language) in ("it", "es"))):
         return None
-    if not is_time and int(found["minute"]) % 5 and not found["minute"].startswith("0"):
-        return Refusal("It may be a time or a score. Write it in words.")
+    if ":" in found[0] and not found["first"] and (not is_time or found.precedes(r"(?i:std|stund|min)")):
+        # It may be a score or a length of time, so the colon stays as a pause.
+        hour, minute = (numerals.cardinal(found[part], language) for part in ("hour", "minute"))
+        return Said(f"{hour}: {minute} {found['word']}", is_sure=False)
     words = _clock(found["hour"], found["minute"], language)
     if found["first"]:
         hour, *minute = regex.findall(r"\d+", found["first"])
@@ -187,18 +189,26 @@ def _numbered(found: Found) -> Outcome:
     return Said(f"{sign} {numerals.cardinal(found['digits'], found.language)}", is_sure=False)
 
 
+def _season(found: Found) -> Outcome:
+    if (int(found["second"]) - int(found["first"])) % 100 != 1:
+        return None
+    years = (numerals.cardinal(found[part], found.language, "numbering-year") for part in ("first", "second"))
+    return Said(" - ".join(years), is_sure=False)
+
+
 def _joined(found: Found) -> Outcome:
     """Read a score, a size, a sum or a version, with a word for each mark."""
     language, signs = found.language, conventions_of(found.language).signs
-    marks = r"([:x×+])" if regex.search(r"[:x×+]", found[0]) else r"(\.)"
-    pieces = regex.split(marks, found[0])
+    # A Latin or a Cyrillic letter often stands for the sign of a size.
+    written = regex.sub("[xх]", "×", found[0])
+    pieces = regex.split(r"([:×+])" if regex.search("[:×+]", written) else r"(\.)", written)
     if pieces.count(":") > 1:
         return None
     words = []
     for index, piece in enumerate(pieces):
         if index % 2:
             # A colon can stay, as the pause of a score.
-            words.append(signs.get(piece.replace("x", "×"), ":" if piece == ":" else ""))
+            words.append(signs.get(piece, ":" if piece == ":" else ""))
         else:
             number = parse(piece, language)
             words.append(amounts.number_in_words(number, language) if number else "")

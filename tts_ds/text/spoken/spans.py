@@ -20,7 +20,9 @@ _PART = rf"(?:{LETTER}|[\p{{N}}\p{{Sc}}\p{{Sm}}%‰°#§№^&@])++"
 _JOINT = (
     r"[-/_]"
     rf"|(?<=\d)[.,:'*·{GROUP_SPACE}{DOUBTFUL_SPACE}](?=\d)"
+    r"|(?<=\d)(?:''|[\"′″])(?=\d)"
     r"|(?<=\d)['.:](?=\p{Ll})"
+    r"|(?<=\d) (?=\p{L}{1,4}[€£](?! ?\d))"
     r"|(?<=\d) (?=[\p{Sc}%‰°](?! ?\d))"
     r"|(?<=(?<!\d ?)\p{Sc}) (?=\d)"
 )
@@ -133,6 +135,8 @@ def read_spans(text: str, language: str, rules: Sequence[Rule]) -> Iterator[Loca
                 continue
             found = Found(match, language)
             if found.start >= done and found.start not in inside and (outcome := rule.read(found)):
+                if isinstance(outcome, Said) and _is_touched(found):
+                    outcome = Said(outcome.words, is_sure=False)
                 written = text[found.start : match.end()]
                 located = Located(found.start, match.end(), span_of(written, rule.name, outcome))
                 break
@@ -147,6 +151,12 @@ def span_of(written: str, rule: str, outcome: Said | Refusal) -> Span:
     if isinstance(outcome, Refusal):
         return Span(written, Verdict.REFUSED, rule, None, outcome.advice)
     return Span(written, Verdict.SURE if outcome.is_sure else Verdict.UNSURE, rule, " ".join(outcome.words.split()))
+
+
+def _is_touched(found: Found) -> bool:
+    """Return whether a mark stands against the span that may belong to it, as in 5' or 401(k)."""
+    is_quoted = found.before.count("'") % 2 and found.after.startswith("'")
+    return bool(regex.match(r"['′″(\\\p{So}]", found.after)) and not is_quoted
 
 
 def _is_ipa(word: str) -> bool:

@@ -19,10 +19,10 @@ _SUFFIXES = {
     "Inc": "Incorporated", "Ltd": "Limited", "Co": "Company", "Corp": "Corporation", "Dept": "Department",
 }  # fmt: skip
 _PHRASES = {"e.g": "for example", "i.e": "that is", "vs": "versus", "approx": "approximately", "etc": "et cetera"}
-_SIGNS = {"&": "and", "+": "plus", "=": "equals", "×": "times", "÷": "divided by"}
+_SIGNS = {"&": "and", "+": "plus", "=": "equals", "×": "times", "÷": "divided by", "x": "by"}
 _CANDIDATE = regex.compile(
     rf"\b(?P<word>{any_of({*_TITLES, *_SUFFIXES, *_PHRASES})})\b\.?"
-    r"|(?<=\s)(?P<word>[&+=×÷])(?=\s)|(?<=\w)(?P<word>&)(?=\w)"
+    r"|(?<=\s)(?P<word>[&+=×÷])(?=\s)|(?<=\w)(?P<word>&)(?=\w)|(?<=\d )(?P<word>x)(?= \d)"
 )
 _NAME_BEFORE = regex.compile(rf"(?<![\w'])(?!(?i:{FUNCTION_WORDS}))(?:\p{{Lu}}[\w']*|\d+(?:st|nd|rd|th)),? (?:& )?$")
 _NAME_AFTER = rf"(?!(?i:{FUNCTION_WORDS})[^.])\p{{Lu}}"
@@ -38,7 +38,7 @@ def read_abbreviations(text: str, language: str) -> Iterator[Located]:
 def _read(found: Found) -> Said | None:
     word, has_stop = found["word"], found[0].endswith(".")
     if word in _SIGNS:
-        return Said(_SIGNS[word])
+        return Said(_SIGNS[word], is_sure=word not in "x×")
     if word in _PHRASES:
         return Said(_PHRASES[word] + (found.final_stop() if word == "etc" else ""))
     precedes_name = found.after.startswith(" ") and found.precedes(_NAME_AFTER)

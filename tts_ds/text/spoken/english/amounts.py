@@ -41,7 +41,8 @@ _PERIODS = {
 _SIGNS = {"-": "minus", "+": "plus", "~": "about", "≈": "about", "±": "plus or minus", "<": "less than",
           ">": "more than", "≤": "at most", "≥": "at least"}  # fmt: skip
 _BEFORE_A_YEAR = r"\b(?:in|since|during|year|circa|spring|summer|autumn|fall|winter|early|late|mid)"
-_BEFORE_A_NAME = r"\b(?:room|flight|route|highway|bus|gate|suite|apartment|apt\.?|unit|model|line|error|platform|form)"
+_BEFORE_A_NAME = r"\b(?:seat|room|flight|route|highway|bus|gate|suite|apartment|apt\.?|unit|model|line|error|form)"
+_BEFORE_SECONDS = r"\b(?:wait\w*|took|takes?|for|in|after|every|within|under|about|only|lasts?|lasted|by)"
 _DETERMINER = r"\b(?:an?|the|this|that|his|her|its|our|their|my|your|each|every)"
 # The stop of "oz." and the like, inside a sentence.
 _UNIT_STOP = r"(?:(?<=[a-z]{2})\.(?=,| \p{Ll}))?"
@@ -160,8 +161,11 @@ def _measure(found: Found) -> Outcome:
     sign = found["unit"]
     # One letter may as well be part of a name, or a point of the compass.
     is_letter = len(sign) == 1 and sign.isalpha() and (sign not in "gm" or (not found["gap"] and sign == "m"))
-    if sign == "s" and not found["gap"] and numbers[-1].is_bare and numbers[-1].value > 120:
+    if sign == "s" and not found["gap"] and numbers[-1].is_bare and not found.follows(_BEFORE_SECONDS):
         # As in "two Boeing 747s".
+        return None
+    if is_letter and not found["gap"] and (_follows_name(found) or found.follows(_BEFORE_A_NAME)):
+        # As in "seat 14L".
         return None
     if sign == "W" and found.precedes(r"\.? ?[\p{Lu}\d]"):
         return None
@@ -208,13 +212,14 @@ def _decade(found: Found) -> Outcome:
         or found["prefix"]
         or found.follows(rf"{_DETERMINER}|\b(?:early|late|mid|low|high|upper)|0s,? (?:and|or|to)")
     )
-    if digits == "00" or not (len(digits) == 4 or is_named or "'" in found[0]):
+    is_seconds = found.follows(_BEFORE_SECONDS) and not english.precedes_noun(found)
+    if digits == "00" or (len(digits) == 2 and not is_named and is_seconds):
         return None
     words = english.in_pairs(digits, found.language)
     plural = words.removesuffix("y") + "ies" if words.endswith("y") else f"{words}s"
     return Said(
         found["prefix"] + plural + found["rest"],
-        len(digits) == 4 or not english.precedes_noun(found) or bool(found["lead"]),
+        len(digits) == 4 or (bool(is_named) and not english.precedes_noun(found)),
     )
 
 
@@ -283,6 +288,10 @@ def _year(found: Found) -> Outcome:
     return Said(found["prefix"] + english.in_pairs(digits, found.language) + found["rest"], is_sure)
 
 
+def _follows_name(found: Found) -> bool:
+    return bool(regex.search(r"\w \p{Lu}\w* $", found.before))
+
+
 def _is_keyed_in(found: Found) -> bool:
     return found.follows(rf"{english.LABELS}(?:\W+(?:is|was|at|on|in|us|me|No))*\W*")
 
@@ -302,12 +311,14 @@ def _number(found: Found) -> Outcome:
         if is_named:
             return _completed(found, english.in_pairs(digits, found.language), is_sure=False)
         # After a name, or before no noun, it may be a label, which is said in pieces.
-        follows_name = bool(regex.search(r"\w \p{Lu}\w* $", found.before))
         is_round = digits.endswith("00") and len(digits) != 4
-        is_sure = is_sure and (counts or is_round) and not follows_name and not 1900 < number.value < 2060
+        is_sure = is_sure and (counts or is_round) and not _follows_name(found) and not 1900 < number.value < 2060
         is_sure = is_sure and not found.follows_closely(english.LABELS) and digits != "911"
+        # "at 1430 hours" is a time.
+        is_sure = is_sure and not (len(digits) == 4 and found.precedes("hours|hrs"))
     elif len(number.fraction) == 2 and found.follows(r"\b(?:at|by|until|from|is|version|section|chapter)"):
         # It may be a time, a price or a version.
         is_sure = False
-    # A lone zero is as often "oh" or "nil".
-    return _completed(found, words, is_sure and found["low"] != "0" and not found["short"])
+    # A lone zero is as often "oh" or "nil", and .312 may be a batting average or a calibre.
+    is_usual = found["low"] != "0" and not found["low"].startswith(".")
+    return _completed(found, words, is_sure and is_usual and not found["short"])

@@ -21,6 +21,7 @@ _MARKS = {
     "&": "and", "@": "at", "_": "underscore", "#": "number", "§": "section", "№": "number", "%": "percent",
     "^": "to the power of", "°": "degrees", "<": "less than", ">": "more than",
 }  # fmt: skip
+_RATIOS = r"(?i)ratio|odds|scale|mix|dilut|screen|aspect|format|split|margin"
 _IDIOMS = {"24/7": "twenty four seven", "9/11": "nine eleven", "50/50": "fifty fifty", "20/20": "twenty twenty"}
 
 
@@ -34,6 +35,7 @@ def leading_rules() -> list[Rule]:
         Rule("idiom", r"\d\d?/\d\d?", lambda found: Said(_IDIOMS[found[0]]) if found[0] in _IDIOMS else None),
         Rule("date", r"(?P<a>\d\d?)/(?P<b>\d\d?)", _day_and_month),
         Rule("duration", r"(?P<hour>\d\d?):(?P<minute>[0-5]\d):(?P<second>[0-5]\d)", _duration),
+        Rule("duration", r"(?P<minute>\d\d?):(?P<second>[0-5]\d)\.(?P<fraction>\d{1,3})", _race_time),
         Rule("time", rf"(?P<first>\d\d?(?:[:.][0-5]\d)?(?: ?{_HALF})?) ?- ?{_CLOCK}", _time),
         Rule("time", _CLOCK, _time),
         Rule("telephone", sequences.TELEPHONE, _telephone),
@@ -102,6 +104,11 @@ def _duration(found: Found) -> Outcome:
     return Said(f"{parts[0]} {parts[1]} and {parts[2]}", is_sure=False)
 
 
+def _race_time(found: Found) -> Outcome:
+    minutes, fraction = english.cardinal(found["minute"], "en"), numerals.digit_by_digit(found["fraction"], "en")
+    return Said(f"{minutes} {english.pair(found['second'])} point {fraction}", is_sure=False)
+
+
 def _time(found: Found) -> Outcome:
     is_announced = found.follows(_BEFORE_A_TIME)
     if not found["half"] and found["mark"] != ":":
@@ -167,6 +174,9 @@ def _code(found: Found) -> Outcome:
             words += f" {_number_of_code(piece, found.language)} "
         elif piece == "-":
             words = f"{words} dash " if is_between_numbers else words.rstrip() + "-\0"
+        elif piece == ":" and not regex.search(_RATIOS, found.before + found.after):
+            # It may be a verse or a time, so the colon stays as a pause.
+            words = words.rstrip() + ": "
         elif piece == "," or (piece == "'" and not is_between_numbers):
             words = words.rstrip() + piece + ("\0" if piece == "'" else "")
         elif piece == "x" and is_between_numbers:
