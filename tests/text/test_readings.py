@@ -99,6 +99,7 @@ fr | Il y a 250.000 habitants. | Il y a deux cent cinquante mille habitants.
 de | Nimm ½ Liter Milch. | Nimm ein halb Liter Milch.
 de | Nur 2/3 der Gäste | Nur zwei Drittel der Gäste
 es | 3/4 del camino | tres cuartos del camino
+es | Llámenos al 900 123 456 | Llámenos al nueve cero cero, uno dos tres, cuatro cinco seis
 fr | 1/3 du temps | un tiers du temps
 ru | 1/2 стакана | одна вторая стакана
 fr | Comptez 4-20 jours. | Comptez quatre à vingt jours.
@@ -178,6 +179,7 @@ def test_an_unsure_span_is_read_only_at_synthesis(language, text, said):
     [
         ("es", "1,250", "thousands or decimals"),
         ("fr", "3.141", "thousands or decimals"),
+        ("es", "900 123 456", "a telephone number"),
         ("es", "$280", "pesos or dollars"),
         ("fr", "10''12", "in words"),
         ("tr", "1/2", "in words"),

@@ -6,7 +6,7 @@ from tts_ds.text.spoken import names, numerals, russian
 from tts_ds.text.spoken.conventions import YEARS_IN_HUNDREDS, conventions_of, has_all_forms
 from tts_ds.text.spoken.notation import Number, parse, region_of
 from tts_ds.text.spoken.numerals import primary_of
-from tts_ds.text.spoken.spans import IN_WORDS, NUMBER, Found, Outcome, Refusal, Rule, Said, any_of
+from tts_ds.text.spoken.spans import DOUBTFUL_SPACE, IN_WORDS, NUMBER, Found, Outcome, Refusal, Rule, Said, any_of
 
 # Somewhere, each is dialled for help, digit by digit.
 SERVICE_NUMBERS = frozenset({"110", "111", "112", "113", "115", "118", "119", "211", "311", "411", "911", "988", "999"})
@@ -174,6 +174,8 @@ def _plain(found: Found) -> Outcome:
     if not (amount := _amount(found, found.after)):
         return _unreadable(found)
     said, number = amount
+    if len(number.whole) == 9 and DOUBTFUL_SPACE in found[0] and not found.precedes(r"\p{L}{3,}s\b|\p{Lu}"):
+        return Refusal("It may be one number or a telephone number. Write it without spaces, or with hyphens.")
     is_sure = said.is_sure and has_one_form(number, language)
     is_alone = not (found["high"] or found["scale"] or found["short"] or found["sign"])
     if _is_year_like(number, found) and not is_surely_label(found):
