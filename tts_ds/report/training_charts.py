@@ -5,6 +5,7 @@ from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
+from tts_ds.report import files
 from tts_ds.report.chart import Axis, Chart, Series
 from tts_ds.report.downsample import Bin
 from tts_ds.runs import jsonl
@@ -81,7 +82,6 @@ def binned(metrics: Path, last_update: int) -> dict[str, defaultdict[int, Bin]]:
             continue
         for key, value in line.items():
             if _title_of(key) and isinstance(value, float | int) and math.isfinite(value):
-                mixed = line.get(_MIXED + key)
-                is_mixed = isinstance(mixed, float) and math.isfinite(mixed)
-                bins[key][(update - 1) // width].add(update, mixed if is_mixed else value)
+                mixed = files.number(line, _MIXED + key)
+                bins[key][(update - 1) // width].add(update, value if mixed is None else mixed)
     return bins
