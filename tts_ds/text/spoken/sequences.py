@@ -166,8 +166,8 @@ def _time(found: Found) -> Outcome:
         return Said(f"{hour}: {minute} {found['word']}", is_sure=False)
     words = _clock(found["hour"], found["minute"], language)
     if found["first"]:
-        hour, *minute = regex.findall(r"\d+", found["first"])
-        words = f"{_clock(hour, ''.join(minute), language)} {conventions.signs.get('-', '-')} {words}"
+        hour, *rest = regex.findall(r"\d+", found["first"])
+        words = f"{_clock(hour, ''.join(rest), language)} {conventions.signs.get('-', '-')} {words}"
     # Elsewhere the hours of the afternoon are as often said from one to twelve.
     is_sure = is_marked and primary_of(language) in ("de", "fr") and not found["first"] and found["word"] != "h"
     return Said(words, is_sure and int(found["hour"]) > 0 and not found.precedes(r"min|\d"))
