@@ -24,7 +24,7 @@ class Size(NamedTuple):
 # The recipe is planned for days, so its warm-ups are cut to suit minutes.
 _SHORT_RUN = ["optimizer.warmup_updates=200", "optimizer.learning_rate=7e-4", "model.prior_updates=300"]
 ON_GPUS = Size(["flow-small", "train.precision=bf16", "data.batch_seconds=200", *_SHORT_RUN], 24_000, (500, 5000), 50)
-ON_CPU = Size(["flow-tiny", "cluster.device=cpu"], 16_000, (100, 200, 400, 800), 4)
+ON_CPU = Size(["flow-tiny", "cluster.device=cpu"], 16_000, (100, 120, 400, 800), 4)
 # For the last probe, saving and speaking.
 _CLOSING_SECONDS = 90
 # A CPU has only the first.
