@@ -76,7 +76,7 @@ def test_the_kit_brings_what_the_package_needs_and_the_node_is_not_asked_for():
     brought = re.findall(r"^[\w-]+", (ROOT / "benchmarks/gpu_kit/requirements.txt").read_text(), re.MULTILINE)
     needs = (ROOT / "docs/guides/gpu-kit.md").read_text().partition("## What the node needs")[2].partition("##")[0]
     with_torch_or_transformers = {"huggingface-hub", "jinja2", "packaging", "regex", "safetensors", "tqdm"}
-    used_by_no_step = {"av", "espeakng-loader", "ijson", "wandb"}
+    used_by_no_step = {"av", "ijson", "wandb"}
     at_hand = {*brought, *re.findall(r"[\w-]+", needs.lower()), *with_torch_or_transformers, *used_by_no_step}
     assert {each.name for each in requirements()} - at_hand == set()
 
