@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 from gpu_kit.node import KIT, Step
 
 _FAILURES_SHOWN = 10
-# These load models from the hub.
-_NEED_A_NETWORK = ("tests/cuda/test_commands.py::test_segment", "tests/cuda/test_commands.py::test_score")
+# These load models from the hub, or from extras that the kit has no room for.
+_NEED_A_NETWORK = [f"tests/cuda/test_commands.py::test_{command}" for command in ("eval", "score", "segment")]
 # On a CPU the rest would take many minutes. Every file is still collected, which shows that it imports.
 _REHEARSED = "draws_what_a_cpu_does or attention_and_its_gradient or on_gpus_it_follows_the_plain_loop"
 
