@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from tts_ds.evaluation.metrics import Tally
+from tts_ds.evaluation.spellings import in_one_spelling
 from tts_ds.evaluation.written_forms import as_written
 from tts_ds.text.languages import language_of_script
-from tts_ds.text.spoken.spellings import in_one_spelling
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _HAN, _KANA = "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af", "\u3040-\u30ff"
