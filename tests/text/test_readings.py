@@ -85,6 +85,19 @@ es | Hace 25ºC. | Hace veinticinco grados Celsius.
 de | Die 1980er Jahre. | Die neunzehnhundertachtziger Jahre.
 de | im Jahr 1990 | im Jahr neunzehnhundertneunzig
 de | am 14. August | am vierzehnten August
+es-MX | $25 pesos | veinticinco pesos
+es-MX | $5 millones de dólares | cinco millones de dólares
+es | $25 pesos | veinticinco pesos
+pt-BR | R$ 5,50 reais | cinco reais e cinquenta
+ko | 0원 | 영원
+zh-TW | 2萬，3.5 | 兩萬，三點五
+en | in 44 B.C. | in forty four B.C.
+en | Martin Luther King Jr. Day | Martin Luther King Junior Day
+en | 10 - 3 = 7 | ten minus three equals seven
+en | $.99 | ninety nine cents
+en | 5 μm | five micrometers
+en | $5 K | five thousand dollars
+en | from $500 to $2 million | from five hundred dollars to two million dollars
 hi | १२,३४,५६७ | बारह लाख चौंतीस हज़ार पाँच सौ सड़सठ
 """
 # These keep a part as written in training.
@@ -151,6 +164,24 @@ zh | 身高1米82 | 身高一米八十二
 ru | до 62 руб. с 3 спальнями | до шестидесяти двух рублей с тремя спальнями
 ru | 2,5 млн и 0,01 | две целых пять десятых миллиона и ноль целых одна сотая
 ru | на 3-м этаже | на третьем этаже
+ru | с 5 до 10 | с пяти до десяти
+ru | с 1 по 5 мая | с первого по пятое мая
+ko | 3.5, 0.5 | 삼점오, 영점오
+zh | 13800138000 | 幺三八零零幺三八零零零
+it | 1 milione | un milione
+es-MX | $25 USD | veinticinco dólares estadounidenses
+en | $5 to $10 million | five to ten million dollars
+en | between $5 and $10 million | between five and ten million dollars
+en | 1-800-FLOWERS | one, eight hundred, FLOWERS
+en | 1st-3rd, 1990s-2000s | first to third, nineteen nineties to two thousands
+en | June 30-July 2 | June thirtieth to July second
+en | 1000s of people | thousands of people
+en | 1/3rd | one third
+en | 5 in. wide | five inches wide
+en | 2h30m | two hours and thirty minutes
+en | p < 0.05 | p less than zero point zero five
+en | S$5 | five Singapore dollars
+en-GB | at 10.30 | at ten thirty
 """
 
 
@@ -191,6 +222,11 @@ def test_a_span_with_no_safe_reading_is_refused_by_name(language, span, advice):
     with pytest.raises(UserError, match=f"{re.escape(repr(span))} cannot be read.*{advice}"):
         Normalizer().normalize(f"a {span} b", language)
     assert in_training(f"a {span} b", language).text == f"a {span} b"
+
+
+@pytest.mark.parametrize("language", ["EN", "English", "en_us"])
+def test_the_language_may_be_spelled_in_any_way(language):
+    assert Normalizer().normalize("5 kg", language) == "five kilograms"
 
 
 def test_a_span_of_any_length_is_refused_in_few_words():

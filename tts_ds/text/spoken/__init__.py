@@ -6,6 +6,7 @@ from functools import cache
 from importlib import metadata
 
 from tts_ds.text import spoken_1
+from tts_ds.text.languages import tag_or_label
 from tts_ds.text.spoken import nemo, standard
 from tts_ds.text.spoken.numerals import primary_of
 from tts_ds.text.spoken.reading import Purpose, Reading, Span, Verdict
@@ -44,7 +45,7 @@ class Normalizer:
         """
         request = _request.get()
         if request is None:
-            return self._reading_of(text, language.replace("_", "-"), Purpose.SPEAKING).checked_text()
+            return self._reading_of(text, tag_or_label(language), Purpose.SPEAKING).checked_text()
         if request.version == 1:
             return spoken_1.normalize(text, language)
         reading = self._reading_of(text, language, request.purpose)

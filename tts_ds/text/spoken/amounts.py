@@ -13,6 +13,7 @@ SERVICE_NUMBERS = frozenset({"110", "111", "112", "113", "115", "118", "119", "2
 TWO_VALUES = Refusal("Its separator may mark thousands or decimals. Write it with no mark of thousands, or in words.")
 # In the Romance languages, every other unit and currency that is read here is masculine.
 _NOT_ALWAYS_MASCULINE = regex.compile(r"duration|mile|calorie|GBP|INR|TRY|UAH")
+_CURRENCY_WORDS = r"(?i:pesos?|(?:US-)?d[oó]ll?ar(?:s|es|[io])?|euros?|reais|евро|(?:доллар|рубл)\p{L}{0,2})"
 
 
 def rules(language: str) -> list[Rule]:
@@ -24,6 +25,9 @@ def rules(language: str) -> list[Rule]:
     scale = rf"(?:(?: (?P<scale>{word})| ?(?P<short>{any_of(names.scales_of(language, 'short'))}))(?!\p{{L}}))?"
     low, high = rf"(?P<low>{NUMBER})", rf"(?P<high>{NUMBER})"
     sign, dash = r"(?P<sign>[-+])?", r"(?P<dash> ?- ?|~)"
+    codes = any_of(code for code in names.CURRENCIES if code.isalpha())
+    # The words after an amount may name its currency again, or tell which one its sign stands for.
+    named = rf"(?: (?:d[ei] |d')?(?:(?P<code>{codes})|(?P<name>{_CURRENCY_WORDS}))\b)?"
     return [
         Rule("price", r"(?P<low>\d+)(?P<currency>[€$£])(?P<cents>\d\d)", _money),
         Rule("price", rf"{low}[.,]- ?(?P<currency>{currency})", _money),
@@ -31,7 +35,7 @@ def rules(language: str) -> list[Rule]:
         Rule(
             "money",
             rf"(?:(?<=\b(?P<lead>(?P<currency>[A-Z]{{3}}) ))(?<=(?:{currency}) )|{sign}(?P<currency>{currency}) ?)"
-            rf"{low}(?:{dash}(?:{currency})?{high})?(?:[.,]-(?!\d))?{scale}",
+            rf"{low}(?:{dash}(?:{currency})?{high})?(?:[.,]-(?!\d))?{scale}{named}",
             _money,
         ),
         Rule(
@@ -254,18 +258,22 @@ def _follows_dative(found: Found) -> bool:
     return found.follows(r"\b(?:von|mit|nach|bei|zu|aus|in|auf|an|vor|unter|über|ab)(?: \p{Ll}+)?")
 
 
+def _currency_sign(found: Found) -> str:
+    return found["code"] or found["currency"]
+
+
 def _money(found: Found) -> Outcome:
-    language, conventions, sign = found.language, conventions_of(found.language), found["currency"]
+    language, conventions, sign = found.language, conventions_of(found.language), _currency_sign(found)
     number = parse(found["high"] or found["low"], language)
     if not number:
         return _unreadable(found)
-    if sign == "$" and primary_of(language) == "es" and not region_of(language):
+    if sign == "$" and primary_of(language) == "es" and not (region_of(language) or found["name"]):
         return Refusal("It may be pesos or dollars. Write which, or give the language with its region, as in es-MX.")
     is_plain = not (found["high"] or found["scale"] or found["short"])
     cents = found["cents"] or (number.fraction if is_plain and len(number.fraction) == 2 else "")
     if cents and conventions.price:
         return _price(found, Number(number.whole, is_sure=number.is_sure), cents)
-    name = names.currency_name(sign, _count(found, number), language)
+    name = found["name"] or names.currency_name(sign, _count(found, number), language)
     if found["cents"] or not (amount := _amount(found, name)):
         return Refusal(IN_WORDS)
     said, code = amount[0], names.currency_of(sign, language)
@@ -283,8 +291,8 @@ def _rate(found: Found) -> Outcome:
 
 
 def _price(found: Found, units: Number, cents: str) -> Outcome:
-    language, sign = found.language, found["currency"]
-    name = names.currency_name(sign, names.count_of(units), language)
+    language, sign = found.language, _currency_sign(found)
+    name = found["name"] or names.currency_name(sign, names.count_of(units), language)
     words: str | None = f"{number_in_words(units, language, form_before(name, units, language))} {name}"
     if int(cents):
         words = conventions_of(language).price.format(amount=words, cents=numerals.cardinal(str(int(cents)), language))
@@ -296,4 +304,4 @@ def _price(found: Found, units: Number, cents: str) -> Outcome:
 
 def _is_one_currency(found: Found, name: str) -> bool:
     """Return whether the sign stands for one currency, with one name."""
-    return found["currency"] != "¥" and name.isalpha()
+    return found["currency"] != "¥" and name.isalpha() and not found["code"]

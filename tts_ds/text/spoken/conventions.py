@@ -130,7 +130,7 @@ _CONVENTIONS = {
         before_time=r"\b(?:alle|dalle|le|ore)",
         labels=r"numero|\bPIN\b|codice|\btel|chiam",
         denominators=("mezzo|mezzi", "terzo|terzi", "quarto|quarti", "quinto|quinti"),
-        feminine=r"\w{2,}(?:a|ione)",
+        feminine=r"(?![mb]ilione)\w{2,}(?:a|ione)",
     ),
     "pt": Conventions(
         signs={"-": "a", ":": "a", ".": "ponto", "+": "mais", "×": "vezes", "#": "número"},

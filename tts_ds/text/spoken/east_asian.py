@@ -27,6 +27,7 @@ _RANKS = "[月日号號楼樓]|年级|年級|世纪|世紀"
 _OTHER_COUNTERS = "[度分层層折章卷届屆班级級期线線]|摄氏度"
 _DURATION_BEFORE = "距今|过了|過了|长达|長達|历经|历时|已有|已经|有|约|約|近|超过|持续|延续"
 _DURATION_AFTER = "年(?:的?历史|的?歷史|之久|前|后|後)"
+_MOBILE = regex.compile(r"1[3-9]\d(?!0{5})\d{8}")
 _UNSAID_UNITS = regex.compile("byte|watt|volt|hertz")
 # Korean counters that take native numerals, and those that take Sino-Korean ones.
 _NATIVE_COUNTERS = r"시간|개(?![월국년])|명|마리|살|시|잔|병|권|장|대|벌|켤레|송이|그릇|번째|사람|가지|군데|달(?!러)|곳"
@@ -97,7 +98,7 @@ def _words(number: Number, language: str, is_counting: bool = False) -> str:
     words = amounts.number_in_words(number, language, "cardinal")
     if primary_of(language) != "zh":
         return words.replace("〇", "零")
-    return "两" if is_counting and words == "二" else regex.sub("^二(?=[千万亿])", "两", words)
+    return "两" if is_counting and words == "二" else regex.sub("^二(?=[千万亿萬億])", "两", words)
 
 
 def _quantity(found: Found) -> Outcome:
@@ -158,7 +159,7 @@ def _alone(found: Found, number: Number) -> Said:
         return Said(words, not (is_year or is_spelled or is_open_two or (digits[0] == "0" and len(digits) > 1)))
     if number.is_grouped or found.follows("第"):
         return Said(words, number.is_sure)
-    is_dialled = amounts.is_label(found) or digits in amounts.SERVICE_NUMBERS
+    is_dialled = amounts.is_label(found) or digits in amounts.SERVICE_NUMBERS or bool(_MOBILE.fullmatch(digits))
     if is_counted and not found.precedes("年|次[列航班车]|[房室]"):
         return Said(words, not (is_dialled and not digits.endswith("0")) and not digits.startswith("0"))
     if len(digits) == 4 and 1900 < number.value < 2100 and not digits.endswith("00") and not is_counted:

@@ -13,7 +13,7 @@ from tts_ds.text.spoken.numerals import gap, primary_of
 CURRENCIES = {
     "$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR", "₽": "RUB", "₩": "KRW", "₺": "TRY", "₴": "UAH",
     "₪": "ILS", "₫": "VND", "₱": "PHP", "฿": "THB", "R$": "BRL", "US$": "USD", "A$": "AUD", "AU$": "AUD", "C$": "CAD",
-    "CA$": "CAD", "NZ$": "NZD", "HK$": "HKD", "MX$": "MXN",
+    "CA$": "CAD", "NZ$": "NZD", "HK$": "HKD", "MX$": "MXN", "S$": "SGD", "NT$": "TWD",
 } | {code: code for code in ("USD", "EUR", "GBP", "CHF", "JPY", "CNY", "INR", "RUB", "CAD", "AUD", "MXN")}  # fmt: skip
 # A currency is called by the words that its name shares with another's: "dollars", and not "US dollars".
 _NAMESAKES = {

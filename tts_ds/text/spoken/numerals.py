@@ -17,9 +17,11 @@ _DECIMAL_WORDS = {
     "ky": " үтүр ",
     "zu": " ikhoma ",
     "ja": "点",
+    "ko": "점",
     "zh": "点",
 }
 _UNSPACED = {"ko", "th", "lo", "km", "my", "yue", "zh", "ja"}
+_TRADITIONAL = str.maketrans("两点万亿负", "兩點萬億負")
 # Rule sets that are no gender or case of a whole number.
 _NO_FORMS = ("verbose", "financial", "-ones", "-tens", "with-e", "year", "days")
 # Between them, they have every word that a language counts with.
@@ -37,6 +39,11 @@ def has_rules(language: str) -> bool:
 def gap(language: str) -> str:
     """Return what the language writes between words."""
     return "" if primary_of(language) in _UNSPACED else " "
+
+
+def in_own_script(words: str, language: str) -> str:
+    """Return the words in traditional characters if the tag asks for those. The rules write simplified ones."""
+    return words.translate(_TRADITIONAL) if _is_traditional(language) else words
 
 
 @lru_cache(maxsize=1 << 14)
@@ -65,6 +72,9 @@ def forms(value: int, language: str, kind: str) -> list[str]:
 
 def cardinal(digits: str, language: str, name: str = "numbering") -> str:
     """Return the form that one counts with, or the one named. A leading zero has it read digit by digit."""
+    if digits == "0" and primary_of(language) == "ko":
+        # The zero that one counts with is only for digits that are said one by one.
+        return "영"
     if len(digits) > MOST_DIGITS or digits.startswith("0"):
         return digit_by_digit(digits, language)
     value = int(digits)
@@ -123,10 +133,15 @@ def _form_names(language: str) -> list[str]:
     return [name.removeprefix("spellout-") for name in names if not any(part in name for part in _NO_FORMS)]
 
 
+def _is_traditional(language: str) -> bool:
+    primary, *rest = language.split("-")
+    return primary in ("zh", "yue") and not {"TW", "HK", "MO", "Hant"}.isdisjoint(rest) and "Hans" not in rest
+
+
 @cache
 def _engine(language: str) -> RbnfEngine | None:
     primary, *rest = language.split("-")
-    if primary in ("zh", "yue") and not {"TW", "HK", "MO"}.isdisjoint(rest) and "Hans" not in rest:
+    if _is_traditional(language):
         rest = ["Hant"]
     names = [*(f"{primary}_{part}" for part in rest), {"nb": "no"}.get(primary, primary)]
     name = next((name for name in names if name in RbnfEngine.get_supported_languages()), None)

@@ -83,7 +83,8 @@ def _by_gender(found: Found) -> Outcome:
     language, value, ending = found.language, _value(found), found["ending"]
     is_named = found.follows(_ARTICLES) or found.precedes(rf"(?:de )?(?:{any_of(names.months_of(language))})")
     if ending != "ª" and not is_named and "." not in found[0] and (ending == "°" or value > 10):
-        degrees = names.with_unit(numerals.cardinal(str(value), language), "angle-degree", value, language)
+        count = numerals.cardinal(str(value), language, "cardinal-masculine")
+        degrees = names.with_unit(count, "angle-degree", value, language)
         # The two signs are typed for each other.
         return Said(degrees, is_sure=False) if degrees else None
     form = "ordinal-feminine" if ending == "ª" else "ordinal-masculine"

@@ -17,12 +17,12 @@ def rules() -> list[Rule]:
         Rule("year", r"(?P<digits>1\d{3}|20\d\d) ?(?P<noun>год(?:а|у|ом)?|г\.)", _year),
         Rule("years", r"(?P<first>1\d{3}|20\d\d)-(?P<last>1\d{3}|20\d\d) ?(?P<noun>годах|годов|гг\.)", _years),
         Rule("compound", r"(?P<digits>[2-9]|[1-9]\d|[2-9]\d\d)-(?P<ending>[а-яё]{5,})", _compound),
-        Rule("day", rf"(?P<digits>[1-9]|[12]\d|3[01])(?= (?i:{months}))", _day),
+        Rule("day", rf"(?P<digits>[1-9]|[12]\d|3[01])(?=(?: по \d\d?)? (?i:{months}))", _day),
     ]
 
 
 def is_genitive(found: Found) -> bool:
-    return found.follows(_TAKE_GENITIVE)
+    return found.follows(_TAKE_GENITIVE) or (found.follows(r"\bс") and found.precedes(r"до\b"))
 
 
 def in_case(form: str, found: Found) -> str:

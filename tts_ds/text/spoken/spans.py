@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import regex
 
+from tts_ds.text.spoken.numerals import in_own_script
 from tts_ds.text.spoken.reading import Span, Verdict
 
 # In the copy of a text that rules see, these stand for a space that surely parts thousands, and for one that may.
@@ -24,7 +25,7 @@ _JOINT = (
     r"|(?<=\d)['.:](?=\p{Ll})"
     r"|(?<=\d) (?=\p{L}{1,4}[€£](?! ?\d))"
     r"|(?<=\d) (?=[\p{Sc}%‰°](?! ?\d))"
-    r"|(?<=(?<!\d ?)\p{Sc}) (?=\d)"
+    r"|(?<=(?<!\d ?)\p{Sc})[ .](?=\d)"
 )
 _OPENING = r"(?<![[\w)%°]--[\p{Han}\p{Hiragana}\p{Katakana}]])(?<![-.])(?:-(?=[\d\p{Sc}])|(?<!\w)-?\.(?=\d))"
 _WORD = regex.compile(rf"(?V1)(?:{_OPENING})?{_PART}(?:(?:{_JOINT}){_PART})*+")
@@ -135,8 +136,8 @@ def read_spans(text: str, language: str, rules: Sequence[Rule]) -> Iterator[Loca
                 continue
             found = Found(match, language)
             if found.start >= done and found.start not in inside and (outcome := rule.read(found)):
-                if isinstance(outcome, Said) and _is_touched(found):
-                    outcome = Said(outcome.words, is_sure=False)
+                if isinstance(outcome, Said):
+                    outcome = Said(in_own_script(outcome.words, language), outcome.is_sure and not _is_touched(found))
                 written = text[found.start : match.end()]
                 located = Located(found.start, match.end(), span_of(written, rule.name, outcome))
                 break

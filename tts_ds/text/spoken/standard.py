@@ -80,4 +80,5 @@ def symbols(language: str) -> str:
         words += [names.with_unit("", unit, count, language) or "" for unit in names.UNITS.values()]
         words += [names.currency_name(sign, count, language) for sign in names.CURRENCIES]
     letters = set(re.sub(r"\{\w+\}|\|", "", "".join(words))) | numerals.letters_of(language)
+    letters = {numerals.in_own_script(letter, language) for letter in letters}
     return "".join(sorted(letter for letter in letters if not letter.isspace()))

@@ -19,10 +19,14 @@ _SUFFIXES = {
     "Inc": "Incorporated", "Ltd": "Limited", "Co": "Company", "Corp": "Corporation", "Dept": "Department",
 }  # fmt: skip
 _PHRASES = {"e.g": "for example", "i.e": "that is", "vs": "versus", "approx": "approximately", "etc": "et cetera"}
-_SIGNS = {"&": "and", "+": "plus", "=": "equals", "×": "times", "÷": "divided by", "x": "by"}
+_SIGNS = {
+    "&": "and", "+": "plus", "=": "equals", "×": "times", "÷": "divided by", "x": "by", "*": "times", "-": "minus",
+    "<": "less than", ">": "more than",
+}  # fmt: skip
 _CANDIDATE = regex.compile(
     rf"\b(?P<word>{any_of({*_TITLES, *_SUFFIXES, *_PHRASES})})\b\.?"
-    r"|(?<=\s)(?P<word>[&+=×÷])(?=\s)|(?<=\w)(?P<word>&)(?=\w)|(?<=\d )(?P<word>x)(?= \d)"
+    r"|(?<=\s)(?P<word>[&+=×÷])(?=\s)|(?<=\w)(?P<word>&)(?=\w)|(?<=\d )(?P<word>[x*])(?= \d)"
+    r"|(?<=\w )(?P<word>[<>])(?= \d)|(?<=\d )(?P<word>-)(?= [\d.,]{1,20} =)"
 )
 _NAME_BEFORE = regex.compile(rf"(?<![\w'])(?!(?i:{FUNCTION_WORDS}))(?:\p{{Lu}}[\w']*|\d+(?:st|nd|rd|th)),? (?:& )?$")
 _NAME_AFTER = rf"(?!(?i:{FUNCTION_WORDS})[^.])\p{{Lu}}"
@@ -38,7 +42,7 @@ def read_abbreviations(text: str, language: str) -> Iterator[Located]:
 def _read(found: Found) -> Said | None:
     word, has_stop = found["word"], found[0].endswith(".")
     if word in _SIGNS:
-        return Said(_SIGNS[word], is_sure=word not in "x×")
+        return Said(_SIGNS[word], is_sure=word not in "x×*<>")
     if word in _PHRASES:
         return Said(_PHRASES[word] + (found.final_stop() if word == "etc" else ""))
     precedes_name = found.after.startswith(" ") and found.precedes(_NAME_AFTER)
@@ -47,7 +51,8 @@ def _read(found: Found) -> Said | None:
         # "Main St. Traffic was slow" and "East St. Louis" look alike.
         return Said(_TITLES[word], word not in _SUFFIXES or not follows_name)
     if word in _SUFFIXES and follows_name and has_stop:
-        return Said(_SUFFIXES[word] + ("" if precedes_name and word in ("Co", "Dept") else found.final_stop()))
+        goes_on = precedes_name and word in ("Co", "Dept", "Jr", "Sr")
+        return Said(_SUFFIXES[word] + ("" if goes_on else found.final_stop()))
     if word in ("Mr", "Mrs") or (word == "Dr" and has_stop and found.follows(r"\b(?:the|a|my|your|his|her|our)")):
         return Said(_TITLES[word] + ("" if found.after else found.final_stop()))
     return None

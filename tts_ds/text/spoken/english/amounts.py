@@ -32,7 +32,8 @@ _UNITS = {
     "KB": "kilobyte|kilobytes", "kB": "kilobyte|kilobytes", "Mbps": "megabit per second|megabits per second",
     "Gbps": "gigabit per second|gigabits per second", "fps": "frame per second|frames per second",
     "mpg": "mile per gallon|miles per gallon", "hp": "horsepower|horsepower", "mcg": "microgram|micrograms",
-    "µg": "microgram|micrograms",
+    "µg": "microgram|micrograms", "μg": "microgram|micrograms", "µm": "micrometer|micrometers",
+    "μm": "micrometer|micrometers",
 }  # fmt: skip
 _PERIODS = {
     "mo": "month", "yr": "year", "hr": "hour", "h": "hour", "wk": "week", "s": "second", "min": "minute", "lb": "pound",
@@ -46,6 +47,8 @@ _BEFORE_SECONDS = r"\b(?:wait\w*|took|takes?|for|in|after|every|within|under|abo
 _DETERMINER = r"\b(?:an?|the|this|that|his|her|its|our|their|my|your|each|every)"
 # The stop of "oz." and the like, inside a sentence.
 _UNIT_STOP = r"(?:(?<=[a-z]{2})\.(?=,| \p{Ll}))?"
+_DECADE = r"(?:1\d|20)?\d0"
+_ENDING = r"(?i:st|nd|rd|th)"
 _SIZES = r"(?:long|tall|high|wide|deep|away|apart|above|below|race|sprint|of)\b"
 
 
@@ -54,22 +57,35 @@ def rules() -> list[Rule]:
     sign, low, high = rf"(?P<sign>{any_of(_SIGNS)})?", rf"(?P<low>{number})", rf"(?P<high>{number})"
     currency, unit = any_of([*_MONEY, *names.CURRENCIES]), any_of([*_UNITS, *names.UNITS])
     short, dash = any_of(_SHORT_SCALES), r"(?P<dash> ?- ?)"
-    scale = rf"(?:(?:[ -](?P<scale>{_LONG_SCALES})|(?P<short>{short})| (?P<short>[mbt]r?l?n|[MB]|[cC]r))\b)?"
+    # A capital that stands apart is a scale only after a price or a decimal: not in "44 B.C." or "row 5 M".
+    apart = r"[mbt]r?l?n|[cC]r|(?<=(?:\p{Sc}[\d,]+|\.\d+) )[KMB](?![-.]?\p{L})"
+    scale = rf"(?:(?:[ -](?P<scale>{_LONG_SCALES})|(?P<short>{short})| (?P<short>{apart}))\b)?"
     tail = r"(?P<plus>\+)?(?:/(?P<per>\p{L}+))?(?P<rest>(?:-\p{L}+)*)"
     money = rf"{low}(?:(?P<low_short>{short})?{dash}(?:{currency})?{high})?{scale}"
     spaced = r"(?<=\b(?P<lead>(?P<currency>[A-Z]{3}|Rs\.?) ?))" + rf"(?<=(?:{currency}) ?)"
+    shared_scale = rf"{low} (?P<joint>to|and|or) (?P=currency){high} (?P<scale>{_LONG_SCALES})"
     return [
+        Rule("money", rf"(?P<currency>{currency}){shared_scale}", _money_with_shared_scale),
         Rule("money", rf"(?:{spaced}|{sign}(?P<currency>{currency}) ?(?P<sign>-)?){money}{tail}", _money),
         Rule("money", rf"{sign}{money} ?(?P<currency>{currency})(?!\d){tail}", _money),
         Rule("height", r"(?P<feet>\d)(?:' ?| ?ft ?)(?P<inches>1[01]|\d)(?:\"|''| ?in\b)?", _height),
-        Rule("inches", rf'{low}"', _inches),
+        Rule("inches", rf'{low}(?P<mark>"|in\b| in\.(?=,| \p{{Ll}}|$))', _inches),
+        Rule("many", r"(?P<digits>10{1,2}|1,?000)'?s(?= of\b)", _many),
         Rule(
             "decade",
-            r"(?:(?<=(?<!\w)(?P<lead>'))|(?P<prefix>\p{L}+-)?)(?P<digits>(?:1\d|20)?\d0)'?s(?P<rest>-\p{L}+)?",
+            rf"(?:(?<=(?<!\w)(?P<lead>'))|(?P<prefix>\p{{L}}+-)?)(?:(?P<first>{_DECADE})'?s-)?"
+            rf"(?P<digits>{_DECADE})'?s(?P<rest>-\p{{L}}+)?",
             _decade,
         ),
-        Rule("ordinal", rf"(?P<prefix>\p{{L}}+-)?(?P<low>{NUMBER})(?i:st|nd|rd|th)(?P<rest>(?:-\p{{L}}+)*)", _ordinal),
-        Rule("fraction", rf"{ordinals.FRACTION}(?: ?(?P<unit>{unit}))?(?P<rest>(?:-\p{{L}}+)*)", _fraction),
+        Rule(
+            "ordinals", rf"(?P<first>\d{{1,3}}){_ENDING}?-(?P<last>\d{{1,3}}){_ENDING}(?P<rest>-\p{{L}}+)?", _ordinals
+        ),
+        Rule("ordinal", rf"(?P<prefix>\p{{L}}+-)?(?P<low>{NUMBER}){_ENDING}(?P<rest>(?:-\p{{L}}+)*)", _ordinal),
+        Rule(
+            "fraction",
+            rf"{ordinals.FRACTION}(?:{_ENDING}s?)?(?: ?(?P<unit>{unit}))?(?P<rest>(?:-\p{{L}}+)*)",
+            _fraction,
+        ),
         Rule("letter", rf"{sign}{low}(?:{dash}{high})?(?P<letter>{short}|[gx×p]){tail}", _letter),
         Rule(
             "measure",
@@ -99,8 +115,8 @@ def _amount(found: Found, numbers: list[Number]) -> Said:
     is_sure = all(number.is_sure and not regex.match(r"0\d", number.whole) for number in numbers)
     if len(numbers) == 2:
         is_sure = is_sure and numbers[0].value < numbers[1].value and not found.follows(r"\bbetween")
-    joint = " and " if found.follows(r"\bbetween") else " to "
-    return Said(f"{joint.join(said)} {scale}".strip(), is_sure)
+    joint = found["joint"] or ("and" if found.follows(r"\bbetween") else "to")
+    return Said(f"{f' {joint} '.join(said)} {scale}".strip(), is_sure)
 
 
 def _completed(found: Found, words: str, is_sure: bool) -> Said:
@@ -146,6 +162,14 @@ def _money(found: Found) -> Outcome:
     if cents:
         parts.append(f"{english.cardinal(cents, found.language)} {units[2 if cents == '1' or is_singular else 3]}")
     return _completed(found, " and ".join(parts), is_sure)
+
+
+def _money_with_shared_scale(found: Found) -> Outcome:
+    """Read "$5 to $10 million" with its scale and currency once, so that it has both meanings as the text does."""
+    numbers, said = _numbers(found), _money(found)
+    if not isinstance(said, Said) or numbers[0].value >= numbers[1].value:
+        return None
+    return Said(said.words, is_sure=False)
 
 
 def _with_unit(words: str, sign: str, is_singular: bool, language: str) -> str:
@@ -198,11 +222,15 @@ def _height(found: Found) -> Outcome:
 
 
 def _inches(found: Found) -> Outcome:
-    is_quoted = found.match.string.count('"', 0, found.start) % 2
+    is_quoted = found["mark"] == '"' and found.match.string.count('"', 0, found.start) % 2
     if is_quoted or not (numbers := _numbers(found)):
         return None
     unit = "inch" if _is_singular(found, numbers) else "inches"
-    return Said(f"{_amount(found, numbers).words} {unit}", is_sure=False)
+    return Said(f"{_amount(found, numbers).words} {unit}{found.final_stop()}", is_sure=False)
+
+
+def _many(found: Found) -> Outcome:
+    return Said(english.cardinal(found["digits"].replace(",", ""), "en").removeprefix("one ") + "s", is_sure=False)
 
 
 def _decade(found: Found) -> Outcome:
@@ -215,12 +243,15 @@ def _decade(found: Found) -> Outcome:
     is_seconds = found.follows(_BEFORE_SECONDS) and not english.precedes_noun(found)
     if digits == "00" or (len(digits) == 2 and not is_named and is_seconds):
         return None
-    words = english.in_pairs(digits, found.language)
-    plural = words.removesuffix("y") + "ies" if words.endswith("y") else f"{words}s"
-    return Said(
-        found["prefix"] + plural + found["rest"],
-        len(digits) == 4 or (bool(is_named) and not english.precedes_noun(found)),
-    )
+    years = [english.in_pairs(each, found.language) for each in (found["first"], digits) if each]
+    words = " to ".join(regex.sub("y$", "ie", year) + "s" for year in years)
+    is_sure = len(digits) == 4 or (bool(is_named) and not english.precedes_noun(found))
+    return Said(found["prefix"] + words + found["rest"], is_sure and not found["first"])
+
+
+def _ordinals(found: Found) -> Outcome:
+    first, last = (english.ordinal(int(found[group]), found.language) for group in ("first", "last"))
+    return Said(f"{first} to {last}{found['rest']}", is_sure=False)
 
 
 def _ordinal(found: Found) -> Outcome:
@@ -261,6 +292,8 @@ def _range(found: Found) -> Outcome:
         end = english.pair(high.whole) if len(high.whole) == 2 else english.in_pairs(high.whole, found.language)
         joint = "and" if found.follows(r"\bbetween") else "to"
         return Said(f"{english.in_pairs(low.whole, found.language)} {joint} {end}", is_sure and found["dash"] == "-")
+    if found["dash"] != "-" and found.precedes("="):
+        return None
     if found["dash"] != "-" and low.value >= high.value:
         return None if len(low.whole) > 2 else Said(words.replace(" to ", " - "), is_sure=False)
     if are_bare and low.whole == high.whole == "50":

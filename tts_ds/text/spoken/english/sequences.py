@@ -5,13 +5,14 @@ import regex
 from tts_ds.text.spoken import names, numerals, sequences
 from tts_ds.text.spoken.english import words as english
 from tts_ds.text.spoken.notation import parse
-from tts_ds.text.spoken.spans import LETTER, NUMBER, Found, Outcome, Rule, Said
+from tts_ds.text.spoken.spans import LETTER, NUMBER, Found, Outcome, Rule, Said, any_of
 
 _MONTHS = names.months_of("en")
 _MONTH = "(?P<month>{}|Sept\\.?|{})".format(
     "|".join(_MONTHS), "|".join(rf"{name[:3]}\.?" for name in _MONTHS if name != "May")
 )
-_DAY = r"(?P<day>[12]\d|3[01]|0?[1-9])(?P<ending>st|nd|rd|th)?(?:-(?P<last>[12]\d|3[01]|[1-9])(?:st|nd|rd|th)?)?"
+_ONE_DAY = r"(?P<day>[12]\d|3[01]|0?[1-9])(?P<ending>st|nd|rd|th)?"
+_DAY = rf"{_ONE_DAY}(?:-(?P<last>[12]\d|3[01]|[1-9])(?:st|nd|rd|th)?)?"
 _YEAR = r"(?:(?P<gap>,? )(?P<year>1\d{3}|20\d\d))?"
 _HALF = r"(?i:[ap]\.m\.?|[ap]m)"
 _CLOCK = rf"(?P<hour>[01]?\d|2[0-4])(?:(?P<mark>[:.])(?P<minute>[0-5]\d))?(?: ?(?P<half>{_HALF}))?"
@@ -29,6 +30,7 @@ def leading_rules() -> list[Rule]:
     """Return the rules that come before those for amounts."""
     return [
         Rule("date", sequences.NUMERIC_DATE, _numeric_date),
+        Rule("dates", rf"(?<=\b(?P<lead>{_MONTH} )){_ONE_DAY}-{_MONTH} {_ONE_DAY}", _two_dates),
         Rule("date", rf"(?<=\b(?P<lead>{_MONTH} (?P<the>the )?)){_DAY}{_YEAR}(?! ?[%°])", _named_date),
         Rule("date", rf"(?:(?<=\b(?P<lead>[Tt]he ))|){_DAY} (?P<of>of )?{_MONTH}{_YEAR}", _named_date),
         Rule("year", rf"(?<=\b(?P<lead>{_MONTH} ))(?P<year>1\d{{3}}|20\d\d)", _month_and_year),
@@ -36,8 +38,12 @@ def leading_rules() -> list[Rule]:
         Rule("date", r"(?P<a>\d\d?)/(?P<b>\d\d?)", _day_and_month),
         Rule("duration", r"(?P<hour>\d\d?):(?P<minute>[0-5]\d):(?P<second>[0-5]\d)", _duration),
         Rule("duration", r"(?P<minute>\d\d?):(?P<second>[0-5]\d)\.(?P<fraction>\d{1,3})", _race_time),
+        Rule("duration", r"(?P<hour>\d\d?)h(?P<minute>[0-5]?\d)m(?:in)?", _duration),
         Rule("time", rf"(?P<first>\d\d?(?:[:.][0-5]\d)?(?: ?{_HALF})?) ?- ?{_CLOCK}", _time),
         Rule("time", _CLOCK, _time),
+        Rule(
+            "telephone", r"(?P<digits>(?:1-)?8\d\d(?:-\d{3})?)-(?P<letters>[A-Z]{2,}(?:-[A-Z]+)*)", _lettered_telephone
+        ),
         Rule("telephone", sequences.TELEPHONE, _telephone),
         Rule("numbered", r"(?:(?<=\b(?P<lead>No\. ?))|[#№])(?P<digits>\d+)", _numbered),
     ]
@@ -64,6 +70,12 @@ def _named_date(found: Found) -> Outcome:
     year = found["gap"] + english.in_pairs(found["year"], found.language) if found["year"] else found.final_stop()
     is_sure = is_marked or not english.precedes_noun(found) or found.follows(r"\bon")
     return Said(words + year, is_sure and not found["last"])
+
+
+def _two_dates(found: Found) -> Outcome:
+    dates = zip(found.match.captures("month"), found.match.captures("day"), strict=True)
+    words = [f"{_month_name(month)} {english.ordinal(int(day), 'en')}" for month, day in dates]
+    return Said(" to ".join(words), is_sure=False)
 
 
 def _month_and_year(found: Found) -> Outcome:
@@ -99,9 +111,10 @@ def _day_and_month(found: Found) -> Outcome:
 def _duration(found: Found) -> Outcome:
     parts = []
     for unit in ("hour", "minute", "second"):
-        count = int(found[unit])
-        parts.append(f"{english.cardinal(str(count), 'en')} {unit if count == 1 else unit + 's'}")
-    return Said(f"{parts[0]} {parts[1]} and {parts[2]}", is_sure=False)
+        if found[unit]:
+            count = int(found[unit])
+            parts.append(f"{english.cardinal(str(count), 'en')} {unit if count == 1 else unit + 's'}")
+    return Said(f"{' '.join(parts[:-1])} and {parts[-1]}", is_sure=False)
 
 
 def _race_time(found: Found) -> Outcome:
@@ -112,7 +125,7 @@ def _race_time(found: Found) -> Outcome:
 def _time(found: Found) -> Outcome:
     is_announced = found.follows(_BEFORE_A_TIME)
     if not found["half"] and found["mark"] != ":":
-        return None
+        return _dotted_time(found)
     words = _clock(found[0].rpartition("-")[2], found.precedes("o'clock"))
     if found["first"]:
         words = f"{_clock(found['first'], is_followed=True)} to {words}"
@@ -120,6 +133,16 @@ def _time(found: Found) -> Outcome:
     is_usual = 0 < int(found["hour"]) <= 12 or found["minute"] not in ("", "00")
     is_sure = bool(found["half"] or is_announced) and is_usual and int(found["hour"]) > 0 and found[0][0] != "0"
     return Said(words + found.final_stop(), is_sure and not found["first"])
+
+
+def _dotted_time(found: Found) -> Outcome:
+    """Read "at 10.30" as a time, in the regions that write one so."""
+    is_time = found.follows(r"\b(?:at|until|till)") and not found.precedes(rf"{english.PLURAL_NOUN}|per|p\b|[%°]")
+    if english.is_american(found.language) or not is_time or not regex.fullmatch(r"[1-9]\d?\.\d[05]", found[0]):
+        return None
+    if found.precedes(rf"(?:{any_of(names.UNITS)}|\w+illion)\b"):
+        return None
+    return Said(_clock(found[0], is_followed=False), is_sure=False)
 
 
 def _clock(written: str, is_followed: bool) -> str:
@@ -142,8 +165,7 @@ def _telephone(found: Found) -> Outcome:
         groups = regex.findall(r"\d+", found[0])
     if not groups:
         return None
-    said = ["eight hundred" if group == "800" else numerals.digit_by_digit(group, "en") for group in groups]
-    words = ("plus " if found[0].startswith("+") else "") + ", ".join(said)
+    words = ("plus " if found[0].startswith("+") else "") + _dialled(groups)
     # Outside North America, a zero is "oh" and a pair "double".
     is_sure = (
         len(groups) > 1
@@ -151,6 +173,16 @@ def _telephone(found: Found) -> Outcome:
         and groups[0][0] != "0"
     )
     return Said(words, is_sure and english.is_american(found.language) and "00" not in groups[-1])
+
+
+def _lettered_telephone(found: Found) -> Outcome:
+    if "-" not in found["digits"] and found["digits"] != "800":
+        return None
+    return Said(f"{_dialled(found['digits'].split('-'))}, {found['letters']}", is_sure=False)
+
+
+def _dialled(groups: list[str]) -> str:
+    return ", ".join("eight hundred" if group == "800" else numerals.digit_by_digit(group, "en") for group in groups)
 
 
 def _numbered(found: Found) -> Outcome:
