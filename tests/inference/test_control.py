@@ -149,6 +149,21 @@ def test_phonemes_and_tags_reach_the_model_among_their_neighbours(both, text, ex
     assert symbols(both, text) == expected
 
 
+@pytest.mark.parametrize("written", ["[[h ə ˈl oʊ]]", "[[/həˈloʊ/]]", "[həˈloʊ]"])
+def test_phonemes_may_be_written_as_in_any_dictionary(both, written):
+    assert symbols(both, written) == "həlˈoʊ"
+
+
+def test_phonemes_take_a_plural(both):
+    assert symbols(both, "[[dɑːɡ]]s") == "dɑːɡz"
+
+
+@pytest.mark.parametrize(("word", "message"), [("wɪn", "looks like IPA"), ("М\x6fсква", "Latin and Cyrillic")])
+def test_a_word_that_would_be_said_letter_by_letter_is_refused(both, word, message):
+    with pytest.raises(UserError, match=message):
+        both.speak([f"Go to {word} now."])
+
+
 def test_a_lexicon_changes_its_words_and_no_others(both):
     lexicon = {"SQL": "sequel", "Nguyen": "/wɪn/", "New Teams": "tiːm", "pause": "dog", "laugh": "dog"}
     assert symbols(both, "sql for NGUYEN's new  teams [laugh]", lexicon=lexicon) == symbols(

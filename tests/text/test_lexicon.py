@@ -23,6 +23,9 @@ def applied(lexicon, text):
         "| word | say as |\n|---|---|\n| tomato | /təˈmɑːtoʊ/ |\n|SQL|sequel|\n|Nguyen|win|\n|New York|noo york|",
         "tomato = /təˈmɑːtoʊ/\nSQL = sequel\nNguyen = win\nSQL = sequel\nNew York = noo york",
         "tomato: /təˈmɑːtoʊ/\nSQL: sequel\nNguyen: win\nNew York: noo york",
+        "from,to\ntomato,/təˈmɑːtoʊ/;\nSQL,sequel # the language\n'Nguyen','win';\n“New York”,noo york;",
+        "tomato => /təˈmɑːtoʊ/\nSQL => sequel\nNguyen => win\nNew York => noo york",
+        "- tomato - /təˈmɑːtoʊ/\n- SQL – sequel\n- Nguyen - win\n- New York - noo york",
     ],
 )
 def test_a_lexicon_reads_alike_however_it_was_saved(tmp_path, content, encoding):
@@ -43,6 +46,7 @@ def test_a_file_in_capitals_asks_for_no_word_to_be_spelled_out(tmp_path):
         ({"C": "see", "C++": "x", "5": "y"}, "C++ C 5.5 5.", "x see 5.5 y."),
         ({"Orly": "x", "été": "y"}, "d’Orly ÉTÉ", "d’x y"),
         ({"重庆": "崇庆"}, "我在重庆市", "我在崇庆市"),
+        ({"X-ray": "/eks/ ray"}, "x‑ray X–ray", "[[eks]] ray [[eks]] ray"),
         ({"a": "b", "b": "c"}, "a b", "b c"),
     ],
 )
@@ -61,10 +65,12 @@ def test_an_entry_matches_whole_words(lexicon, text, expected):
         ("TOMATO  T AH0 M EY1 T OW2\n", "Line 1 of .* ARPAbet"),
         ('<?xml version="1.0"?>\n<lexicon/>', "XML or JSON"),
         ("/kɒt/\tcot\n", "Line 1 of .* Put the word first"),
+        ("SQL sequel\nNew York noo york\n", "Line 2 of .* a word or with a phrase"),
+        ("read\t/riːd/, /rɛd/\n", "Line 1 of .* two ways"),
         ("word,respelling\n", "no entries"),
         ("a,b\n" * 1_100_000, "limit of 4 MB"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_lexicon_that_cannot_be_read_names_the_cause(tmp_path, content, message):
     (tmp_path / "words").write_text(content)

@@ -84,3 +84,14 @@ def test_a_german_date_is_never_cut(words):
     found = passages("Wir" + " gingen" * words + " am 14. August" + " weiter" * 18)
     assert len(found) > 1
     assert any("14. August" in passage for passage in found)
+
+
+@pytest.mark.parametrize("amount", ["25 000 000 €", "$5 million", "USD 500", "1 1/2 cups"])
+def test_an_amount_stays_in_one_passage(amount):
+    for shift in range(-14, 14):
+        text = f"{'a' * (14 + shift)}{' words' * 20} {amount}{' words' * 22}"
+        assert any(amount in passage for passage in passages(text))
+
+
+def test_a_number_is_not_cut_in_a_script_without_spaces():
+    assert any("1234567元" in passage for passage in passages("好" * 40 + "1234567元" + "好" * 40))

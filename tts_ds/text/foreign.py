@@ -18,6 +18,10 @@ _WORD = regex.compile(
     r"\p{Latin}[\p{Latin}\p{M}]*(?:['’]\p{Latin}[\p{Latin}\p{M}]*)*|(?:[\p{L}--\p{Latin}]\p{M}*)+", regex.V1
 )
 _LATIN = regex.compile(r"\p{Latin}")
+_CYRILLIC = regex.compile(r"\p{Cyrillic}")
+_SCRIPT_RUN = regex.compile(r"\p{Latin}+|\p{Cyrillic}+")
+# Latin ones, and then their Cyrillic twins.
+_LOOK_ALIKES = frozenset("aceiopxyABCEHIKMOPTX" + "асеіорхуАВСЕНІКМОРТХ")
 # In a text of another script it is a symbol, which espeak-ng reads by its name.
 _LONE_GREEK = regex.compile(r"\p{Greek}")
 # The most written language of each script. It reads a word that none of the model's languages would write.
@@ -51,6 +55,16 @@ def main_language(text: str, language: str, front_end: FrontEnd) -> str:
         if counts[other] > counts.total() / 2:
             return other
     return language
+
+
+def has_look_alikes(word: str) -> bool:
+    """Return whether a Latin word has Cyrillic letters that pass for Latin ones, or the reverse, as typing slips do."""
+    latin, cyrillic = set(_LATIN.findall(word)), set(_CYRILLIC.findall(word))
+    runs = _SCRIPT_RUN.findall(word)
+    # A loan with an ending, as in "iPhoneом", changes its script once, after more than a letter.
+    if len(runs) < 2 or (len(runs) == 2 and len(runs[0]) > 1):
+        return False
+    return bool(latin and cyrillic) and (latin <= _LOOK_ALIKES or cyrillic <= _LOOK_ALIKES)
 
 
 def is_read_by_voice(word: str, language: str, front_end: FrontEnd) -> bool:

@@ -1,8 +1,9 @@
 """Phonemes as people type them, and the nearest sound to one that a model lacks."""
 
+import operator
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tts_ds.errors import UserError
 from tts_ds.text import espeak
@@ -53,10 +54,25 @@ _ONLY_IN_IPA = re.compile("[\u0250-\u02afˈˌː]")
 
 def looks_like_ipa(text: str, language: str) -> bool:
     """Return whether the text has a symbol of the IPA that is no letter of this language."""
-    primary = language.partition("-")[0]
-    if primary == "az":
+    is_english = language.partition("-")[0] == "en"
+    return has_own_symbols(text, language) or (is_english and bool(re.search("[æðθŋ]", text)))
+
+
+def has_own_symbols(text: str, language: str) -> bool:
+    """Return whether the text has a symbol that only the IPA uses, and not even a loan or a name."""
+    if language.partition("-")[0] == "az":
         text = text.replace("ə", "")
-    return bool(_ONLY_IN_IPA.search(text) or (primary == "en" and re.search("[æðθŋ]", text)))
+    return bool(_ONLY_IN_IPA.search(text))
+
+
+def is_spaced_out(pieces: Sequence[str]) -> bool:
+    """Return whether these are the phonemes of one word, each set apart as many dictionaries write them."""
+    if re.search("[A-Z0-9@]", "".join(pieces)):
+        # These are espeak-ng's notation, whose vowels are others.
+        return False
+    has_vowel = [bool(re.search(_VOWEL, piece)) for piece in pieces]
+    has_consonant = [not _CONSONANTS.keys().isdisjoint(piece) for piece in pieces]
+    return any(has_consonant) and not any(map(operator.and_, has_vowel, has_consonant))
 
 
 def starts_with_vowel(sounds: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Self
 import regex
 
 from tts_ds.errors import UserError
+from tts_ds.text.spoken.typography import folded
 
 MAX_ENTRIES = 50_000
 _LONGEST_ENTRY = 300
@@ -26,7 +27,8 @@ _UNIT = regex.compile(
     """,
     regex.VERBOSE | regex.IGNORECASE | regex.V1,
 )
-_SLASHED = regex.compile(r"/([^/]+)/|\[([^\[\]]*[\u0250-\u02afˈˌː][^\[\]]*)\]")
+_SLASHED = regex.compile(r"(?<![^\s,;])(?|/([^/]+)/|\[([^\[\]]*[\u0250-\u02afˈˌː][^\[\]]*)\])(?![^\s,;])")
+_ALTERNATIVES = regex.compile(r"\]\] ?[,;] ?\[\[")
 _ARPABET = regex.compile(r"(?=.*[AEIOU][A-Z][012])(?:[A-Z]{1,2}[012]?(?: +|$))+", regex.IGNORECASE)
 
 
@@ -50,8 +52,9 @@ class Entry:
             raise UserError(f"{name} has phonemes where its word should be. Put the word first.")
         if _ARPABET.fullmatch(said):
             raise UserError(f"{name} has {said!r}, which is ARPAbet. Give a respelling, or IPA such as /həˈloʊ/.")
-        if slashed := _SLASHED.fullmatch(said):
-            said = f"[[{slashed[1] or slashed[2]}]]"
+        said = _SLASHED.sub(r"[[\1]]", said)
+        if " " not in word and _ALTERNATIVES.search(said):
+            raise UserError(f"{name} gives two ways to say its word. Keep one.")
         return cls(word, said, name)
 
 
@@ -124,7 +127,7 @@ def _key(unit: str) -> str:
     if unit.isspace():
         # No entry reaches over the end of a paragraph.
         return " " if unit.count("\n") < 2 else "\n"
-    return unit.replace("’", "'").replace("İ", "i").casefold()
+    return folded(unit).replace("İ", "i").casefold()
 
 
 def _by_case(entries: list[Entry], written: str) -> Entry:

@@ -13,15 +13,26 @@ from tts_ds.errors import UserError
 from tts_ds.text.lexicon import Entry, Lexicon
 
 _DELIMITERS = "\t;|,="
-_WORD_COLUMNS = {"word", "words", "term", "phrase", "text", "name", "grapheme", "graphemes", "written", "spelling"}
+# A header that is not known for one would be an entry, and "from,to" would change every "from".
+_WORD_COLUMNS = {
+    "word", "words", "term", "phrase", "text", "name", "grapheme", "graphemes", "written", "spelling", "from",
+    "original", "source", "input", "key", "token", "find", "wort", "mot", "palabra", "слово",
+}  # fmt: skip
 _PHONEME_COLUMNS = {"phoneme", "phonemes", "ipa"}
-_SAID_COLUMNS = {"pronunciation", "respelling", "alias", "replacement", "say", "say as", "said", "spoken", "reading"}
+_SAID_COLUMNS = {
+    "pronunciation", "respelling", "alias", "replacement", "say", "say as", "said", "spoken", "reading", "to",
+    "target", "output", "value", "replace", "sounds like", "phonetic", "transcription", "how to say it",
+    "aussprache", "prononciation", "pronunciación", "произношение",
+}  # fmt: skip
 # A title may stand above the header.
 _LINES_SEARCHED_FOR_HEADER = 5
 _LONGEST_LINE = 2000
 _NOT_AN_ENTRY = re.compile(r'[\s,;|"]*|\s*(?:"?#|```).*|sep=.|[\s|:]*---[\s|:-]*', re.IGNORECASE)
+# A list's bullet, a comment after the entry, and a semicolon that ends the line.
+_TRIMMINGS = re.compile(r"^\s*[-*•] +(?=\w)|(?<=[^\s,;|=]) +#+ .*|;\s*$")
+_QUOTED = re.compile(r"“(.+)”|'(.+)'")
 # The first of these that a line has ends its word.
-_GAPS = (re.compile(r"\s+(?:->|=>|→)\s+|:\s+"), re.compile(r"\s{2,}|\s+(?=\[\[|/)"), re.compile(r"\s+"))
+_GAPS = (re.compile(r"\s+(?:->|=>|[-–—→])\s+|:\s+"), re.compile(r"\s{2,}|\s+(?=\[\[|/)"), re.compile(r"\s+"))
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ def parse_lexicon(content: str, source: str) -> Lexicon:
         if len(line) > _LONGEST_LINE:
             raise UserError(f"Line {number} of {source} is too long for an entry. Give one word on each line.")
         if not _NOT_AN_ENTRY.fullmatch(line):
-            lines[f"Line {number} of {source}"] = line
+            lines[f"Line {number} of {source}"] = _TRIMMINGS.sub("", line)
     if lines and next(iter(lines.values())).lstrip().startswith(("<", "{")):
         raise UserError(f"{source} looks like XML or JSON. Give a word and how to say it on each line: SQL,sequel")
     # In a file that is all in capitals, they do not ask for a word to be spelled out.
@@ -48,20 +59,30 @@ def parse_lexicon(content: str, source: str) -> Lexicon:
     for name, word, said in _pairs(rows):
         if is_in_capitals and "[[" not in said:
             said = " ".join(each.lower() if len(each) > 1 else each for each in said.split())
+        # The apostrophes of a word such as 'n' are its own, unless both cells have them.
+        if not word.startswith("'") or said.startswith("'"):
+            word, said = _unquoted(word), _unquoted(said)
         entries.append(Entry.of(word, said, name))
     if not entries:
         raise UserError(f"{source} has no entries. Write a word and how to say it on each line: SQL,sequel")
     return Lexicon.of(entries)
 
 
+def _unquoted(cell: str) -> str:
+    quoted = _QUOTED.fullmatch(cell)
+    return (quoted[1] or quoted[2]) if quoted else cell
+
+
 def _delimiter(lines: list[str]) -> str | None:
     """Return the delimiter of a header, or else the one that most lines have. None stands for spaces."""
     for line in lines[:_LINES_SEARCHED_FOR_HEADER]:
         for delimiter in (*_DELIMITERS, None):
-            if _columns(line.split(delimiter)):
+            cells = line.split(delimiter)
+            # The words of an entry, as in "from A to B,...", are no header with spaces.
+            if _columns(cells) and (delimiter or not set(line) & set(_DELIMITERS)):
                 return delimiter
     # Phonemes in espeak-ng's notation may hold a comma or a bar of their own.
-    plain = [re.sub(r"\[\[.*?\]\]", "x", line).strip() for line in lines]
+    plain = [re.sub(r"\[\[.*?\]\]| => ", "x", line).strip() for line in lines]
     counts = {delimiter: sum(delimiter in line for line in plain) for delimiter in _DELIMITERS}
     commonest = max(counts, key=counts.__getitem__)
     return commonest if counts[commonest] >= len(lines) / 2 else None
@@ -73,6 +94,9 @@ def _cells(line: str, delimiter: str | None, name: str) -> list[str]:
         if quoted := re.fullmatch(r'"([^"]+)"\s+(.+)', line):
             return [quoted[1], quoted[2].strip('"')]
         gap = next((gap for gap in _GAPS if gap.search(line)), _GAPS[-1])
+        first, *rest = line.split()
+        if gap is _GAPS[-1] and len(rest) > 1 and first.istitle() and rest[0].istitle() and len(rest[0]) > 1:
+            raise UserError(f"{name} may begin with a word or with a phrase. Put a comma or a tab after it.")
         return [cell.strip('"') for cell in gap.split(line, maxsplit=1)]
     if line.count('"') % 2 and re.search(rf'(?:^|{re.escape(delimiter)}) *"', line):
         raise UserError(f"{name} has a quote that is not closed. Keep each entry on one line.")

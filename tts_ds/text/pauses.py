@@ -1,6 +1,8 @@
 """The pauses in a text to speak: `[pause 0.5]`, and the blank line between two paragraphs."""
 
+import difflib
 import re
+import unicodedata
 from dataclasses import dataclass
 
 from tts_ds.errors import UserError
@@ -12,13 +14,20 @@ MOST_SECONDS = 3600
 PARAGRAPH_SECONDS = 0.5
 
 # Its closing bracket is optional, so that a forgotten one is refused and not read aloud.
-TIMED = re.compile(r"(?<!\[)\[ *pause(?![^\W\d])[^\[\]\n]{0,20}\]?", re.IGNORECASE)
+TIMED = re.compile(r"(?<!\[)\[\s{0,9}pause(?![^\W\d])[^\[\]\n]{0,20}\]?", re.IGNORECASE)
 _PAUSE = re.compile(rf"({TIMED.pattern}|\n[^\S\n]*\n|\r\r|\u2029)", re.IGNORECASE)
 _TIME = re.compile(
     r"\[ *pause[ :=]*(?P<number>[0-9]*\.[0-9]+|[0-9]+(?:,[0-9]{1,2})?) *(?P<unit>ms|s|secs?|seconds?)? *\]",
     re.IGNORECASE,
 )
-_CLOSING_MARKS = re.compile(r"\s*[,.;:!?…)»”，。、！？]*")
+# The point of ".5" closes nothing.
+_CLOSING_MARKS = re.compile(r"\s*(?:[,;:!?…)»”，。、！？]|\.(?!\d))*")
+# A line of marks between two scenes, such as * * *.
+_ORNAMENT = re.compile(r"^[ \t]*+(?:[*#_=~•·—-][ \t]*+){3,}+\r?$", re.MULTILINE)
+_BRACKETED = re.compile(r"[\[({<［【（][^\[\](){}<>［］【】（）\n]{1,40}[\])}>］】）]")
+_OTHER_NAMES = ("break", "break time", "silence", "wait")
+_UNITS = re.compile(r"(?<=\d) ?(?:ms|s|secs?|seconds?)\b", re.IGNORECASE)
+_ADVICE = "Write [pause 0.5] or [pause 500ms]."
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,8 @@ def split_at_pauses(text: str, name: str) -> tuple[list[str], list[Pause]]:
 
     `name` is what an error calls the text.
     """
+    _check_near_misses(TIMED.sub(" ", text), name)
+    text = _ORNAMENT.sub("", text)
     stretches: list[str] = []
     pauses, opening_marks = [Pause()], ""
     for index, part in enumerate(_PAUSE.split(text)):
@@ -67,11 +78,27 @@ def split_at_pauses(text: str, name: str) -> tuple[list[str], list[Pause]]:
     return stretches, pauses
 
 
+def _check_near_misses(text: str, name: str) -> None:
+    """Raise UserError for what is meant as a pause and would be read aloud, such as [puase 1] or <break time="1s"/>."""
+    for written in _BRACKETED.findall(text):
+        words = " ".join(re.findall(r"[^\W\d_]+", _UNITS.sub("", written))).lower()
+        has_time = any(map(str.isdigit, written))
+        if written[0] in "(（":
+            # Prose has "(pause)" and "(break 2)" too.
+            is_meant = has_time and words == "pause"
+        elif has_time:
+            is_meant = words in _OTHER_NAMES or bool(difflib.get_close_matches(words, ["pause"], cutoff=0.8))
+        else:
+            is_meant = words in ("pause", "long pause", "short pause")
+        if is_meant:
+            raise UserError(f"{name} has {written!r}, which is no timed pause. {_ADVICE}")
+
+
 def _pause(written: str, name: str) -> Pause:
     if not written.strip():
         return Pause(PARAGRAPH_SECONDS)
-    if not (time := _TIME.fullmatch(written)):
-        raise UserError(f"{name} has {written!r}, which is no timed pause. Write [pause 0.5] or [pause 500ms].")
+    if not (time := _TIME.fullmatch(" ".join(unicodedata.normalize("NFKC", written).split()))):
+        raise UserError(f"{name} has {written!r}, which is no timed pause. {_ADVICE}")
     seconds = float(time["number"].replace(",", "."))
     if (time["unit"] or "").lower() == "ms":
         seconds /= 1000

@@ -19,6 +19,8 @@ _SENTENCE_END = re.compile(
 )
 _CLAUSE_END = re.compile(rf"[,;:—–]{_CLOSERS}(?=\s)|[，、；：،؛]{_CLOSERS}|(?<=\w)—(?=\w)")
 _WORD_END = re.compile("[ \n\u3000\u200b]")
+# A number, with the short word before it and the two after, which may be its sign, its scale and its unit.
+_AMOUNT = re.compile(r"(?:(?<!\S)\S{1,4} )?[-+$€£¥]?\d(?:[.,:/ -]?\d){0,15}(?:(?: \S{1,10}){1,2}|\S{0,3})")
 _LAST_WORD = re.compile(r"[\w.]*$")
 _NEXT_SYMBOL = re.compile(r"\W*(\w)")
 # Those that a name or a number follows. After the others, the small letter shows that the sentence goes on.
@@ -52,6 +54,9 @@ def passages(text: str) -> list[str]:
     clause_ends, word_ends = ([end.end() for end in kind.finditer(text)] for kind in (_CLAUSE_END, _WORD_END))
     # An abbreviation or an ordinal stays with the word that it belongs to.
     word_ends = [end for end in word_ends if text[end - 2] != "." or ends_sentence(text, end - 2, end - 1)]
+    # Each passage is normalised alone, so "25 000" and "$5 million" must each stay in one.
+    amounts = {index for found in _AMOUNT.finditer(text) for index in range(found.start() + 1, found.end())}
+    word_ends = [end for end in word_ends if end not in amounts] or word_ends
 
     cuts = [0]
     while (left := reach[-1] - reach[cuts[-1]]) > PASSAGE_LENGTH:
@@ -65,6 +70,7 @@ def passages(text: str) -> list[str]:
                 break
         else:
             choices = [place for place in range(first, last + 1) if not _is_attached(text[place])] or [last]
+            choices = [place for place in choices if place not in amounts] or choices
         cuts.append(min(choices, key=lambda place: abs(reach[place] - aim)))
     found = (text[start:end].replace("\n", " ").strip() for start, end in itertools.pairwise([*cuts, len(text)]))
     return [passage for passage in found if passage]

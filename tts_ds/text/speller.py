@@ -7,7 +7,7 @@ from typing import Self
 
 from tts_ds.errors import UserError, suggest
 from tts_ds.text import espeak, ipa, tags
-from tts_ds.text.foreign import Word, is_read_by_voice, words_by_language
+from tts_ds.text.foreign import Word, has_look_alikes, is_read_by_voice, words_by_language
 from tts_ds.text.languages import nearest
 from tts_ds.text.lexicon import Entry, Lexicon
 from tts_ds.text.normalize import normalize
@@ -17,8 +17,9 @@ from tts_ds.text.spoken import Reading
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.text.voices import UnreadableTextError, voice_for
 
-_PHONEMES = re.compile(r"\[\[((?:(?!\[\[).){0,2000}?)\]\](['’]s\b)?", re.DOTALL)
-_BETWEEN_SLASHES = re.compile(r"(?<![\w/])/([^\s/\[\]](?:[^/\n\[\]]{0,200}[^\s/\[\]])?)/(?![\w/])")
+_PHONEMES = re.compile(r"\[\[((?:(?!\[\[).){0,2000}?)\]\](['’]?s\b)?", re.DOTALL)
+# As a dictionary writes phonemes: between slashes, or in one pair of brackets.
+_AS_IN_DICTIONARIES = re.compile(r"(?<![\w/\[])[/\[]([^\s/\[\]](?:[^/\n\[\]]{0,200}[^\s/\[\]])?)[/\]](?![\w/\]])")
 _BRACKETED_WORD = re.compile(r"\[[^\W\d][\w' -]{0,39}\]")
 _WORD_IN_PHONEMES = re.compile(r"([^\s!?;]*[^\s!?;,.])")
 # While a text is cut and normalised, these stand for a tag or for a word in phonemes. The words around it are then
@@ -113,7 +114,7 @@ class Speller:
 
     def _with_holders(self, text: str, name: str) -> tuple[str, Iterator[str]]:
         """Return the text with the lexicon applied and a holder for each tag and word in phonemes, and those."""
-        text = _BETWEEN_SLASHES.sub(lambda found: f"[[{found[1]}]]" if self._is_ipa(found[1]) else found[0], text)
+        text = _AS_IN_DICTIONARIES.sub(lambda found: f"[[{found[1]}]]" if self._is_ipa(found[1]) else found[0], text)
         tag_pattern = tags.pattern_of(self._front_end.tags).pattern
         markup = re.compile(f"{_PHONEMES.pattern}|{tag_pattern}|{TIMED.pattern}", re.IGNORECASE | re.DOTALL)
         text, parts, end = normalize(text), [], 0
@@ -131,7 +132,9 @@ class Speller:
                 held.append(tags.split(tag, self._front_end.tags)[1])
                 holders = _HOLDER
             elif phonemes is not None:
-                words = _WORD_IN_PHONEMES.split(phonemes.strip())
+                pieces = phonemes.strip().strip("/").split()
+                gap = "" if self._front_end.voice and ipa.is_spaced_out(pieces) else " "
+                words = _WORD_IN_PHONEMES.split(gap.join(pieces))
                 held.extend(self._typed_words(words[1::2], bool(possessive), name))
                 holders = _HOLDER.join(words[::2])
             else:
@@ -142,6 +145,8 @@ class Speller:
 
         text = markup.sub(hold, text)
         self._check_brackets(TIMED.sub("", text), name)
+        if self._front_end.voice:
+            self._check_letters(text, name)
         return text, iter(held)
 
     def _typed_words(self, words: list[str], is_possessive: bool, name: str) -> list[str]:
@@ -166,6 +171,17 @@ class Speller:
         if self._front_end.tags and (found := _BRACKETED_WORD.search(text)) and _HOLDER not in found[0]:
             advice = suggest(found[0].lower(), self._front_end.tags)
             raise UserError(f"{name} has {found[0]}, which is not one of the model's tags. {advice}")
+
+    def _check_letters(self, text: str, name: str) -> None:
+        """Raise UserError for a word that espeak-ng would say as the names of its letters."""
+        for word in re.findall(r"\w+", text):
+            if ipa.has_own_symbols(word, self._language or self._front_end.language):
+                raise UserError(f"{name} has {word[:40]!r}, which looks like IPA. Put phonemes in [[ ]].")
+            if has_look_alikes(word):
+                raise UserError(
+                    f"{name} has {word[:40]!r}, which mixes Latin and Cyrillic letters that look alike. "
+                    "Type it in one script, or part the two with a hyphen."
+                )
 
     def _passage(self, text: str, held: Iterator[str], name: str) -> Passage:
         """Return a passage, taking from `held` what its holders stand for."""
