@@ -89,7 +89,7 @@ class TextConfig:
     # An espeak-ng voice, such as en-us, turns texts into phonemes first. A clip's own language overrules it.
     # `auto` takes phonemes if the corpus's languages are known and espeak-ng reads them all, and else letters.
     phonemes: str | None = None
-    # `standard` writes out numbers, money, dates and the like. Or `none`, or your own as package.module:Class.
+    # `standard` writes out numbers, money and dates. Or `nemo`, `none`, or your own as package.module:Class.
     normalizer: str = "standard"
     # For normalising clips that state no language. Unset: the voice's, the only one stated, or what the texts show.
     language: str | None = None

@@ -19,7 +19,7 @@ from tts_ds.errors import ExplainedError
 from tts_ds.train.context import TrainingContext
 
 _MFU = Range(0.15, 0.3, 0.45)
-# For each of the model's weight tensors in a micro-batch, after benchmarks/host_time.py.
+# For each of the model's weight tensors in a micro-batch without CUDA graphs, after benchmarks/host_time.py.
 _HOST_SECONDS = Range(1e-4, 2e-4, 4e-4)
 # In gigabits a second: of a node's network, within a node, and of the storage for the whole job.
 _NETWORK, _NVLINK, _PCIE = Range(25, 100, 1600), Range(800, 1600, 3200), Range(50, 100, 200)
