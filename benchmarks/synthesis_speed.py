@@ -42,9 +42,12 @@ def write_run(work: Path, environment: dict[str, str]) -> Path:
     from tests.tones import write_tone_corpus
 
     write_tone_corpus(work / "corpus", clips=12)
-    keys = ["train.stop_at=1", "data.batch_seconds=2", "monitor.enabled=false", "eval.every=0", "train.compile=false"]
+    keys = ["train.stop_at=1", "data.batch_seconds=10", "monitor.enabled=false", "eval.every=0", "train.compile=false"]
     keys += ["optimizer.name=adamw", "vocoder.name=griffin-lim"]
-    for words in (["prepare", "corpus", "shards"], ["train", "flow-small", "data.path=shards", "run.dir=run", *keys]):
+    for words in (
+        ["prepare", "corpus", "shards", "--held-out", "0"],
+        ["train", "flow-small", "data.path=shards", "run.dir=run", *keys],
+    ):
         subprocess.run(
             [sys.executable, "-m", "tts_ds", *words], cwd=work, env=environment, check=True, stdout=sys.stderr
         )

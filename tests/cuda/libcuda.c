@@ -141,9 +141,11 @@ int cudaMemGetInfo(size_t *free, size_t *total) {
 // ---- Graphs, streams and events
 
 static int is_capturing;
+static Handle captured_stream;
 
-int cudaStreamBeginCapture() {
+int cudaStreamBeginCapture(Handle stream) {
   is_capturing = 1;
+  captured_stream = stream;
   captures++;
   return SUCCESS;
 }
@@ -175,12 +177,12 @@ GIVES(cudaGraphInstantiateWithFlags, Handle, new_handle())
 COUNTS(cudaGraphLaunch, replays)
 
 // As on a GPU, nothing can wait for work that is only being captured.
-int cudaStreamSynchronize() {
+int cudaStreamSynchronize(Handle stream) {
   waits++;
-  return is_capturing ? (last_error = cudaErrorStreamCaptureUnsupported) : SUCCESS;
+  return is_capturing && stream == captured_stream ? (last_error = cudaErrorStreamCaptureUnsupported) : SUCCESS;
 }
 
-int cudaDeviceSynchronize() { return cudaStreamSynchronize(); }
+int cudaDeviceSynchronize() { return cudaStreamSynchronize(captured_stream); }
 COUNTS(cudaEventSynchronize, waits)
 GIVES(cudaEventElapsedTime, float, 1)
 

@@ -37,6 +37,8 @@ class Model(nn.Module):
             return x * self.calls
         if self.fault == "waits":
             return x * float(x.abs().max() > 0)
+        if self.fault == "reads lengths":
+            return x * len(packing.lengths.numpy())
         return x
 
 
@@ -75,13 +77,13 @@ def gradients(model, sums, graphs, lengths, calls=1, scale=1.0):
     return {name: values.float().cpu() for name, values in found.items()}
 
 
-def recorded(fault=None):
+def recorded(fault=None, first_scale=1.0):
     torch.manual_seed(0)
     model = Model(fault).to(CUDA, torch.bfloat16)
     sums = Sums(model)
     graphs = Graphs(World(0, 1, CUDA, "gloo", torch.distributed.HashStore()), model, sums)
-    for _ in range(WATCHED_UPDATES):
-        gradients(model, sums, graphs, USUAL)
+    for update in range(WATCHED_UPDATES):
+        gradients(model, sums, graphs, USUAL, scale=1.0 if update else first_scale)
         graphs.end_update()
     return model, sums, graphs
 
@@ -121,6 +123,7 @@ def test_a_pass_that_is_not_finite_spoils_no_later_one(sound):
         ("mixes clips", "differs from the plain"),
         ("keeps state", "differs from the plain"),
         ("waits", "wait for the GPU"),
+        ("reads lengths", "numpy"),
     ],
 )
 def test_a_stack_that_breaks_a_rule_runs_without_graphs_and_says_why(fault, reason, capsys, caplog):
@@ -130,6 +133,11 @@ def test_a_stack_that_breaks_a_rule_runs_without_graphs_and_says_why(fault, reas
     calls = model.calls
     gradients(model, sums, graphs, USUAL)
     assert not sums.is_shared and model.calls == calls + 1
+
+
+def test_a_watched_pass_that_is_not_finite_does_not_turn_graphs_off():
+    _, sums, _ = recorded(first_scale=torch.inf)
+    assert sums.is_shared
 
 
 def test_graphs_that_might_not_fit_are_not_recorded(monkeypatch, capsys, caplog):

@@ -146,3 +146,15 @@ def test_joined_projections_give_the_same_outputs_and_gradients_in_one_product()
     products_joined, joined = run()
     assert (products_apart, products_joined) == (4, 2)
     assert_close(joined, apart, rtol=1e-4, atol=1e-4)
+
+
+def test_a_joined_projections_output_can_be_changed_in_place():
+    layer, x = SelfAttention(16, 2), torch.randn(5, 16)
+
+    def gradients():
+        clamped = [projection(x).clamp_(-0.3, 0.3) for projection in (layer.query, layer.key, layer.value)]
+        return torch.autograd.grad(torch.stack(clamped).prod(0).sum(), [layer.query.weight, layer.value.weight])
+
+    apart = gradients()
+    join_projections(layer)
+    assert_close(gradients(), apart)

@@ -36,7 +36,9 @@ class _Joined:
         if self._input is not x:
             weight = torch.cat([layer.weight for layer in layers])
             bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
-            self._outputs = functional.linear(x, weight, bias).split([layer.out_features for layer in layers], dim=-1)
+            # Some backbones clamp these in place, which autograd refuses for the views of a plain `split`.
+            sizes = [layer.out_features for layer in layers]
+            self._outputs = functional.linear(x, weight, bias).unsafe_split_with_sizes(sizes, -1)
             self._input = x
         output = self._outputs[index]
         if index == len(layers) - 1:

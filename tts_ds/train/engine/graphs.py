@@ -15,13 +15,16 @@ from tts_ds.distributed.world import World
 from tts_ds.nn.stacks import Result, StackCall, stacks_run_by
 from tts_ds.train.engine.gradients import ReduceScatter
 from tts_ds.train.engine.graph_shapes import Shape, planned_shapes
-from tts_ds.train.engine.replay import GraphError, StackGraphs, as_tuple, tensors_of, with_tensors
+from tts_ds.train.engine.replay import StackGraphs, as_tuple, tensors_of, with_tensors
 from tts_ds.train.engine.replay_check import check_replay
+from tts_ds.utils.console import log
 
 WATCHED_UPDATES = 8
-# The graphs keep a pass's memory for themselves, with headroom, and a plain pass needs as much again.
-_PASSES_IN_MEMORY = 2.7
+# In passes' worth of memory, with headroom: what the graphs keep for themselves, and what a plain pass needs beside.
+_GRAPHS_MEMORY, _PLAIN_MEMORY = 1.4, 1.3
+# The rest is left for evaluation.
 _USABLE_MEMORY = 0.9
+_MISSES_TO_REPORT = 50
 
 
 class Graphs:
@@ -68,6 +71,10 @@ class Graphs:
         shape = next(graphs.shapes_for(call.packing), None)
         if shape is None:
             self.misses += 1
+            if self.misses == _MISSES_TO_REPORT:
+                log.info(
+                    f"in {self._passes} passes on rank {self._world.rank}, {self.misses} calls fitted no CUDA graph"
+                )
             return call.run()
         self._replayed_in_this_pass.add(key)
         return graphs.replay(call, shape)
@@ -85,7 +92,9 @@ class Graphs:
         if call.owner in self._names and all(output.requires_grad for output in as_tuple(result)):
             self._seen[key].append(Shape.of(call.packing))
             if key not in self._samples or call.packing.rows > self._samples[key].packing.rows:
-                self._samples[key] = with_tensors(call, tensors_of(call))
+                # A batch that is not finite says nothing about a graph.
+                finite = [tensor.detach().nan_to_num(0, 0, 0) for tensor in tensors_of(call)]
+                self._samples[key] = with_tensors(call, finite)
         return result
 
     def _record_on_all_ranks(self) -> None:
@@ -110,7 +119,11 @@ class Graphs:
         """Record and check this rank's graphs. Return why they cannot be used, if that is so."""
         if not plans:
             return "the model has no stack that every pass calls"
-        if refusal := self._lack_of_memory():
+        device = self._world.device
+        held = torch.cuda.memory_allocated(device)
+        of_a_pass = torch.cuda.max_memory_allocated(device) - held
+        usable = _USABLE_MEMORY * (torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device))
+        if refusal := _lack_of_memory(held + (_GRAPHS_MEMORY + _PLAIN_MEMORY) * of_a_pass, usable):
             return refusal
         torch.cuda.empty_cache()
         for key, shapes in plans.items():
@@ -118,16 +131,16 @@ class Graphs:
             try:
                 self._recorded[key] = StackGraphs(sample, shapes, self._reducer.sums)
                 check_replay(self._recorded[key], sample, self._reducer.sums)
-            except (GraphError, RuntimeError) as error:
+            # A model's own code can fail in any way on lengths that are not on the host.
+            except Exception as error:
                 cause = str(error).strip().partition("\n")[0]
                 return f"{sample.function.__qualname__} cannot be replayed: {cause}"
-        return None
+        # A stack that pads its clips takes more than its rows suggest.
+        torch.cuda.empty_cache()
+        return _lack_of_memory(torch.cuda.memory_reserved(device) + _PLAIN_MEMORY * of_a_pass, usable)
 
-    def _lack_of_memory(self) -> str | None:
-        device = self._world.device
-        held = torch.cuda.memory_allocated(device)
-        needed = held + _PASSES_IN_MEMORY * (torch.cuda.max_memory_allocated(device) - held)
-        usable = _USABLE_MEMORY * (torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device))
-        if needed <= usable:
-            return None
-        return f"they could need {needed / 1e9:.0f} GB, and the GPU has {usable / 1e9:.0f} to spare"
+
+def _lack_of_memory(needed: float, usable: float) -> str | None:
+    if needed <= usable:
+        return None
+    return f"the run could need {needed / 1e9:.0f} GB with them, and the GPU has {usable / 1e9:.0f} for it"

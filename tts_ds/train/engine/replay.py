@@ -80,7 +80,7 @@ class StackGraphs:
         del result
         # Autograd ties a weight to the stream of its earlier passes, for as long as anything keeps one of those alive.
         # A capture must not wait for that stream, so it works on new leaves in the weights' own memory.
-        self._aliases: dict[str, nn.Parameter] = {}
+        self._aliases: dict[str, Tensor] = {}
         self._sums: dict[nn.Parameter, Tensor] = {}
         for name, weight in sample.owner.named_parameters():
             if weight in sums:
