@@ -30,18 +30,18 @@ def run(arguments: argparse.Namespace) -> None:
     tokenizer = trained.for_speaking()
     objections = [tokenizer.front_end.objection_to(language)]
     language = language or main_language(text, "", tokenizer.front_end)
-    passage = Speller(tokenizer, language, read_lexicon(arguments.lexicon)).transcript(text, "--text")
-    objections.append(passage.reading.objection())
-    if missing := tokenizer.missing_in(passage.spelled):
+    passages = Speller(tokenizer, language, read_lexicon(arguments.lexicon)).script(text, "--text").passages
+    objections += [passage.reading.objection() for passage in passages]
+    if missing := tokenizer.missing_in(" ".join(passage.spelled for passage in passages)):
         objections.append(f"The model never saw {', '.join(map(repr, missing))}, and cannot say them.")
     for objection in filter(None, objections):
         log.warning(f"`tts-ds synth` would refuse this. {objection}")
     found = {
-        "normalized": passage.reading.text,
+        "normalized": " ".join(passage.reading.text for passage in passages),
         "in_training": trained.front_end.normalized(text, language),
-        "spans": [asdict(span) for span in passage.reading.spans],
-        "symbols": tokenizer.pieces_of_spelled(passage.spelled),
-        "tokens": passage.tokens,
+        "spans": [asdict(span) for passage in passages for span in passage.reading.spans],
+        "symbols": [piece for passage in passages for piece in tokenizer.pieces_of_spelled(passage.spelled)],
+        "tokens": [token for passage in passages for token in passage.tokens],
     }
     print_result(json.dumps(found) if arguments.json else _described(found))
 
@@ -55,5 +55,5 @@ def _described(found: dict[str, Any]) -> str:
             rows.append((span["verdict"], f"{span['written']!r} as {span['said']!r} ({span['rule']})"))
     if any(span["verdict"] == "unsure" for span in found["spans"]):
         rows.append(("training", repr(found["in_training"])))
-    rows += [("symbols", str(found["symbols"])), ("tokens", str(list(found["tokens"])))]
+    rows += [("symbols", str(found["symbols"])), ("tokens", str(found["tokens"]))]
     return "\n".join(f"{name:<11}{value}" for name, value in rows)

@@ -176,7 +176,9 @@ class Speller:
         """Raise UserError for a word that espeak-ng would say as the names of its letters."""
         for word in re.findall(r"\w+", text):
             if ipa.has_own_symbols(word, self._language or self._front_end.language):
-                raise UserError(f"{name} has {word[:40]!r}, which looks like IPA. Put phonemes in [[ ]].")
+                raise UserError(
+                    f"{name}: espeak-ng cannot read {word[:40]!r}, which looks like IPA. Put phonemes in [[ ]]."
+                )
             if has_look_alikes(word):
                 raise UserError(
                     f"{name} has {word[:40]!r}, which mixes Latin and Cyrillic letters that look alike. "

@@ -15,6 +15,7 @@ def rules() -> list[Rule]:
     months = any_of(names.months_of("ru"))
     return [
         Rule("year", r"(?P<digits>1\d{3}|20\d\d) ?(?P<noun>год(?:а|у|ом)?|г\.)", _year),
+        Rule("year", r"(?P<digits>1\d{3}|20\d\d)(?= (?:до|по) \d{4} ?г(?:од|\.))", _first_year),
         Rule("years", r"(?P<first>1\d{3}|20\d\d)-(?P<last>1\d{3}|20\d\d) ?(?P<noun>годах|годов|гг\.)", _years),
         Rule("compound", r"(?P<digits>[2-9]|[1-9]\d|[2-9]\d\d)-(?P<ending>[а-яё]{5,})", _compound),
         Rule("day", rf"(?P<digits>[1-9]|[12]\d|3[01])(?=(?: по \d\d?)? (?i:{months}))", _day),
@@ -55,6 +56,11 @@ def _year(found: Found) -> Outcome:
     words = numerals.form(int(found["digits"]), found.language, f"ordinal-masculine{case}")
     is_sure = found["noun"] != "г." and (noun != "году" or found.follows(r"\b(?:в|к|о)"))
     return Said(f"{words} {noun}{found.final_stop()}", is_sure)
+
+
+def _first_year(found: Found) -> Outcome:
+    """Read the year that opens a period, as in "с 1990 по 1995 год"."""
+    return Said(numerals.form(int(found["digits"]), found.language, "ordinal-masculine-genitive"), is_sure=False)
 
 
 def _years(found: Found) -> Outcome:
