@@ -102,6 +102,10 @@ hi | १२,३४,५६७ | बारह लाख चौंतीस हज�
 """
 # These keep a part as written in training.
 UNSURE = """
+en | at a ratio of 1:10 | at a ratio of one to ten
+en | a 1:24 scale model | a one to twenty four scale model
+es | unos 200.000 habitantes | unos doscientos mil habitantes
+ru | 150 л. с. | сто пятьдесят л. с.
 de | 1 Katze | eine Katze
 de | 1 € | ein Euro
 ru | В 2024 году 2 книги | В две тысячи двадцать четвертом году две книги
@@ -214,6 +218,7 @@ def test_an_unsure_span_is_read_only_at_synthesis(language, text, said):
         ("es", "900 123 456", "a telephone number"),
         ("es", "$280", "pesos or dollars"),
         ("fr", "10''12", "in words"),
+        ("fr", "1/25 000", "in words"),
         ("tr", "1/2", "in words"),
         ("en", "10²", "in words"),
         ("pl", "3-go", "in words"),

@@ -45,5 +45,9 @@ def in_precision(model: Model, wanted: str) -> Model:
     """Cast a model that is on its device and will not be trained, in place, and return it."""
     if inference_precision(wanted, next(model.parameters()).device) == "bf16":
         for parameter in half_precision_parameters(model):
-            parameter.data = parameter.data.bfloat16()
+            values = parameter.data.bfloat16()
+            if values.is_cpu and values.ndim == 2:
+                # A CPU rearranges a matrix for each product, and does that faster from this order.
+                values = values.T.contiguous().T
+            parameter.data = values
     return model

@@ -28,6 +28,8 @@ def rules(language: str) -> list[Rule]:
     codes = any_of(code for code in names.CURRENCIES if code.isalpha())
     # The words after an amount may name its currency again, or tell which one its sign stands for.
     named = rf"(?: (?:d[ei] |d')?(?:(?P<code>{codes})|(?P<name>{_CURRENCY_WORDS}))\b)?"
+    # The letters of a unit may be only the start of a longer one, or of an abbreviation such as "л. с.".
+    goes_on = r"['/]|-\p{L}|\. ?\p{Ll}\."
     return [
         Rule("price", r"(?P<low>\d+)(?P<currency>[€$£])(?P<cents>\d\d)", _money),
         Rule("price", rf"{low}[.,]- ?(?P<currency>{currency})", _money),
@@ -44,7 +46,7 @@ def rules(language: str) -> list[Rule]:
             _money,
         ),
         Rule("money", rf"{sign}{low} ?(?P<currency>{currency})", _money),
-        Rule("measure", rf"{sign}{low}(?:%?{dash}{high})?{scale} ?(?P<unit>{unit})(?!['/]|-\p{{L}})", _measure),
+        Rule("measure", rf"{sign}{low}(?:%?{dash}{high})?{scale} ?(?P<unit>{unit})(?!{goes_on})", _measure),
         Rule("measure", rf"(?P<unit>%){low}", _measure),
         Rule("range", rf"{low}{dash}{high}{scale}", _plain),
         Rule("number", rf"{sign}{low}(?:[.,]-(?! ?\d))?{scale}", _plain),
@@ -84,8 +86,12 @@ def has_one_form(number: Number, language: str) -> bool:
         return False
     if number.fraction:
         return len(number.fraction) <= 2
-    counting = numerals.cardinal(number.whole, language)
-    return set(numerals.forms(int(number.whole), language, "cardinal")) <= {counting}
+    # CLDR gives thousands one form, although their hundreds agree with the noun, as in "doscientas mil".
+    hundreds_of_thousands = int(number.whole) // 100_000 % 10 * 100
+    return all(
+        set(numerals.forms(value, language, "cardinal")) <= {numerals.cardinal(str(value), language)}
+        for value in {int(number.whole), hundreds_of_thousands or int(number.whole)}
+    )
 
 
 def form_before(noun: str, number: Number, language: str) -> str:

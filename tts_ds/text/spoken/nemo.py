@@ -60,6 +60,8 @@ def second_opinion(span: Span, language: str) -> Span:
 
 
 def _is_no_fraction(written: str) -> bool:
+    if "/" in written and " " in with_plain_spaces(written):
+        return True
     parts = _SLASHED.fullmatch(written)
     return bool(parts and (int(parts[1]) >= int(parts[2]) or int(parts[2]) > 1000 or parts[2].startswith("0")))
 

@@ -40,6 +40,7 @@ _CONTEXT = 48
 # No number is written with more. The limit also bounds the time that a rule takes.
 _LONGEST_SPAN = 200
 _ENDS_SENTENCE = regex.compile(r"""["')]*(?:$|\s+["'(]*\p{Lu}(?!\p{Lu}|\w+day\b))""")
+_THOUSANDS = regex.compile(r"(?:(?<=\d)\s\d{3}\b)+")
 
 
 class Said(NamedTuple):
@@ -128,7 +129,10 @@ def read_spans(text: str, language: str, rules: Sequence[Rule]) -> Iterator[Loca
     for start, end in bounds:
         if start < done:
             continue
-        located = Located(start, end, span_of(text[start:end], "no rule", Refusal(IN_WORDS)))
+        # Thousands after a space are part of what no rule reads, as in a map's 1/25 000.
+        thousands = _THOUSANDS.match(view, end)
+        whole = thousands.end() if thousands else end
+        located = Located(start, whole, span_of(text[start:whole], "no rule", Refusal(IN_WORDS)))
         for rule in rules:
             match = rule.pattern.match(view, start) if end - start <= _LONGEST_SPAN else None
             # A rule may read several spans, as in a date, but never a part of one.

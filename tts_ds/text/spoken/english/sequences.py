@@ -17,6 +17,7 @@ _YEAR = r"(?:(?P<gap>,? )(?P<year>1\d{3}|20\d\d))?"
 _HALF = r"(?i:[ap]\.m\.?|[ap]m)"
 _CLOCK = rf"(?P<hour>[01]?\d|2[0-4])(?:(?P<mark>[:.])(?P<minute>[0-5]\d))?(?: ?(?P<half>{_HALF}))?"
 _BEFORE_A_TIME = r"\b(?:at|by|until|till|from|before|after|around|for|to|and|since|is|it's)"
+_RATIO = r"\b(?:ratio|scale|odds|dilut|mix|proportion)"
 _MARKS = {
     ".": "point", "/": "slash", ":": "to", "+": "plus", "=": "equals", "×": "times", "*": "times", "÷": "divided by",
     "&": "and", "@": "at", "_": "underscore", "#": "number", "§": "section", "№": "number", "%": "percent",
@@ -126,6 +127,9 @@ def _time(found: Found) -> Outcome:
     is_announced = found.follows(_BEFORE_A_TIME)
     if not found["half"] and found["mark"] != ":":
         return _dotted_time(found)
+    if not (found["half"] or found["first"]) and _is_ratio(found):
+        sides = (english.cardinal(str(int(found[side])), "en") for side in ("hour", "minute"))
+        return Said(" to ".join(sides) + found.final_stop(), is_sure=False)
     words = _clock(found[0].rpartition("-")[2], found.precedes("o'clock"))
     if found["first"]:
         words = f"{_clock(found['first'], is_followed=True)} to {words}"
@@ -133,6 +137,10 @@ def _time(found: Found) -> Outcome:
     is_usual = 0 < int(found["hour"]) <= 12 or found["minute"] not in ("", "00")
     is_sure = bool(found["half"] or is_announced) and is_usual and int(found["hour"]) > 0 and found[0][0] != "0"
     return Said(words + found.final_stop(), is_sure and not found["first"])
+
+
+def _is_ratio(found: Found) -> bool:
+    return found.follows_closely(_RATIO) or found.precedes(_RATIO)
 
 
 def _dotted_time(found: Found) -> Outcome:
