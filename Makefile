@@ -33,7 +33,7 @@ test-image: $(VENV)/.dev $(VENV)/.eval
 	TTS_DS_BUILD_IMAGE=1 $(BIN)/pytest tests/cluster/test_image.py
 
 test-manual:
-	$(PYTHON) benchmarks/manual_commands.py
+	$(PYTHON) -m benchmarks.proofs.manual_commands
 
 docs: $(VENV)/.base
 	$(BIN)/python docs/generate.py
@@ -45,26 +45,26 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 sentence-test: $(VENV)/.eval
-	$(BIN)/python benchmarks/sentence_test.py
+	$(BIN)/python -m benchmarks.quality.sentence_test
 
 digit-test: $(VENV)/.eval
-	$(BIN)/python benchmarks/digit_test.py
+	$(BIN)/python -m benchmarks.quality.digit_test
 
 f5-test: $(VENV)/.f5
-	$(BIN)/python benchmarks/f5_exchange.py
+	$(BIN)/python -m benchmarks.proofs.f5_exchange
 
 bench-loader: $(VENV)/.base
 	$(BIN)/pip install lhotse
-	$(BIN)/python benchmarks/loader_speed.py
+	$(BIN)/python -m benchmarks.speed.loader_speed
 
 bench-train: $(VENV)/.f5
-	@$(BIN)/python benchmarks/train_speed.py
+	@$(BIN)/python -m benchmarks.speed.train_speed
 
 # The tests and the benchmark of the CUDA path. It ends with a table for docs/internals/benchmarks.md.
 gpu: $(VENV)/.dev $(VENV)/.f5
 	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch sees no GPU.')"
 	$(BIN)/pytest -n 2 --dist loadfile -m gpu
-	@$(BIN)/python benchmarks/train_speed.py
+	@$(BIN)/python -m benchmarks.speed.train_speed
 
 # One folder that trains, tests and times on a GPU node without a network: docs/guides/gpu-kit.md.
 gpu-kit:

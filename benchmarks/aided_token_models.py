@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from corpora import rows_of, shards_of
-from digit_test import Judge
-from time_to_speech import error_rate
 from torch import Tensor, nn
 from torch.nn import functional
-from trials import once, python, train
 
+from benchmarks.common.corpora import rows_of, shards_of
+from benchmarks.common.trials import once, python, train
+from benchmarks.quality.digit_test import Judge
+from benchmarks.quality.time_to_speech import error_rate
 from tts_ds.batch import Batch
 from tts_ds.contract import GENERATOR, Loss, ModelSetup, Output, Step
 from tts_ds.features import CODES

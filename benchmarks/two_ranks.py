@@ -16,8 +16,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from corpora import rows_of, shards_of
-
+from benchmarks.common.corpora import rows_of, shards_of
 from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.jsonl import read_lines
 

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tests.ranks import GPU_TESTS_ON_CPU
-from tests.tones import write_tone_corpus
+from tests.harness.ranks import GPU_TESTS_ON_CPU
+from tests.support.tones import write_tone_corpus
 from tts_ds.utils.console import log_to_stderr
 
 log_to_stderr()
@@ -57,7 +57,7 @@ def coded_shards(tone_shards, tmp_path_factory):
 
 @pytest.fixture
 def hub(tmp_path_factory, monkeypatch):
-    from tests.hub import local_hub
+    from tests.support.hub import local_hub
 
     with local_hub(tmp_path_factory.mktemp("hub"), monkeypatch) as server:
         yield server

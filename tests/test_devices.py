@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from tests.ranks import TOY
+from tests.harness.ranks import TOY
 from tts_ds import cli
 from tts_ds.config.schema import ClusterConfig
 from tts_ds.distributed import devices

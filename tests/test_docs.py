@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from docs.generate import pages
-from tests.ranks import ROOT
+from tests.harness.ranks import ROOT
 from tts_ds import config
 from tts_ds.cli import build_parser
 from tts_ds.config.schema import Recipe

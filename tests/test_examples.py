@@ -6,8 +6,8 @@ import shutil
 import pytest
 import soundfile
 
-from tests.ranks import ROOT, command
-from tests.tones import write_tone_corpus
+from tests.harness.ranks import ROOT, command
+from tests.support.tones import write_tone_corpus
 from tts_ds.data.prepare import PrepareOptions, prepare
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.ranks import ROOT, TINY_FLOW, command
+from tests.harness.ranks import ROOT, TINY_FLOW, command
 from tts_ds import config
 from tts_ds.cli import build_parser, main
 from tts_ds.errors import UserError

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from tests.ranks import ROOT, TINY_FLOW
+from tests.harness.ranks import ROOT, TINY_FLOW
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import TextConfig

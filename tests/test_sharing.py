@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.harness.ranks import ROOT
 from tests.models.tiny import tiny_model
-from tests.ranks import ROOT
-from tests.runs import GAP, READING, add_probe, add_sample, make_run
-from tests.train.test_wandb import logs_of, records, silent_server, values  # noqa: F401
+from tests.support.runs import GAP, READING, add_probe, add_sample, make_run
+from tests.train.callbacks.test_wandb import logs_of, records, silent_server, values  # noqa: F401
 from tts_ds import config
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import Recipe, TensorBoardConfig

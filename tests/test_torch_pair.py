@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from tests.ranks import ROOT, TINY_FLOW, command
-from tts_ds.doctor.install import unloadable
+from tests.harness.ranks import ROOT, TINY_FLOW, command
+from tts_ds.doctor.checks.install import unloadable
 from tts_ds.utils.torch_pair import install_advice
 
 

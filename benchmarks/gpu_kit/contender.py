@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from speed import clips, lm, ours, peer
-from speed.trial import PUBLISHED_SIZE, Done, Recording, Trial, one_round
 from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
+from benchmarks.speed.contenders import clips, lm, ours, peer
+from benchmarks.speed.contenders.trial import PUBLISHED_SIZE, Done, Recording, Trial, one_round
 from gpu_kit import traces
 from tts_ds.distributed.launcher import exit_after
 from tts_ds.distributed.rendezvous import join_world

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.vocoders import SOUND, VOCOS, mel_of, write_vocos
+from tests.support.vocoders import SOUND, VOCOS, mel_of, write_vocos
 from tts_ds.audio.vocoders import load_vocoder
 
 

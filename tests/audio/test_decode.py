@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.recordings import audio_bytes, av_bytes, pitch, tone
+from tests.support.recordings import audio_bytes, av_bytes, pitch, tone
 from tts_ds.audio.decode import AudioError, decode, read_recording, read_segment, write_wav
 from tts_ds.audio.segment import Segment
 from tts_ds.errors import UserError

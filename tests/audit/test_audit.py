@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.ranks import TINY_FLOW, TOY, command, train_all
-from tests.tones import write_tone_corpus
+from tests.harness.ranks import TINY_FLOW, TOY, command, train_all
+from tests.support.tones import write_tone_corpus
 from tts_ds.audit.corpus import Corpus
 from tts_ds.audit.options import Options
 from tts_ds.audit.run import audit, score_chunk

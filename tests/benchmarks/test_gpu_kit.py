@@ -10,8 +10,8 @@ import zipfile
 import psutil
 import pytest
 
-from tests.declared import requirements
-from tests.ranks import ROOT, command
+from tests.harness.ranks import ROOT, command
+from tests.support.declared import requirements
 
 MACHINE = {"python": "3.12.3", "torch": "2.11.0", "cores": 2, "gpus": []}
 

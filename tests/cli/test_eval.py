@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from tests.evaluation.models import ASR, write_wavlm
+from tests.harness.ranks import command
 from tests.models.tiny import tiny_model
-from tests.ranks import command
-from tests.tones import LETTERS, write_tone_corpus
+from tests.support.tones import LETTERS, write_tone_corpus
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import TextConfig

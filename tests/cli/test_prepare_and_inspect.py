@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.recordings import write_tones
+from tests.support.recordings import write_tones
 from tts_ds.cli import main
 
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 import soundfile
 
-from tests.vocoders import write_vocos
+from tests.support.vocoders import write_vocos
 from tts_ds.audio.mel import MelSettings
 from tts_ds.cli import main
 

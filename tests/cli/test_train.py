@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.ranks import TINY_FLOW, command
+from tests.harness.ranks import TINY_FLOW, command
 from tts_ds.distributed.launcher import free_port
 from tts_ds.runs.jsonl import read_lines
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from tests.jobs import running
-from tests.ranks import ROOT, TOY, command
+from tests.harness.jobs import running
+from tests.harness.ranks import ROOT, TOY, command
 from tts_ds.distributed.launcher import free_port, run_ranks
 from tts_ds.runs.checkpoint import fault_in
 from tts_ds.runs.folder import RunFolder
@@ -96,4 +96,4 @@ def test_ranks_with_different_recipes_are_refused(train, tmp_path):
 
 
 def test_a_finished_rank_does_not_abort_when_gloo_frees_a_tensor_late():
-    assert run_ranks([str(ROOT / "tests" / "late_collective.py")], 2, {"CUDA_VISIBLE_DEVICES": ""}) == 0
+    assert run_ranks([str(ROOT / "tests/harness/late_collective.py")], 2, {"CUDA_VISIBLE_DEVICES": ""}) == 0

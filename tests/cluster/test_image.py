@@ -14,13 +14,13 @@ import pytest
 from packaging.utils import canonicalize_name
 from platformdirs import user_cache_path
 
-from tests.declared import requirements
 from tests.evaluation.models import ASR
-from tests.jobs import last_update, losses_of
-from tests.long_recordings import CORPORA, join, sentences
-from tests.machines import LAUNCH, checked, require, three_node_slurm
-from tests.ranks import ROOT, TINY_FLOW
-from tests.servers import wait_until
+from tests.harness.jobs import last_update, losses_of
+from tests.harness.machines import LAUNCH, checked, require, three_node_slurm
+from tests.harness.ranks import ROOT, TINY_FLOW
+from tests.support.declared import requirements
+from tests.support.long_recordings import CORPORA, join, sentences
+from tests.support.servers import wait_until
 from tts_ds.data.format import scores
 from tts_ds.data.format.index import Index
 from tts_ds.runs.folder import RunFolder

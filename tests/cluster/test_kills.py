@@ -1,6 +1,6 @@
 import pytest
 
-from tests.kills import check_kills
+from tests.harness.kills import check_kills
 
 
 @pytest.mark.slow

@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import pytest
 
-from tests.jobs import last_update, losses_of, running
-from tests.machines import LAUNCH, Node, checked, require, ssh_between, two_nodes
-from tests.ranks import TINY_FLOW, TOY, command
-from tests.servers import wait_until
+from tests.harness.jobs import last_update, losses_of, running
+from tests.harness.machines import LAUNCH, Node, checked, require, ssh_between, two_nodes
+from tests.harness.ranks import TINY_FLOW, TOY, command
+from tests.support.servers import wait_until
 from tts_ds.runs.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.slow

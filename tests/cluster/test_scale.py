@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import save_file
 
 from tests.evaluation.models import write_wavlm
-from tests.ranks import TOY, environment
-from tests.watched_rank import STAGES, STALL_SECONDS
+from tests.harness.ranks import TOY, environment
+from tests.harness.watched_rank import STAGES, STALL_SECONDS
 from tts_ds.config.load import load_recipe
 from tts_ds.distributed.launcher import run_ranks
 from tts_ds.distributed.world import World
@@ -105,7 +105,7 @@ def test_an_index_with_a_gap_is_damage(saved):
 @pytest.fixture(scope="module")
 def watched(tone_shards, tmp_path_factory):
     folder = tmp_path_factory.mktemp("watched")
-    assert run_ranks(["-m", "tests.watched_rank", str(tone_shards), str(folder)], 2, environment()) == 0
+    assert run_ranks(["-m", "tests.harness.watched_rank", str(tone_shards), str(folder)], 2, environment()) == 0
     return folder, [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(2)]
 
 

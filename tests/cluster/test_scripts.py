@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from tests.jobs import last_update, running
-from tests.machines import LAUNCH, checked, require
-from tests.ranks import ROOT, TOY, command
+from tests.harness.jobs import last_update, running
+from tests.harness.machines import LAUNCH, checked, require
+from tests.harness.ranks import ROOT, TOY, command
 from tts_ds.runs.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.slow

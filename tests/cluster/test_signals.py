@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from tests.jobs import last_update, losses_of, running
-from tests.ranks import TOY, command, train_all
+from tests.harness.jobs import last_update, losses_of, running
+from tests.harness.ranks import TOY, command, train_all
 from tts_ds.distributed.launcher import free_port
 from tts_ds.runs.checkpoint import Checkpoint
 

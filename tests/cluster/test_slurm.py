@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from tests.codecs import TONE_CODEC
-from tests.jobs import last_update, losses_of
-from tests.machines import LAUNCH, checked, three_node_slurm
-from tests.ranks import TOY
-from tests.servers import wait_until
-from tests.tones import write_tone_corpus
+from tests.harness.jobs import last_update, losses_of
+from tests.harness.machines import LAUNCH, checked, three_node_slurm
+from tests.harness.ranks import TOY
+from tests.support.servers import wait_until
+from tests.support.tones import write_tone_corpus
 
 pytestmark = pytest.mark.slow
 TRAIN = ["--nodes=2", "--ntasks-per-node=1", "--cpus-per-task=1", "--gres=none", LAUNCH / "slurm-train.sh"]

@@ -11,7 +11,7 @@ import soundfile
 import torch
 
 from tests.codecs import write_mimi
-from tests.ranks import GPU_TESTS_ON_CPU, ROOT
+from tests.harness.ranks import GPU_TESTS_ON_CPU, ROOT
 from tts_ds.audio.codecs import load_extractor
 from tts_ds.cli import COMMANDS, build_parser, main
 from tts_ds.models.lm.head import Head

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from tests.plain_loop import relative_error
-from tests.ranks import GPU_TESTS_ON_CPU
+from tests.harness.plain_loop import relative_error
+from tests.harness.ranks import GPU_TESTS_ON_CPU
 from tts_ds.distributed.world import World
 from tts_ds.nn.attention import AttentionContext, SelfAttention
 from tts_ds.nn.packing import Packing

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional
 
+from tests.harness.ranks import GPU_TESTS_ON_CPU, TINY_FLOW
 from tests.models.tiny import batch_of, clip_losses, tiny_model
-from tests.ranks import GPU_TESTS_ON_CPU, TINY_FLOW
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(GPU_TESTS_ON_CPU, reason="they pass on a CPU")]
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.cuda.library import missing_tools
-from tests.ranks import ROOT, command
+from tests.harness.ranks import ROOT, command
 
 # The others need compiled kernels to give values, or several ranks.
 SELECTIONS = {

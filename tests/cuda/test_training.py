@@ -10,9 +10,9 @@ import pytest
 from tests.cuda import library
 from tests.cuda.library import is_on_the_mock
 from tests.evaluation.models import write_wavlm
-from tests.on_ranks import on_ranks
-from tests.plain_loop import plain_run, relative_error
-from tests.ranks import GPU_TESTS_ON_CPU, ROOT, train_all
+from tests.harness.on_ranks import on_ranks
+from tests.harness.plain_loop import plain_run, relative_error
+from tests.harness.ranks import GPU_TESTS_ON_CPU, ROOT, train_all
 from tts_ds.config.load import load_recipe
 from tts_ds.models import FAMILIES
 from tts_ds.runs.checkpoint import Checkpoint

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.indexes import plan_of, write_index
+from tests.support.indexes import plan_of, write_index
 from tts_ds.config.schema import DataConfig
 from tts_ds.data.sampling.balance import Packer, balance, cost, micro_batch_order
 

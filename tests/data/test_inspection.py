@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from tests.indexes import write_index
-from tests.recordings import write_tones
+from tests.support.indexes import write_index
+from tests.support.recordings import write_tones
 from tts_ds.cli import main
 from tts_ds.config.schema import TextConfig
 from tts_ds.data.inspection import figures, inspect_shards

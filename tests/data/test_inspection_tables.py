@@ -2,7 +2,7 @@
 
 import json
 
-from tests.recordings import write_tones
+from tests.support.recordings import write_tones
 from tts_ds.cli import main
 from tts_ds.data.inspection import describe, inspect_shards, open_finished
 from tts_ds.data.prepare import PrepareOptions, prepare

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from tests.data.conftest import PASS
-from tests.servers import serving
+from tests.support.servers import serving
 from tts_ds.data.format.cache import ClipCache
 from tts_ds.data.format.index import Index
 from tts_ds.distributed.launcher import free_port

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from webdataset import TarWriter
 
-from tests.tones import write_tone_corpus
+from tests.support.tones import write_tone_corpus
 from tts_ds.config.schema import DataConfig
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.data.sampling.sources import open_sources

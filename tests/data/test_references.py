@@ -3,8 +3,8 @@ import shutil
 
 import numpy as np
 
-from tests.indexes import write_index
-from tests.tones import write_tone_corpus
+from tests.support.indexes import write_index
+from tests.support.tones import write_tone_corpus
 from tts_ds.config.schema import DataConfig, TextConfig
 from tts_ds.data.format.index import SPEAKERS_FILE, column_file
 from tts_ds.data.loading.decode import ClipReader

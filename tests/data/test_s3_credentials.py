@@ -7,7 +7,7 @@ import pytest
 import s3fs
 from aiohttp import web
 
-from tests.servers import serving
+from tests.support.servers import serving
 from tts_ds.data.format import storage
 from tts_ds.errors import UserError
 

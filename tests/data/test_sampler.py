@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.indexes import plan_of, write_index
+from tests.support.indexes import plan_of, write_index
 from tts_ds.config.schema import DataConfig
 from tts_ds.data.sampling import shuffle
 from tts_ds.data.sampling.sampler import SampledClips

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.indexes import plan_of, write_index
+from tests.support.indexes import plan_of, write_index
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import DataConfig
 from tts_ds.data.sampling.filters import KeptOut

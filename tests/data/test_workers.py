@@ -18,7 +18,7 @@ from aiohttp import web
 
 from tests.data.conftest import PASS
 from tests.data.test_loader import flip_a_byte
-from tests.servers import serving
+from tests.support.servers import serving
 from tts_ds.data.format import storage
 from tts_ds.data.loading.workers import UNHEEDED_SIGNALS, default_workers
 from tts_ds.errors import ExplainedError, UserError

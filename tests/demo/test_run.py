@@ -6,7 +6,7 @@ import zipfile
 import pytest
 import soundfile
 
-from tests.ranks import ROOT, command
+from tests.harness.ranks import ROOT, command
 from tts_ds.runs.jsonl import read_lines
 
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.ranks import TINY_FLOW
+from tests.harness.ranks import TINY_FLOW
 
 
 @pytest.fixture

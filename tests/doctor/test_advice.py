@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.ranks import TINY_FLOW
+from tests.harness.ranks import TINY_FLOW
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import TrainConfig
-from tts_ds.doctor.advice import SAFE_SHARE, Adviser, MemoryConfig
-from tts_ds.doctor.costs import Costs
-from tts_ds.doctor.hardware import GPU_KINDS, GPU_RESERVE_BYTES, Gpu, Hardware, planned
-from tts_ds.doctor.inputs import open_inputs
+from tts_ds.doctor.checks.costs import Costs
+from tts_ds.doctor.checks.inputs import open_inputs
+from tts_ds.doctor.estimate.advice import SAFE_SHARE, Adviser, MemoryConfig
+from tts_ds.doctor.estimate.hardware import GPU_KINDS, GPU_RESERVE_BYTES, Gpu, Hardware, planned
+from tts_ds.doctor.estimate.workload import Workload, longest_batch
 from tts_ds.doctor.results import Findings
-from tts_ds.doctor.workload import Workload, longest_batch
 from tts_ds.errors import UserError
 from tts_ds.utils.cgroups import memory_limit
 

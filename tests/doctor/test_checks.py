@@ -6,14 +6,14 @@ from collections import Counter
 
 import pytest
 
-from tests.ranks import TINY_FLOW
-from tests.servers import serving
+from tests.harness.ranks import TINY_FLOW
+from tests.support.servers import serving
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import TextConfig
 from tts_ds.data.format.index import Index
-from tts_ds.doctor.disk import most_checkpoints
-from tts_ds.doctor.install import unloadable, unmet
+from tts_ds.doctor.checks.disk import most_checkpoints
+from tts_ds.doctor.checks.install import unloadable, unmet
 from tts_ds.text.tokenizer import Tokenizer
 
 # A billion checkpoints, which no disk holds.

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.ranks import ROOT, TINY_FLOW, command
+from tests.harness.ranks import ROOT, TINY_FLOW, command
 from tts_ds.cli import main
 from tts_ds.data.format.index import Index
 from tts_ds.runs.jsonl import read_lines

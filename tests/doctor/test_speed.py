@@ -3,9 +3,9 @@
 import pytest
 
 from tts_ds.config.load import load_recipe
-from tts_ds.doctor.hardware import Gpu, Hardware
+from tts_ds.doctor.estimate.hardware import Gpu, Hardware
+from tts_ds.doctor.estimate.timing import bytes_sent
 from tts_ds.doctor.render import describe
-from tts_ds.doctor.timing import bytes_sent
 
 BATCH = ["data.batch_seconds=400", "data.group_seconds=30", "train.micro_batch_seconds=50"]
 

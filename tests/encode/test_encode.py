@@ -13,9 +13,9 @@ import pytest
 import torch
 
 from tests.codecs import TONE_CODEC, ToneCodec, write_codec, write_mimi
-from tests.jobs import running
-from tests.ranks import ROOT, command
-from tests.servers import S3Server, serving, wait_until
+from tests.harness.jobs import running
+from tests.harness.ranks import ROOT, command
+from tests.support.servers import S3Server, serving, wait_until
 from tts_ds.audio.codecs import load_extractor
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe

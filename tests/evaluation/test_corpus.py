@@ -3,7 +3,7 @@ import shutil
 import pytest
 import soundfile
 
-from tests.tones import write_tone_corpus
+from tests.support.tones import write_tone_corpus
 from tts_ds.audio.decode import AudioError
 from tts_ds.errors import UserError
 from tts_ds.evaluation.corpus import list_clips

@@ -4,8 +4,8 @@ import random
 import numpy as np
 import pytest
 
-from tests.tones import RATE, tone_speech
-from tts_ds.evaluation.cases import Sound
+from tests.support.tones import RATE, tone_speech
+from tts_ds.audio.sound import Sound
 from tts_ds.evaluation.mcd import distances, warping_path
 
 

@@ -7,14 +7,15 @@ import pytest
 import torch
 
 from tests.evaluation.models import ASR, write_wavlm
-from tests.recordings import real_corpus
+from tests.support.recordings import real_corpus
 from tts_ds.audio.decode import decode
+from tts_ds.audio.sound import Sound
 from tts_ds.errors import UserError
-from tts_ds.evaluation.asr import cut_at_pauses
-from tts_ds.evaluation.cases import Case, Sound
+from tts_ds.evaluation.cases import Case
 from tts_ds.evaluation.models import EvalModels, EvalModelSettings
-from tts_ds.text import espeak
+from tts_ds.pretrained.asr import cut_at_pauses
 from tts_ds.text.front_end import FrontEnd
+from tts_ds.text.phonetics import espeak
 
 OPENING, ENDING = "Good morning, how are you today?", "Thank you very much for the coffee."
 

@@ -15,9 +15,9 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import tts_ds
-from tests.hub import COMMIT, asked_for, refuse_everything
 from tests.models.tiny import tiny_model
-from tests.vocoders import write_vocos
+from tests.support.hub import COMMIT, asked_for, refuse_everything
+from tests.support.vocoders import write_vocos
 from tts_ds.batch import Draws
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe

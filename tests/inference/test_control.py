@@ -10,8 +10,8 @@ import pytest
 import soundfile
 import torch
 
+from tests.harness.ranks import ROOT
 from tests.models.tiny import tiny_model
-from tests.ranks import ROOT
 from tts_ds.cli import main
 from tts_ds.config.schema import TextConfig
 from tts_ds.contract import SpeakOptions, Speech
@@ -19,8 +19,8 @@ from tts_ds.errors import UserError
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import LanguageEmbedding, Tokens
-from tts_ds.text import phonemes
 from tts_ds.text.front_end import FrontEnd
+from tts_ds.text.phonetics import phonemes
 from tts_ds.text.speller import Speller
 from tts_ds.text.tokenizer import Tokenizer
 

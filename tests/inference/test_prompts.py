@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from tests.harness.ranks import ROOT
 from tests.models.tiny import tiny_model
-from tests.ranks import ROOT
-from tests.recordings import tone
+from tests.support.recordings import tone
 from tts_ds.config.schema import TextConfig
 from tts_ds.contract import SpeakOptions
 from tts_ds.errors import UserError

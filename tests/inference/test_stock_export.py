@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from tests.codecs import write_backbone
-from tests.machines import checked, give_up
+from tests.harness.machines import checked, give_up
 from tests.models.test_lm import pretrained
 from tts_ds.cli import main
 from tts_ds.inference.bundle import write_bundle

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from tests.models.tiny import tiny_model
-from tests.recordings import tone
+from tests.support.recordings import tone
 from tts_ds.config.schema import TextConfig
 from tts_ds.errors import ExplainedError, UserError
 from tts_ds.inference.synthesizer import Synthesizer

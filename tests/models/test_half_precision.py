@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from tests.harness.ranks import ROOT
 from tests.models.tiny import batch_of, tiny_model
-from tests.ranks import ROOT
 from tts_ds.batch import Draws
 from tts_ds.contract import SpeakOptions
 from tts_ds.errors import UserError

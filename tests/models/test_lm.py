@@ -11,8 +11,8 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from tests.codecs import write_backbone
+from tests.harness.ranks import ROOT
 from tests.models.tiny import CLIPS, batch_of, clip_losses, tiny_model
-from tests.ranks import ROOT
 from tts_ds.batch import Draws
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe

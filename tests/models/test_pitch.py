@@ -11,7 +11,7 @@ from tts_ds.audio.decode import resample
 from tts_ds.audio.mel import MelSettings
 from tts_ds.batch import Clip, padded_waveforms
 from tts_ds.models.styletts2.pitch import track_pitch
-from tts_ds.text import espeak
+from tts_ds.text.phonetics import espeak
 
 
 def by_librosa(waveform, positions, mel):

@@ -6,8 +6,8 @@ import torch
 from torch.testing import assert_close
 
 from tests.evaluation.models import write_wavlm
+from tests.harness.ranks import ROOT, train_all
 from tests.models.tiny import CLIPS, batch_of, clip_losses, tiny_model, trained_briefly
-from tests.ranks import ROOT, train_all
 from tts_ds.audio.mel import MelSettings
 from tts_ds.batch import Draws
 from tts_ds.contract import Prompt, SpeakOptions

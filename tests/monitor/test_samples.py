@@ -11,16 +11,16 @@ import soundfile
 import torch
 from PIL import Image
 
+from tests.harness.ranks import TINY_FLOW
 from tests.models.tiny import CLIPS, RATE, batch_of, tiny_model
-from tests.ranks import TINY_FLOW
 from tts_ds.config.load import load_recipe
 from tts_ds.contract import Speech
 from tts_ds.distributed.launcher import GIVE_UP
 from tts_ds.distributed.world import World
 from tts_ds.monitor import plots, sample_folder
 from tts_ds.runs.folder import RunFolder
-from tts_ds.train.callbacks import text_samples
-from tts_ds.train.callbacks.text_samples import TextSamples
+from tts_ds.train.callbacks.monitor import text_samples
+from tts_ds.train.callbacks.monitor.text_samples import TextSamples
 
 TEXTS = [replace(clip, text=f"текст {clip.key}", source=f"a/{clip.key}.wav") for clip in CLIPS]
 

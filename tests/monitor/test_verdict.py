@@ -1,4 +1,4 @@
-"""The rules, on made-up readings. benchmarks/monitor_trials.py tries them on real speech."""
+"""The rules, on made-up readings. benchmarks/quality/monitor_trials.py tries them on real speech."""
 
 import re
 from dataclasses import replace
@@ -11,7 +11,7 @@ from tts_ds.monitor import schedule
 from tts_ds.monitor.causes import CAUSES, LOOP_ADVICE
 from tts_ds.monitor.results import AlignerResult, DurationResult, EmbeddingResult, Gap, Group, ProbeResult, Verdict
 from tts_ds.monitor.verdict import diagnose
-from tts_ds.train.callbacks.monitor_advice import advice_for
+from tts_ds.train.callbacks.monitor.advice import advice_for
 
 NONE, LARGE = Gap(0.002, 0.004, 32), Gap(0.2, 0.01, 32)
 ALIGNER = AlignerResult("monitor", 600, LARGE, 1, 2, 0.1, 0.1)

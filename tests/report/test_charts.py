@@ -1,6 +1,6 @@
 import pytest
 
-from tests.runs import FAILING, LEARNING, READING, make_run
+from tests.support.runs import FAILING, LEARNING, READING, make_run
 from tts_ds.monitor.results import Probe, Verdict
 from tts_ds.report.chart import Axis, Chart, Point, Series, update_axis
 from tts_ds.report.probe_charts import ProbeCharts

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.report.test_page import Page
-from tests.runs import FAILING, add_probe, add_sample, make_run, metrics_line
+from tests.support.runs import FAILING, add_probe, add_sample, make_run, metrics_line
 from tts_ds.cli import main
 from tts_ds.runs import jsonl
 

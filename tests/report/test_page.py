@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import pytest
 import soundfile
 
-from tests.runs import FAILING, GAP, add_probe, add_sample, make_run
+from tests.support.runs import FAILING, GAP, add_probe, add_sample, make_run
 from tts_ds.errors import UserError
 from tts_ds.monitor.results import Gap, Group, Probe
 from tts_ds.report.page import write_report

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.ranks import command
-from tests.runs import ALIGNER, FAILING, add_probe, add_sample, make_run
+from tests.harness.ranks import command
+from tests.support.runs import ALIGNER, FAILING, add_probe, add_sample, make_run
 from tts_ds.cli import main
 from tts_ds.report.status import describe, read_status
 from tts_ds.runs import jsonl

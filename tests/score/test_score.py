@@ -8,9 +8,9 @@ import shutil
 import numpy as np
 import pytest
 
-from tests import degraded
-from tests.long_recordings import CORPORA, RATE, excerpts, sentences
-from tests.ranks import TOY, train_all
+from tests.harness.ranks import TOY, train_all
+from tests.support import degraded
+from tests.support.long_recordings import CORPORA, RATE, excerpts, sentences
 from tts_ds.audio.decode import decode
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe

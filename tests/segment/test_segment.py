@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.long_recordings import CORPORA, RATE, excerpts, join, judged, sentences, subtitles
 from tests.report.test_comparison import MARKUP
+from tests.support.long_recordings import CORPORA, RATE, excerpts, join, judged, sentences, subtitles
 from tts_ds.audio.decode import AudioError, read_segment
 from tts_ds.audio.segment import Segment
 from tts_ds.audio.stream import read_blocks

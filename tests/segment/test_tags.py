@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.long_recordings import RATE, Spoken, join, sentences, subtitles
 from tests.segment.test_segment import lines_of, needs_speech, segment
+from tests.support.long_recordings import RATE, Spoken, join, sentences, subtitles
 
 
 @needs_speech

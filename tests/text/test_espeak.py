@@ -7,8 +7,8 @@ import pytest
 
 from tts_ds.config.schema import TextConfig
 from tts_ds.errors import UserError
-from tts_ds.text.espeak import speak
 from tts_ds.text.front_end import FrontEnd
+from tts_ds.text.phonetics.espeak import speak
 
 
 def test_more_words_take_longer():
@@ -25,7 +25,7 @@ def test_an_unknown_voice_is_named():
 def test_the_wheel_works_from_a_deep_folder(tmp_path):
     data = shutil.copytree(espeakng_loader.get_data_path(), tmp_path / ("deep" * 60) / "espeak-ng-data")
     script = (
-        "import sys, pathlib, tts_ds.text.espeak as espeak\n"
+        "import sys, pathlib, tts_ds.text.phonetics.espeak as espeak\n"
         "print(len(espeak._Engine(sys.argv[1], pathlib.Path(sys.argv[2])).speak('hello', 'en-us')))"
     )
     command = [sys.executable, "-c", script, espeakng_loader.get_library_path(), data]

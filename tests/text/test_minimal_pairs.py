@@ -6,12 +6,12 @@ from collections import Counter
 
 import pytest
 
+from tests.harness.ranks import TINY_FLOW
 from tests.models.tiny import tiny_model
-from tests.ranks import TINY_FLOW
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe
 from tts_ds.inference.bundle import write_bundle
-from tts_ds.text.phonemes import INVENTORY
+from tts_ds.text.phonetics.phonemes import INVENTORY
 from tts_ds.text.tokenizer import Tokenizer
 
 # Each group's texts differ in one sound or mark.

@@ -4,8 +4,8 @@ import pytest
 
 from tts_ds.errors import UserError
 from tts_ds.text.front_end import FrontEnd
-from tts_ds.text.phonemes import INVENTORY
-from tts_ds.text.voices import voice_for, voice_for_all
+from tts_ds.text.phonetics.phonemes import INVENTORY
+from tts_ds.text.phonetics.voices import voice_for, voice_for_all
 
 SENTENCES = {
     "en-us": "The quick brown fox judges 42 vases of azure whisky",

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.ranks import TINY_FLOW, train_all
-from tests.runs import read_probes
+from tests.harness.ranks import TINY_FLOW, train_all
+from tests.support.runs import read_probes
 from tts_ds.inference.loading import open_model
 
 pytestmark = pytest.mark.slow

@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 import torch
 
-from tests.ranks import TINY_FLOW, TOY, train_all
-from tests.tones import write_tone_corpus
+from tests.harness.ranks import TINY_FLOW, TOY, train_all
+from tests.support.tones import write_tone_corpus
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe
 from tts_ds.data.loading.validation_set import ValidationSet

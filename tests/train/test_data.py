@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from tests.ranks import TINY_FLOW, TOY, environment, train_all
-from tests.servers import S3Server, wait_until
-from tests.tones import write_tone_corpus
+from tests.harness.ranks import TINY_FLOW, TOY, environment, train_all
+from tests.support.servers import S3Server, wait_until
+from tests.support.tones import write_tone_corpus
 from tts_ds.contract import SpeakOptions
 from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.data.prepare import PrepareOptions, prepare

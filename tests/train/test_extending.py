@@ -12,7 +12,7 @@ from torch import nn
 
 from tests.data.prepare.test_tars import sound, write_tar
 from tests.evaluation.models import write_wavlm
-from tests.ranks import ROOT, TOY, train_all
+from tests.harness.ranks import ROOT, TOY, train_all
 from tts_ds import Synthesizer
 from tts_ds.cli import main
 from tts_ds.contract import Loss, Output, TrainableModel

@@ -7,8 +7,8 @@ import math
 import pytest
 import torch
 
-from tests.plain_loop import assert_same_as_plain, plain_run, relative_error
-from tests.ranks import TINY_FLOW, TOY, train_all
+from tests.harness.plain_loop import assert_same_as_plain, plain_run, relative_error
+from tests.harness.ranks import TINY_FLOW, TOY, train_all
 from tts_ds.batch import Draws
 from tts_ds.config.load import load_recipe
 from tts_ds.data.sampling.balance import balance
@@ -56,7 +56,7 @@ def runs(tone_shards, tmp_path_factory):
             f"train.precision={precision}",
             *spoiled,
         ]
-    runs["counted"] = [*toy, "model.family=tests.faults:CountedToy"]
+    runs["counted"] = [*toy, "model.family=tests.support.faults:CountedToy"]
     runs["hopeless"] = [*toy, "train.updates=20", "model.spoiled_updates=2,3,4,5", "train.max_skipped_in_a_row=3"]
     (folder / "eager.json").write_text(json.dumps({"fp16": {"initial_scale_power": 22, "hysteresis": 1}}))
     runs["search"] = [

@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch import nn
 
+from tests.harness.ranks import TINY_FLOW, TOY, train_all
 from tests.models.tiny import tiny_model
-from tests.ranks import TINY_FLOW, TOY, train_all
-from tests.tones import LETTERS, write_tone_corpus
+from tests.support.tones import LETTERS, write_tone_corpus
 from tests.toy_family import Toy
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import TextConfig

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.ranks import command
+from tests.harness.ranks import command
 from tts_ds import Synthesizer
 from tts_ds.cli import main
 from tts_ds.runs.jsonl import read_lines

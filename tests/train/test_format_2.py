@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.ranks import train_all
+from tests.harness.ranks import train_all
 from tts_ds import Synthesizer
 from tts_ds.cli import main
 

@@ -5,9 +5,9 @@ import pytest
 import soundfile
 import torch
 
-from tests.ranks import ROOT, train_all
-from tests.runs import read_probes
-from tests.tones import RATE, write_tone_corpus
+from tests.harness.ranks import ROOT, train_all
+from tests.support.runs import read_probes
+from tests.support.tones import RATE, write_tone_corpus
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.inference.loading import open_model
 from tts_ds.runs.checkpoint import BUFFERS_FILE, Checkpoint

@@ -9,8 +9,8 @@ import soundfile
 import torch
 
 from tests.codecs import TONE_CODEC
-from tests.ranks import ROOT, TINY_FLOW, matrix, train_all
-from tests.tones import LETTERS, RATE, tone_speech
+from tests.harness.ranks import ROOT, TINY_FLOW, matrix, train_all
+from tests.support.tones import LETTERS, RATE, tone_speech
 from tts_ds.cli import main
 from tts_ds.contract import collator
 from tts_ds.data.prepare import PrepareOptions, prepare

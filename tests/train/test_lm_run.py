@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 from tests.codecs import write_backbone, write_mimi
-from tests.ranks import ROOT, train_all
-from tests.runs import read_probes
+from tests.harness.ranks import ROOT, train_all
+from tests.support.runs import read_probes
 from tts_ds.cli import main
 from tts_ds.contract import SpeakOptions
 from tts_ds.inference.loading import open_model

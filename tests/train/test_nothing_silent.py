@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.ranks import ROOT, TINY_FLOW, TOY, train_all
-from tests.tones import LETTERS, write_tone_corpus
+from tests.harness.ranks import ROOT, TINY_FLOW, TOY, train_all
+from tests.support.tones import LETTERS, write_tone_corpus
 from tts_ds.cli import main
 from tts_ds.config.schema import Recipe
 from tts_ds.data.prepare import PrepareOptions, prepare

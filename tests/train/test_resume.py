@@ -6,8 +6,8 @@ import shutil
 import pytest
 import torch
 
-from tests.ranks import TOY, command, train_all
-from tests.tones import write_tone_corpus
+from tests.harness.ranks import TOY, command, train_all
+from tests.support.tones import write_tone_corpus
 from tts_ds.config.schema import TextConfig
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.errors import UserError

@@ -2,7 +2,7 @@
 
 import time
 
-from tests.ranks import TOY, train_all
+from tests.harness.ranks import TOY, train_all
 from tts_ds.runs.checkpoint import rank_file
 from tts_ds.train.callbacks import Callback
 from tts_ds.utils import host_memory

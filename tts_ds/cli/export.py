@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     # It holds no weights, which go from file to file one at a time.
     model = trained.outline(lambda build: build_deferred(build).model)
     if arguments.format == "transformers":
-        from tts_ds.inference.stock.exporting import export
+        from tts_ds.inference.transformers_export.exporting import export
 
         export(trained, model, arguments.bundle)
         log.info(f"Exported {trained.path} to {arguments.bundle}. Its README.md shows how to go from text to audio.")

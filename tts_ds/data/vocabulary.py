@@ -16,12 +16,13 @@ from tts_ds.data.loading.fetch import Damage, Indexes, SpanReader
 from tts_ds.data.sampling.sampler import SampledClips
 from tts_ds.data.sampling.sources import Source, language_shares, symbols_of
 from tts_ds.errors import UserError
-from tts_ds.text import phonemes, spoken, tags
+from tts_ds.text import spoken, tags
 from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.languages import checked_tag, language_of_corpus, language_tag, nearest, takes_in
+from tts_ds.text.phonetics import phonemes
+from tts_ds.text.phonetics.voices import UnreadableTextError, voice_for_all
 from tts_ds.text.spoken.typography import folded, with_plain_spaces
 from tts_ds.text.tokenizer import Tokenizer
-from tts_ds.text.voices import UnreadableTextError, voice_for_all
 
 # For each source. espeak-ng reads about a thousand sentences a second.
 _PHONEMIZED_TEXTS = 2000

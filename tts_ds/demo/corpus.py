@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from tts_ds.audio.decode import resample, write_wav
 from tts_ds.errors import UserError
-from tts_ds.text import espeak
+from tts_ds.text.phonetics import espeak
 from tts_ds.utils.files import write_atomically
 from tts_ds.utils.rng import key_of, permutation
 

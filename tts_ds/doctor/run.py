@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tts_ds.config.schema import Recipe
-from tts_ds.doctor.install import check_install
+from tts_ds.doctor.checks.install import check_install
 from tts_ds.doctor.results import Findings
 from tts_ds.errors import ExplainedError
 from tts_ds.runs.stored_keys import load_run_recipe
@@ -37,8 +37,9 @@ def examine(name: str, overrides: Sequence[str], options: Options) -> Findings:
 def _examine(findings: Findings, recipe: Recipe | None, options: Options, scratch: Path) -> None:
     # Only now is it known that these load.
     from tts_ds.distributed.devices import gpu_count
-    from tts_ds.doctor import devices, disk, hardware, inputs, pretrained
-    from tts_ds.doctor.costs import Costs
+    from tts_ds.doctor.checks import devices, disk, inputs, pretrained
+    from tts_ds.doctor.checks.costs import Costs
+    from tts_ds.doctor.estimate import hardware
 
     device = recipe.cluster.device if recipe else "auto"
     if findings.attempt("devices", lambda: gpu_count(device)) is None:

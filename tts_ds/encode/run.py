@@ -9,12 +9,12 @@ from tts_ds.audio.codecs import Codec, Extractor, load_extractor
 from tts_ds.data.format import storage
 from tts_ds.data.format.index import Index
 from tts_ds.data.inspection import open_finished
-from tts_ds.data.sharing import Share
 from tts_ds.distributed.devices import claim_alone
 from tts_ds.encode.options import DEFAULT_CODEBOOKS, Options
 from tts_ds.encode.parts import PartEncoder
 from tts_ds.encode.store import Store
 from tts_ds.errors import UserError
+from tts_ds.jobs.share import Share
 from tts_ds.utils.console import log, print_result
 
 

@@ -19,9 +19,9 @@ from tts_ds.data.format import storage
 from tts_ds.data.format.features import FEATURES_FOLDER, folder_name
 from tts_ds.data.format.index import COLUMNS, SUMMARY_FILE, Index, Shard, column_file
 from tts_ds.data.format.sample import Sample, as_webdataset, key_at
-from tts_ds.data.sharing import rows_of_parts
 from tts_ds.errors import UserError
 from tts_ds.features import Features
+from tts_ds.jobs.share import rows_of_parts
 
 _WORK = "work"
 _COLUMNS = ("offset", "size", "checksum")

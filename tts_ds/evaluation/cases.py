@@ -2,13 +2,11 @@
 
 import zlib
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Protocol
 
 from tts_ds.audio.checks import check_recording
-from tts_ds.audio.decode import AudioError, Recording, read_recording, resample
+from tts_ds.audio.decode import AudioError, Recording, read_recording
+from tts_ds.audio.sound import Sound
 from tts_ds.config.schema import DataConfig
 from tts_ds.data.corpus import Entry
 from tts_ds.data.format import storage
@@ -18,18 +16,6 @@ from tts_ds.inference.prompts import MAX_PROMPT_SECONDS
 
 MAX_SECONDS = 120
 _MIN_SECONDS = 0.1
-
-
-class Sound(NamedTuple):
-    samples: NDArray[np.float32]
-    rate: int
-
-    @property
-    def seconds(self) -> float:
-        return len(self.samples) / self.rate
-
-    def at(self, rate: int) -> NDArray[np.float32]:
-        return resample(self.samples, self.rate, rate)
 
 
 @dataclass(frozen=True)

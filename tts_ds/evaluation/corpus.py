@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from tts_ds.data.corpus import open_corpus
 from tts_ds.data.format import storage
 from tts_ds.data.format.index import SUMMARY_FILE, Index
-from tts_ds.data.prepare.find_tars import find_tars
 from tts_ds.data.prepare.part import Tar
-from tts_ds.data.prepare.tar_clips import TarClips
+from tts_ds.data.prepare.tars.find_tars import find_tars
+from tts_ds.data.prepare.tars.tar_clips import TarClips
 from tts_ds.errors import UserError
 from tts_ds.evaluation.cases import Listed, ListedEntry, ListedSpan
 from tts_ds.evaluation.cloning import Voiced, with_prompts

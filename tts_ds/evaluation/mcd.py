@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tts_ds.audio.decode import resample
 from tts_ds.audio.mel import MelSettings, MelSpectrogram
-from tts_ds.evaluation.cases import Sound
+from tts_ds.audio.sound import Sound
 
 # The analysis is the same for every model, so that their figures can be compared.
 _HIGHEST_RATE = 16_000

@@ -6,15 +6,16 @@ from typing import Self, TypeVar
 
 import torch
 
+from tts_ds.audio.sound import Sound
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
-from tts_ds.evaluation.asr import ASRModel, Transcript, Utterance
-from tts_ds.evaluation.cases import Case, Sound
+from tts_ds.evaluation.cases import Case
 from tts_ds.evaluation.mcd import distances
 from tts_ds.evaluation.metrics import Score, Tally
-from tts_ds.evaluation.mos import MOSModel
-from tts_ds.evaluation.speaker import load_speaker_model
 from tts_ds.evaluation.wer import error_tallies, likely_language
+from tts_ds.pretrained.asr import ASRModel, Transcript, Utterance
+from tts_ds.pretrained.mos import MOSModel
+from tts_ds.pretrained.speaker import load_speaker_model
 from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.languages import tag_or_label
 from tts_ds.utils.console import log

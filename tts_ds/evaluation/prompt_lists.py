@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tts_ds.data.corpus.entry import Entry, entry_of, names_audio
-from tts_ds.data.corpus.lines import is_filler, read_head, read_lines
+from tts_ds.data.corpus.parsing.lines import is_filler, read_head, read_lines
 from tts_ds.errors import UserError
 from tts_ds.evaluation.cases import ListedEntry
 from tts_ds.evaluation.wer import plain, words_of

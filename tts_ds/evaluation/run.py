@@ -24,7 +24,7 @@ from tts_ds.inference.loading import open_model
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.folder import RunFolder
-from tts_ds.text.voices import UnreadableTextError
+from tts_ds.text.phonetics.voices import UnreadableTextError
 from tts_ds.utils.console import clock, log, print_result
 
 _SECONDS_BETWEEN_REPORTS = 30

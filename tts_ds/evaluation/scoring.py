@@ -10,20 +10,21 @@ import torch
 
 from tts_ds.audio.decode import AudioError, Recording
 from tts_ds.audio.mel import MelSpectrogram
+from tts_ds.audio.sound import Sound
 from tts_ds.batch import Draws, language_id
 from tts_ds.contract import Prompt, SpeakOptions
 from tts_ds.data.format.features import frames_of
 from tts_ds.distributed.world import World
 from tts_ds.errors import ExplainedError
-from tts_ds.evaluation.cases import Case, Listed, Sound
+from tts_ds.evaluation.cases import Case, Listed
 from tts_ds.evaluation.metrics import Score
 from tts_ds.evaluation.models import EvalModels
 from tts_ds.evaluation.takes import ROLES
 from tts_ds.features import CODES
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.text.languages import tag_or_label
+from tts_ds.text.phonetics.voices import UnreadableTextError
 from tts_ds.text.sentences import passages
-from tts_ds.text.voices import UnreadableTextError
 from tts_ds.utils import rng
 
 # Clips that share a batch. Small, so that a few dozen validation clips keep many ranks busy.

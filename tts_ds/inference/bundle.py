@@ -42,7 +42,7 @@ from tts_ds.runs.checkpoint import persistent_buffers
 from tts_ds.runs.code_guard import check_stored_code, classes_of_model
 from tts_ds.runs.folder import STATE_FILE, TOKENIZER_FILE
 from tts_ds.runs.migrations import migrated
-from tts_ds.text import phonemes
+from tts_ds.text.phonetics import phonemes
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.utils import documents, files
 from tts_ds.utils.imports import MissingExtraError

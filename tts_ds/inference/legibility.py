@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from tts_ds.errors import UserError
-from tts_ds.text import ipa, spoken
+from tts_ds.text import spoken
 from tts_ds.text.lexicon import Lexicon
+from tts_ds.text.phonetics import ipa
 from tts_ds.text.speller import Passage, Speller
 from tts_ds.text.tokenizer import Tokenizer
 

@@ -24,10 +24,10 @@ from tts_ds.inference.rendering import Renderer, Request
 from tts_ds.inference.texts import LexiconSource, check_text, read_lexicon
 from tts_ds.models import family_class
 from tts_ds.nn.precision import in_precision
-from tts_ds.text.espeak import has_voice
 from tts_ds.text.foreign import main_language
 from tts_ds.text.languages import checked_tag, language_tag
 from tts_ds.text.lexicon import Lexicon
+from tts_ds.text.phonetics.espeak import has_voice
 from tts_ds.text.speller import Passage, Script, Speller
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.utils.files import user_path

@@ -14,15 +14,15 @@ from tts_ds import config
 from tts_ds.errors import MonitorError, check_version
 from tts_ds.monitor import statistics
 from tts_ds.monitor.causes import LOOP_ADVICE
-from tts_ds.monitor.examples import Example, checked
-from tts_ds.monitor.loop_subject import InfillFn, LoopSubject, SpeakFn
 from tts_ds.monitor.negatives import Negative, negatives
+from tts_ds.monitor.own_loop.examples import Example, checked
+from tts_ds.monitor.own_loop.loop_subject import InfillFn, LoopSubject, SpeakFn
+from tts_ds.monitor.own_loop.untouched import untouched
+from tts_ds.monitor.own_loop.user_loss import LossFn, UserLoss
 from tts_ds.monitor.reference_aligner import DataCheck
 from tts_ds.monitor.results import FORMAT_VERSION, NOISE_LEVELS, AlignerResult, Gap, Probe, ProbeResult, Verdict
 from tts_ds.monitor.schedule import LoopSchedule, TrainingProgress
 from tts_ds.monitor.subject import Measured, NotFiniteError, Subject
-from tts_ds.monitor.untouched import untouched
-from tts_ds.monitor.user_loss import LossFn, UserLoss
 from tts_ds.monitor.verdict import FEWEST_CLIPS_TO_JUDGE_DATA, data_is_sound, diagnose
 from tts_ds.utils.console import log
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from tts_ds.evaluation.cases import Sound
+from tts_ds.audio.sound import Sound
 from tts_ds.utils import rng
 
 # Stored fingerprints are made again when this changes.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tts_ds.evaluation.cases import Sound
+from tts_ds.audio.sound import Sound
 from tts_ds.text.sentences import spoken_length
 
 _WINDOW_SECONDS = 0.032

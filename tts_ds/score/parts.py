@@ -16,16 +16,17 @@ import torch
 from numpy.typing import NDArray
 
 from tts_ds.audio.decode import AudioError, read_recording
+from tts_ds.audio.sound import Sound
 from tts_ds.config.schema import DataConfig
 from tts_ds.data.format import scores, storage
 from tts_ds.data.format.index import Index
 from tts_ds.data.format.sample import Sample, parse_sample
 from tts_ds.data.loading.fetch import Damage, fetch_rows
-from tts_ds.data.sharing import rows_of_parts
 from tts_ds.errors import UserError
-from tts_ds.evaluation.cases import Case, Sound
+from tts_ds.evaluation.cases import Case
 from tts_ds.evaluation.models import EvalModels, EvalModelSettings
-from tts_ds.evaluation.mos import DISTILLMOS, MOSModel
+from tts_ds.jobs.share import rows_of_parts
+from tts_ds.pretrained.mos import DISTILLMOS, MOSModel
 from tts_ds.score import fingerprint, measures
 from tts_ds.utils import rng
 

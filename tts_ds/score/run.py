@@ -12,9 +12,9 @@ import numpy as np
 from tts_ds.data.format import scores, storage
 from tts_ds.data.format.index import Index
 from tts_ds.data.inspection import check_shards, open_finished
-from tts_ds.data.sharing import Share
 from tts_ds.distributed.devices import claim_alone
 from tts_ds.errors import UserError
+from tts_ds.jobs.share import Share
 from tts_ds.score.marking import mark_duplicates
 from tts_ds.score.options import Options
 from tts_ds.score.parts import FolderScorer, Models, samples_at

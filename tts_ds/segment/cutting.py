@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from tts_ds.evaluation.speaker import SpeakerModel
+from tts_ds.pretrained.speaker import SpeakerModel
 from tts_ds.segment.pauses import RATE, Samples
 from tts_ds.segment.phrases import Phrase
 from tts_ds.segment.transcript import Transcript

@@ -10,7 +10,7 @@ from pathlib import Path
 import langcodes
 
 from tts_ds.data.corpus.entry import AUDIO_SUFFIXES
-from tts_ds.data.corpus.folders import Folder, composed, walk
+from tts_ds.data.corpus.parsing.folders import Folder, composed, walk
 from tts_ds.errors import UserError
 from tts_ds.text.languages import language_tag, takes_in
 from tts_ds.utils.console import log, printable

@@ -17,8 +17,8 @@ from tts_ds.audio.decode import AudioError
 from tts_ds.audio.stream import read_blocks, stated_seconds
 from tts_ds.distributed.env import is_local_main
 from tts_ds.errors import UserError
-from tts_ds.evaluation.speaker import RESEMBLYZER, load_speaker_model
 from tts_ds.evaluation.wer import likely_language
+from tts_ds.pretrained.speaker import RESEMBLYZER, load_speaker_model
 from tts_ds.runs.redact import opaque
 from tts_ds.segment.aligner import DEFAULT_ALIGNERS, Aligner
 from tts_ds.segment.cutting import SHORTEST_SECONDS, Cut, Cutter

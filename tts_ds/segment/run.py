@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from tts_ds.data.sharing import Share
 from tts_ds.distributed.devices import claim_alone
 from tts_ds.errors import UserError
+from tts_ds.jobs.share import Share
 from tts_ds.segment.corpus import DROPPED_FILE, PAGE_FILE, CorpusFolder, Totals
 from tts_ds.segment.inputs import find_inputs
 from tts_ds.segment.options import Options

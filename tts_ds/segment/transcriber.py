@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tts_ds.errors import UserError
-from tts_ds.evaluation.asr import whisper_code
+from tts_ds.pretrained.asr import whisper_code
 from tts_ds.segment.pauses import RATE, Samples
 from tts_ds.text.languages import tag_or_label
 from tts_ds.text.normalize import normalize

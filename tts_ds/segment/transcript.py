@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from tts_ds.data.corpus.lines import read_lines
+from tts_ds.data.corpus.parsing.lines import read_lines
 from tts_ds.errors import UserError
 from tts_ds.evaluation.wer import UNSPACED
 from tts_ds.segment.inputs import RecordingError

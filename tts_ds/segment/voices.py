@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tts_ds.evaluation.cases import Sound
-from tts_ds.evaluation.speaker import SpeakerModel
+from tts_ds.audio.sound import Sound
+from tts_ds.pretrained.speaker import SpeakerModel
 from tts_ds.segment.pauses import RATE, Samples
 
 _PIECE_SECONDS = 2.0

@@ -8,10 +8,10 @@ from functools import lru_cache
 import regex
 
 from tts_ds.errors import UserError
-from tts_ds.text import espeak
 from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.languages import nearest
-from tts_ds.text.voices import LANGUAGE_SWITCH, scripts_of, voice_for
+from tts_ds.text.phonetics import espeak
+from tts_ds.text.phonetics.voices import LANGUAGE_SWITCH, scripts_of, voice_for
 
 # A change to or from Latin letters parts two words, as scripts without spaces need.
 _WORD = regex.compile(

@@ -7,10 +7,11 @@ from typing import Any, Self
 
 from tts_ds.config.schema import TextConfig
 from tts_ds.errors import ExplainedError, UserError
-from tts_ds.text import espeak, phonemes, phonemes_1, spoken
+from tts_ds.text import spoken
 from tts_ds.text import tags as sound_tags
 from tts_ds.text.languages import nearest, tag_or_label
 from tts_ds.text.normalize import normalize
+from tts_ds.text.phonetics import espeak, phonemes, phonemes_1
 from tts_ds.utils.console import log
 
 _PHONEMIZERS = {1: phonemes_1.phonemize, phonemes.VERSION: phonemes.phonemize}

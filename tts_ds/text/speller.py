@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from tts_ds.errors import UserError, suggest
-from tts_ds.text import espeak, ipa, tags
+from tts_ds.text import tags
 from tts_ds.text.foreign import Word, has_look_alikes, is_read_by_voice, words_by_language
 from tts_ds.text.languages import nearest
 from tts_ds.text.lexicon import Entry, Lexicon
 from tts_ds.text.normalize import normalize
 from tts_ds.text.pauses import TIMED, Pause, split_at_pauses
+from tts_ds.text.phonetics import espeak, ipa
+from tts_ds.text.phonetics.voices import UnreadableTextError, voice_for
 from tts_ds.text.sentences import passages
 from tts_ds.text.spoken import Reading
 from tts_ds.text.tokenizer import Tokenizer
-from tts_ds.text.voices import UnreadableTextError, voice_for
 
 _PHONEMES = re.compile(r"\[\[((?:(?!\[\[).){0,2000}?)\]\](['’]?s\b)?", re.DOTALL)
 # As a dictionary writes phonemes: between slashes, or in one pair of brackets.

@@ -23,8 +23,8 @@ from tts_ds.runs.checkpoint import FORMAT_VERSION, MONITOR_FILE, Checkpoint
 from tts_ds.runs.folder import RunFolder
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train.callbacks.evaluation import Evaluator
-from tts_ds.train.callbacks.monitoring import Monitoring
-from tts_ds.train.callbacks.text_probes import TextProbes
+from tts_ds.train.callbacks.monitor.monitoring import Monitoring
+from tts_ds.train.callbacks.monitor.text_probes import TextProbes
 from tts_ds.train.callbacks.validation import ValidationClips
 from tts_ds.train.checkpointing.data_state import DataState
 from tts_ds.train.checkpointing.growth import overlaid

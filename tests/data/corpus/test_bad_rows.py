@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests import corpora
-from tests.corpora import CLIPS, cut, put, put_cuts
+from tests.support import corpora
+from tests.support.corpora import CLIPS, cut, put, put_cuts
 from tts_ds.data.corpus import open_corpus
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.data.prepare.clip import make_clip

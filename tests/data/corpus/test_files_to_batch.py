@@ -5,10 +5,10 @@ import pickle
 import pytest
 import torch
 
-from tests import corpora
-from tests import large_corpora as large
-from tests.corpora import CLIPS, put
-from tests.recordings import audio_bytes, av_bytes, pitch, samples_of, tone
+from tests.support import corpora
+from tests.support import large_corpora as large
+from tests.support.corpora import CLIPS, put
+from tests.support.recordings import audio_bytes, av_bytes, pitch, samples_of, tone
 from tts_ds.audio.mel import MelSettings, MelSpectrogram
 from tts_ds.batch import Batch
 from tts_ds.config.schema import AudioConfig, DataConfig, TextConfig

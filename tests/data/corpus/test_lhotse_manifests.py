@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.corpora import put_cuts
+from tests.support.corpora import put_cuts
 from tts_ds.data.corpus import open_corpus
 from tts_ds.errors import UserError
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.recordings import write_tones
+from tests.support.recordings import write_tones
 from tts_ds.cli import main
 from tts_ds.data.format.index import Index
 from tts_ds.data.prepare import ArrayTask, PrepareOptions, prepare, prepare_part

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.recordings import audio_bytes, samples_of, tone, write_tones
+from tests.support.recordings import audio_bytes, samples_of, tone, write_tones
 from tts_ds.config.schema import DataConfig, SourceConfig
 from tts_ds.data.format.index import Index
 from tts_ds.data.prepare import PrepareOptions, prepare

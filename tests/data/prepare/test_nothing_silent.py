@@ -8,9 +8,9 @@ import tarfile
 import numpy as np
 import pytest
 
-from tests import large_corpora
-from tests.corpora import CLIPS, put
-from tests.recordings import audio_bytes, pitch, samples_of, tone, write_tones
+from tests.support import large_corpora
+from tests.support.corpora import CLIPS, put
+from tests.support.recordings import audio_bytes, pitch, samples_of, tone, write_tones
 from tts_ds.audio.decode import read_recording
 from tts_ds.cli import main
 from tts_ds.config.schema import DataConfig, TextConfig

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import webdataset
 
-from tests.recordings import audio_bytes, av_bytes, pitch, real_corpus, samples_of, span_of, tone, write_tones
+from tests.support.recordings import audio_bytes, av_bytes, pitch, real_corpus, samples_of, span_of, tone, write_tones
 from tts_ds.audio.decode import decode, read_recording
 from tts_ds.data.format.index import Index
 from tts_ds.data.prepare import PrepareOptions, prepare

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from tests.recordings import audio_bytes, samples_of, tone
+from tests.support.recordings import audio_bytes, samples_of, tone
 from tts_ds.data.format.index import Index
 from tts_ds.data.prepare import PrepareOptions, prepare
 

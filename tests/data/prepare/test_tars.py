@@ -7,13 +7,14 @@ import zlib
 import numpy as np
 import pytest
 
-from tests.recordings import audio_bytes, pitch, samples_of, span_of, tone, write_tones
-from tests.servers import serving
+from tests.support.recordings import audio_bytes, pitch, samples_of, span_of, tone, write_tones
+from tests.support.servers import serving
 from tts_ds.audio.decode import decode
 from tts_ds.cli import main
 from tts_ds.data.format.index import Index
-from tts_ds.data.prepare import PrepareOptions, prepare, tar_clips
-from tts_ds.data.prepare.find_tars import find_tars
+from tts_ds.data.prepare import PrepareOptions, prepare
+from tts_ds.data.prepare.tars import tar_clips
+from tts_ds.data.prepare.tars.find_tars import find_tars
 from tts_ds.errors import UserError
 from tts_ds.utils.rng import key_of
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from tests.harness.ranks import TINY_FLOW
 from tests.models.tiny import CLIPS, batch_of, tiny_model
-from tests.ranks import TINY_FLOW
 from tts_ds.contract import Step
 
 each_backbone = pytest.mark.parametrize("backbone", ["dit", "unett"])

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from tts_ds.data.corpus import lhotse
 from tts_ds.data.corpus.entry import Entry
-from tts_ds.data.corpus.folders import walk
+from tts_ds.data.corpus.formats import lhotse
 from tts_ds.data.corpus.layouts import LAYOUTS, WITH_FIXED_PATHS, WITH_LISTS_ON_TOP
+from tts_ds.data.corpus.parsing.folders import walk
 from tts_ds.data.corpus.recognise import layout_of_file, layout_of_folder
 from tts_ds.data.corpus.roots import rooted
 from tts_ds.errors import UserError, suggest

@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 
 from tts_ds.audio.decode import Recording, read_recording, read_segment, read_uncut
 from tts_ds.audio.segment import Segment
-from tts_ds.data.corpus.columns import Columns, plain_name
-from tts_ds.data.corpus.fields import language_of, number_in, segment_of, speaker_of, text_of
+from tts_ds.data.corpus.parsing.columns import Columns, plain_name
+from tts_ds.data.corpus.parsing.fields import language_of, number_in, segment_of, speaker_of, text_of
 from tts_ds.data.format.scores import own_numbers
 
 AUDIO_SUFFIXES = (

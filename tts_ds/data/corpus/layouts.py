@@ -6,7 +6,7 @@ lists_in(folder, encoding)  its lists in one folder, told by their names; a fold
 
 from typing import Any
 
-from tts_ds.data.corpus import (
+from tts_ds.data.corpus.formats import (
     audio_folder,
     common_voice,
     emilia,

@@ -3,12 +3,12 @@
 from itertools import islice
 from pathlib import Path
 
-from tts_ds.data.corpus import kaldi, side_by_side
-from tts_ds.data.corpus.folders import Folder, composed, split_of, walk, without_split
+from tts_ds.data.corpus.formats import kaldi, side_by_side
 from tts_ds.data.corpus.layouts import BY_CONTENT, BY_NAMES, LAYOUTS
-from tts_ds.data.corpus.lines import read_head
+from tts_ds.data.corpus.parsing.folders import Folder, composed, split_of, walk, without_split
+from tts_ds.data.corpus.parsing.lines import read_head
+from tts_ds.data.corpus.parsing.shape import not_a_list
 from tts_ds.data.corpus.roots import finds_audio, rooted
-from tts_ds.data.corpus.shape import not_a_list
 from tts_ds.errors import UserError
 
 _LIST_SUFFIXES = (".csv", ".jsonl", ".json", ".jsonl.gz", ".tsv", ".txt", ".psv", ".list")

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from tts_ds.data.corpus.entry import Entry
-from tts_ds.data.corpus.folders import Folder
+from tts_ds.data.corpus.parsing.folders import Folder
 from tts_ds.errors import UserError
 
 _ENTRIES_TRIED = 20

@@ -17,8 +17,8 @@ from tts_ds.data.sampling.references import References
 from tts_ds.data.sampling.sampler import SampledClips
 from tts_ds.errors import UserError
 from tts_ds.text.languages import tag_or_label
+from tts_ds.text.phonetics.voices import UnreadableTextError
 from tts_ds.text.tokenizer import Tokenizer
-from tts_ds.text.voices import UnreadableTextError
 
 # Of a corpus that is kept decoded: 512 MB, or over two hours at 16 kHz.
 _MOST_KEPT_SAMPLES = 1 << 27

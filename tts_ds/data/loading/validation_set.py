@@ -32,7 +32,7 @@ from tts_ds.data.sampling.sampler import SampledClips
 from tts_ds.data.sampling.sources import Source
 from tts_ds.errors import UserError, check_version
 from tts_ds.text.languages import tag_or_label
-from tts_ds.text.voices import UnreadableTextError
+from tts_ds.text.phonetics.voices import UnreadableTextError
 from tts_ds.utils import files
 from tts_ds.utils.console import log
 from tts_ds.utils.groups import in_turns

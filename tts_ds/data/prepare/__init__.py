@@ -10,10 +10,8 @@ from tts_ds.data.corpus import open_corpus
 from tts_ds.data.format import storage
 from tts_ds.data.format.index import SUMMARY_FILE, Index, Summary
 from tts_ds.data.prepare import destination, record
-from tts_ds.data.prepare.array import ArrayTask
 from tts_ds.data.prepare.destination import WORK_FOLDER, BusyError, claimed
 from tts_ds.data.prepare.duplicates import forget_distinct
-from tts_ds.data.prepare.find_tars import find_tars
 from tts_ds.data.prepare.job import Job
 from tts_ds.data.prepare.list_job import list_job
 from tts_ds.data.prepare.merge import merge
@@ -21,9 +19,11 @@ from tts_ds.data.prepare.options import PrepareOptions
 from tts_ds.data.prepare.part import Part
 from tts_ds.data.prepare.pool import available_cores, run_tasks
 from tts_ds.data.prepare.splits import training_tars
-from tts_ds.data.prepare.tar_job import tar_job
+from tts_ds.data.prepare.tars.find_tars import find_tars
+from tts_ds.data.prepare.tars.tar_job import tar_job
 from tts_ds.data.prepare.validation_split import HeldOutError
 from tts_ds.errors import UserError
+from tts_ds.jobs.array import ArrayTask
 from tts_ds.utils.console import log
 from tts_ds.utils.files import user_path
 

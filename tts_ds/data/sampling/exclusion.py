@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tts_ds.data.corpus.lines import read_lines
+from tts_ds.data.corpus.parsing.lines import read_lines
 from tts_ds.utils import rng
 from tts_ds.utils.files import user_path
 

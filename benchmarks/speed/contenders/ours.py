@@ -1,0 +1,59 @@
+"""Our trainer's whole updates: from shards, through DeepSpeed, to the EMA."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+import torch
+
+from benchmarks.speed.contenders.peak import measured_flops
+from benchmarks.speed.contenders.trial import LEARNING_RATE, Done, Recording, Trial
+from tts_ds.config.load import load_recipe
+from tts_ds.data.loading.pinning import loader_for
+from tts_ds.distributed.rendezvous import join_world
+from tts_ds.train.build import build_context
+from tts_ds.train.engine.precision import DTYPES
+from tts_ds.train.metrics.mfu import known_teraflops
+from tts_ds.train.step import TrainStep
+
+
+def updates(trial: Trial, batches: list[list[Recording]], recipe: str, *overrides: str) -> Iterator[Done]:
+    """Unless `overrides` set the batch, a round has as many updates as the peer has batches."""
+    seconds = sum(clip.seconds for batch in batches for clip in batch)
+    keys = {
+        "model.width": trial.width,
+        "model.layers": trial.layers,
+        "model.heads": trial.heads,
+        "model.text_width": trial.text_width,
+        "data.path": trial.work / "shards",
+        "data.batch_seconds": seconds / len(batches),
+        "optimizer.learning_rate": LEARNING_RATE,
+        "optimizer.warmup_updates": 0,
+        "train.micro_batch_seconds": 2 * trial.update_seconds,
+        "train.precision": trial.precision,
+        "run.dir": trial.work / "run",
+    }
+    with join_world() as world:
+        context = build_context(
+            load_recipe(recipe, [*(f"{key}={value}" for key, value in keys.items()), *overrides]), world
+        )
+        a_round = max(1, round(context.loader.sampler.updates_per_epoch(0)))
+        module = context.train_module(None)
+        loader = loader_for(context.loader, module.phase.uses_references, world.device)
+        with closing(module), closing(loader.batches(module.updates)) as shares:
+            parameters = sum(parameter.numel() for parameter in module.model.parameters())
+            for number in itertools.count(1):
+                asked = time.perf_counter()
+                share = next(shares)
+                waited_seconds = time.perf_counter() - asked
+                step = TrainStep(module, share)
+                line = step.run()
+                frames = sum(int(done.batch.frame_lengths.sum()) for done in step.micro_batches if done.weight)
+                yield Done(parameters, frames, line["loss"], line["flops"], waited_seconds, number % a_round == 0)
+
+
+def peak_flops(precision: str) -> float:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    listed = known_teraflops(torch.cuda.get_device_name(), precision) if device.type == "cuda" else None
+    return listed * 1e12 if listed else measured_flops(DTYPES[precision], device)

@@ -1,0 +1,120 @@
+"""What `segment` costs: beside its models alone, and for a recording of ten hours beside one of one.
+
+    TTS_DS_CORPORA=DIR python -m benchmarks.speed.segment_cost [rate] [length]
+
+`rate` runs the real models. For `length` a passage is repeated, and the aligner and the speaker model give their
+earlier answer for audio that they have heard, as ten hours would take them two on a core. All else runs in full.
+"""
+
+import argparse
+import hashlib
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import soundfile
+import torch
+
+from tests.support.long_recordings import RATE, join, sentences
+from tts_ds.segment.aligner import Aligner
+from tts_ds.segment.inputs import find_inputs
+from tts_ds.segment.options import Options
+from tts_ds.segment.pauses import VoiceDetector
+from tts_ds.segment.recording import Segmenter
+from tts_ds.segment.transcriber import Transcriber
+from tts_ds.segment.voices import Voice
+
+# Each model's one entry, which takes nothing but audio.
+MODELS = [(VoiceDetector, "chances"), (Aligner, "emissions"), (Transcriber, "transcribe"), (Voice, "of")]
+HOURS = 1, 10
+
+
+def segmenter() -> Segmenter:
+    torch.set_num_threads(1)
+    return Segmenter(Options("", "", asr="openai/whisper-base"), "", torch.device("cpu"))
+
+
+def recording(folder: Path, clips: int, hours: float = 0, with_text: bool = True) -> Any:
+    text = " ".join(each.text for each in join(sentences("test")[:clips], folder / "talk.flac"))
+    passage = soundfile.read(folder / "talk.flac", dtype="int16")[0]
+    # In whole frames of the voice detector, so that the same windows come round again.
+    passage, times = passage[: len(passage) // 512 * 512], max(1, round(hours * 3600 * RATE / len(passage)))
+    with soundfile.SoundFile(folder / "talk.flac", "w", RATE, 1) as file:
+        for _ in range(times):
+            file.write(passage)
+    if with_text:
+        (folder / "talk.txt").write_text("\n\n".join([text] * times))
+    return find_inputs(folder)[0]
+
+
+def rate(work: Path) -> None:
+    """The models' calls are recorded, and then made again with nothing between them."""
+    calls: list[tuple[Callable[..., Any], Any]] = []
+    for owner, name in MODELS:
+        real = getattr(owner, name)
+        setattr(owner, name, lambda *given, real=real: calls.append((real, given)) or real(*given))
+    own = segmenter()
+    for name, with_text in (("a text", True), ("no text", False)):
+        own.segment(recording(work / f"{name} warm", 3, with_text=with_text))
+        source, _ = recording(work / name, 50, with_text=with_text), calls.clear()
+        started = time.process_time()
+        seconds = own.segment(source).clips[-1]["end"]
+        whole, started = time.process_time() - started, time.process_time()
+        for real, given in calls:
+            real(*given)
+        bare = time.process_time() - started
+        print(
+            f"with {name}: {seconds / whole:.1f} times real time, which is {bare / whole:.2f} of its models' bare rate"
+        )
+
+
+def replayed(source: Any) -> tuple[float, float, int]:
+    """Seconds outside the remembered models, peak megabytes, and clips."""
+    answers, in_models = {}, [0.0]
+
+    def remembering(real: Callable[..., Any]) -> Callable[..., Any]:
+        def answer(*given: Any) -> Any:
+            if (key := (real, hashlib.sha256(given[-1].tobytes()).digest())) not in answers:
+                started = time.process_time()
+                answers[key] = real(*given)
+                in_models[0] += time.process_time() - started
+            return answers[key]
+
+        return answer
+
+    for owner, name in MODELS[1::2]:
+        setattr(owner, name, remembering(getattr(owner, name)))
+    own = segmenter()
+    with tempfile.TemporaryDirectory() as warm:
+        own.segment(recording(Path(warm), 3))
+    started, in_models[0] = time.process_time(), 0.0
+    clips = len(own.segment(source).clips)
+    return (
+        time.process_time() - started - in_models[0],
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        clips,
+    )
+
+
+def length(work: Path) -> None:
+    for hours in HOURS:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            seconds, megabytes, clips = pool.submit(replayed, recording(work / str(hours), 30, hours)).result()
+        print(f"{hours} hours: {clips:,} clips, {seconds:.0f} s, {megabytes:,.0f} MB", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["length", "rate"])
+    for part in parser.parse_args().parts:
+        with tempfile.TemporaryDirectory(prefix="segment-cost-") as work:
+            {"rate": rate, "length": length}[part](Path(work))
+
+
+if __name__ == "__main__":
+    main()

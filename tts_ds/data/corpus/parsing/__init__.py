@@ -1,0 +1,1 @@
+"""The parsing that corpus formats share: lines, tables, columns, JSON Lines and folders."""

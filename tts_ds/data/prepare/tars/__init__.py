@@ -1,0 +1,1 @@
+"""Indexing WebDataset tars from elsewhere where they lie, without copying their audio."""

@@ -1,0 +1,1 @@
+"""The trial update that `doctor` runs to measure time and memory."""

@@ -1,0 +1,1 @@
+"""What connects the monitor to a user's own PyTorch training loop."""

@@ -1,0 +1,1 @@
+"""Turning text into IPA phonemes with espeak-ng."""
