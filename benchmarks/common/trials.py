@@ -25,7 +25,7 @@ JUDGE_BATCH = 8
 
 
 class Judge:
-    """English, and greedy."""
+    """The recogniser that judges speech: whisper-base, in English, with greedy decoding."""
 
     def __init__(self, max_new_tokens: int) -> None:
         import transformers
@@ -49,18 +49,18 @@ class Judge:
 
 
 def through_vocoder(path: Path, settings: MelSettings) -> NDArray[np.float32]:
-    """A recording after a mel and Griffin-Lim, at the judge's rate."""
+    """Return a recording as it sounds after a mel and Griffin-Lim, at the judge's rate."""
     waveform = torch.from_numpy(decode(path, settings.sample_rate))
     mel = MelSpectrogram(settings)(waveform[None], torch.tensor([len(waveform)]))[0]
     return resample(GriffinLim(settings, iterations=32)(mel).numpy(), settings.sample_rate, JUDGE_RATE)
 
 
 def spoken(run: Path, texts: Sequence[str], folder: Path, *flags: str) -> list[NDArray[np.float32]]:
-    """What `tts-ds synth` makes of the texts, at the judge's rate."""
+    """Speak the texts with `tts-ds synth`, and return the speech at the judge's rate."""
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / "texts.txt", "\n".join(texts) + "\n")
     python("-m", "tts_ds", "synth", run, "--texts", folder / "texts.txt", "--out", folder / "speech", *flags)
-    return [decode(folder / "speech" / f"{place:05d}.wav", JUDGE_RATE) for place in range(len(texts))]
+    return [decode(folder / "speech" / f"{index:05d}.wav", JUDGE_RATE) for index in range(len(texts))]
 
 
 def python(*arguments: object) -> float:
@@ -73,14 +73,14 @@ def python(*arguments: object) -> float:
 
 
 def train(recipe: str, keys: Sequence[str], shards: Path, run: Path, ranks: int) -> float | None:
-    """The seconds that training took, start-up included. None if it only finished an interrupted run."""
+    """Train a recipe, and return the seconds that it took with start-up, or None if it finished an interrupted run."""
     resumed = run.exists()
     seconds = python("-m", "tts_ds", "train", recipe, f"data.path={shards}", f"run.dir={run}", *keys, "--nproc", ranks)
     return None if resumed else round(seconds, 1)
 
 
 def once(record: Path, step: Callable[[], Any]) -> Any:
-    """The result of `step`, kept in the work folder so that a second run skips it."""
+    """Return the result of `step`, which is kept in the file `record` so that a second run skips the step."""
     if not record.exists():
         record.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(record, json.dumps(step(), indent=1))
