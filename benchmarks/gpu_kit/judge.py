@@ -11,8 +11,8 @@ import zipfile
 from tts_ds.audio.decode import decode
 from tts_ds.audio.sound import Sound
 from tts_ds.errors import UserError
-from tts_ds.evaluation.wer import error_tallies
 from tts_ds.pretrained.asr import ASRModel, Utterance
+from tts_ds.text.comparison.words import error_tallies
 from tts_ds.utils.console import exit_status
 
 RATE = 16_000

@@ -26,8 +26,8 @@ from benchmarks.common.trials import JUDGE_RATE, Judge, once, python, spoken
 from tts_ds.audio.decode import decode
 from tts_ds.audio.sound import Sound
 from tts_ds.data.prepare import PrepareOptions
-from tts_ds.evaluation.wer import plain
 from tts_ds.pretrained.speaker import RESEMBLYZER, load_speaker_model
+from tts_ds.text.comparison.words import plain
 
 Samples = NDArray[np.float32]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tts_ds.evaluation.wer import error_tallies, likely_language, plain
+from tts_ds.text.comparison.words import error_tallies, likely_language, plain
 
 
 @pytest.mark.parametrize(

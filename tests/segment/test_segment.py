@@ -16,8 +16,8 @@ from tts_ds.audio.decode import AudioError, read_segment
 from tts_ds.audio.segment import Segment
 from tts_ds.audio.stream import read_blocks
 from tts_ds.cli import main
-from tts_ds.evaluation.wer import error_tallies
 from tts_ds.runs.redact import opaque
+from tts_ds.text.comparison.words import error_tallies
 
 needs_speech = pytest.mark.skipif(not (CORPORA / "sentences").is_dir(), reason="needs TTS_DS_CORPORA")
 ASR = ["--asr", "openai/whisper-tiny"]

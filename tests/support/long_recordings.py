@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 
 from tts_ds.audio.decode import decode
-from tts_ds.evaluation.wer import plain
+from tts_ds.text.comparison.words import plain
 
 RATE = 16_000
 CORPORA = Path(os.environ.get("TTS_DS_CORPORA", "no corpora"))

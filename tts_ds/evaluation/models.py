@@ -12,10 +12,10 @@ from tts_ds.errors import UserError
 from tts_ds.evaluation.cases import Case
 from tts_ds.evaluation.mcd import distances
 from tts_ds.evaluation.metrics import Score, Tally
-from tts_ds.evaluation.wer import error_tallies, likely_language
-from tts_ds.pretrained.asr import ASRModel, Transcript, Utterance
+from tts_ds.pretrained.asr import ASRModel, Recognition, Utterance
 from tts_ds.pretrained.mos import MOSModel
 from tts_ds.pretrained.speaker import load_speaker_model
+from tts_ds.text.comparison.words import error_tallies, likely_language
 from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.languages import tag_or_label
 from tts_ds.utils.console import log
@@ -96,7 +96,7 @@ class EvalModels:
         self, cases: Mapping[int, Case], sounds: Mapping[int, Sound], front_end: FrontEnd = _AS_WRITTEN
     ) -> list[Score]:
         """Both are by place, and only the cases with a sound are scored."""
-        heard: Sequence[Transcript | None] = [None] * len(sounds)
+        heard: Sequence[Recognition | None] = [None] * len(sounds)
         if self._recogniser:
             heard = self._recogniser.transcribe(
                 [
@@ -111,7 +111,7 @@ class EvalModels:
         assert self._recogniser
         return self._recogniser.code_of(self.settings.language or case.language) or self._assumed_language
 
-    def _score(self, place: int, case: Case, whole: Sound, heard: Transcript | None, front_end: FrontEnd) -> Score:
+    def _score(self, place: int, case: Case, whole: Sound, heard: Recognition | None, front_end: FrontEnd) -> Score:
         sound, tallies = _bounded(whole, case), dict[str, Tally]()
         if heard:
             tallies = self._errors(case, "" if heard.is_runaway else heard.text, front_end)

@@ -13,7 +13,7 @@ from tts_ds.data.corpus.entry import Entry, entry_of, names_audio
 from tts_ds.data.corpus.parsing.lines import is_filler, read_head, read_lines
 from tts_ds.errors import UserError
 from tts_ds.evaluation.cases import ListedEntry
-from tts_ds.evaluation.wer import plain, words_of
+from tts_ds.text.comparison.words import plain, words_of
 
 _UTTERANCE = re.compile(r"(\d+)-(\d+)-\d+")
 _AUDIO_COLUMN = re.compile(r"(^|[|\t;,])\W*(audio|wav|path|file)\w*\W*($|[|\t;,])", re.IGNORECASE)

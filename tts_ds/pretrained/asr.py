@@ -1,5 +1,6 @@
-"""Speech to text, with Whisper or with a CTC model such as wav2vec 2.0."""
+"""Speech recognition, with Whisper or with a CTC model such as wav2vec 2.0."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,32 +10,41 @@ import torch
 from numpy.typing import NDArray
 
 from tts_ds.audio.sound import Sound
+from tts_ds.text.comparison.words import error_tallies, likely_language
 from tts_ds.utils.pretrained import Pretrained
 
 # Whisper hears 30 s and drops the rest, so longer speech is cut at a pause between these two times.
 _SHORTEST_PIECE, _LONGEST_PIECE = 15, 30
 _PAUSE_SECONDS = 0.2
-# A transcript may have this many tokens beyond twice its text's. One that goes on is a loop, and not speech.
+# A transcript may have twice the tokens of the expected text, and this many more. A longer one is the model looping.
 _SPARE_TOKENS, _SPARE_TOKENS_PER_SECOND = 16, 6
 _PROMPT_TOKENS = 8
-# espeak-ng's names, and others that corpora use, where Whisper has its own.
+# Whisper's codes for languages that espeak-ng and many corpora name differently.
 _LANGUAGE_CODES = {"cmn": "zh", "nb": "no", "jv": "jw", "fil": "tl"}
 
 
 class Utterance(NamedTuple):
+    """A sound to transcribe, with the text that it should say and its language."""
+
     sound: Sound
-    # What it should say. This only bounds the length of the transcript.
+    # The recogniser never sees the text. It only bounds the length of the transcript.
     text: str
     language: str
 
 
-class Transcript(NamedTuple):
+class Recognition(NamedTuple):
+    """The words that a recogniser heard in one sound."""
+
     text: str
+    # True if the recogniser looped, and was stopped.
     is_runaway: bool = False
 
 
 class ASRModel:
+    """A speech recogniser from a folder or from the Hugging Face hub."""
+
     def __init__(self, name: str, setting: str) -> None:
+        """Load the model. `setting` is the flag or recipe key that named it, for error messages."""
         source = Pretrained(name, setting, "a Whisper or CTC model: its folder, or a name such as openai/whisper-small")
         self._is_whisper = source.part("AutoConfig").model_type == "whisper"
         self.model = source.model("AutoModelForSpeechSeq2Seq" if self._is_whisper else "AutoModelForCTC")
@@ -42,39 +52,58 @@ class ASRModel:
         self._rate: int = self._features.sampling_rate
         settings = self.model.generation_config if self._is_whisper else None
         tokens = getattr(settings, "lang_to_id", {}) if getattr(settings, "is_multilingual", False) else {}
-        # Empty for a model that cannot be told the language.
+        # The codes of the languages that it can be told to expect. Many models have none.
         self.languages = {token.strip("<|>") for token in tokens}
 
     def to(self, device: torch.device) -> None:
-        # Leaving a GPU keeps the half precision, which the model comes back in anyway.
+        """Move the model to a device. Whisper runs in fp16 on a GPU."""
+        # A model that leaves a GPU stays in fp16, as it is only waiting to go back there.
         is_half = self._is_whisper and "cuda" in (device.type, self.model.device.type)
         self.model.to(device, torch.float16 if is_half else torch.float32)
 
     def code_of(self, language: str) -> str | None:
-        """The model's own name for en-US, English or en, if it has one."""
+        """Return the model's code for a language such as en-US or English, or None if it does not know the language."""
         return code if (code := whisper_code(language)) in self.languages else None
 
     @torch.no_grad()
-    def transcribe(self, utterances: Sequence[Utterance]) -> list[Transcript]:
-        found: list[list[Transcript]] = [[] for _ in utterances]
-        for language in dict.fromkeys(each.language for each in utterances):
-            pieces = [
-                (place, Utterance(Sound(piece, self._rate), each.text, language))
-                for place, each in enumerate(utterances)
-                if each.language == language
-                for piece in cut_at_pauses(each.sound.at(self._rate), self._rate)
-            ]
-            batch = [piece for _, piece in pieces]
-            heard = self._by_whisper(batch) if self._is_whisper else map(self._by_ctc, batch)
-            for (place, _), transcript in zip(pieces, heard, strict=True):
-                found[place].append(transcript)
+    def transcribe(self, utterances: Sequence[Utterance]) -> list[Recognition]:
+        """Transcribe the utterances, in one batch for each language."""
+        found: list[list[Recognition]] = [[] for _ in utterances]
+        for language in dict.fromkeys(utterance.language for utterance in utterances):
+            indexes, pieces = [], []
+            for index, utterance in enumerate(utterances):
+                if utterance.language == language:
+                    for samples in cut_at_pauses(utterance.sound.at(self._rate), self._rate):
+                        indexes.append(index)
+                        pieces.append(Utterance(Sound(samples, self._rate), utterance.text, language))
+            heard = self._by_whisper(pieces) if self._is_whisper else map(self._by_ctc, pieces)
+            for index, recognition in zip(indexes, heard, strict=True):
+                found[index].append(recognition)
         return [
-            Transcript(" ".join(part.text.strip() for part in parts), any(part.is_runaway for part in parts))
+            Recognition(" ".join(part.text.strip() for part in parts), any(part.is_runaway for part in parts))
             for parts in found
         ]
 
-    def _by_whisper(self, pieces: Sequence[Utterance]) -> list[Transcript]:
-        inputs = self._features([each.sound.samples for each in pieces], sampling_rate=self._rate, return_tensors="pt")
+    def word_error_rates(self, utterances: Sequence[Utterance]) -> list[float]:
+        """Transcribe the utterances, and return the word error rate of each against its text.
+
+        A text without words gets NaN. Where the model does not know an utterance's language, it is guessed from the
+        letters of all the texts.
+        """
+        guessed = likely_language(utterance.text for utterance in utterances) if self.languages else ""
+        in_known_languages = [
+            utterance._replace(language=self.code_of(utterance.language) or guessed) for utterance in utterances
+        ]
+        rates = []
+        for utterance, heard in zip(utterances, self.transcribe(in_known_languages), strict=True):
+            tallies = error_tallies(utterance.text, "" if heard.is_runaway else heard.text)
+            errors, words = tallies.get("wer", (math.nan, 1))
+            rates.append(errors / words)
+        return rates
+
+    def _by_whisper(self, pieces: Sequence[Utterance]) -> list[Recognition]:
+        waveforms = [piece.sound.samples for piece in pieces]
+        inputs = self._features(waveforms, sampling_rate=self._rate, return_tensors="pt")
         limits = list(map(self._most_tokens, pieces))
         task = {"language": self.code_of(pieces[0].language), "task": "transcribe"} if self.languages else {}
         rows = self.model.generate(
@@ -89,7 +118,7 @@ class ASRModel:
         # The tokens of text come before all others in Whisper's vocabulary.
         texts = [[token for token in row if token < self._tokenizer.eos_token_id] for row in rows.tolist()]
         return [
-            Transcript(self._tokenizer.decode(tokens[:limit]), len(tokens) > limit)
+            Recognition(self._tokenizer.decode(tokens[:limit]), len(tokens) > limit)
             for tokens, limit in zip(texts, limits, strict=True)
         ]
 
@@ -98,14 +127,15 @@ class ASRModel:
         spare = _SPARE_TOKENS + round(_SPARE_TOKENS_PER_SECOND * piece.sound.seconds)
         return min(2 * expected + spare, self.model.config.max_target_positions - _PROMPT_TOKENS)
 
-    def _by_ctc(self, piece: Utterance) -> Transcript:
-        """One at a time, because padding changes what these models hear."""
+    def _by_ctc(self, piece: Utterance) -> Recognition:
+        """Transcribe a single piece. Pieces are not batched, because padding changes what a CTC model hears."""
         samples = np.pad(piece.sound.samples, (0, max(0, self._rate // 4 - len(piece.sound.samples))))
         inputs = self._features(samples, sampling_rate=self._rate, return_tensors="pt").to(self.model.device)
-        return Transcript(self._tokenizer.decode(self.model(**inputs).logits[0].argmax(dim=-1).tolist()))
+        return Recognition(self._tokenizer.decode(self.model(**inputs).logits[0].argmax(dim=-1).tolist()))
 
 
 def whisper_code(language: str) -> str:
+    """Return Whisper's code for a language's tag or English name, such as `en` for en-US or English."""
     from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
     name = re.split("[-_]", language.strip().lower())[0]
@@ -113,6 +143,7 @@ def whisper_code(language: str) -> str:
 
 
 def cut_at_pauses(samples: NDArray[np.float32], rate: int) -> Iterator[NDArray[np.float32]]:
+    """Yield the samples in pieces that Whisper can hear whole, cut at the quietest moments."""
     pause = round(_PAUSE_SECONDS * rate)
     while len(samples) > _LONGEST_PIECE * rate:
         # The last piece keeps some speech too: Whisper makes words up for a scrap of silence.

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from tts_ds.audio.torchaudio_ops import forced_align
-from tts_ds.evaluation.wer import plain
 from tts_ds.segment.pauses import RATE, Samples
+from tts_ds.text.comparison.words import plain
 from tts_ds.text.spoken import Normalizer, Purpose, read
 from tts_ds.utils.pretrained import Pretrained
 

@@ -17,7 +17,6 @@ from tts_ds.audio.decode import AudioError
 from tts_ds.audio.stream import read_blocks, stated_seconds
 from tts_ds.distributed.env import is_local_main
 from tts_ds.errors import UserError
-from tts_ds.evaluation.wer import likely_language
 from tts_ds.pretrained.speaker import RESEMBLYZER, load_speaker_model
 from tts_ds.runs.redact import opaque
 from tts_ds.segment.aligner import DEFAULT_ALIGNERS, Aligner
@@ -30,6 +29,7 @@ from tts_ds.segment.reading import Reading
 from tts_ds.segment.transcriber import Heard, Transcriber, longest_seconds
 from tts_ds.segment.transcript import Transcript, read_text
 from tts_ds.segment.voices import Speakers
+from tts_ds.text.comparison.words import likely_language
 from tts_ds.utils.console import clock, log, printable
 
 _LEAST_READABLE = 0.9

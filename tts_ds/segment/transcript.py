@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from tts_ds.data.corpus.parsing.lines import read_lines
 from tts_ds.errors import UserError
-from tts_ds.evaluation.wer import UNSPACED
 from tts_ds.segment.inputs import RecordingError
 from tts_ds.segment.subtitles import spoken_cues
+from tts_ds.text.comparison.words import UNSPACED
 from tts_ds.text.normalize import normalize
 from tts_ds.text.sentences import sentence_ends
 from tts_ds.text.tags import pattern_of, without

@@ -1,4 +1,4 @@
-"""Two ways to write the same English words, such as "$25" and "twenty five dollars", are no error of the speech."""
+"""Matching two ways to write the same English words, such as "$25" and "twenty five dollars"."""
 
 import re
 from collections.abc import Callable
@@ -14,36 +14,44 @@ _MOST_NUMERALS, _MOST_WORDS = 3, 12
 
 
 def as_written(heard: str, text: str, plain: Callable[[str], str]) -> str:
-    """`heard`, with the spelling of `text` wherever the two say the same. `plain` is how words are compared."""
+    """Return the transcript `heard`, rewritten as in `text` wherever the two say the same in different forms.
+
+    `plain` gives the form in which two words are compared.
+    """
     found, wanted = heard.split(), text.split()
     words: list[str] = []
     matcher = SequenceMatcher(None, list(map(plain, found)), list(map(plain, wanted)), autojunk=False)
     for kind, *ends in matcher.get_opcodes():
-        own, other = found[ends[0] : ends[1]], wanted[ends[2] : ends[3]]
-        words += _respelled(own, other) if kind == "replace" else own
+        found_part, wanted_part = found[ends[0] : ends[1]], wanted[ends[2] : ends[3]]
+        words += _respelled(found_part, wanted_part) if kind == "replace" else found_part
     return " ".join(words)
 
 
 def _respelled(found: list[str], wanted: list[str]) -> list[str]:
+    """Return the words `found`, with those of `wanted` in place of any stretch that means the same."""
     if _normalised(found) == _normalised(wanted) != "" and len(found) + len(wanted) <= 2 * _MOST_WORDS:
         return wanted
-    # Beside a real error, the number must be looked for.
+    # The stretch also holds a real error, so look for a number inside it that both sides share.
     for in_digits, in_words in ((found, wanted), (wanted, found)):
         if spans := _same_number(in_digits, in_words):
-            own, other = spans if in_digits is found else spans[::-1]
-            before, after = (found[: own.start], wanted[: other.start]), (found[own.stop :], wanted[other.stop :])
-            return [*_respelled(*before), *wanted[other], *_respelled(*after)]
+            in_found, in_wanted = spans if in_digits is found else spans[::-1]
+            before = _respelled(found[: in_found.start], wanted[: in_wanted.start])
+            after = _respelled(found[in_found.stop :], wanted[in_wanted.stop :])
+            return [*before, *wanted[in_wanted], *after]
     return found
 
 
 def _same_number(in_digits: list[str], in_words: list[str]) -> tuple[slice, slice] | None:
+    """Find a number that the first list writes in digits and the second in words, and return its span in each."""
     numerals = {
         _normalised(in_digits[start : start + count]): slice(start, start + count)
         for start in reversed(range(len(in_digits)))
         for count in range(_MOST_NUMERALS, 0, -1)
         if _DIGIT.search(in_digits[start])
     }
-    for start in range(len(in_words)) if numerals else ():
+    if not numerals:
+        return None
+    for start in range(len(in_words)):
         for stop in range(min(len(in_words), start + _MOST_WORDS), start, -1):
             if span := numerals.get(_normalised(in_words[start:stop])):
                 return span, slice(start, stop)
@@ -51,7 +59,7 @@ def _same_number(in_digits: list[str], in_words: list[str]) -> tuple[slice, slic
 
 
 def _normalised(words: list[str]) -> str:
-    """Digits that are said one by one stay apart: "four two" is not forty-two."""
+    """Apply Whisper's English normaliser, but keep apart digits that are said one by one: "four two" is not 42."""
     pieces = _BETWEEN_DIGITS.split(" ".join(words))
     return " ".join(_whispers_normaliser()(piece).strip() for piece in pieces)
 

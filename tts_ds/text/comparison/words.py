@@ -1,13 +1,12 @@
-"""Counting the errors in a transcript, with case and punctuation out of the way."""
+"""Splitting texts into plain words, and counting the errors in a transcript without regard to case or punctuation."""
 
 import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from tts_ds.evaluation.metrics import Tally
-from tts_ds.evaluation.spellings import in_one_spelling
-from tts_ds.evaluation.written_forms import as_written
+from tts_ds.text.comparison.spellings import in_one_spelling
+from tts_ds.text.comparison.written_forms import as_written
 from tts_ds.text.languages import language_of_script
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -20,7 +19,10 @@ _LEAST_PLAIN_SHARE = 0.995
 
 
 def plain(text: str, spell_digits: bool = False) -> str:
-    """Lower-case words, one space apart. Accents stay, and so does an apostrophe inside a word."""
+    """Return the text as lower-case words, one space apart. Accents stay, and so does an apostrophe inside a word.
+
+    With `spell_digits`, each digit becomes its English name.
+    """
     text = unicodedata.normalize("NFKC", text.translate(_APOSTROPHES)).replace("İ", "i").casefold()
     if spell_digits:
         text = re.sub(r"\d", lambda digit: f" {_DIGITS[int(digit[0])]} ", text)
@@ -29,12 +31,15 @@ def plain(text: str, spell_digits: bool = False) -> str:
 
 
 def words_of(plain_text: str) -> list[str]:
-    """In a script without spaces, each character counts as a word."""
+    """Split the result of `plain` into words. In a script without spaces, each character counts as a word."""
     return re.findall(f"[{UNSPACED}]|[^ {UNSPACED}]+", plain_text)
 
 
-def error_tallies(text: str, heard: str, spell_digits: bool = False) -> dict[str, Tally]:
-    """The edits that turn `text` into `heard`, and its length, in words and in characters."""
+def error_tallies(text: str, heard: str, spell_digits: bool = False) -> dict[str, tuple[float, float]]:
+    """Count the edits that turn a text into what was heard, and return them together with the text's length.
+
+    The key `wer` counts in words and `cer` in characters. The result is empty for a text without words.
+    """
     import jiwer
 
     if not spell_digits and plain(text).isascii():
@@ -46,18 +51,19 @@ def error_tallies(text: str, heard: str, spell_digits: bool = False) -> dict[str
         "wer": jiwer.process_words(" ".join(words_of(wanted)), " ".join(words_of(found))),
         "cer": jiwer.process_characters(wanted, found),
     }
-    return {
-        name: (each.substitutions + each.deletions + each.insertions, each.substitutions + each.deletions + each.hits)
-        for name, each in alignments.items()
-    }
+    tallies: dict[str, tuple[float, float]] = {}
+    for name, counts in alignments.items():
+        missed = counts.substitutions + counts.deletions
+        tallies[name] = missed + counts.insertions, missed + counts.hits
+    return tallies
 
 
 def likely_language(texts: Iterable[str]) -> str:
-    """Where the letters tell: unaccented Latin ones are taken for English. Otherwise empty."""
+    """Guess the texts' language from their letters, or return "". Unaccented Latin letters are taken for English."""
     letters = "".join(filter(str.isalpha, plain(" ".join(texts))))
-    return (
-        "en" if sum(map(str.isascii, letters)) >= _LEAST_PLAIN_SHARE * len(letters) else language_of_script([letters])
-    )
+    if sum(map(str.isascii, letters)) >= _LEAST_PLAIN_SHARE * len(letters):
+        return "en"
+    return language_of_script([letters])
 
 
 def _plain_symbol(symbol: str) -> str:

@@ -1,4 +1,4 @@
-"""One spelling for words that have several accepted ones, so that a recogniser's choice is no error of the speech."""
+"""Unifying the accepted spellings of a word, so that a recogniser's choice among them does not count as an error."""
 
 import json
 import re
@@ -23,7 +23,7 @@ _HAN, _KANA, _CYRILLIC = map(regex.compile, (r"\p{Han}", r"[\p{Hiragana}\p{Katak
 
 
 def in_one_spelling(text: str, heard: str) -> tuple[str, str]:
-    """Return both in the same spelling and script. They come as lower-case words, one space apart."""
+    """Return a text and its transcript in the same spelling and script. Both must be plain lower-case words."""
     if text == heard:
         return text, heard
     text, heard = _common_letters(text), _common_letters(heard)
@@ -45,13 +45,13 @@ def _common_letters(text: str) -> str:
 
 
 def _spelled_as(heard: str, text: str) -> str:
-    """Return `heard` with the text's own British or American spelling of each word that has both."""
+    """Return the transcript with the text's British or American spelling of each word that has both."""
     american = _american_spellings()
     in_text = re.findall(r"\w+", text)
-    own = {american.get(word, word): word for word in in_text}
+    as_in_text = {american.get(word, word): word for word in in_text}
 
     def respelled(word: re.Match[str]) -> str:
-        return word[0] if word[0] in in_text else own.get(american.get(word[0], word[0]), word[0])
+        return word[0] if word[0] in in_text else as_in_text.get(american.get(word[0], word[0]), word[0])
 
     return re.sub(r"\w+", respelled, heard)
 
