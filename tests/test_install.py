@@ -15,7 +15,7 @@ from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.text.f5_vocab import F5Vocabulary
 from tts_ds.text.front_end import FrontEnd
-from tts_ds.train.build import build_context
+from tts_ds.train.start.build import build_context
 from tts_ds.utils.console import log
 
 

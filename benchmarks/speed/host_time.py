@@ -81,7 +81,7 @@ def passes(recipe: str, work: Path) -> Iterator[dict[str, float]]:
     """Train as the first rank would, and yield what each update's pass cost."""
     from tts_ds.batch import empty_on_host
     from tts_ds.distributed.rendezvous import join_world
-    from tts_ds.train.build import build_context
+    from tts_ds.train.start.build import build_context
     from tts_ds.train.step import TrainStep
 
     keys = [*KEYS[recipe], f"data.path={work}/shards", f"run.dir={work}/run", "data.workers=0", "eval.every=0"]

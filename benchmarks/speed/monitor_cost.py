@@ -23,8 +23,8 @@ from tts_ds.data.sampling.filters import KeptOut
 from tts_ds.distributed.rendezvous import join_world
 from tts_ds.models import parse_model
 from tts_ds.monitor.schedule import is_due
-from tts_ds.train.build import build_context
 from tts_ds.train.callbacks import UpdateResult
+from tts_ds.train.start.build import build_context
 from tts_ds.train.step import TrainStep
 from tts_ds.train.trainer import Trainer
 

@@ -17,8 +17,8 @@ from tts_ds.config.load import load_recipe
 from tts_ds.models import FAMILIES
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.jsonl import read_lines
-from tts_ds.train.build import build_context
 from tts_ds.train.engine.graphs import WATCHED_UPDATES
+from tts_ds.train.start.build import build_context
 from tts_ds.train.step import TrainStep
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(GPU_TESTS_ON_CPU, reason="a CPU has no graphs and no waits")]

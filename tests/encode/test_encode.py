@@ -23,7 +23,7 @@ from tts_ds.data.loading.fetch import Damage
 from tts_ds.data.sampling.sampler import SampledClips
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
-from tts_ds.train.build import build_context
+from tts_ds.train.start.build import build_context
 
 TINY_LM = ROOT / "tests" / "tiny-lm.yaml"
 

@@ -12,8 +12,8 @@ import torch
 from tts_ds.models.flow import Flow
 from tts_ds.nn.durations import search
 from tts_ds.runs.jsonl import append_line
-from tts_ds.train import context
 from tts_ds.train.__main__ import run_rank
+from tts_ds.train.start import context
 
 os.environ |= {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": ""}
 import deepspeed.runtime.zero.muon.muon_optimizer  # noqa: F401

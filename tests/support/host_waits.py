@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tts_ds.config.load import load_recipe
-from tts_ds.train.build import build_context
+from tts_ds.train.start.build import build_context
 from tts_ds.train.step import TrainStep
 
 PASSES = (1, 3)

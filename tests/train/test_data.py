@@ -20,7 +20,7 @@ from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.jsonl import read_lines
-from tts_ds.train.checkpointing.data_state import DataState
+from tts_ds.train.start.data_state import DataState
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.jsonl import read_lines
 from tts_ds.text.tokenizer import Tokenizer
-from tts_ds.train.finetune.inherited_keys import with_every_model_key
+from tts_ds.train.start.inherited_keys import with_every_model_key
 
 RUSSIAN = "абвгдежз"
 TABLES = ("text.embedding.weight", "timing.embedding.weight")

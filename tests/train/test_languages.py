@@ -22,7 +22,7 @@ from tts_ds.monitor import sample_folder, samples
 from tts_ds.report.page import write_report
 from tts_ds.runs.jsonl import read_lines
 from tts_ds.runs.stored_keys import load_run_recipe
-from tts_ds.train.build import build_context
+from tts_ds.train.start.build import build_context
 
 TAGS = "text.language.weight"
 

@@ -289,6 +289,10 @@ class Given:
     def by_key(self) -> dict[str, Any]:
         return {**self.shipped, **self.written, **self.typed}
 
+    def by_user(self) -> set[str]:
+        """Return the keys that the user set, in a recipe file of their own or on the command line."""
+        return {*self.written, *self.typed}
+
     def stored(self) -> dict[str, Any]:
         """What a later start needs, to tell which lines of the recipe have changed."""
         return {"shipped_name": self.shipped_name, "written": self.written}

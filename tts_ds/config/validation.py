@@ -46,6 +46,11 @@ def bounded(default: Any, *, at_least: float | None = None, above: float | None 
     return dataclasses.field(default=default, metadata={"limits": {k: v for k, v in limits if v is not None}})
 
 
+def run_state(default: Any) -> Any:
+    """Return a dataclass field that a run sets for itself. It is stored with the keys, but a user cannot give it."""
+    return dataclasses.field(default=default, metadata={"is_state": True, "is_documented": False})
+
+
 def require_multiple(settings: Any, name: str, factor: int, reason: str) -> None:
     """For the `__post_init__` of a family's keys."""
     if getattr(settings, name) % factor:

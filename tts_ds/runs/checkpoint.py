@@ -20,6 +20,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -68,8 +69,11 @@ def checksum_line(path: Path) -> str:
         return f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n"
 
 
-def fault_in(path: Path, rank: int = 0, ranks: int = 1) -> str | None:
-    """What is wrong with this rank's share of a checkpoint's files, if anything."""
+def fault_in(path: Path, rank: int = 0, ranks: int = 1, weights: bool = True) -> str | None:
+    """Verify this rank's share of a checkpoint's files, and return what is wrong with them, if anything.
+
+    Without `weights`, the ranks' files, which are nearly all of its size, are not read.
+    """
     try:
         lines = (path / CHECKSUMS_FILE).read_text(encoding="ascii").splitlines(keepends=True)
         # The state is listed last, so a list that was cut short is seen.
@@ -77,6 +81,8 @@ def fault_in(path: Path, rank: int = 0, ranks: int = 1) -> str | None:
             return f"{CHECKSUMS_FILE} is cut short"
         for line in lines[rank::ranks]:
             name = Path(line.strip().partition("  ")[2]).name
+            if name.startswith("rank-") and not weights:
+                continue
             if checksum_line(path / name) != line:
                 return f"{name} does not match its checksum"
     except (FileNotFoundError, IsADirectoryError, ValueError) as error:
@@ -118,14 +124,17 @@ class Checkpoint:
         check_stored_code(classes, path)
 
     @classmethod
-    def find(cls, path: str | Path) -> Self:
-        """The checkpoint in this folder, or the newest whole one of this run."""
+    def find(cls, path: str | Path, weights: bool = True) -> Self:
+        """Open the checkpoint in this folder, or the newest whole one of this run.
+
+        A caller that reads no `weights` is spared the time that it takes to verify them.
+        """
         run = RunFolder(path)
         saved = [run.path] if (run.path / STATE_FILE).is_file() else run.saved()
         if not saved:
             problem = "holds no checkpoint" if run.path.exists() else "does not exist"
             raise UserError(f"{run.path} {problem}. Give the run.dir of a run that has saved at least once.")
-        return cls(newest_whole(saved, fault_in, log.warning))
+        return cls(newest_whole(saved, partial(fault_in, weights=weights), log.warning))
 
     def read(self, kind: str, name: str, start: int = 0, stop: int | None = None) -> Tensor:
         """A range of the flattened parameter `name`, or all of it."""

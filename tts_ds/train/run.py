@@ -10,7 +10,6 @@ from tts_ds.distributed.world import World
 from tts_ds.runs.branch import Parent
 from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.lock import RunLock
-from tts_ds.train.build import build_context
 from tts_ds.train.callbacks import Callback, Logger
 from tts_ds.train.callbacks.checkpointer import Checkpointer
 from tts_ds.train.callbacks.guards import DamageGuard, SkipGuard, UnseenTokens
@@ -25,9 +24,10 @@ from tts_ds.train.callbacks.tensorboard_logger import TensorBoardLogger
 from tts_ds.train.callbacks.user import Agreement, user_callbacks
 from tts_ds.train.callbacks.validation import Validation
 from tts_ds.train.callbacks.wandb_logger import WandbLogger
-from tts_ds.train.context import TrainingContext
 from tts_ds.train.metrics.banner import introduce
 from tts_ds.train.metrics.mfu import Throughput, peak_teraflops
+from tts_ds.train.start.build import build_context
+from tts_ds.train.start.context import TrainingContext
 from tts_ds.train.trainer import Trainer
 
 

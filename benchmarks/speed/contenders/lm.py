@@ -26,8 +26,8 @@ from tts_ds.data.sampling.sampler import SampledClips
 from tts_ds.distributed.world import World
 from tts_ds.models.lm import LM, architecture
 from tts_ds.models.lm.sequence import MARKS_A_CLIP
-from tts_ds.train.build import build_context
-from tts_ds.train.context import TrainingContext
+from tts_ds.train.start.build import build_context
+from tts_ds.train.start.context import TrainingContext
 from tts_ds.train.step import TrainStep
 
 QWEN3_SMALLEST = {

@@ -12,9 +12,9 @@ from benchmarks.speed.contenders.trial import LEARNING_RATE, Done, Recording, Tr
 from tts_ds.config.load import load_recipe
 from tts_ds.data.loading.pinning import loader_for
 from tts_ds.distributed.rendezvous import join_world
-from tts_ds.train.build import build_context
 from tts_ds.train.engine.precision import DTYPES
 from tts_ds.train.metrics.mfu import known_teraflops
+from tts_ds.train.start.build import build_context
 from tts_ds.train.step import TrainStep
 
 

@@ -14,7 +14,7 @@ from tts_ds.report.page import write_report
 from tts_ds.report.status import describe, read_status
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.jsonl import read_lines
-from tts_ds.train.checkpointing.data_state import DataState
+from tts_ds.train.start.data_state import DataState
 
 WITHOUT_MODELS = ["eval.speaker_model=none", "eval.mos_model=none", "eval.prompts=false"]
 

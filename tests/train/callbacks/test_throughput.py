@@ -13,9 +13,9 @@ from tts_ds.config.load import load_recipe
 from tts_ds.data.loading.pinning import PinningLoader
 from tts_ds.distributed.world import World
 from tts_ds.report.page import write_report
-from tts_ds.train.build import build_context
 from tts_ds.train.callbacks.profiler import REGIONS
 from tts_ds.train.metrics.mfu import known_teraflops
+from tts_ds.train.start.build import build_context
 
 CPU = torch.device("cpu")
 FLOPS_PER_CLIP = 1e6

@@ -11,7 +11,7 @@ from tts_ds.config.load import load_recipe
 from tts_ds.distributed.signals import StopRequest
 from tts_ds.distributed.world import World
 from tts_ds.evaluation.trend import Trend
-from tts_ds.train.build import build_context
+from tts_ds.train.start.build import build_context
 
 RECOGNISER = "openai/whisper-large-v3"
 

@@ -22,11 +22,11 @@ from tts_ds.config.load import load_recipe, shipped_recipes
 from tts_ds.contract import ModelSetup
 from tts_ds.distributed.world import World
 from tts_ds.models import build_model
-from tts_ds.train.build import build_context
 from tts_ds.train.engine.compile import BlockCompiler
 from tts_ds.train.engine.config import DeepSpeedConfig
 from tts_ds.train.engine.deferred_init import build_deferred
 from tts_ds.train.engine.engine import EngineSetup, PartEngine
+from tts_ds.train.start.build import build_context
 from tts_ds.utils.buckets import bucket
 
 

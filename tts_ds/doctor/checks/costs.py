@@ -13,9 +13,9 @@ from tts_ds.doctor.estimate.timing import UpdateTime
 from tts_ds.doctor.estimate.workload import Workload
 from tts_ds.doctor.results import Estimate, Findings, Forecast, counted, size_text
 from tts_ds.doctor.trial.dry_run import Outcome, dry_run
-from tts_ds.train.context import TrainingContext
 from tts_ds.train.engine.deferred_init import build_deferred
 from tts_ds.train.phases import check_freeze
+from tts_ds.train.start.context import TrainingContext
 from tts_ds.utils.console import log
 
 _MANY_EPOCHS = 1000

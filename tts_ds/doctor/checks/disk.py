@@ -11,7 +11,7 @@ from tts_ds.data.format.cache import cache_folder
 from tts_ds.doctor.estimate.model_size import ModelSize
 from tts_ds.doctor.results import Estimate, Findings, counted, size_text
 from tts_ds.runs.folder import RunFolder
-from tts_ds.train.context import TrainingContext
+from tts_ds.train.start.context import TrainingContext
 
 # A line of metrics.jsonl, rounded up.
 _BYTES_AN_UPDATE = 1000

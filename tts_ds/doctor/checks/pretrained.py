@@ -9,7 +9,7 @@ from tts_ds.contract import Synthesizes
 from tts_ds.doctor.results import Findings
 from tts_ds.errors import UserError
 from tts_ds.evaluation.models import named
-from tts_ds.train.context import TrainingContext
+from tts_ds.train.start.context import TrainingContext
 from tts_ds.utils.files import user_path
 from tts_ds.utils.imports import require_extra
 from tts_ds.utils.pretrained import Pretrained, cache_first, is_hub_name

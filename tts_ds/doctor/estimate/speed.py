@@ -16,7 +16,7 @@ from tts_ds.doctor.estimate.timing import NOTHING, Range, UpdateTime, bytes_sent
 from tts_ds.doctor.estimate.workload import Workload
 from tts_ds.doctor.results import Findings, counted
 from tts_ds.errors import ExplainedError
-from tts_ds.train.context import TrainingContext
+from tts_ds.train.start.context import TrainingContext
 
 _MFU = Range(0.15, 0.3, 0.45)
 # For each of the model's weight tensors in a micro-batch without CUDA graphs, after benchmarks/speed/host_time.py.

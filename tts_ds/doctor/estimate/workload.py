@@ -14,7 +14,7 @@ from tts_ds.data.sampling.longest import longest_clips
 from tts_ds.data.sampling.sampler import SampledClips
 from tts_ds.data.sampling.sources import Source
 from tts_ds.doctor.estimate.model_size import features_for
-from tts_ds.train.context import TrainingContext
+from tts_ds.train.start.context import TrainingContext
 
 _SAMPLED_UPDATES = 16
 _SAMPLED_CLIPS = 16

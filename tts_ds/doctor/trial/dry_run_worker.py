@@ -25,9 +25,9 @@ from tts_ds.doctor.estimate.workload import first_update, longest_batch, stand_i
 from tts_ds.doctor.trial.dry_run import ORDER_FILE, Order, Outcome, log_file, outcome_file
 from tts_ds.errors import ExplainedError
 from tts_ds.runs.code_guard import trust_given_code
-from tts_ds.train.build import build_context
 from tts_ds.train.engine.internals import import_deepspeed
 from tts_ds.train.plain_copy import EvaluationError
+from tts_ds.train.start.build import build_context
 from tts_ds.train.step import TrainStep
 from tts_ds.train.train_module import TrainModule
 from tts_ds.utils.files import write_atomically

@@ -17,7 +17,7 @@ from tts_ds.runs.branch import Parent
 from tts_ds.runs.checkpoint import Checkpoint, DamagedCheckpointError, fault_in, newest_whole
 from tts_ds.runs.folder import FORMAT_VERSION, RunFolder
 from tts_ds.text.tokenizer import Tokenizer
-from tts_ds.train.finetune.inherited_keys import with_every_model_key
+from tts_ds.train.start.inherited_keys import with_every_model_key
 from tts_ds.utils import documents
 from tts_ds.utils.files import write_atomically
 

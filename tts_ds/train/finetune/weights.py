@@ -20,8 +20,8 @@ from tts_ds.runs.checkpoint import persistent_buffers
 from tts_ds.train.checkpointing.growth import overlaid
 from tts_ds.train.checkpointing.resume import changed_keys
 from tts_ds.train.engine.deferred_init import build_deferred, initial_embedding_table, text_table_name
-from tts_ds.train.finetune.inherited_keys import USE_FINETUNE
 from tts_ds.train.phases import is_named
+from tts_ds.train.start.inherited_keys import USE_FINETUNE
 
 Shapes = Mapping[str, tuple[int, ...]]
 

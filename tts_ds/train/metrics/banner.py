@@ -14,9 +14,9 @@ from tts_ds.data.unsure_spans import count_unsure, describe_unsure
 from tts_ds.text import spoken
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train.checkpointing import resume
-from tts_ds.train.context import TrainingContext
 from tts_ds.train.finetune.weights import BaseCheckpoint
 from tts_ds.train.phases import is_named
+from tts_ds.train.start.context import TrainingContext
 from tts_ds.utils.console import log
 
 _SAMPLED_UPDATES = 8

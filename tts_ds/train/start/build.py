@@ -30,13 +30,13 @@ from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.folder import RunFolder
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train.checkpointing import resume
-from tts_ds.train.checkpointing.data_state import LOCAL_KEYS, DataState
 from tts_ds.train.checkpointing.growth import GrownCheckpoint
-from tts_ds.train.context import TrainingContext
 from tts_ds.train.engine.config import DeepSpeedConfig
 from tts_ds.train.engine.precision import choose_precision
-from tts_ds.train.finetune.inherited_keys import from_source, with_every_model_key
 from tts_ds.train.finetune.weights import BaseCheckpoint
+from tts_ds.train.start.context import TrainingContext
+from tts_ds.train.start.data_state import LOCAL_KEYS, DataState
+from tts_ds.train.start.inherited_keys import from_source, with_every_model_key
 
 _LONGEST_CHECKED = 64
 

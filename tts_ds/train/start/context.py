@@ -26,7 +26,6 @@ from tts_ds.train.callbacks.evaluation import Evaluator
 from tts_ds.train.callbacks.monitor.monitoring import Monitoring
 from tts_ds.train.callbacks.monitor.text_probes import TextProbes
 from tts_ds.train.callbacks.validation import ValidationClips
-from tts_ds.train.checkpointing.data_state import DataState
 from tts_ds.train.checkpointing.growth import overlaid
 from tts_ds.train.engine.config import DeepSpeedConfig
 from tts_ds.train.engine.deferred_init import build_deferred, initial_embedding_table, text_table_name
@@ -34,6 +33,7 @@ from tts_ds.train.engine.engine import EngineSetup
 from tts_ds.train.engine.init_weights import ModelSource
 from tts_ds.train.finetune.initial_embedding import kept_embedding
 from tts_ds.train.finetune.weights import BaseCheckpoint
+from tts_ds.train.start.data_state import DataState
 from tts_ds.train.train_module import TrainModule
 from tts_ds.utils import rng
 
