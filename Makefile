@@ -66,9 +66,9 @@ gpu: $(VENV)/.dev $(VENV)/.f5
 	$(BIN)/pytest -n 2 --dist loadfile -m gpu
 	@$(BIN)/python -m benchmarks.speed.train_speed
 
-# One folder that trains, tests and times on a GPU node without a network: docs/guides/gpu-kit.md.
+# One folder that trains, tests and times on a GPU node without a network: docs/internals/gpu-kit.md.
 gpu-kit:
-	$(PYTHON) benchmarks/gpu_kit/assemble.py "$(KIT)" --python $(NODE_PYTHON)
+	$(PYTHON) -m benchmarks.gpu_kit.assemble "$(KIT)" --python $(NODE_PYTHON)
 
 # What its model and sampler import, without its web interface and recognisers.
 $(VENV)/.f5: $(VENV)/.base

@@ -21,9 +21,9 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from gpu_kit import gpu_tests, main_job, tables, timing
-from gpu_kit.assemble import MARKER
-from gpu_kit.node import GRACE_SECONDS, KIT, KitError, Node, Step, find_node, install_wheels
+from benchmarks.gpu_kit import gpu_tests, main_job, tables, timing
+from benchmarks.gpu_kit.assemble import MARKER
+from benchmarks.gpu_kit.node import GRACE_SECONDS, KIT, KitError, Node, Step, find_node, install_wheels
 
 FORMAT_VERSION = 1
 STEPS = {

@@ -40,7 +40,7 @@ def write_kit(kit: Path, corpus: Path, python: str, machine: str) -> None:
         else:
             shutil.copy(ROOT / name, kit)
     shutil.copy(HERE / "run", kit)
-    shutil.copy(ROOT / "docs/guides/gpu-kit.md", kit / "README.md")
+    shutil.copy(ROOT / "docs/internals/gpu-kit.md", kit / "README.md")
     shutil.copytree(corpus, kit / "corpus")
     fetch_wheels(kit / "wheels", python, machine)
 

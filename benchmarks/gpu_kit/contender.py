@@ -21,9 +21,9 @@ import torch
 from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
+from benchmarks.gpu_kit import traces
 from benchmarks.speed.contenders import clips, lm, ours, peer
 from benchmarks.speed.contenders.trial import PUBLISHED_SIZE, Done, Recording, Trial, one_round
-from gpu_kit import traces
 from tts_ds.distributed.launcher import exit_after
 from tts_ds.distributed.rendezvous import join_world
 from tts_ds.train.engine.graphs import WATCHED_UPDATES

@@ -3,7 +3,7 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
-from gpu_kit.node import KIT, Step
+from benchmarks.gpu_kit.node import KIT, Step
 
 _FAILURES_SHOWN = 10
 # These load models from the hub, or from extras that the kit has no room for.
@@ -15,7 +15,7 @@ _REHEARSED = "draws_what_a_cpu_does or attention_and_its_gradient or on_gpus_it_
 def marked_files() -> list[Path]:
     """Named one by one, as some of the other files import what the node lacks. The trainer's come first."""
     files = [path for path in KIT.glob("tests/**/test_*.py") if "mark.gpu" in path.read_text(encoding="utf-8")]
-    return sorted(files, key=lambda path: (path.parent.name != "train", path))
+    return sorted(files, key=lambda path: (not path.is_relative_to(KIT / "tests/train"), path))
 
 
 def run_tests(step: Step) -> None:

@@ -1,6 +1,6 @@
 """The word error rate of the speech that the kit brought back, on any machine that has a recogniser.
 
-python benchmarks/gpu_kit/judge.py RESULTS/train.zip
+python -m benchmarks.gpu_kit.judge RESULTS/train.zip
 """
 
 import argparse

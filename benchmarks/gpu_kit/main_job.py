@@ -7,8 +7,8 @@ import socket
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu_kit import traces
-from gpu_kit.node import KIT, KitError, Step
+from benchmarks.gpu_kit import traces
+from benchmarks.gpu_kit.node import KIT, KitError, Step
 
 PAUSED = 75
 

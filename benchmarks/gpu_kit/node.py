@@ -47,7 +47,7 @@ def find_node(work: Path, on_cpu: bool) -> Node:
         return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(variable)]))
 
     environment = os.environ | {
-        "PYTHONPATH": before("PYTHONPATH", KIT, KIT / "benchmarks", work / "site"),
+        "PYTHONPATH": before("PYTHONPATH", KIT, work / "site"),
         "PATH": before("PATH", work / "site/bin", Path(sys.executable).parent),
         "PYTHONUNBUFFERED": "1",
         "HF_HUB_OFFLINE": "1",

@@ -25,17 +25,6 @@ def page(results: Figures) -> str:
         if step.get("kernels"):
             titles = ["Attention", "Pass, s", "Kernel", "Forward, ms", "Backward, ms", "TFLOP/s", "First, ms"]
             parts.append(_table([*titles, "Difference"], map(_kernel_row, step["kernels"])))
-        if step.get("all_reduce"):
-            rows = (
-                [
-                    f"{own['mebibytes']} MiB",
-                    own["ranks"],
-                    f"{1000 * own['seconds']:.2f}",
-                    f"{own['gigabytes_per_second']:.1f}",
-                ]
-                for own in step["all_reduce"]
-            )
-            parts.append(_table(["All-reduce", "Ranks", "ms", "Bus bandwidth, GB/s"], rows))
     problems = [f"- {name}: {problem}" for name, step in steps.items() for problem in step["problems"]]
     return "\n\n".join(filter(None, [*parts, "\n".join(problems)])) + "\n"
 
@@ -47,6 +36,8 @@ def _found(step: Figures) -> Iterator[str]:
     if step.get("text_gap"):
         yield f"text gap {step['text_gap']['value']:.0%}"
     yield from (path for path, ran in step.get("fast_paths", {}).items() if ran)
+    if ring := step.get("all_reduce"):
+        yield f"a bus bandwidth of {ring['gigabytes_per_second']:.3g} GB/s among {ring['ranks']} ranks"
     if "sentences_spoken" in step:
         yield f"{step['sentences_spoken']} sentences spoken"
     if "passed" in step:

@@ -4,7 +4,7 @@ import json
 import shutil
 from typing import Any
 
-from gpu_kit.node import Step
+from benchmarks.gpu_kit.node import Step
 
 # One rank for each GPU, as `tts-ds train` starts them.
 _ON_RANKS = (
@@ -28,7 +28,7 @@ def settings(step: Step) -> None:
 
 def attention(step: Step) -> None:
     path = step.folder / "attention.json"
-    step.python("attention", "-m", "gpu_kit.attention", path)
+    step.python("attention", "-m", "benchmarks.gpu_kit.attention", path)
     step.figures["kernels"] = json.loads(path.read_bytes())
     for row in step.figures["kernels"]:
         label = f"{row['kernel']} on {row['pass_seconds']} s of {row['recipe']}"
@@ -40,7 +40,8 @@ def attention(step: Step) -> None:
 
 def language_model(step: Step) -> None:
     _write_clips(step)
-    step.python("encode", "-m", "tts_ds.encode", step.node.work / "clips/shards", "--codec", "speed.lm:NoiseCodec")
+    codec = "benchmarks.common.noise_codec:NoiseCodec"
+    step.python("encode", "-m", "tts_ds.encode", step.node.work / "clips/shards", "--codec", codec)
     _time_each(step, ["lm-base", "Trainer"])
 
 
@@ -49,9 +50,9 @@ def scaling(step: Step) -> None:
     if ranks == 1:
         return
     with step.going_on():
-        largest = 4 if step.node.is_rehearsal else 1024
-        printed = step.python("all-reduce", "-c", _ON_RANKS, ranks, "-m", "gpu_kit.all_reduce", largest, seconds=120)
-        step.figures["all_reduce"] = [json.loads(line) for line in printed.splitlines() if line.startswith('{"ranks"')]
+        printed = step.python("all-reduce", "-c", _ON_RANKS, ranks, "-m", "tts_ds.doctor.link", seconds=120)
+        gigabits = float(printed.rpartition("--network-gbits")[2].split()[0])
+        step.figures["all_reduce"] = {"ranks": ranks, "gigabytes_per_second": gigabits / 8}
     _write_clips(step)
     for name in ("flow-base", "short-pass"):
         for count in (1, ranks):
@@ -69,7 +70,7 @@ def _time_each(step: Step, names: list[str]) -> None:
 def _write_clips(step: Step) -> None:
     step.figures["contenders"] = []
     if not (step.node.work / "clips/batches.json").exists():
-        step.python("clips", "-m", "gpu_kit.contender", step.node.work / "clips")
+        step.python("clips", "-m", "benchmarks.gpu_kit.contender", step.node.work / "clips")
 
 
 def _time(step: Step, name: str, ranks: int, label: str) -> None:
@@ -77,7 +78,7 @@ def _time(step: Step, name: str, ranks: int, label: str) -> None:
     if (earlier := step.node.work / f"timed-{name}-{ranks}.json").exists():
         step.figures["contenders"].append(json.loads(earlier.read_bytes()))
         return
-    words = ["-m", "gpu_kit.contender", step.node.work / "clips", name, step.folder / label]
+    words = ["-m", "benchmarks.gpu_kit.contender", step.node.work / "clips", name, step.folder / label]
     try:
         # Half the time at most, so that one that hangs leaves some for the rest.
         step.python(label, "-c", _ON_RANKS, ranks, *words, seconds=max(120, step.seconds_left / 2))

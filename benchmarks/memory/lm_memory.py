@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.common.commits import ROOT, environment_for
 from benchmarks.common.corpora import rows_of, shards_of
 from tts_ds.cli import main as tts_ds
 from tts_ds.data.prepare import PrepareOptions
@@ -62,14 +63,16 @@ class Peaks(Callback):
 
 
 def main() -> int:
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    # The ranks import this module, for its callback.
+    os.environ.update(environment_for(ROOT))
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         shards = shards_of(rows_of("sentences", work)[:12], work, PrepareOptions(held_out=3, workers=1))
         keys = [f"data.path={shards}", f"run.dir={work}/run", "data.batch_seconds=9", "train.micro_batch_seconds=5"]
         keys += ["model.layout=depth", "model.pretrained=false", "model.architecture.num_hidden_layers=90"]
         keys += ["checkpoint.spare_memory=0"]
-        keys += ["train.deepspeed=zero3", "train.updates=2", "callbacks.peaks.class=lm_memory:Peaks", *sys.argv[1:]]
+        keys += ["train.deepspeed=zero3", "train.updates=2"]
+        keys += ["callbacks.peaks.class=benchmarks.memory.lm_memory:Peaks", *sys.argv[1:]]
         return tts_ds(["encode", str(shards), "--codec", "kyutai/mimi"]) or tts_ds(
             ["train", "lm-small", *keys, "--nproc=3"]
         )

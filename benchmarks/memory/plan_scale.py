@@ -118,7 +118,7 @@ def main() -> None:
             shards = synthetic_index(real, work / str(hours), hours)
             summary = json.loads((shards / "index.json").read_bytes())
             for update in (1, 500_000):
-                command = [sys.executable, __file__, "--first-batch", shards, str(update)]
+                command = [sys.executable, "-m", "benchmarks.memory.plan_scale", "--first-batch", shards, str(update)]
                 figures = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
                 size = f"| {summary['seconds'] / 3600:,.0f} | {summary['clips']:,} | {update:,} "
                 print(size + "| {:.1f} | {:.1f} | {:.0f} | {:.0f} |".format(*figures), flush=True)

@@ -13,7 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from benchmarks.common.commits import ROOT
+
 PAGES = ("docs/getting-started.md", "README.md")
 
 

@@ -24,6 +24,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.common.commits import ROOT
 from benchmarks.common.corpora import Rows, rows_of, shards_of
 from tts_ds.audio.mel import MelSettings
 from tts_ds.config import parse
@@ -41,8 +42,8 @@ from tts_ds.train.callbacks.monitor.monitoring import NotLearningError
 from tts_ds.train.run import train
 from tts_ds.utils.console import log
 
-ROOT = Path(__file__).parents[2]
-sys.path += [str(ROOT), str(ROOT / "examples")]
+# The recipe of the example names its family as a top-level module.
+sys.path.append(str(ROOT / "examples"))
 UPDATES, FIRST_SEED = 600, 200
 _OPEN = ExitStack()
 HEALTHY, MISMATCH = "no alarm", "transcripts_mismatch"

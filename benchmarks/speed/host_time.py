@@ -27,11 +27,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.common.commits import ROOT, source_of
-
-sys.path.append(str(ROOT))
-
-from tests.codecs import PUBLISHED_BACKBONES, ToneCodec
+from benchmarks.common.commits import ROOT, environment_for, source_of
+from tests.codecs import PUBLISHED_BACKBONES
 from tests.cuda import library
 from tests.support.indexes import plan_of, write_index
 from tests.support.tones import write_tone_corpus
@@ -45,15 +42,6 @@ TOKENS_A_SECOND = {"flow-base": 14, "lm-base": 4}
 # Qwen3-0.6B's shape, so that nothing is fetched. Its table of text tokens is the corpus's, which no pass's host feels.
 QWEN = PUBLISHED_BACKBONES["lm-base"] | {"num_hidden_layers": 28, "max_position_embeddings": 40_960}
 KEYS = {"flow-base": [], "lm-base": ["model.backbone=", *(f"model.architecture.{k}={v}" for k, v in QWEN.items())]}
-
-
-class LikeMimi(ToneCodec):
-    """A codec with the rate and the codebooks of Mimi."""
-
-    frame_rate, channels, codebook_size = 12.5, 8, 2048
-
-    def encode(self, waveforms):
-        return torch.zeros(len(waveforms), waveforms.shape[1] // 640, self.channels, dtype=torch.int64)
 
 
 def lengths_of_updates(recipe: str, work: Path) -> list[list[list[int]]]:
@@ -123,10 +111,11 @@ def serve(recipe: str, work: str) -> None:
 
 def race(recipe: str, sources: dict[str, Path], work: Path) -> dict[str, dict[str, Any]]:
     """Return the figures of each version of the package."""
+    command = [sys.executable, "-m", "tests.cuda", "--no-values", "-m", "benchmarks.speed.host_time"]
     servers = {
         name: subprocess.Popen(
-            [sys.executable, "-P", "-m", "tests.cuda", "--no-values", __file__, "--serve", recipe, str(work)],
-            env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join([str(source), str(ROOT)])},
+            [*command, "--serve", recipe, str(work)],
+            env=environment_for(source) | {"OMP_NUM_THREADS": "1"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -205,9 +194,9 @@ def muon_balance() -> dict[str, float]:
 def write_shards(work: Path, source: Path) -> None:
     """Write shards with codes, by the package at `source`, as a later one can read an earlier one's."""
     write_tone_corpus(work / "corpus", clips=12)
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [source, ROOT, ROOT / "benchmarks"]))}
-    for words in (["prepare", "corpus", "shards"], ["encode", "shards", "--codec", "host_time:LikeMimi"]):
-        subprocess.run([sys.executable, "-m", "tts_ds", *words], cwd=work, env=environment, check=True)
+    codec = "benchmarks.common.noise_codec:NoiseCodec"
+    for words in (["prepare", "corpus", "shards"], ["encode", "shards", "--codec", codec]):
+        subprocess.run([sys.executable, "-m", "tts_ds", *words], cwd=work, env=environment_for(source), check=True)
 
 
 def main() -> None:

@@ -6,7 +6,6 @@ It uses real sentences from $TTS_DS_CORPORA. The contenders of a race take turns
 """
 
 import argparse
-import os
 import shutil
 import statistics
 import tempfile
@@ -25,6 +24,7 @@ from tts_ds.audio.decode import decode
 from tts_ds.data.format.index import Index
 from tts_ds.data.prepare import PrepareOptions
 from tts_ds.distributed.rendezvous import join_world
+from tts_ds.distributed.world import World
 from tts_ds.encode import run
 from tts_ds.encode.options import Options
 from tts_ds.encode.parts import PartEncoder
@@ -52,6 +52,15 @@ def tokens(updates: Iterator[Done]) -> Callable[[], float]:
 
 def count(updates: Iterator[Done]) -> Callable[[], float]:
     return lambda: len(one_round(updates))
+
+
+def race_against_encoding(world: World, recipe: str, keys: list[str]) -> None:
+    """Race a recipe on stored codes against the same recipe with its audio encoded in the training loop."""
+    families = {f"{recipe} on stored codes": "lm", "encoding in the loop": f"{lm.__name__}:EncodingLM"}
+    contexts = {
+        name: lm.context_for(world, recipe, *keys, f"model.family={family}") for name, family in families.items()
+    }
+    race("updates", {name: count(lm.ours(context)) for name, context in contexts.items()})
 
 
 def race_encoders(rows: list[tuple[str, str]], shards: Path, device: torch.device) -> None:
@@ -92,25 +101,20 @@ def main() -> None:
     races, clips = arguments.races, arguments.clips
     with tempfile.TemporaryDirectory() as name, join_world() as world:
         work = Path(name)
-        os.chdir(work)
         rows = rows_of("sentences", work)[:clips]
         shards = shards_of(rows, work, PrepareOptions(held_out=0, workers=1))
         run.encode(Options(str(shards), CODEC))
         seconds = Index(shards).summary.seconds * CLIPS_AN_UPDATE / clips
-        keys = [f"data.path={shards}", "run.dir=run", f"data.batch_seconds={seconds}"]
+        keys = [f"data.path={shards}", f"run.dir={work}/run", f"data.batch_seconds={seconds}"]
         keys += ["train.compile=false", "data.group_seconds=5", "data.neighbours=1"]
         if "trainer" in races:
             context = lm.context_for(world, "lm-small", *keys)
             sorting = {"train_sampling_strategy": "group_by_length"}
             peers = {"Trainer": lm.trainer(context), "Trainer, grouped by length": lm.trainer(context, **sorting)}
             race("tokens", {name: tokens(each) for name, each in {"lm-small": lm.ours(context), **peers}.items()})
-        for recipe in ("lm-tiny", "lm-small") if "loop" in races else ():
-            families = {f"{recipe} on stored codes": "lm", "encoding in the loop": "speed.lm:EncodingLM"}
-            own = [*keys, "audio.sample_rate=24000"]
-            contexts = {
-                name: lm.context_for(world, recipe, *own, f"model.family={each}") for name, each in families.items()
-            }
-            race("updates", {name: count(lm.ours(context)) for name, context in contexts.items()})
+        if "loop" in races:
+            for recipe in ("lm-tiny", "lm-small"):
+                race_against_encoding(world, recipe, [*keys, "audio.sample_rate=24000"])
         if "encode" in races:
             race_encoders(rows, shards, world.device)
 

@@ -43,6 +43,7 @@ from tts_ds.audio.decode import decode
 from tts_ds.config.schema import DataConfig
 from tts_ds.data.loading.loader import Loader
 from tts_ds.data.loading.pinning import PinningLoader
+from tts_ds.data.loading.workers import default_workers
 from tts_ds.data.prepare import PrepareOptions
 
 RATE, RANKS, BATCH_SECONDS = 24_000, 64, 3276.8
@@ -126,8 +127,6 @@ def measure(loader: Loader, work: Callable[[], None], seconds: float, cores: lis
 def ways_to_read(workers: int | None) -> dict[str, dict[str, int]]:
     if workers:
         return {f"{workers} workers": {"workers": workers}}
-    from tts_ds.data.loading.workers import default_workers  # version 1 has none
-
     count = default_workers()
     return {"2 threads": {"workers": 2, "on_threads": True}, f"{count} processes": {"workers": count}}
 
@@ -137,7 +136,7 @@ def main() -> None:
     parser.add_argument("--clips", type=int, default=100)
     parser.add_argument("--seconds", type=float, default=2.0, help="of each measurement")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--workers", type=int, help="measure this data.workers alone; also runs on older versions")
+    parser.add_argument("--workers", type=int, help="measure this data.workers alone")
     arguments = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))
     if len(cores) < 2:

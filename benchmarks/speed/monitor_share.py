@@ -1,6 +1,6 @@
 """The share of an lm-base run in twelve languages that the monitor's probes and samples take.
 
-    python -m tests.cuda --no-values benchmarks/speed/monitor_share.py [--ranks 64] [--mfu 0.45] [--work DIR]
+    python -m tests.cuda --no-values -m benchmarks.speed.monitor_share [--ranks 64] [--mfu 0.45] [--work DIR]
 
 Each step of the monitor's work is timed at full size on the mock of CUDA, in processor seconds of the host, which sets
 their pace. The driver's time is added for each call to it. The real schedules of probes, samples and the reference
@@ -27,6 +27,7 @@ import numpy as np
 import soundfile
 import torch
 
+from benchmarks.common.commits import ROOT
 from benchmarks.speed.contenders import lm
 from tests.cuda import library
 from tts_ds.batch import Draws
@@ -81,8 +82,9 @@ def write_shards(work: Path) -> Path:
         rows.append(f"{number}.wav|a{text}|{LANGUAGES[number % len(LANGUAGES)]}")
     (work / "metadata.csv").write_text("\n".join(rows))
     prepare(work / "metadata.csv", shards, PrepareOptions(held_out=64, workers=1))
-    encode = ["-m", "tts_ds.encode", str(shards), "--codec", "speed.lm:NoiseCodec", "--device", "cpu"]
-    assert run_ranks(encode, 1, {"PYTHONPATH": str(Path(__file__).parent), "LD_PRELOAD": ""}) == 0
+    codec = "benchmarks.common.noise_codec:NoiseCodec"
+    encode = ["-m", "tts_ds.encode", str(shards), "--codec", codec, "--device", "cpu"]
+    assert run_ranks(encode, 1, {"PYTHONPATH": str(ROOT), "LD_PRELOAD": ""}) == 0
     return shards
 
 

@@ -1,35 +1,34 @@
-"""The normaliser's processor time, against version 1 of its rules, side by side in one run.
+"""Times the text normaliser against version 1 of its rules, side by side in one run.
 
     python -m benchmarks.speed.normalizer_speed
 
-The sentences with numbers are those of `benchmarks/spoken_sentences/`. Plain text is those without their numbers,
-and in English the manual's own sentences. A ratio below 1 means that today's rules are faster. The status is 1 if
-plain text is over 5% slower in any language, which is more than the noise of a run.
+The sentences with numbers are those of `benchmarks/quality/spoken_sentences/`. Plain text is those without their
+numbers, and in English the manual's own sentences. A ratio below 1 means that today's rules are faster. The status is 1
+if plain text is over 5% slower in any language, which is more than the noise of a run.
 """
 
 import re
 import statistics
 import sys
 import time
-from pathlib import Path
 
+from benchmarks.common.commits import ROOT
 from tts_ds.text import spoken
 from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.spoken_1.grammars import by_grammar
 
-HERE = Path(__file__).parent
 LANGUAGES = ("en", "de", "es", "fr", "ru", "zh")
 ROUNDS = 15
 NOISE = 1.05
 
 
 def plain_sentences() -> list[str]:
-    pages = " ".join(page.read_text(encoding="utf-8") for page in sorted((HERE.parent / "docs/guides").glob("*.md")))
+    pages = " ".join(page.read_text(encoding="utf-8") for page in sorted((ROOT / "docs/guides").glob("*.md")))
     return re.findall(r"(?<=\. )[A-Z][A-Za-z ,';-]{30,}\.", " ".join(pages.split()))
 
 
 def sentences_of(language: str) -> list[str]:
-    lines = (HERE / "spoken_sentences" / f"{language}.tsv").read_text(encoding="utf-8").splitlines()
+    lines = (ROOT / "benchmarks/quality/spoken_sentences" / f"{language}.tsv").read_text(encoding="utf-8").splitlines()
     return [line.split("\t")[0] for line in lines]
 
 

@@ -9,7 +9,6 @@ turns, and with --before that commit's default is one of them. The last line is 
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -17,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.common.commits import ROOT, source_of
+from benchmarks.common.commits import ROOT, environment_for, source_of
 
 ROUNDS = 2
 TEXTS = {"one": ["abcdefgh" * 5], "four": ["abcdefgh" * 3, "hgfedcba" * 5, "acegbdfh" * 7, "badcfehg" * 4]}
@@ -38,7 +37,6 @@ def serve(run: str, precision: str) -> None:
 
 def write_run(work: Path, environment: dict[str, str]) -> Path:
     """Return a run of one update, written by the package that `environment` names."""
-    sys.path.append(str(ROOT))
     from tests.support.tones import write_tone_corpus
 
     write_tone_corpus(work / "corpus", clips=12)
@@ -63,7 +61,7 @@ def main() -> None:
         return serve(*arguments.serve)
 
     def environment(source: Path) -> dict[str, str]:
-        return os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(source)}
+        return environment_for(source) | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
     with tempfile.TemporaryDirectory(prefix="synthesis-speed-") as scratch:
         work = Path(scratch)
@@ -73,8 +71,9 @@ def main() -> None:
             ways["before"] = oldest, "default"
         run = write_run(work, environment(oldest))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+        command = [sys.executable, "-m", "benchmarks.speed.synthesis_speed", "--serve", run]
         servers = {
-            name: subprocess.Popen([sys.executable, __file__, "--serve", run, way], env=environment(source), **pipes)
+            name: subprocess.Popen([*command, way], env=environment(source), **pipes)
             for name, (source, way) in ways.items()
         }
         costs: dict[str, dict[str, list[float]]] = {texts: {name: [] for name in ways} for texts in TEXTS}

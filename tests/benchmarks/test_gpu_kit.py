@@ -10,25 +10,20 @@ import zipfile
 import psutil
 import pytest
 
+from benchmarks.gpu_kit import __main__ as kit
+from benchmarks.gpu_kit.node import KitError, Node
+from benchmarks.gpu_kit.traces import covered
 from tests.harness.ranks import ROOT, command
 from tests.support.declared import requirements
 
 MACHINE = {"python": "3.12.3", "torch": "2.11.0", "cores": 2, "gpus": []}
 
 
-@pytest.fixture(autouse=True)
-def importable(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-
-
 @pytest.fixture
 def run_steps(tmp_path, tmp_path_factory):
-    from gpu_kit.__main__ import run_steps
-    from gpu_kit.node import Node
-
     def run(steps, machine=MACHINE):
         node = Node(machine, tmp_path_factory.mktemp("work"), dict(os.environ))
-        return run_steps(steps, node, tmp_path, 540, time.monotonic())
+        return kit.run_steps(steps, node, tmp_path, 540, time.monotonic())
 
     return run
 
@@ -38,7 +33,7 @@ def succeeds(step):
 
 
 def test_without_a_gpu_the_kit_refuses_and_names_the_flag(tmp_path):
-    done = command(sys.executable, "-m", "gpu_kit", tmp_path / "results", cwd=ROOT / "benchmarks")
+    done = command(sys.executable, "-m", "benchmarks.gpu_kit", tmp_path / "results", cwd=ROOT)
     assert done.returncode == 2
     assert "no GPU" in done.stderr and "--cpu" in done.stderr and "Traceback" not in done.stderr
     assert not (tmp_path / "results").exists()
@@ -63,8 +58,6 @@ def test_a_step_that_crashes_hangs_or_raises_does_not_stop_the_others(run_steps,
 
 
 def test_steps_that_are_run_singly_add_up_but_not_across_machines(run_steps, tmp_path):
-    from gpu_kit.node import KitError
-
     assert run_steps({"first": succeeds}) and run_steps({"second": succeeds})
     with pytest.raises(KitError, match="another kit or machine"):
         run_steps({"first": succeeds}, MACHINE | {"gpus": ["H100"]})
@@ -74,7 +67,7 @@ def test_steps_that_are_run_singly_add_up_but_not_across_machines(run_steps, tmp
 def test_the_kit_brings_what_the_package_needs_and_the_node_is_not_asked_for():
     """A rehearsal on a machine that has everything would not miss a wheel."""
     brought = re.findall(r"^[\w-]+", (ROOT / "benchmarks/gpu_kit/requirements.txt").read_text(), re.MULTILINE)
-    needs = (ROOT / "docs/guides/gpu-kit.md").read_text().partition("## What the node needs")[2].partition("##")[0]
+    needs = (ROOT / "docs/internals/gpu-kit.md").read_text().partition("## What the node needs")[2].partition("##")[0]
     with_torch_or_transformers = {"huggingface-hub", "jinja2", "packaging", "regex", "safetensors", "tqdm"}
     used_by_no_step = {"av", "ijson", "wandb"}
     at_hand = {*brought, *re.findall(r"[\w-]+", needs.lower()), *with_torch_or_transformers, *used_by_no_step}
@@ -82,6 +75,4 @@ def test_the_kit_brings_what_the_package_needs_and_the_node_is_not_asked_for():
 
 
 def test_kernels_that_overlap_count_once():
-    from gpu_kit.traces import covered
-
     assert covered([(8, 9), (0, 4), (1, 2), (3, 5)]) == 6

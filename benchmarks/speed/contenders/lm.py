@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.speed.contenders.trial import Done
-from tts_ds.audio.codecs import Codec, codec_of
+from tts_ds.audio.codecs import codec_of
 from tts_ds.batch import Batch, Padded
 from tts_ds.clip import Clip
 from tts_ds.config.load import load_recipe
@@ -34,18 +34,6 @@ QWEN3_SMALLEST = {
     "model_type": "qwen3", "vocab_size": 151_669, "hidden_size": 1024, "intermediate_size": 3072, "head_dim": 128,
     "num_hidden_layers": 28, "num_attention_heads": 16, "num_key_value_heads": 8, "max_position_embeddings": 40_960,
 }  # fmt: skip
-
-
-class NoiseCodec(Codec):
-    """Mimi's shape, for a node that cannot fetch Mimi. What the codes say changes no timing."""
-
-    sample_rate, frame_rate, channels, codebook_size = 24_000, 12.5, 8, 2048
-
-    def encode(self, waveforms: Tensor) -> Tensor:
-        return (waveforms.unflatten(1, (-1, 1920))[..., :8] * 32_768).long() % 2048
-
-    def decode(self, codes: Tensor) -> Tensor:
-        return (codes[:, 0] / 4096).repeat_interleave(1920)
 
 
 class EncodingLM(LM):

@@ -1,0 +1,1 @@
+"""Corpora, judges and helpers that several benchmarks share."""

@@ -1,0 +1,1 @@
+"""Benchmarks that measure how good the speech, the verdicts and the cuts are."""
