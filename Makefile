@@ -60,7 +60,7 @@ bench-loader: $(VENV)/.base
 bench-train: $(VENV)/.f5
 	@$(BIN)/python -m benchmarks.speed.train_speed
 
-# The tests and the benchmark of the CUDA path. It ends with a table for docs/internals/benchmarks.md.
+# The tests and the benchmark of the CUDA path. It ends with a table for docs/internals/speed.md.
 gpu: $(VENV)/.dev $(VENV)/.f5
 	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch sees no GPU.')"
 	$(BIN)/pytest -n 2 --dist loadfile -m gpu
