@@ -1,9 +1,7 @@
 """Encoding parts: threads read and decode the next batches while the device works on the present one."""
 
 import dataclasses
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
 from typing import NamedTuple
 
@@ -19,9 +17,9 @@ from tts_ds.data.loading.fetch import Damage, damage_of, fetch_rows
 from tts_ds.data.sampling.balance import Packer
 from tts_ds.encode.store import Encoded, Store
 from tts_ds.errors import UserError
+from tts_ds.jobs.read_ahead import decoding_threads, read_ahead
 from tts_ds.utils.console import log
 
-_THREADS = {"cuda": 8, "cpu": 1}
 # Of a part. More is a shard that is missing or cut short, and finished features cannot be amended.
 _MOST_DAMAGED_SHARE, _FEWEST_DAMAGED = 0.05, 2
 
@@ -39,7 +37,12 @@ class PartEncoder:
 
     def encode(self, parts: Sequence[int]) -> Iterator[int]:
         """Gives each part once it is stored."""
-        for part, batches in groupby(self._read_ahead(parts), lambda each: each[0]):
+        decoded = read_ahead(
+            lambda batch: (batch[0], self._read(batch[1])),
+            self._unfinished_batches(parts),
+            decoding_threads(self._device.type),
+        )
+        for part, batches in groupby(decoded, lambda batch: batch[0]):
             encoded: list[Encoded] = []
             damaged: list[Damage] = []
             for _, clips in batches:
@@ -67,20 +70,12 @@ class PartEncoder:
             else:
                 yield Encoded(clip.row, clip.sample, (values.float() if values.is_floating_point() else values).numpy())
 
-    def _read_ahead(self, parts: Sequence[int]) -> Iterator[tuple[int, list[_Heard | Damage]]]:
-        threads = _THREADS[self._device.type]
-        pool = ThreadPoolExecutor(threads, thread_name_prefix="decode")
-        ahead: deque[tuple[int, Future[list[_Heard | Damage]]]] = deque()
-        try:
-            for part in parts:
-                # Another rank may have got there first.
-                for rows in () if self._store.has_part(part) else self._batches(part):
-                    ahead.append((part, pool.submit(self._read, rows)))
-                    if len(ahead) > 2 * threads:
-                        yield ahead[0][0], ahead.popleft()[1].result()
-            yield from ((part, clips.result()) for part, clips in ahead)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    def _unfinished_batches(self, parts: Sequence[int]) -> Iterator[tuple[int, NDArray[np.intp]]]:
+        """Yield the part and the rows of each batch, passing over parts that another rank has finished meanwhile."""
+        for part in parts:
+            if not self._store.has_part(part):
+                for rows in self._batches(part):
+                    yield part, rows
 
     def _batches(self, part: int) -> list[NDArray[np.intp]]:
         """By length, and from the part alone, so that every rank would pad a clip alike."""

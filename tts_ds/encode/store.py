@@ -10,6 +10,7 @@ import io
 import json
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +23,8 @@ from tts_ds.data.format.sample import Sample, as_webdataset, key_at
 from tts_ds.errors import UserError
 from tts_ds.features import Features
 from tts_ds.jobs.share import rows_of_parts
+from tts_ds.jobs.work_folder import WorkFolder
 
-_WORK = "work"
 _COLUMNS = ("offset", "size", "checksum")
 
 
@@ -41,6 +42,7 @@ class Store:
         self.features = dataclasses.replace(features, channels=channels)
         self._folder = folder_name(name, self.features, shards)
         self.location = storage.joined(shards.location, f"{FEATURES_FOLDER}/{self._folder}")
+        self._work = WorkFolder(self._path("work"), "json")
         self._rows = rows_of_parts(len(shards))
         self.parts = len(self._rows)
 
@@ -51,11 +53,10 @@ class Store:
         return storage.exists(self._path(SUMMARY_FILE))
 
     def has_part(self, part: int) -> bool:
-        return storage.exists(self._record(part)) or self.is_finished()
+        return self._work.has(part) or self.is_finished()
 
     def finished_parts(self) -> set[int]:
-        stems = (name.removesuffix(".json") for name in storage.names_in(self._path(_WORK)))
-        return {int(stem) for stem in stems if stem.isdigit()}
+        return self._work.finished()
 
     def write_part(self, part: int, clips: Sequence[Encoded]) -> None:
         from webdataset import TarWriter
@@ -74,23 +75,23 @@ class Store:
         shard = Shard(f"shard-{part:06d}-{zlib.crc32(content):08x}.tar", len(rows), len(content))
         if not self.has_part(part):
             storage.write(self._path(shard.name), content)
-            storage.write(self._record(part), json.dumps({"shard": dataclasses.asdict(shard), "rows": found}).encode())
+            self._work.write(part, json.dumps({"shard": dataclasses.asdict(shard), "rows": found}).encode())
 
     def finish(self) -> None:
         """Write the index, if every part is there."""
         if len(self.finished_parts()) < self.parts:
             return
         shards, columns = [], {name: np.zeros(len(self.shards), COLUMNS[name]) for name in _COLUMNS}
-        for part in range(self.parts):
+        for part, rows in enumerate(self._rows):
             try:
-                record, rows = json.loads(storage.read_whole(self._record(part))), self.rows(part)
-                shards.append(Shard(**record["shard"]))
-                for name, values in zip(_COLUMNS, zip(*record["rows"], strict=True), strict=True):
-                    columns[name][rows.start : rows.stop] = values
-            except (storage.MissingError, ValueError, KeyError, TypeError) as error:
-                if self.is_finished():
+                shard, table = self._work.read(part, partial(_parse_record, clips=len(rows)))
+            except UserError:
+                if self.is_finished():  # another task has merged the parts, and removed their records
                     return
-                raise UserError(f"{self._record(part)} is damaged ({error}). Delete it, and run this again.") from error
+                raise
+            shards.append(shard)
+            for name, values in zip(_COLUMNS, table.T, strict=True):
+                columns[name][rows.start : rows.stop] = values
         for name, column in columns.items():
             storage.write(self._path(column_file(name)), _npy(column))
         summary = dataclasses.replace(
@@ -101,13 +102,16 @@ class Store:
             fingerprint=self._folder,
         )
         storage.write(self._path(SUMMARY_FILE), summary.to_json().encode())
-        storage.remove_folder(self._path(_WORK))
-
-    def _record(self, part: int) -> str:
-        return self._path(f"{_WORK}/{part:06d}.json")
+        self._work.remove()
 
     def _path(self, name: str) -> str:
         return storage.joined(self.location, name)
+
+
+def _parse_record(content: bytes, clips: int) -> tuple[Shard, NDArray[np.uint64]]:
+    """Return a part's tar, and a table of its clips' offsets, sizes and checksums, shaped (clips, 3)."""
+    record = json.loads(content)
+    return Shard(**record["shard"]), np.array(record["rows"], np.uint64).reshape(clips, len(_COLUMNS))
 
 
 def _npy(values: NDArray[Any]) -> bytes:
