@@ -6,7 +6,7 @@ set -euo pipefail
 
 # Edit these, or set them in the environment.
 HOSTFILE=${HOSTFILE:-hostfile}
-NODE_RANK=${NODE_RANK:-}                # this node's place in the hostfile, from 0; empty: start the others by ssh
+NODE_RANK=${NODE_RANK:-}                # this node's index in the hostfile, from 0; empty: start the others by ssh
 MASTER_ADDR=${MASTER_ADDR:-}            # empty: the first node's name
 MASTER_PORT=${MASTER_PORT:-29500}
 MAX_RESTARTS=${MAX_RESTARTS:-3}         # after crashes with no new checkpoint between them

@@ -1,3 +1,5 @@
+"""Runs the `tts-ds` command as `python -m tts_ds`."""
+
 import sys
 
 from tts_ds.cli import main

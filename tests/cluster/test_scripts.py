@@ -20,7 +20,7 @@ def test_the_scripts_pass_shellcheck():
 @pytest.mark.parametrize(("script", "program"), [("node.sh", "tts-ds"), ("hostfile.sh", "deepspeed")])
 @pytest.mark.parametrize("statuses", [[0], [2], [3], [75], [1, 137, 0], [1, 2], [1, 1, 1]], ids=str)
 def test_only_a_crash_is_restarted_and_only_so_often(tmp_path, script, program, statuses):
-    """The trainer's place is taken by a program that notes its last argument, and exits with the next status."""
+    """The trainer is replaced by a program that notes its last argument, and exits with the next status."""
     listed = " ".join(map(str, statuses))
     stand_in = tmp_path / program
     stand_in.write_text(
@@ -44,13 +44,45 @@ def test_only_a_new_checkpoint_resets_the_count_of_restarts(tmp_path):
     assert (tmp_path / "starts").read_text().count("\n") == 5 + 2
 
 
+@pytest.mark.parametrize(
+    ("name", "variables", "started"),
+    [
+        ("prepare", {}, "python -m tts_ds prepare --workers 3"),
+        ("score", {}, "python -m tts_ds score"),
+        (
+            "prepare",
+            {"CONTAINER": "apptainer"},
+            "apptainer exec --bind a:b --pwd {} image python -m tts_ds prepare --workers 3",
+        ),
+        (
+            "segment",
+            {"CONTAINER": "apptainer"},
+            "apptainer exec --nv --bind a:b --pwd {} image python -m tts_ds segment",
+        ),
+        (
+            "encode",
+            {"CONTAINER": "pyxis"},
+            "--container-image=image --container-mounts=a:b --container-workdir={} python -m tts_ds encode",
+        ),
+    ],
+)
+def test_an_array_task_starts_its_command_in_the_chosen_container(tmp_path, name, variables, started):
+    """srun is replaced by a program that prints its arguments."""
+    (tmp_path / "srun").write_text("#!/bin/bash\nprintf '%s\\n' \"$@\"\n")
+    (tmp_path / "srun").chmod(0o755)
+    settings = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHON": "python", "SLURM_CPUS_PER_TASK": "3"}
+    settings |= {"IMAGE": "image", "MOUNTS": "a:b"}
+    done = command(LAUNCH / "slurm-array.sh", name, "a  b*", cwd=tmp_path, **settings, **variables)
+    assert done.stdout.splitlines() == ["--cpus-per-task=3", *started.format(tmp_path).split(), "a  b*"]
+
+
 def test_a_killed_run_goes_on_and_a_signalled_one_pauses(tone_shards, tmp_path):
     run = tmp_path / "a run"
     keys = [f"data.path={tone_shards}", f"run.dir={run}", "train.updates=100000", "checkpoint.every=2"]
     variables = {"NPROC": "1", "RESTART_SECONDS": "0", "TOY_PAUSE": "0.2"}
     with running([LAUNCH / "node.sh", TOY, *keys], tmp_path / "log", **variables) as job:
         job.wait_for_update(run, 5)
-        next(each for each in job.survivors() if each.name() == "tts-ds").kill()
+        next(process for process in job.survivors() if process.name() == "tts-ds").kill()
         job.wait_for_update(run, last_update(run) + 3)
         job.process.terminate()
         assert job.status() == 75, job.log
@@ -69,6 +101,7 @@ def test_a_killed_run_goes_on_and_a_signalled_one_pauses(tone_shards, tmp_path):
         ("hostfile.sh", {"DS_ENV_FILE": "hostfile"}, "Line 1 of hostfile is not NAME=VALUE"),
         ("slurm-train.sh", {"CONTAINER": "docker"}, "choose apptainer or pyxis"),
         ("slurm-prepare.sh", {"CONTAINER": "docker"}, "choose apptainer or pyxis"),
+        ("slurm-array.sh", {}, "Choose prepare, encode"),
     ],
 )
 def test_a_wrong_setting_is_refused(tmp_path, script, variables, message):

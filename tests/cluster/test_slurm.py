@@ -95,7 +95,7 @@ def test_a_job_leaves_a_node_that_always_fails_and_ends_as_an_unbroken_run(slurm
 
 
 def noting(path, code):
-    """A rank's stand-in, which counts its starts in $start and can `note` things as the trainer does."""
+    """Write a stand-in for a rank, which counts its starts in $start and can `note` things as the trainer does."""
     count = "echo $SLURMD_NODENAME >> starts$SLURM_PROCID; start=$(wc -l < starts$SLURM_PROCID)"
     return script(path, f'note() {{ touch "$TTS_DS_LAUNCH_NOTES/$*"; }}; {count}\n{code}')
 
@@ -144,14 +144,15 @@ def test_a_warning_that_kills_ranks_as_they_start_still_requeues(slurm, tmp_path
     slurm.run("scancel", job)
 
 
-def test_arrays_prepare_and_encode_as_plain_commands_do(slurm, tmp_path):
+@pytest.mark.parametrize("prepare", [["slurm-array.sh", "prepare"], ["slurm-prepare.sh"]], ids=" ".join)
+def test_arrays_prepare_and_encode_as_plain_commands_do(slurm, tmp_path, prepare):
     corpus, options = write_tone_corpus(tmp_path / "a corpus"), ["--shard-clips", 8, "--held-out", 2]
-    words = ["--array=0-2", "--cpus-per-task=1", LAUNCH / "slurm-prepare.sh", corpus, "by array", *options]
+    words = ["--array=0-2", "--cpus-per-task=1", LAUNCH / prepare[0], *prepare[1:], corpus, "by array", *options]
     slurm.wait_for(slurm.submit(*words, cwd=tmp_path))
-    logs = [path.read_text() for path in tmp_path.glob("tts-ds-prepare-*.log")]
+    logs = [path.read_text() for path in tmp_path.glob("tts-ds-*.log")]
     assert sorted("Next: tts-ds train" in log for log in logs) == [False, False, True], logs
     checked(sys.executable, "-m", "tts_ds", "prepare", corpus, tmp_path / "plain", *options, "--workers", 1)
-    words = ["--array=0-1", "--cpus-per-task=1", LAUNCH / "slurm-encode.sh", "by array", "--codec", TONE_CODEC]
+    words = ["--array=0-1", "--cpus-per-task=1", LAUNCH / "slurm-array.sh", "encode", "by array", "--codec", TONE_CODEC]
     slurm.wait_for(slurm.submit(*words, cwd=tmp_path))
     checked(sys.executable, "-m", "tts_ds", "encode", tmp_path / "plain", "--codec", TONE_CODEC)
 

@@ -1,6 +1,7 @@
-"""The `tts-ds` command. Each subcommand is a module with `add_arguments` and `run`.
+"""The `tts-ds` command.
 
-They import torch inside `run`, so that `--help` and usage errors answer at once.
+A subcommand is a module with `add_arguments` and `run`, or an entry of the table in ranks.py. It imports torch only
+inside `run`, so that `--help` and usage errors answer at once.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from tts_ds.cli.ranks import BATCH_COMMANDS
 from tts_ds.utils.console import exit_status
 from tts_ds.utils.startup import limit_spinning
 
@@ -18,17 +20,24 @@ COMMANDS = (
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of `tts-ds`, with all its subcommands."""
     top = argparse.ArgumentParser(prog="tts-ds", description="Text-to-speech pretraining on DeepSpeed.")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:
-        module = importlib.import_module(f"tts_ds.cli.{name}")
-        parser = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(parser)
-        parser.set_defaults(_run=module.run)
+        if name in BATCH_COMMANDS:
+            batch = BATCH_COMMANDS[name]
+            summary, add_arguments, run = batch.summary, batch.add_arguments, batch.run
+        else:
+            module = importlib.import_module(f"tts_ds.cli.{name}")
+            summary, add_arguments, run = module.__doc__ or "", module.add_arguments, module.run
+        parser = commands.add_parser(name, help=summary, description=summary)
+        add_arguments(parser)
+        parser.set_defaults(_run=run)
     return top
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run `tts-ds` with these arguments, or with those of the process, and return its exit status."""
     limit_spinning()
     top = build_parser()
     arguments, extra = top.parse_known_args(argv)

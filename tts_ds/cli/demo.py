@@ -9,8 +9,10 @@ _UPDATES = 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", metavar="DIR", type=Path, default=Path("tts-ds-demo"), help="default: %(default)s")
-    parser.add_argument("--updates", type=int, default=_UPDATES, help="more give clearer speech (default: %(default)s)")
+    parser.add_argument(
+        "--out", metavar="DIR", type=Path, default=Path("tts-ds-demo"), help="output folder (default: %(default)s)"
+    )
+    parser.add_argument("--updates", type=int, default=_UPDATES, help="training updates (default: %(default)s)")
     add_device(parser)
 
 

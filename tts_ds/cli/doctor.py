@@ -5,6 +5,7 @@ import json
 import sys
 from contextlib import redirect_stdout
 
+from tts_ds.cli.ranks import add_nproc
 from tts_ds.config.load import shipped_recipes
 from tts_ds.errors import UserError
 from tts_ds.utils.console import print_result
@@ -12,15 +13,15 @@ from tts_ds.utils.console import print_result
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipe", metavar="RECIPE", help=f"a YAML file, or one of {', '.join(shipped_recipes())}")
-    parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="as for `train`; run.dir may be left out")
-    parser.add_argument("--gpus", type=int, metavar="N", help="plan for so many GPUs in all (default: this machine)")
-    parser.add_argument("--gpu", metavar="KIND", help="their kind, such as H100 or A100-80GB")
-    parser.add_argument("--gpu-gigabytes", type=float, metavar="GB", help="the memory of each, for any other kind")
-    parser.add_argument("--nodes", type=int, metavar="N", help="plan for so many nodes (default: one for 8 GPUs)")
-    parser.add_argument("--network-gbits", type=float, metavar="G", help="a node's network, in gigabits a second")
-    parser.add_argument("--storage-gbits", type=float, metavar="G", help="what the storage gives the whole job")
-    parser.add_argument("--nproc", type=int, metavar="N", help="ranks on this machine (default: one a GPU, or 1)")
-    parser.add_argument("--no-trial", action="store_true", help="try no update, and estimate every figure")
+    parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="recipe keys; run.dir is optional")
+    parser.add_argument("--gpus", type=int, metavar="N", help="total GPUs to plan for (default: this machine)")
+    parser.add_argument("--gpu", metavar="KIND", help="GPU to plan for, such as H100")
+    parser.add_argument("--gpu-gigabytes", type=float, metavar="GB", help="memory of one GPU, for unlisted kinds")
+    parser.add_argument("--nodes", type=int, metavar="N", help="nodes to plan for (default: one per 8 GPUs)")
+    parser.add_argument("--network-gbits", type=float, metavar="G", help="each node's network speed, in Gbit/s")
+    parser.add_argument("--storage-gbits", type=float, metavar="G", help="total read speed of the storage, in Gbit/s")
+    add_nproc(parser)
+    parser.add_argument("--no-trial", action="store_true", help="skip the trial update, and only estimate")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -28,10 +29,17 @@ def run(arguments: argparse.Namespace) -> int:
     from tts_ds.doctor.render import describe
     from tts_ds.doctor.run import Options, examine
 
-    gpus = arguments.gpus, arguments.gpu, arguments.gpu_gigabytes
-    links = arguments.nodes, arguments.network_gbits, arguments.storage_gbits
-    options = Options(*gpus, arguments.nproc, not arguments.no_trial, *links)
-    # A family, or a library as it loads, may print.
+    options = Options(
+        gpus=arguments.gpus,
+        gpu=arguments.gpu,
+        gpu_gigabytes=arguments.gpu_gigabytes,
+        nproc=arguments.nproc,
+        trial=not arguments.no_trial,
+        nodes=arguments.nodes,
+        network_gigabits=arguments.network_gbits,
+        storage_gigabits=arguments.storage_gbits,
+    )
+    # A family or a library may print as it loads, and stdout is for the report alone.
     with redirect_stdout(sys.stderr):
         findings = examine(arguments.recipe, arguments.overrides, options)
     report = json.dumps(findings.to_dict()) if arguments.json else describe(findings)

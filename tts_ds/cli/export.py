@@ -9,11 +9,14 @@ from tts_ds.utils.console import log
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder, or one of its checkpoints")
-    parser.add_argument("bundle", metavar="BUNDLE", type=Path, help="a new or empty folder")
+    parser.add_argument("bundle", metavar="BUNDLE", type=Path, help="a new or empty output folder")
     parser.add_argument(
-        "--format", choices=("bundle", "transformers"), default="bundle", help="transformers is for a flat lm model"
+        "--format",
+        choices=("bundle", "transformers"),
+        default="bundle",
+        help="output format; transformers needs a flat lm model",
     )
-    parser.add_argument("--average", type=int, metavar="N", help="the mean of the last N checkpoints, up to RUN's")
+    parser.add_argument("--average", type=int, metavar="N", help="average the weights of the last N checkpoints")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -29,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     trained.warn_unless_it_speaks()
     if trained.verdict and trained.verdict["state"] == "not_learning":
         log.warning("The monitor found that this model is not learning its text. `tts-ds status RUN` says why.")
-    # It holds no weights, which go from file to file one at a time.
+    # The model is built without its weights, which are copied from file to file one at a time.
     model = trained.outline(lambda build: build_deferred(build).model)
     if arguments.format == "transformers":
         from tts_ds.inference.transformers_export.exporting import export

@@ -16,11 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shards", nargs="+", metavar="SHARDS", help="folders that `tts-ds prepare` wrote, or URLs")
     vocabulary = parser.add_mutually_exclusive_group()
     vocabulary.add_argument("--tokenizer", metavar="FILE", help="list the symbols that this SentencePiece model lacks")
-    vocabulary.add_argument("--run", metavar="RUN", help="the same, for the tokenizer of a run")
+    vocabulary.add_argument("--run", metavar="RUN", help="list the symbols that this run's tokenizer lacks")
     for flag in ("min", "max"):
         about = f"show the hours that data.{flag}.NAME=VALUE would keep"
         parser.add_argument(f"--{flag}", type=_limit, action="append", metavar="NAME=VALUE", help=about)
-    parser.add_argument("--verify", action="store_true", help="read every clip and compare it with its checksum")
+    parser.add_argument("--verify", action="store_true", help="check every clip against its checksum")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -50,6 +50,7 @@ def show(
     in_full: bool = True,
     limits: "Limits" = ({}, {}),
 ) -> None:
+    """Check folders of shards, and print what they hold. `verify` also reads every clip and checks its checksum."""
     from tts_ds.data.inspection import check_shards, describe, inspect_shards, open_finished
 
     indexes = [open_finished(location) for location in dict.fromkeys(shards)]

@@ -7,6 +7,7 @@ import os
 import shlex
 
 from tts_ds.cli.inspect import show
+from tts_ds.distributed.launcher import add_part
 from tts_ds.utils.console import log
 from tts_ds.utils.files import user_path
 
@@ -15,21 +16,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("corpus", metavar="CORPUS", help="a list of clips or its folder; or WebDataset tars: a path, pattern or URL")
     add("shards", metavar="SHARDS", help="a new or empty folder, or an unfinished one to continue")
-    add("--sample-rate", type=int, metavar="HZ", help="resample to this (default: each clip keeps its own)")
-    add("--language", metavar="TAG", help="of the clips that state none, such as en or pt-BR")
-    add("--audio-root", metavar="DIR", help="where the list's paths start (default: at the list, or near it)")
-    add("--codec", metavar="NAME", help="for tars that hold codes as KEY.npy: the codec that made them")
+    add("--sample-rate", type=int, metavar="HZ", help="resample to this rate (default: unchanged)")
+    add("--language", metavar="TAG", help="language of clips that state none, such as pt-BR")
+    add("--audio-root", metavar="DIR", help="where the list's audio paths start (default: near the list)")
+    add("--codec", metavar="NAME", help="the codec that made the tars' KEY.npy codes")
     add("--allow-skipped", action="store_true", help="go on however many clips are missing or skipped")
     add("--all-splits", action="store_true", help="keep the dev and test splits that lie beside a training split")
     add("--held-out", type=int, metavar="CLIPS", help="clips never trained on (default: one in 16, at most 256)")
     add("--held-out-by", choices=("clip", "speaker"), help="hold out single clips (the default) or whole speakers")
     add("--min-seconds", type=float, metavar="S", help="skip shorter clips (default: 0.3)")
     add("--max-seconds", type=float, metavar="S", help="skip longer clips (default: 30)")
-    add("--format", metavar="LAYOUT", help="a layout's name, or webdataset (default: recognised)")
-    add("--encoding", metavar="NAME", help="of the list, such as cp1252 (default: UTF-8 or UTF-16)")
-    add("--workers", type=int, metavar="N", help="processes (default: one for each core)")
+    add("--format", metavar="LAYOUT", help="the corpus's layout, or webdataset (default: detected)")
+    add("--encoding", metavar="NAME", help="the list's text encoding (default: UTF-8 or UTF-16)")
+    add("--workers", type=int, metavar="N", help="worker processes (default: one per core)")
     add("--shard-clips", type=int, metavar="CLIPS", help="the most clips in a shard (default: 2000)")
-    add("--part", metavar="I/N", help="do share I (from 0) of N (default: this task of a Slurm array, or 0/1)")
+    add_part(parser)
     add("--json", action="store_true", help="print one JSON object")
 
 

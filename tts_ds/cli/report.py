@@ -5,9 +5,12 @@ from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="the run.dir of a run, finished or not")
+    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="a run's folder, finished or not")
     parser.add_argument(
-        "--out", type=Path, metavar="HTML", help="default: report.html or comparison.html, in the first RUN"
+        "--out",
+        type=Path,
+        metavar="HTML",
+        help="output page (default: report.html or comparison.html, in the first RUN)",
     )
 
 

@@ -9,7 +9,7 @@ from tts_ds.utils.console import print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="the run.dir of a run, finished or not")
+    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="a run's folder, finished or not")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 

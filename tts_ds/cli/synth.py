@@ -12,32 +12,32 @@ from tts_ds.utils.console import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="RUN|BUNDLE", help="a run, a checkpoint, a bundle, or its name on the hub")
+    parser.add_argument("model", metavar="RUN|BUNDLE", help="a run, checkpoint, bundle, or hub name")
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument("--text", help="one text to say, which may hold [pause 0.5] and [[phonemes]]")
     what.add_argument("--texts", metavar="FILE", type=Path, help="a file with one text a line")
     parser.add_argument(
         "--out", required=True, type=Path, help="a WAV file; with --texts, a folder for 00000.wav, 00001.wav, ..."
     )
-    parser.add_argument("--prompt", metavar="WAV", type=Path, help="a recording of the voice, in any format")
-    parser.add_argument("--prompt-text", metavar="TEXT", help="the words said in it, for a family that reads them")
+    parser.add_argument("--prompt", metavar="WAV", type=Path, help="a recording of the voice to imitate")
+    parser.add_argument("--prompt-text", metavar="TEXT", help="the transcript of the --prompt recording")
     parser.add_argument(
-        "--prompt-language", metavar="TAG", help="of those words (default: as their script shows, or --language)"
+        "--prompt-language", metavar="TAG", help="language of --prompt-text (default: from its alphabet, or --language)"
     )
-    parser.add_argument("--speaker", metavar="NAME", help="for a model that names its speakers (default: the first)")
+    parser.add_argument("--speaker", metavar="NAME", help="which trained speaker to use (default: the first)")
+    parser.add_argument("--language", metavar="TAG", default="", help="the texts' language (default: none stated)")
+    parser.add_argument("--lexicon", metavar="FILE", type=Path, help="words with their respellings or phonemes")
+    parser.add_argument("--seed", type=int, default=0, help="random seed (default: 0)")
+    parser.add_argument("--speed", type=float, default=1.0, help="speaking rate; above 1 is faster (default: 1)")
+    parser.add_argument("--steps", type=int, help="sampling steps (default: the recipe's)")
     parser.add_argument(
-        "--language", metavar="TAG", default="", help="one that the model was trained on (default: none stated)"
+        "--guidance", type=float, help="classifier-free guidance strength; 0 is off (default: the recipe's)"
     )
-    parser.add_argument(
-        "--lexicon", metavar="FILE", type=Path, help="words and how to say them, by a respelling or by phonemes"
-    )
-    parser.add_argument("--seed", type=int, default=0, help="another seed gives another take (default: 0)")
-    parser.add_argument("--speed", type=float, default=1.0, help="above 1 is faster (default: 1)")
-    parser.add_argument("--steps", type=int, help="steps from noise to speech (default: the recipe's)")
-    parser.add_argument("--guidance", type=float, help="how hard the text pulls; 0 is off (default: the recipe's)")
-    parser.add_argument("--temperature", type=float, help="higher is more varied (default: the recipe's)")
+    parser.add_argument("--temperature", type=float, help="sampling randomness (default: the recipe's)")
     parser.add_argument("--top-p", type=float, help="the probability mass to sample from (default: the recipe's)")
-    parser.add_argument("--repetition-penalty", type=float, help="1 is off (default: the recipe's)")
+    parser.add_argument(
+        "--repetition-penalty", type=float, help="penalty on repeated codes; 1 is off (default: the recipe's)"
+    )
     parser.add_argument(
         "--vocoder", metavar="NAME", help="griffin-lim, vocos, bigvgan, a folder or a hub name (default: the recipe's)"
     )
@@ -85,15 +85,17 @@ def run(arguments: argparse.Namespace) -> None:
     seconds = 0.0
     for path in tqdm(paths, unit="text", leave=False, disable=None):
         samples = next(waveforms)
-        # If this command is stopped, no file of an earlier one may be left among its own.
-        for earlier in paths[1:] if path is paths[0] else ():
-            earlier.unlink(missing_ok=True)
+        if path is paths[0]:
+            # If this command is stopped, no file of an earlier command may be left among the new ones.
+            for earlier in paths[1:]:
+                earlier.unlink(missing_ok=True)
         outputs.write_speech(path, samples, synthesizer.sample_rate)
         seconds += len(samples) / synthesizer.sample_rate
     log.info(f"Wrote {seconds:.1f} s of speech to {arguments.out}")
 
 
 def _texts_and_paths(arguments: argparse.Namespace) -> tuple[dict[str, str], list[Path]]:
+    """Return the texts to speak, keyed by how messages name them, and the file to write for each."""
     out: Path = arguments.out
     if arguments.texts is None:
         check_text(arguments.text, "--text")
@@ -103,10 +105,11 @@ def _texts_and_paths(arguments: argparse.Namespace) -> tuple[dict[str, str], lis
     if out.suffix.lower() == ".wav":
         raise UserError(f"--out is {out}, but --texts writes a file for each line. Give a folder.")
     texts = read_texts(arguments.texts)
-    return texts, [out / f"{place:05d}.wav" for place in range(len(texts))]
+    return texts, [out / f"{index:05d}.wav" for index in range(len(texts))]
 
 
 def _check_inputs_survive(outputs: list[Path], inputs: list[Path]) -> None:
+    """Refuse outputs that would overwrite one of the command's input files."""
     overwritten = {path.resolve() for path in inputs} & {path.resolve() for path in outputs}
     if overwritten:
         raise UserError(f"--out would overwrite the input {overwritten.pop()}. Give another --out.")

@@ -10,7 +10,7 @@ from tts_ds.utils.files import shipped_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="FOLDER", type=Path, help="it gets launch/ and ds_configs/")
+    parser.add_argument("folder", metavar="FOLDER", type=Path, help="where to write launch/ and ds_configs/")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -11,10 +11,10 @@ from tts_ds.utils.console import log, print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="RUN|BUNDLE", help="a run, a checkpoint, a bundle, or its name on the hub")
+    parser.add_argument("model", metavar="RUN|BUNDLE", help="a run, checkpoint, bundle, or hub name")
     parser.add_argument("--text", required=True, help="the text to show")
-    parser.add_argument("--language", metavar="TAG", default="", help="of the text (default: the model's own)")
-    parser.add_argument("--lexicon", metavar="FILE", type=Path, help="as for `synth`")
+    parser.add_argument("--language", metavar="TAG", default="", help="the text's language (default: the model's)")
+    parser.add_argument("--lexicon", metavar="FILE", type=Path, help="words with their respellings or phonemes")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -47,6 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _described(found: dict[str, Any]) -> str:
+    """Return what was found about a text as rows for the terminal."""
     rows = [("normalized", repr(found["normalized"]))]
     for span in found["spans"]:
         if span["said"] is None:

@@ -9,7 +9,7 @@ from tts_ds.distributed.launcher import run_ranks
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipe", metavar="RECIPE", help=f"a YAML file, or one of {', '.join(shipped_recipes())}")
-    parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="such as data.path=SHARDS run.dir=RUN")
+    parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="recipe keys, such as data.path=SHARDS")
     add_nproc(parser)
 
 

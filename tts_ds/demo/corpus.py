@@ -27,7 +27,7 @@ UNSEEN_SENTENCE = "the happy teacher opened the window"
 
 
 def sentences_of_grammar() -> Iterator[str]:
-    """Every sentence but UNSEEN_SENTENCE, once, in a fixed random order."""
+    """Yield every sentence of the grammar except UNSEEN_SENTENCE, once, in a fixed random order."""
     for number in permutation(key_of("demo sentences"), math.prod(map(len, _SLOTS))):
         words = []
         for choices in _SLOTS:
@@ -38,7 +38,7 @@ def sentences_of_grammar() -> Iterator[str]:
 
 
 def speak_corpus(folder: Path, sentences: int, sample_rate: int | None = None) -> Path:
-    """Write `folder`/wavs and return the path of their pipe list, which is written last.
+    """Speak sentences into `folder`/wavs, and return the path of their metadata.csv, which is written last.
 
     Without `sample_rate`, the audio has espeak-ng's own rate of 22,050 Hz.
     """

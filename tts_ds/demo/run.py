@@ -1,4 +1,4 @@
-"""The demo, step by step. Run again on the same folder, it goes on from where it was."""
+"""The four steps of the demo. A second run on the same folder continues where the first one stopped."""
 
 import shlex
 import shutil
@@ -23,6 +23,7 @@ _MARK = ".tts-ds-demo"
 
 
 def run_demo(folder: Path, updates: int) -> int:
+    """Make a corpus in `folder`, train on it and speak a sentence. Return the exit status."""
     if updates < 1:
         raise UserError(f"--updates is {updates}. Set it to 1 or more.")
     _claim(folder)
@@ -52,6 +53,7 @@ def run_demo(folder: Path, updates: int) -> int:
 
 
 def _claim(folder: Path) -> None:
+    """Create the demo's folder and mark it as the demo's. A folder that holds other files is refused."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()) and not (folder / _MARK).exists():
@@ -62,7 +64,7 @@ def _claim(folder: Path) -> None:
 
 
 def _device_choice() -> dict[str, str]:
-    """Ranks cannot share a GPU, so a machine with only one trains on its CPU."""
+    """Return the variables that hide the GPUs if there are fewer than ranks, since ranks cannot share a GPU."""
     import torch
 
     return {"CUDA_VISIBLE_DEVICES": ""} if torch.cuda.device_count() < _RANKS else {}
@@ -80,6 +82,6 @@ def _speak(run: Path, wav: Path) -> None:
 
 
 def _command() -> str:
-    """How this installation is called from the user's shell, where its environment may not be active."""
+    """Return how to call this installation from the user's shell, where its environment may not be active."""
     script = Path(sys.executable).with_name("tts-ds")
     return str(script) if script.exists() and shutil.which("tts-ds") != str(script) else "tts-ds"

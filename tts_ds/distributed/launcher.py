@@ -11,12 +11,10 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from tts_ds.utils.console import log, log_to_stderr
 from tts_ds.utils.startup import python_command
-
-T = TypeVar("T")
 
 # When one rank has failed, the others get this long to end by themselves.
 _GRACE_SECONDS = 5.0
@@ -67,11 +65,11 @@ def rank_parser(module: str) -> argparse.ArgumentParser:
 
 def add_device(parser: argparse.ArgumentParser) -> None:
     """`cluster.device`, for the commands that take no recipe."""
-    parser.add_argument("--device", choices=("auto", "cpu"), default="auto", help="default: a GPU, if there is one")
+    parser.add_argument("--device", choices=("auto", "cpu"), default="auto", help="auto uses a GPU if present")
 
 
 def add_part(parser: argparse.ArgumentParser) -> None:
-    about = "do share I (from 0) of N (default: this task of a Slurm array, or 0/1)"
+    about = "do share I of N, from 0 (default: the Slurm array task, or 0/1)"
     parser.add_argument("--part", metavar="I/N", help=about)
 
 
@@ -121,8 +119,3 @@ def _end(processes: list[subprocess.Popen[bytes]]) -> None:
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
-
-
-def options_from(kind: type[T], arguments: argparse.Namespace) -> T:
-    """The dataclass `kind`, whose fields are named as the arguments are."""
-    return kind(**{name: value for name, value in vars(arguments).items() if name in kind.__annotations__})

@@ -1,10 +1,6 @@
-"""One rank of an evaluation: `deepspeed --module tts_ds.evaluation RUN CORPUS`, or the same under any launcher."""
+"""Runs one rank of `tts-ds eval` under any launcher: `deepspeed --module tts_ds.evaluation RUN CORPUS`."""
 
-from tts_ds.distributed.launcher import exit_after, options_from, rank_parser
-from tts_ds.evaluation.options import Options, add_options
-from tts_ds.evaluation.run import evaluate
-from tts_ds.utils.console import exit_status
+from tts_ds.cli.ranks import BATCH_COMMANDS
 
 if __name__ == "__main__":
-    add_options(parser := rank_parser("tts_ds.evaluation"))
-    exit_after(lambda: exit_status(lambda: evaluate(options_from(Options, parser.parse_args()))))
+    BATCH_COMMANDS["eval"].run_as_rank()

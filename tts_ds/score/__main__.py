@@ -1,10 +1,6 @@
-"""One rank of `score`: `deepspeed --module tts_ds.score SHARDS`, or the same under any launcher."""
+"""Runs one rank of `tts-ds score` under any launcher: `deepspeed --module tts_ds.score SHARDS`."""
 
-from tts_ds.distributed.launcher import exit_after, options_from, rank_parser
-from tts_ds.score.options import Options, add_options
-from tts_ds.score.run import score
-from tts_ds.utils.console import exit_status
+from tts_ds.cli.ranks import BATCH_COMMANDS
 
 if __name__ == "__main__":
-    add_options(parser := rank_parser("tts_ds.score"))
-    exit_after(lambda: exit_status(lambda: score(options_from(Options, parser.parse_args()))))
+    BATCH_COMMANDS["score"].run_as_rank()

@@ -1,4 +1,4 @@
-"""One rank of a training job: `deepspeed --module tts_ds.train RECIPE [KEY=VALUE ...]`."""
+"""Runs one rank of a training job under any launcher: `deepspeed --module tts_ds.train RECIPE [KEY=VALUE ...]`."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,8 @@ from tts_ds.utils.console import exit_status
 
 
 def run_rank(name: str, overrides: Sequence[str]) -> int:
-    # First of all, so that a signal during the slow start is not fatal either.
+    """Train as one rank of a job, from a recipe's name and its overrides, and return the exit status."""
+    # Signals are caught first, so that one that comes during the slow imports does not kill the rank.
     stop = StopRequest.on_signals()
 
     from tts_ds.distributed.node_check import check_nodes
@@ -25,7 +26,7 @@ def run_rank(name: str, overrides: Sequence[str]) -> int:
 
         recipe, mistake = load_run_recipe(name, overrides), None
     except UserError as error:
-        # Joining raises it, on all ranks and with one message.
+        # `join_world` raises the mistake on all ranks, so that it is printed only once.
         recipe, mistake = Recipe(), error
     with join_world(recipe.cluster, mistake) as world, Watchdog(world, recipe.cluster) as watchdog:
 
