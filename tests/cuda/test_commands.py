@@ -78,8 +78,8 @@ def test_segment(capsys):
 
 def test_eval(capsys):
     words = ["eval", "branch", "shards", "--held-out", "--nproc", 1, "--json", "--precision"]
-    half, full = (json.loads(on_the_gpu(capsys, *words, precision))["metrics"] for precision in ("bf16", "fp32"))
-    assert half["mcd"]["value"] == pytest.approx(full["mcd"]["value"], rel=0.02)
+    half, full = (json.loads(on_the_gpu(capsys, *words, precision)) for precision in ("bf16", "fp32"))
+    assert half["mcd"] == pytest.approx(full["mcd"], rel=0.02)
     assert half["duration_error"] == full["duration_error"]
 
 
