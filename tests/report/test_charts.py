@@ -14,7 +14,7 @@ def test_points_lie_in_the_plot_and_ticks_read_as_their_values(values):
     assert all(chart.y.low <= value <= chart.y.high for value in values)
     assert 2 <= len(chart.y_ticks()) <= 10
     for height, label in chart.y_ticks():
-        assert chart.place(10, float(label.replace("k", "e3").replace("M", "e6"))) == (100, height)
+        assert chart.position(10, float(label.replace("k", "e3").replace("M", "e6"))) == (100, height)
 
 
 def test_a_long_runs_probes_get_a_logarithmic_axis():
@@ -28,8 +28,8 @@ def test_the_gap_has_its_band_its_threshold_and_its_verdicts():
     live, _, threshold = charts.text_gap().series
     assert live.points[0].band == pytest.approx((0.18, 0.22))
     assert [point[:2] for point in threshold.points] == [(0, 0.05), (500, 0.05)]
-    stretches = [(each.state, each.left, each.width) for each in charts.stretches()]
-    assert stretches == [("too_early", 10, 10), ("not_learning", 20, 60), ("learning", 80, 20)]
+    spans = [(span.state, span.left, span.width) for span in charts.verdict_spans()]
+    assert spans == [("too_early", 10, 10), ("not_learning", 20, 60), ("learning", 80, 20)]
 
 
 def test_thinning_keeps_a_single_spike(tmp_path):
@@ -37,7 +37,7 @@ def test_thinning_keeps_a_single_spike(tmp_path):
     jsonl.append_line(run.metrics, {"update": 2399, "grad_norm": float("nan"), "held_out_loss": 2})
     jsonl.append_line(run.metrics, {"update": 2400, "grad_norm": 86, "loss_scale": 1024})
     loss, terms, gradient, *_ = (chart for chart in training_charts(run.metrics, 2400) if chart.series)
-    assert [each.name for each in loss.series + terms.series] == ["loss", "validation loss", "flow"]
+    assert [line.name for line in loss.series + terms.series] == ["loss", "validation loss", "flow"]
     points = gradient.series[0].points
     assert (len(points), points[-1].value, points[-1].band) == (240, 10, (0.5, 86))
 

@@ -17,9 +17,10 @@ def runs(tmp_path):
         make_run(tmp_path / "b/run", 50, samples=3),
         make_run(tmp_path / "c" / MARKUP, 0),
     ]
-    for run, update in zip(runs, (100, 50), strict=False):
-        add_probe(run, update, *[FAILING] * (update == 50))
-        add_sample(run, update)
+    add_probe(runs[0], 100)
+    add_sample(runs[0], 100)
+    add_probe(runs[1], 50, FAILING)
+    add_sample(runs[1], 50)
     jsonl.append_line(runs[0].metrics, metrics_line(101) | {"held_out_loss": 0.75, "diverged_since": 101})
     jsonl.append_line(runs[0].metrics, metrics_line(102) | {"diverged_since": 101})
     return runs
@@ -33,7 +34,7 @@ def test_status_is_one_table_or_one_object(runs, capsys):
     assert heading.index("verdict") == second.index("not_learning") == third.index("too_early")
     assert note.startswith("a/run: Since update 101") and "MFU" not in heading
     assert main(["status", *paths, "--json"]) == 0
-    assert [each["update"] for each in json.loads(capsys.readouterr().out)["runs"]] == [102, 50, 0]
+    assert [status["update"] for status in json.loads(capsys.readouterr().out)["runs"]] == [102, 50, 0]
 
 
 def test_the_page_overlays_curves_pairs_samples_and_lists_what_differs(runs):

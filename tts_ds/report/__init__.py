@@ -1,1 +1,1 @@
-"""What a run folder shows its user: a status, and a page. Neither needs torch."""
+"""The `status` summary and the HTML report of a run, both read from its folder without torch."""

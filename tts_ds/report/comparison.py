@@ -1,6 +1,6 @@
-"""Several runs side by side: a table, the keys that differ, overlaid curves and samples."""
+"""The contents of the page that compares runs: a table, samples, the keys that differ, and overlaid curves."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,14 +12,14 @@ from tts_ds.monitor.results import Probe
 from tts_ds.report import files
 from tts_ds.report.chart import Axis, Chart, Point, Series
 from tts_ds.report.downsample import spread
-from tts_ds.report.gallery import Exhibit, Take, recording_of, take_of
+from tts_ds.report.gallery import Exhibit, recording_of, speech_of
 from tts_ds.report.status import Status, read_status
 from tts_ds.report.status_table import names_of, table
 from tts_ds.report.training_charts import binned
 from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.redact import shown_keys
 
-# As many as there are colours.
+# Each run needs a colour, and page.css has eight.
 MOST_RUNS = 8
 _MOST_PROBES, _MOST_CLIPS = 150, 6
 _CURVES = {
@@ -41,6 +41,8 @@ class _Run:
 
 
 class Comparison:
+    """Several runs, read once and arranged for comparison.html."""
+
     def __init__(self, folders: Sequence[RunFolder]) -> None:
         if len(folders) > MOST_RUNS:
             raise UserError(f"A report compares at most {MOST_RUNS} runs, and {len(folders)} are given. Name fewer.")
@@ -56,56 +58,69 @@ class Comparison:
         return table(self.names, self.statuses)
 
     def differing_keys(self) -> dict[str, list[str]]:
+        """Return each recipe key on which the runs differ, with every run's value. Private values are hidden."""
         keys = dict.fromkeys(key for run in self._runs for key in run.recipe if key != "run.dir")
         differing = [key for key in keys if len({config.as_text(run.recipe.get(key)) for run in self._runs}) > 1]
         shown = [shown_keys(run.recipe) for run in self._runs]
         return {key: [config.as_text(recipe.get(key)) for recipe in shown] for key in differing}
 
     def charts(self) -> list[Chart]:
-        gaps = [
-            spread(
-                [Point(probe.update, probe.reading.gap.value) for probe in run.probes if probe.reading], _MOST_PROBES
-            )
-            for run in self._runs
-        ]
-        note = "How much the validation loss rises when each clip gets another's text."
-        charts = [Chart("Text gap", note, self._x, self._series(gaps), is_share=True)]
-        evaluations = [files.evaluations_of(run.folder) for run in self._runs]
-        for name, kind in KINDS.items():
-            points = [
-                spread(
-                    [Point(each.update, each.figures[name].value) for each in own if name in each.figures], _MOST_PROBES
-                )
-                for own in evaluations
-            ]
-            note = f"{'Higher' if kind.higher_is_better else 'Lower'} is better."
-            charts.append(Chart(kind.title[0].upper() + kind.title[1:], note, self._x, self._series(points)))
-        curves = [binned(run.folder.metrics, int(self._x.high)) for run in self._runs]
-        for key, (title, note) in _CURVES.items():
-            points = [[each.point()._replace(band=None) for each in own.get(key, {}).values()] for own in curves]
-            series = self._series(points, has_dots=key == "held_out_loss")
-            charts.append(
-                Chart(title, note, self._x, series, allow_log=key in ("loss", "grad_norm"), from_zero="loss" not in key)
-            )
-        return charts
+        """Return the charts of the text gap, the evaluations and training, each with a line for every run."""
+        return [self._gap_chart(), *self._evaluation_charts(), *self._training_charts()]
 
     def exhibits(self) -> list[Exhibit]:
-        """Each run's newest samples. The texts that most runs have spoken come first."""
-        spoken: dict[str, list[tuple[sample_folder.Sample, Take]]] = {}
+        """Return each run's newest samples, grouped by text. The texts that most runs have spoken come first."""
+        by_text: dict[str, Exhibit] = {}
         for run in self._runs:
-            found = ((probe, sample_folder.read(run.folder, probe.update)) for probe in reversed(run.probes))
-            probe, samples = next((each for each in found if each[1]), (None, []))
+            probe, samples = _newest_samples(run)
             for sample in {sample.text: sample for sample in samples[:_MOST_CLIPS]}.values():
-                spoken.setdefault(sample.text, []).append((sample, replace(take_of(sample, probe), run=run.name)))
-        shown = sorted(spoken.values(), key=len, reverse=True)[: max(_MOST_CLIPS, len(self._runs))]
+                if sample.text not in by_text:
+                    by_text[sample.text] = Exhibit(sample.text, sample.source, [recording_of(sample)], sample.group)
+                by_text[sample.text].players.append(replace(speech_of(sample, probe), run=run.name))
+        exhibits = sorted(by_text.values(), key=lambda exhibit: len(exhibit.players), reverse=True)
+        return exhibits[: max(_MOST_CLIPS, len(self._runs))]
+
+    def _gap_chart(self) -> Chart:
+        points_by_run = []
+        for run in self._runs:
+            points = [Point(probe.update, probe.reading.gap.value) for probe in run.probes if probe.reading]
+            points_by_run.append(spread(points, _MOST_PROBES))
+        note = "How much the validation loss rises when each clip gets another's text."
+        return Chart("Text gap", note, self._x, self._series(points_by_run), is_share=True)
+
+    def _evaluation_charts(self) -> Iterator[Chart]:
+        evaluations_by_run = [files.evaluations_of(run.folder) for run in self._runs]
+        for name, kind in KINDS.items():
+            points_by_run = []
+            for evaluations in evaluations_by_run:
+                measured = [evaluation for evaluation in evaluations if name in evaluation.figures]
+                points = [Point(evaluation.update, evaluation.figures[name].value) for evaluation in measured]
+                points_by_run.append(spread(points, _MOST_PROBES))
+            note = f"{'Higher' if kind.higher_is_better else 'Lower'} is better."
+            yield Chart(kind.title[0].upper() + kind.title[1:], note, self._x, self._series(points_by_run))
+
+    def _training_charts(self) -> Iterator[Chart]:
+        bins_by_run = [binned(run.folder.metrics, int(self._x.high)) for run in self._runs]
+        for key, (title, note) in _CURVES.items():
+            points_by_run = []
+            for bins in bins_by_run:
+                points_by_run.append([bin_.point()._replace(band=None) for bin_ in bins.get(key, {}).values()])
+            series = self._series(points_by_run, has_dots=key == "held_out_loss")
+            yield Chart(
+                title, note, self._x, series, allow_log=key in ("loss", "grad_norm"), from_zero="loss" not in key
+            )
+
+    def _series(self, points_by_run: Sequence[Sequence[Point]], has_dots: bool = True) -> list[Series]:
+        """Return a line for each run, in the colour that the run has on the whole page."""
         return [
-            Exhibit(first.text, first.source, [recording_of(first), *(take for _, take in own)], first.group)
-            for own in shown
-            for first in [own[0][0]]
+            Series(name, points, has_dots=has_dots or len(points) == 1, colour=colour)
+            for colour, (name, points) in enumerate(zip(self.names, points_by_run, strict=True), 1)
         ]
 
-    def _series(self, points: Sequence[Sequence[Point]], has_dots: bool = True) -> list[Series]:
-        return [
-            Series(name, own, has_dots=has_dots or len(own) == 1, colour=place)
-            for place, (name, own) in enumerate(zip(self.names, points, strict=True), 1)
-        ]
+
+def _newest_samples(run: _Run) -> tuple[Probe | None, list[sample_folder.Sample]]:
+    """Return a run's latest probe that has samples, and those samples."""
+    for probe in reversed(run.probes):
+        if samples := sample_folder.read(run.folder, probe.update):
+            return probe, samples
+    return None, []

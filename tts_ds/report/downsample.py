@@ -1,4 +1,4 @@
-"""Keeping the page small, however long the run."""
+"""Helpers that thin out a run's measurements, so that its report stays small however long it trained."""
 
 import math
 from collections.abc import Sequence
@@ -10,14 +10,14 @@ T = TypeVar("T")
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
-    """Evenly spaced items, with the first and the last."""
+    """Return at most `most` evenly spaced items, always including the first and the last."""
     if len(items) <= most:
         return list(items)
-    return [items[round(place * (len(items) - 1) / (most - 1))] for place in range(most)]
+    return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]
 
 
 class Bin:
-    """A metric over neighbouring updates. Its extremes are kept, so that a single spike still shows."""
+    """The mean of a metric over neighbouring updates, with its extremes so that a single spike still shows."""
 
     def __init__(self) -> None:
         self._count = self._updates = 0
@@ -33,4 +33,5 @@ class Bin:
             self._high = value
 
     def point(self) -> Point:
+        """Return the mean value at the mean update, with a band from the lowest value to the highest."""
         return Point(self._updates / self._count, self._total / self._count, (self._low, self._high))

@@ -1,4 +1,4 @@
-"""Reading a run's folder, which a trainer may be writing to, or cutting back, at the same moment."""
+"""Readers of a run's files, which stay safe while a trainer appends to those files or truncates them."""
 
 import math
 import os
@@ -21,12 +21,13 @@ from tts_ds.runs.folder import RunFolder
 from tts_ds.utils import documents
 
 _TAIL_BYTES = 1 << 20
-# More than a key and its number take.
+# Chunks overlap by this many bytes, which is more than a key and its number take, so no field is cut in two.
 _FIELD_BYTES = 128
 
 
 @contextmanager
 def explaining_failures(run: RunFolder) -> Iterator[None]:
+    """Turn a failure to read a run's files into a UserError that names the file."""
     try:
         yield
     except OSError as error:
@@ -35,7 +36,7 @@ def explaining_failures(run: RunFolder) -> Iterator[None]:
 
 
 def recipe_of(run: RunFolder) -> dict[str, Any]:
-    """The recipe of the latest start, by dotted key. It is not checked, so that any family's run can be read."""
+    """Return a run's latest recipe by dotted key. It is not validated, so that any family's run can be read."""
     if not run.description.is_file():
         raise UserError(_why_not_a_run(run.path))
     try:
@@ -51,7 +52,7 @@ def recipe_of(run: RunFolder) -> dict[str, Any]:
 
 
 def last_lines(path: Path, count: int) -> list[dict[str, Any]]:
-    """The last whole lines of a file, oldest first, in a time that does not depend on its length."""
+    """Return the last `count` complete lines of a JSONL file, oldest first, reading only the file's end."""
     if not path.exists():
         return []
     with path.open("rb") as file:
@@ -91,6 +92,7 @@ def evaluations_of(run: RunFolder) -> list[Evaluation]:
 
 
 def probe_of(line: Mapping[str, Any], path: Path) -> Probe:
+    """Parse a line of monitor.jsonl, and raise UserError if it is damaged."""
     check_version(path, int(number(line, "version") or 1), results.FORMAT_VERSION)
     # A figure that was not finite is stored as null and spoils its reading, but the verdict still stands.
     for attempt in (line, {**line, "reading": None}):
@@ -102,6 +104,7 @@ def probe_of(line: Mapping[str, Any], path: Path) -> Probe:
 
 
 def evaluation_of(line: Mapping[str, Any], path: Path) -> Evaluation:
+    """Parse a line of eval.jsonl, and raise UserError if it is damaged."""
     check_version(path, int(number(line, "version") or 1), trend.FORMAT_VERSION)
     with suppress(UserError, TypeError):
         evaluation = config.parse(Evaluation, line)
@@ -111,11 +114,13 @@ def evaluation_of(line: Mapping[str, Any], path: Path) -> Evaluation:
 
 
 def number(line: Mapping[str, Any], key: str) -> float | None:
+    """Return a logged line's value for a key if it is a finite number, and otherwise None."""
     value = line.get(key)
     return value if isinstance(value, int | float) and math.isfinite(value) else None
 
 
 def _why_not_a_run(path: Path) -> str:
+    """Return the error message for a path that holds no run, suggesting a nearby run if there is one."""
     if not path.exists():
         return (
             f"{path} does not exist. Give the run.dir of a `tts-ds train`; a new run makes it once its model is built."

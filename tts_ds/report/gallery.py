@@ -1,4 +1,4 @@
-"""The samples of a few probes, packed into data URLs. A file that is missing or damaged is left out."""
+"""The report's audio samples and pictures, embedded as data URLs. Missing or damaged files are left out."""
 
 import base64
 import io
@@ -22,41 +22,44 @@ from tts_ds.runs.folder import RunFolder
 
 _MOST_PROBES = 7
 _MOST_CLIPS = 12
-# Of all exhibits together, which keeps the page small.
-_MOST_TAKES = 28
+# The most generated samples of all texts together, which keeps the page small.
+_MOST_SAMPLES = 28
 _MOST_SECONDS = 30
 _MP3_RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
 
 
 @dataclass(frozen=True)
-class Take:
-    """A text as the model spoke it at a probe, or as it was recorded if `probe` is None."""
+class Player:
+    """An audio player with its pictures: a text as spoken at a probe, or its recording if `probe` is None."""
 
     probe: Probe | None
     audio: str | None
     mel: str | None
     alignment: str | None = None
-    # Its name, where several are compared.
+    # The name of the run, on a page that compares several.
     run: str = ""
 
 
 @dataclass(frozen=True)
 class Exhibit:
+    """A validation text with its recording and the model's samples of it, shown as one card."""
+
     text: str
     source: str
-    takes: list[Take]
+    players: list[Player]
     group: str = ""
 
 
 @dataclass(frozen=True)
 class Clone:
-    """A clip of an evaluation, with its prompt, target and result as far as it has them."""
+    """A clip from an evaluation, with the audio of its prompt, target and result wherever that was saved."""
 
     example: Example
     audio: dict[str, str]
 
 
 def clones(run: RunFolder, update: int) -> list[Clone]:
+    """Return the first few clips whose audio the evaluation at this update saved."""
     return [
         Clone(take.example, {role: url for role, path in take.files.items() if (url := _audio(path))})
         for take in evaluation_takes.read(run, update)[:_MOST_CLIPS]
@@ -64,31 +67,38 @@ def clones(run: RunFolder, update: int) -> list[Clone]:
 
 
 def gallery(run: RunFolder, probes: Sequence[Probe]) -> list[Exhibit]:
-    """Going by the probes leaves out the folders of updates that a resume has undone."""
+    """Return a card for each text of the newest samples, showing how it sounded at a few probes, newest first.
+
+    Samples are found through the probes, which leaves out the folders of updates that a resume has undone.
+    """
     spoken = [(probe, samples) for probe in probes if (samples := sample_folder.read(run, probe.update))]
     if not spoken:
         return []
     clips = spoken[-1][1][:_MOST_CLIPS]
-    shown = spread(spoken, min(_MOST_PROBES, _MOST_TAKES // len(clips)))[::-1]
+    shown = spread(spoken, min(_MOST_PROBES, _MOST_SAMPLES // len(clips)))[::-1]
     return [_exhibit(newest, shown) for newest in clips]
 
 
-def recording_of(sample: Sample) -> Take:
-    return Take(None, _audio(sample.file("-real.wav")), _picture(sample.file("-real-mel.png")))
+def recording_of(sample: Sample) -> Player:
+    """Return the player of the real recording that belongs to a sample."""
+    return Player(None, _audio(sample.file("-real.wav")), _picture(sample.file("-real-mel.png")))
 
 
-def take_of(sample: Sample, probe: Probe | None) -> Take:
+def speech_of(sample: Sample, probe: Probe | None) -> Player:
+    """Return the player of the speech that the model generated for a sample."""
     pictures = _picture(sample.file("-mel.png")), _picture(sample.file("-alignment.png"))
-    return Take(probe, _audio(sample.file(".wav")), *pictures)
+    return Player(probe, _audio(sample.file(".wav")), *pictures)
 
 
 def _exhibit(newest: Sample, shown: Sequence[tuple[Probe, list[Sample]]]) -> Exhibit:
-    takes = [recording_of(newest)]
+    players = [recording_of(newest)]
     for probe, samples in shown:
         # A clip's number changes with monitor.samples, which a resume may alter.
-        if same := next((it for it in samples if (it.text, it.source) == (newest.text, newest.source)), None):
-            takes.append(take_of(same, probe))
-    return Exhibit(newest.text, newest.source, takes, newest.group)
+        for sample in samples:
+            if (sample.text, sample.source) == (newest.text, newest.source):
+                players.append(speech_of(sample, probe))
+                break
+    return Exhibit(newest.text, newest.source, players, newest.group)
 
 
 def _audio(path: Path) -> str | None:
@@ -101,7 +111,8 @@ def _audio(path: Path) -> str | None:
 
 
 def playable(samples: NDArray[np.float32], rate: int) -> str:
-    stored = next((each for each in _MP3_RATES if each >= rate), _MP3_RATES[-1])
+    """Return a waveform as the data URL of an MP3, resampled to a rate that MP3 supports."""
+    stored = next((mp3_rate for mp3_rate in _MP3_RATES if mp3_rate >= rate), _MP3_RATES[-1])
     packed = io.BytesIO()
     soundfile.write(packed, soxr.resample(samples, rate, stored), stored, format="MP3")
     return _data_url("audio/mpeg", packed)

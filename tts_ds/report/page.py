@@ -1,4 +1,4 @@
-"""The report: one HTML file with no scripts, which asks for no other file or host."""
+"""Writes a run's report as one HTML file, which has no scripts and loads nothing from elsewhere."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -23,12 +23,12 @@ from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.redact import Redactor, shown_keys
 from tts_ds.utils.files import user_path, write_atomically
 
-# A clip's source, where its corpus gave a full path or an address.
+# Matches the name of a clip's audio file if its corpus gave that as a full path or a URL.
 _WHOLE_PATH = re.compile(r"(/|~/|\.\./|[A-Za-z]:[/\\]|\w+://).*[^/]\.\w{2,4}([?#@: ].*)?")
 
 
 def write_report(run: RunFolder, out: Path | None = None, others: Sequence[RunFolder] = ()) -> Path:
-    """With `others`, the page compares the runs."""
+    """Write a run's HTML report and return its path. If `others` are given, the page compares all the runs."""
     path = user_path(out) if out else run.path / ("comparison.html" if others else "report.html")
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out is {path}. Name a file that ends in .html.")
@@ -43,8 +43,8 @@ def write_report(run: RunFolder, out: Path | None = None, others: Sequence[RunFo
     return path
 
 
-class _Shown:
-    """Takes the runs' paths and secrets out of each value on its way into a page, as a report is made to be sent."""
+class _PrivacyFilter:
+    """A Jinja filter that removes the runs' paths and secrets from every value, as reports get passed on."""
 
     def __init__(self, runs: Sequence[RunFolder]) -> None:
         self._checkpoints = {f"{run.checkpoints}/": "RUN/checkpoints/" for run in runs}
@@ -56,10 +56,10 @@ class _Shown:
         self.redactor = Redactor(*map(files.recipe_of, runs))
 
     def __call__(self, value: Any) -> Any:
-        # Markup, such as a macro's result, is made of values that have been here already.
+        # Markup, such as a macro's result, is made of values that were filtered already.
         if type(value) is not str or value in self._names:
             return value
-        if folder := max((each for each in self._checkpoints if each in value), key=len, default=None):
+        if folder := max((path for path in self._checkpoints if path in value), key=len, default=None):
             value = value.replace(folder, self._checkpoints[folder])
         if _WHOLE_PATH.fullmatch(value):
             # The file's name is enough to find a clip by.
@@ -69,23 +69,23 @@ class _Shown:
 
 def _compare(runs: Sequence[RunFolder]) -> str:
     comparison = Comparison(runs)
-    return filled("comparison.html", _Shown(runs), runs=comparison)
+    return filled("comparison.html", _PrivacyFilter(runs), runs=comparison)
 
 
 def _render(run: RunFolder) -> str:
-    shown = _Shown([run])
-    status, sentence = read_status(run), shown.redactor.without_locations
+    privacy = _PrivacyFilter([run])
+    status, redacted = read_status(run), privacy.redactor.without_locations
     status = replace(
         status,
-        summary=sentence(status.summary),
-        advice=sentence(status.advice),
-        evidence=tuple(map(sentence, status.evidence)),
+        summary=redacted(status.summary),
+        advice=redacted(status.advice),
+        evidence=tuple(map(redacted, status.evidence)),
     )
     # The curves end where the verdict does, although the run may have been probed again since.
     probes = [probe for probe in files.probes_of(run) if probe.update <= (status.probed_at or 0)]
     return filled(
         "page.html",
-        shown,
+        privacy,
         name=run.path.resolve().name,
         status=status,
         recipe=shown_keys(files.recipe_of(run)),
@@ -99,6 +99,7 @@ def _render(run: RunFolder) -> str:
 
 
 def filled(template: str, finalize: Callable[[Any], Any] | None = None, **values: Any) -> str:
+    """Render one of the HTML templates with these values. `finalize` is applied to each value that it prints."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("tts_ds.report"),
         autoescape=True,

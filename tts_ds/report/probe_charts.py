@@ -1,4 +1,4 @@
-"""The monitor's readings over time."""
+"""The report's charts of what the monitor measured at each probe."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ _FEWEST_CLIPS = 4
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """Probes in a row with one verdict. It holds until the next stretch begins."""
+class VerdictSpan:
+    """A span of updates with the same verdict. `left` and `width` locate its bar, in percent of the chart."""
 
     state: str
     cause: str | None
@@ -27,29 +27,34 @@ class Stretch:
 
 
 class ProbeCharts:
+    """Builds the charts of a run's probes, all on the same axis of updates."""
+
     def __init__(self, probes: Sequence[Probe], last_update: int) -> None:
         self._probes = probes
         self._readings = spread([(probe.update, probe.reading) for probe in probes if probe.reading], _MOST_PROBES)
         self._x: Axis = update_axis(probes[0].update, max(last_update, probes[-1].update)) if probes else Axis(0, 1)
 
-    def stretches(self) -> list[Stretch]:
-        starts = [next(same) for _, same in groupby(self._probes, lambda it: (it.verdict.state, it.verdict.cause))]
+    def verdict_spans(self) -> list[VerdictSpan]:
+        """Return the spans of the bar under the text gap's chart, one for each change of verdict or cause."""
+        starts = [next(same) for _, same in groupby(self._probes, _verdict_and_cause)]
         edges = [*(self._x.percent(probe.update) for probe in starts), 100]
         return [
-            Stretch(probe.verdict.state, probe.verdict.cause, probe.update, left, round(right - left, 2))
+            VerdictSpan(probe.verdict.state, probe.verdict.cause, probe.update, left, round(right - left, 2))
             for probe, left, right in zip(starts, edges, edges[1:], strict=False)
         ]
 
     def text_gap(self) -> Chart:
+        """Return the chart of the text gap, with the threshold at which the model counts as learning."""
         series = [
-            self._series("live weights", lambda it: it.gap),
-            self._series("averaged weights", lambda it: it.ema_gap),
+            self._series("live weights", lambda reading: reading.gap),
+            self._series("averaged weights", lambda reading: reading.ema_gap),
             self._reference("learning", needed_gap),
         ]
         note = "How much the validation loss rises when each clip gets another's text. By update, ± 2 standard errors."
         return Chart("Text gap", note, self._x, series, is_share=True)
 
     def gap_details(self) -> list[Chart]:
+        """Return the charts of the text gap by noise level, and by group of clips such as source or language."""
         levels = dict.fromkeys(level for _, reading in self._readings for level in reading.gap_by_noise)
         by_noise = [self._at_noise(level) for level in levels]
         note = "At low noise the target is in view, so the text matters less."
@@ -66,13 +71,10 @@ class ProbeCharts:
         return charts
 
     def aligner(self) -> list[Chart]:
+        """Return the charts of the aligner: its gap, its duration error, and whether its path has collapsed."""
         gaps = [
-            self._series(
-                "the model's", lambda it: it.aligner.gap if it.aligner and it.aligner.owner == "model" else None
-            ),
-            self._series(
-                "the monitor's", lambda it: it.aligner.gap if it.aligner and it.aligner.owner == "monitor" else None
-            ),
+            self._series("the model's", _aligner_gap("model")),
+            self._series("the monitor's", _aligner_gap("monitor")),
             self._reference("sound data", lambda _: ALIGNER_GAP_OF_SOUND_DATA),
         ]
         durations = [
@@ -86,11 +88,12 @@ class ProbeCharts:
         x = self._x
         return [
             Chart("The aligner's gap", "How much worse the wrong text aligns.", x, gaps, is_share=True),
-            Chart("Duration error", "In frames a token. It should beat the dashes.", x, durations),
-            Chart("Collapse of the path", "Both are high when a few tokens take it all.", x, collapse, is_share=True),
+            Chart("Duration error", "In frames a token. It should stay below the dashed line.", x, durations),
+            Chart("Collapse of the path", "Both are high if a few tokens get most frames.", x, collapse, is_share=True),
         ]
 
     def embedding(self) -> list[Chart]:
+        """Return the charts of the text embedding: its drift and spread, effective rank and gradient."""
         shape = [
             self._series("drift", _figure("embedding", "drift")),
             self._series("spread", _figure("embedding", "spread")),
@@ -106,23 +109,35 @@ class ProbeCharts:
         ]
 
     def _at_noise(self, level: str) -> Series:
-        return self._series(f"noise {level}", lambda it: it.gap_by_noise.get(level))
+        return self._series(f"noise {level}", lambda reading: reading.gap_by_noise.get(level))
 
     def _of_group(self, name: str, field: str) -> Series:
-        return self._series(name, lambda it: getattr(it.groups.get(name), field, None))
+        return self._series(name, lambda reading: getattr(reading.groups.get(name), field, None))
 
     def _series(self, name: str, pick: Callable[[ProbeResult], Gap | float | None]) -> Series:
+        """Return a line of the values that `pick` finds in the probes' results, skipping those that are None."""
         values = [(update, pick(reading)) for update, reading in self._readings]
         return Series(name, [_point(update, value) for update, value in values if value is not None])
 
     def _reference(self, name: str, pick: Callable[[ProbeResult], float | None]) -> Series:
+        """Return a dashed line for a threshold or a baseline. A constant one spans the whole chart."""
         points = list(self._series(name, pick).points)
         if len({point.value for point in points}) == 1:
             points = [Point(edge, points[0].value) for edge in (self._x.low, self._x.high)]
         return Series(name, points, is_reference=True, has_dots=False)
 
 
+def _verdict_and_cause(probe: Probe) -> tuple[str, str | None]:
+    return probe.verdict.state, probe.verdict.cause
+
+
+def _aligner_gap(owner: str) -> Callable[[ProbeResult], Gap | None]:
+    """Return a function that reads the aligner's gap, if the aligner belongs to this owner: model or monitor."""
+    return lambda reading: reading.aligner.gap if reading.aligner and reading.aligner.owner == owner else None
+
+
 def _figure(part: str, name: str) -> Callable[[ProbeResult], float | None]:
+    """Return a function that reads `result.PART.NAME` from a probe's result, or None if the part is missing."""
     return lambda reading: getattr(getattr(reading, part), name, None)
 
 

@@ -1,4 +1,4 @@
-"""Where a run stands, from the ends of its files."""
+"""A run's progress, verdict and speed, read from the last lines of its logs."""
 
 import time
 from collections import Counter
@@ -23,7 +23,7 @@ _MONITOR_OFF = Verdict(
 
 @dataclass(frozen=True)
 class SlowestRank:
-    """The rank that was slowest most often, and its mean excess over the ranks' mean at those times."""
+    """The rank that was slowest most often, and by what fraction it then exceeded the ranks' mean time."""
 
     rank: int
     share_of_updates: float
@@ -34,8 +34,8 @@ class SlowestRank:
 
 
 @dataclass(frozen=True)
-class Share:
-    """The fraction of the audio that a source or a language was to have, and has had in the updates not skipped."""
+class AudioShare:
+    """A source's or a language's fraction of the audio: as the recipe asks, and as actually trained on."""
 
     asked: float
     trained: float
@@ -43,7 +43,10 @@ class Share:
 
 @dataclass(frozen=True)
 class Status:
-    """The fields of `status --json`: see docs/reference/files-and-metrics.md. None is not known yet."""
+    """The state of a run, as `status --json` prints it. A field that is not known yet is None.
+
+    docs/reference/files-and-metrics.md explains each field.
+    """
 
     run: str
     update: int
@@ -79,11 +82,11 @@ class Status:
     diverged: bool
     diverged_since: int | None
     last_good_checkpoint: str | None
-    # By source/NAME and language/TAG, of a run with several.
-    shares: dict[str, Share]
+    # Keyed by source/NAME and language/TAG. It is empty for a run with a single source.
+    shares: dict[str, AudioShare]
 
     def divergence(self) -> str | None:
-        """In words, with the way out."""
+        """Return a message that says when the run diverged and how to recover, or None if it has not diverged."""
         if not self.diverged:
             return None
         found = f"Since update {self.diverged_since:,} the run has diverged: its loss has risen far, or is not finite."
@@ -95,7 +98,7 @@ class Status:
         )
 
     def facts(self) -> dict[str, str]:
-        """The figures that are known, in words."""
+        """Return the run's main figures as readable text, by label. Unknown figures are left out."""
         facts = {"progress": f"update {self.update:,} of {self.updates:,} ({100 * self.update // self.updates}%)"}
         if self.text_gap:
             facts["text gap"] = f"{self.text_gap} at update {self.probed_at:,}"
@@ -113,10 +116,12 @@ class Status:
             facts["skipped"] = f"{self.skipped_updates:,} updates"
         if self.seconds_per_update:
             facts["speed"] = f"{self.seconds_per_update:.3g} s an update, {self.audio_hours_per_hour:,.0f} h of audio/h"
-        shares = {"MFU": (self.peak_share, "peak"), "data wait": (self.data_wait_share, "the time")}
-        for name, (share, whole) in (shares | {"padding": (self.padding_share, "frames")}).items():
-            if share is not None:
-                facts[name] = f"{share:.1%} of {whole}"
+        if self.peak_share is not None:
+            facts["MFU"] = f"{self.peak_share:.1%} of peak"
+        if self.data_wait_share is not None:
+            facts["data wait"] = f"{self.data_wait_share:.1%} of the time"
+        if self.padding_share is not None:
+            facts["padding"] = f"{self.padding_share:.1%} of frames"
         if self.peak_memory_gigabytes:
             facts["memory"] = f"{self.peak_memory_gigabytes:.1f} GB a rank at most"
         if self.slowest_rank:
@@ -127,6 +132,7 @@ class Status:
 
 
 def read_status(run: RunFolder) -> Status:
+    """Read a run's status from its folder. The run may still be training."""
     with files.explaining_failures(run):
         recipe = files.recipe_of(run)
         recent = files.last_lines(run.metrics, _RECENT_UPDATES)
@@ -139,7 +145,12 @@ def read_status(run: RunFolder) -> Status:
         is_validated = recipe.get("train.held_out_every") != 0
         validation_loss = files.last_number(run.metrics, "held_out_loss") if is_validated else None
     last: dict[str, Any] = recent[-1] if recent else {"update": parent.update if parent else 0}
-    verdict = probe.verdict if probe else Verdict() if recipe.get("monitor.enabled", True) else _MONITOR_OFF
+    if probe:
+        verdict = probe.verdict
+    elif recipe.get("monitor.enabled", True):
+        verdict = Verdict()
+    else:
+        verdict = _MONITOR_OFF
     evaluation = evaluations[-1] if evaluations else None
     best = run.checkpoint(evaluation.best_update) if evaluation else None
     has_stopped = evaluation and evaluation.stopped_early and evaluation.update == last["update"]
@@ -185,30 +196,35 @@ def read_status(run: RunFolder) -> Status:
     )
 
 
-def _shares(recent: Sequence[Mapping[str, Any]]) -> dict[str, Share]:
-    """Return the newest that were logged for the run's present data."""
+def _shares(recent: Sequence[Mapping[str, Any]]) -> dict[str, AudioShare]:
+    """Return each source's and language's share of the audio, as last logged since the run's data changed."""
     for line in reversed(recent):
         names = [key.removeprefix(_ASKED) for key in line if key.startswith(_ASKED)]
         if names or "data_change" in line:
             return {
-                name: Share(files.number(line, _ASKED + name) or 0.0, files.number(line, _TRAINED + name) or 0.0)
+                name: AudioShare(files.number(line, _ASKED + name) or 0.0, files.number(line, _TRAINED + name) or 0.0)
                 for name in names
             }
     return {}
 
 
 def _last_good(run: RunFolder, parent: Parent | None, update: int) -> str | None:
-    places = [run.checkpoint(update), *([parent.run.checkpoint(update)] if parent and update <= parent.update else [])]
-    return next((str(path) for path in places if path.is_dir()), None)
+    """Return the path of this update's checkpoint, in the run or in the run that it branched from, if it exists."""
+    paths = [run.checkpoint(update)]
+    if parent and update <= parent.update:
+        paths.append(parent.run.checkpoint(update))
+    return next((str(path) for path in paths if path.is_dir()), None)
 
 
 def headline(status: Status) -> str:
+    """Return a run's verdict in one line, with its cause and the update since which it has held."""
     cause = f" ({status.cause})" if status.cause else ""
     since = f" since update {status.since:,}" if status.since else ""
     return printable(f"{status.verdict}{cause}{since}. {status.summary}", None)
 
 
 def describe(status: Status) -> str:
+    """Return what `tts-ds status` prints for one run."""
     rows = {"run": status.run}
     if status.parent:
         rows["branch of"] = status.parent.checkpoint
@@ -237,6 +253,7 @@ def describe(status: Status) -> str:
 
 
 def _mean(lines: Sequence[Mapping[str, Any]], key: str, weight: str | None = None) -> float | None:
+    """Return a metric's mean over the lines that have it, optionally weighted by the metric named `weight`."""
     pairs = [(files.number(line, key), files.number(line, weight) if weight else 1) for line in lines]
     known = [(value, size) for value, size in pairs if value is not None and size and size > 0]
     return sum(value * size for value, size in known) / sum(size for _, size in known) if known else None

@@ -1,4 +1,4 @@
-"""The status of several runs, as one table."""
+"""The table in which `status` and the report compare several runs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from tts_ds.utils.console import clock, printable
 
 
 def names_of(runs: Sequence[RunFolder]) -> list[str]:
-    """The shortest ends of their paths that tell them apart."""
+    """Return a name for each run: as few of the last parts of its path as tell all the runs apart."""
     paths = [run.path.resolve() for run in runs]
     if repeated := next((path for path in paths if paths.count(path) > 1), None):
         raise UserError(f"{repeated} is given twice. Name each run once.")
@@ -21,17 +21,18 @@ def names_of(runs: Sequence[RunFolder]) -> list[str]:
 
 
 def table(names: Sequence[str], statuses: Sequence[Status]) -> list[list[str]]:
-    """A heading, and a row for each run. A column that no run has is left out."""
+    """Return rows of cells: a heading, then each run's status. A column that is empty for every run is left out."""
     rows = [{"run": name, **_cells(status)} for name, status in zip(names, statuses, strict=True)]
     columns = [column for column in rows[0] if any(row[column] for row in rows)]
     return [columns, *([row[column] or "-" for column in columns] for row in rows)]
 
 
 def describe_all(names: Sequence[str], statuses: Sequence[Status]) -> str:
+    """Return what `tts-ds status` prints for several runs: the table, and a note for each run that diverged."""
     rows = [[printable(cell, None) for cell in row] for row in table(names, statuses)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    notes = [f"{name}: {note}" for name, each in zip(names, statuses, strict=True) if (note := each.divergence())]
+    notes = [f"{name}: {note}" for name, status in zip(names, statuses, strict=True) if (note := status.divergence())]
     return "\n\n".join(["\n".join(lines), *(printable(note, None) for note in notes)])
 
 

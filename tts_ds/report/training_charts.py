@@ -1,4 +1,4 @@
-"""The curves of metrics.jsonl, read in one pass with memory that does not grow with the run."""
+"""The report's training curves. metrics.jsonl is read in one pass, in memory that does not grow with the run."""
 
 import math
 from collections import defaultdict
@@ -16,39 +16,31 @@ _LOG_TITLES = ("Loss", "Loss by source", "Loss terms", "Gradient norm")
 _SHARE_TITLES = ("MFU", "Padding")
 _BY_GROUP = "held_out_loss/"
 _BY_SOURCE = "train_loss/source/"
-# With several sources a loss swings with their turns, so the one that is weighted by their shares is drawn.
+# With several sources, the loss swings as they take turns. The charts show the mean weighted by their shares instead.
 _MIXED = "mix/"
 
 
 def training_charts(metrics: Path, last_update: int) -> list[Chart]:
+    """Return the charts of the losses, gradient norm, learning rate and speed. Some may have no series."""
     series: defaultdict[str | None, list[Series]] = defaultdict(list)
     for key, bins in binned(metrics, last_update).items():
-        points = [each.point() for each in bins.values()]
-        name = (
-            key.removeprefix("loss/")
-            .removeprefix(_BY_SOURCE)
-            .removeprefix(_BY_GROUP)
-            .replace("/", " ", key.startswith(_BY_GROUP))
-            .replace("_", " ")
-            .replace("held out", "validation")
-        )
-        series[_title_of(key)].append(
-            Series(name, points, has_dots=key.startswith("held_out_loss") or len(points) == 1)
-        )
+        points = [bin_.point() for bin_ in bins.values()]
+        has_dots = key.startswith("held_out_loss") or len(points) == 1
+        series[_title_of(key)].append(Series(_legend_of(key), points, has_dots=has_dots))
     x = Axis(0, max(last_update, 1))
     notes = {
         "Loss": "It falls whether or not the text is learned.",
-        "Loss by source": "Of each one's own clips. The other losses weigh the sources by their shares.",
-        "Loss terms": "Each before its weight.",
-        "Validation loss": "Of each source and language.",
+        "Loss by source": "The loss on each source's clips. The other charts weigh the sources by their shares.",
+        "Loss terms": "Each term before its weight is applied.",
+        "Validation loss": "For each source and language.",
         "Gradient norm": "Before clipping. Bands reach the extremes.",
         "Learning rate": "As scheduled.",
         "Speed": "Hours of audio in an hour, over all ranks.",
         "MFU": "Useful work, as a fraction of the hardware's peak.",
         "Padding": "As a fraction of the frames.",
     }
-    # A family that packs its clips has none, and a flat line at zero would say nothing.
-    series["Padding"] = [each for each in series["Padding"] if any(point.value for point in each.points)]
+    # A family that packs its clips has no padding, and a flat line at zero would say nothing.
+    series["Padding"] = [line for line in series["Padding"] if any(point.value for point in line.points)]
     charts = []
     for title, note in notes.items():
         for first in range(0, max(1, len(series[title])), _MOST_SERIES):
@@ -57,8 +49,18 @@ def training_charts(metrics: Path, last_update: int) -> list[Chart]:
     return charts
 
 
+def _legend_of(key: str) -> str:
+    """Return the name that a metric's line has in its chart's legend."""
+    if key.startswith(_BY_GROUP):
+        name = key.removeprefix(_BY_GROUP).replace("/", " ", 1)
+    else:
+        name = key.removeprefix("loss/").removeprefix(_BY_SOURCE)
+    return name.replace("_", " ").replace("held out", "validation")
+
+
 @cache
 def _title_of(key: str) -> str | None:
+    """Return the title of the chart that shows a metric, or None if the metric is not drawn."""
     if key.startswith("loss/"):
         return "Loss terms"
     if key.startswith(_BY_GROUP):
@@ -73,6 +75,7 @@ def _title_of(key: str) -> str | None:
 
 
 def binned(metrics: Path, last_update: int) -> dict[str, defaultdict[int, Bin]]:
+    """Read metrics.jsonl, and average each drawn metric over a fixed number of equal spans of updates."""
     width = max(1, math.ceil(last_update / _BINS))
     bins: defaultdict[str, defaultdict[int, Bin]] = defaultdict(lambda: defaultdict(Bin))
     for line in jsonl.read_lines(metrics):
