@@ -42,6 +42,7 @@ def test_the_page_overlays_curves_pairs_samples_and_lists_what_differs(runs):
     assert f"c/{MARKUP}" in page.text and not any("onerror" in attributes for _, attributes in page.tags)
     assert "monitor.samples" in page.text and "train.updates" not in page.text
     assert page.text.count("one two") == 1
+    assert page.values("section", "id") == ["samples", "keys", "training"]
     assert page.values("audio", "aria-label") == ["Recording", "a/run, update 100", "b/run, update 50"]
     assert page.values("g", "class").count("colour-2") == 4 < page.values("g", "class").count("colour-1")
 

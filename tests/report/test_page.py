@@ -38,6 +38,7 @@ def test_the_verdict_comes_first_and_the_page_needs_nothing_else(tmp_path, rate)
     page = Page(run)
     order = ["Not learning", "target_leak", "Mask it.", "It leaks.", "one two", "Duration error", "Gradient norm"]
     assert sorted(order, key=page.text.index) == order
+    assert page.values("section", "id")[:2] == ["verdict", "samples"]
     links = [attributes[key] for _, attributes in page.tags for key in ("src", "href") if key in attributes]
     assert all(link.startswith(("data:", "#")) for link in links) and "url(" not in page.source
     assert len(page.values("img", "src")) == 3
