@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from tests.models.tiny import CLIPS, batch_of, clip_losses, tiny_model, trained_briefly
 from tts_ds.config.schema import TextConfig
+from tts_ds.errors import UserError
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.models.gpt.codebook import Codebook
 from tts_ds.models.gpt.sampling import Sampler
@@ -54,14 +55,18 @@ def test_codes_are_drawn_as_often_as_the_options_say(sampler, expected):
     assert (codes.bincount(minlength=3) / 1000).tolist() == pytest.approx(expected, abs=0.002)
 
 
-@pytest.mark.parametrize(("bias_of_the_end", "is_cut"), [(-100, True), (100, False)])
-def test_only_speech_that_reaches_the_limit_is_warned_of(capsys, bias_of_the_end, is_cut):
+def test_only_speech_that_reaches_the_limit_is_refused():
     tokenizer = Tokenizer.train(TextConfig(), Counter("one"), [])
     model = tiny_model("gpt-tiny", ["model.max_seconds=0.8"], tokenizer.size)
-    model.language_model.next_code.bias.data[-1] = bias_of_the_end
+    end_bias = model.language_model.next_code.bias.data[-1:]
+
+    end_bias.fill_(100)
     (samples,) = Synthesizer(model, tokenizer).speak(["one"])
-    assert len(samples) / 8000 == pytest.approx(0.8 if is_cut else 0.08, abs=0.021)
-    assert ("limit of length before it finished 'one'" in capsys.readouterr().err) == is_cut
+    assert len(samples) / 8000 == pytest.approx(0.08, abs=0.021)
+
+    end_bias.fill_(-100)
+    with pytest.raises(UserError, match="limit of length before it finished 'one'"):
+        list(Synthesizer(model, tokenizer).speak(["one"]))
 
 
 def test_the_voice_comes_from_the_reference_alone():

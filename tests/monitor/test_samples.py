@@ -143,7 +143,8 @@ def test_absurd_durations_are_never_run_through_the_decoder(tmp_path, model):
     rows = []
     model.backbone.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
     (sample,) = write(tmp_path, model, clips=TEXTS[:1])
-    assert 0 < max(rows) <= 4 * model.setup.mel.frames(4000) + 1
+    # Guidance puts each frame into the batch twice.
+    assert 0 < max(rows) / 2 <= 4 * model.setup.mel.frames(4000) + 1
     assert soundfile.info(sample.file(".wav")).frames <= 4.2 * 4000
 
 

@@ -91,7 +91,8 @@ def test_a_layout_reaches_a_batch(tmp_path, write, layout, source):
     assert [entry.text for entry in open_corpus(folder, layout).entries()] == [entry.text for entry in entries]
     assert max(len(pickle.dumps(entry)) for entry in entries) < 2000
 
-    batch, tokenizer, index = batch_of(folder, tmp_path / "shards")
+    # Some layouts have clips in a dev or test split, which test_splits.py shows to stay out by default.
+    batch, tokenizer, index = batch_of(folder, tmp_path / "shards", all_splits=True)
     assert (len(batch), index.summary.skipped, index.summary.sample_rate) == (4, {}, 8000)
     assert heard(batch, tokenizer, 8000) == {clip.text: (clip.hertz, clip.seconds) for clip in CLIPS}
     assert {clip.text: clip.source for clip in batch.clips}[CLIPS[3].text] == source
