@@ -21,16 +21,16 @@ import soundfile
 import torch
 
 from tests.support.long_recordings import RATE, join, sentences
-from tts_ds.segment.aligner import Aligner
 from tts_ds.segment.inputs import find_inputs
 from tts_ds.segment.options import Options
 from tts_ds.segment.pauses import VoiceDetector
 from tts_ds.segment.recording import Segmenter
+from tts_ds.segment.texts.aligner import CtcAligner
 from tts_ds.segment.transcriber import Transcriber
 from tts_ds.segment.voices import Voice
 
 # Each model's one entry, which takes nothing but audio.
-MODELS = [(VoiceDetector, "chances"), (Aligner, "emissions"), (Transcriber, "transcribe"), (Voice, "of")]
+MODELS = [(VoiceDetector, "chances"), (CtcAligner, "emissions"), (Transcriber, "transcribe"), (Voice, "of")]
 HOURS = 1, 10
 
 

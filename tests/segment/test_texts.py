@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from tts_ds.segment.inputs import RecordingError, find_inputs
-from tts_ds.segment.matching import match
-from tts_ds.segment.transcript import Transcript, read_text
+from tts_ds.segment.texts.matching import match
+from tts_ds.segment.texts.transcript import Transcript, read_text
 from tts_ds.text.comparison.words import plain
 
 SRT = "1\n00:00:01,000 --> 00:00:02,500\nIt was 1984,\nand cold.\n\n2\n00:00:03,000 --> 00:00:04,000\nTom & I left.\n"

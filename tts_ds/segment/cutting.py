@@ -10,7 +10,7 @@ import numpy as np
 from tts_ds.pretrained.speaker import SpeakerModel
 from tts_ds.segment.pauses import RATE, Samples
 from tts_ds.segment.phrases import Phrase
-from tts_ds.segment.transcript import Transcript
+from tts_ds.segment.texts.transcript import Transcript
 from tts_ds.segment.voices import Voice
 
 SHORTEST_SECONDS, LONGEST_SECONDS = 2.0, 30.0

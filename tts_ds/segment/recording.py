@@ -19,15 +19,15 @@ from tts_ds.distributed.env import is_local_main
 from tts_ds.errors import UserError
 from tts_ds.pretrained.speaker import RESEMBLYZER, load_speaker_model
 from tts_ds.runs.redact import opaque
-from tts_ds.segment.aligner import DEFAULT_ALIGNERS, Aligner
 from tts_ds.segment.cutting import SHORTEST_SECONDS, Cut, Cutter
 from tts_ds.segment.inputs import Input, RecordingError
 from tts_ds.segment.options import Options
 from tts_ds.segment.pauses import RATE, Samples, VoiceDetector, Window
 from tts_ds.segment.phrases import plain_phrases
-from tts_ds.segment.reading import Reading
+from tts_ds.segment.texts.aligner import DEFAULT_ALIGNERS, CtcAligner
+from tts_ds.segment.texts.reading import Follower
+from tts_ds.segment.texts.transcript import Transcript, read_text
 from tts_ds.segment.transcriber import Heard, Transcriber, longest_seconds
-from tts_ds.segment.transcript import Transcript, read_text
 from tts_ds.segment.voices import Speakers
 from tts_ds.text.comparison.words import likely_language
 from tts_ds.utils.console import clock, log, printable
@@ -118,7 +118,9 @@ class Segmenter:
     def _by_text(self, windows: Iterator[Window], path: Path, language: str) -> Iterator[tuple[Cut, Heard, str]]:
         transcript, aligner, language = self._transcript_of(path, language)
         speech, found, words = 0.0, 0.0, 0
-        for cut in Cutter(self.speaker_model, transcript).cuts(Reading(transcript, aligner, language).phrases(windows)):
+        for cut in Cutter(self.speaker_model, transcript).cuts(
+            Follower(transcript, aligner, language).phrases(windows)
+        ):
             is_found = not cut.phrases[0].fault
             speech, found, words = (
                 speech + cut.seconds,
@@ -146,7 +148,7 @@ class Segmenter:
             heard = iter(self.transcriber.transcribe(usable, votes) if usable else ())
             yield from ((cut, Heard("", "") if cut.fault else next(heard), self._options.asr) for cut in batch)
 
-    def _load_transcript(self, path: Path, language: str) -> tuple[Transcript, Aligner, str]:
+    def _load_transcript(self, path: Path, language: str) -> tuple[Transcript, CtcAligner, str]:
         tags = self._options.declared_tags()
         text = read_text(path, self._options.encoding, tags)
         sample = text[max(0, len(text) // 2 - _LETTERS_SAMPLED) :][: 2 * _LETTERS_SAMPLED]
@@ -166,9 +168,9 @@ class Segmenter:
             )
         return Transcript(text, partial(aligner.spell, language=language), tags), aligner, language
 
-    def _load_aligner(self, name: str) -> Aligner | UserError:
+    def _load_aligner(self, name: str) -> CtcAligner | UserError:
         try:
-            return Aligner(name, self._device)
+            return CtcAligner(name, self._device)
         except UserError as error:
             if self._options.aligner:
                 raise

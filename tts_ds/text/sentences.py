@@ -17,7 +17,7 @@ _CLOSERS = r"""["'”’»›)\]}」』）】》〉]*"""
 _SENTENCE_END = re.compile(
     rf"(?<![.!?…])(?P<mark>[.!?…]++)(?: [»›])?{_CLOSERS}(?=\s)|[。！？｡؟۔।॥።။។։][。！？…]*{_CLOSERS}|\n"
 )
-_CLAUSE_END = re.compile(rf"[,;:—–]{_CLOSERS}(?=\s)|[，、；：،؛]{_CLOSERS}|(?<=\w)—(?=\w)")
+CLAUSE_END = re.compile(rf"[,;:—–]{_CLOSERS}(?=\s)|[，、；：،؛]{_CLOSERS}|(?<=\w)—(?=\w)")
 _WORD_END = re.compile("[ \n\u3000\u200b]")
 # A number, with the short word before it and the two after, which may be its sign, its scale and its unit.
 _AMOUNT = re.compile(r"(?:(?<!\S)\S{1,4} )?[-+$€£¥]?\d(?:[.,:/ -]?\d){0,15}(?:(?: \S{1,10}){1,2}|\S{0,3})")
@@ -51,7 +51,7 @@ def passages(text: str) -> list[str]:
     text = re.sub(r"[ \t\r\n]+", lambda gap: "\n" if gap[0].count("\n") > 1 else " ", text.strip())
     reach = [0, *itertools.accumulate(map(_length, text))]
     sentences = sentence_ends(text)
-    clause_ends, word_ends = ([end.end() for end in kind.finditer(text)] for kind in (_CLAUSE_END, _WORD_END))
+    clause_ends, word_ends = ([end.end() for end in kind.finditer(text)] for kind in (CLAUSE_END, _WORD_END))
     # An abbreviation or an ordinal stays with the word that it belongs to.
     word_ends = [end for end in word_ends if text[end - 2] != "." or ends_sentence(text, end - 2, end - 1)]
     # Each passage is normalised alone, so "25 000" and "$5 million" must each stay in one.

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from tts_ds.segment.transcript import Transcript
+from tts_ds.segment.texts.transcript import Transcript
 
 # In edits. Leaving the text, and entering it, each cost one of the first two; more where the reader does not pause.
 _AT_A_SENTENCE, _AT_A_WORD, _WITHOUT_A_PAUSE = 2.0, 4.5, 2.0

@@ -27,7 +27,7 @@ DEFAULT_ALIGNERS = {"en": "facebook/wav2vec2-base-960h"} | {
 _JUDGED_FRAMES = 20
 
 
-class Aligner:
+class CtcAligner:
     def __init__(self, name: str, device: torch.device) -> None:
         wanted = f"a CTC model of letters at 16 kHz: its folder, or a name such as {DEFAULT_ALIGNERS['en']}"
         source = Pretrained(name, "--aligner", wanted, extra="segment", way_round="")

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from tts_ds.data.corpus.parsing.lines import read_lines
 from tts_ds.errors import UserError
 from tts_ds.segment.inputs import RecordingError
-from tts_ds.segment.subtitles import spoken_cues
+from tts_ds.segment.texts.subtitles import spoken_cues
 from tts_ds.text.comparison.words import UNSPACED
 from tts_ds.text.normalize import normalize
-from tts_ds.text.sentences import sentence_ends
+from tts_ds.text.sentences import CLAUSE_END, sentence_ends
 from tts_ds.text.tags import pattern_of, without
 
 LARGEST_BYTES = 20_000_000
@@ -83,6 +83,8 @@ class Transcript:
         self.follows_tag[np.searchsorted(self._starts, tag_starts)] = True
         self.opens_sentence &= ~self.follows_tag
         self.opens_sentence[[0, -1]] = True
+        self.opens_clause = self.opens_sentence.copy()
+        self.opens_clause[np.searchsorted(self._starts, [end.end() for end in CLAUSE_END.finditer(text)])] = True
         self._starts[0] = min([self._starts[0], *tag_starts[:1]])
         hashes = _hashes(self.letters)
         self._order = np.argsort(hashes, kind="stable").astype(np.int32)

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tts_ds.segment.aligner import Aligner
-from tts_ds.segment.matching import match
 from tts_ds.segment.pauses import Window
 from tts_ds.segment.phrases import Phrase
-from tts_ds.segment.transcript import Transcript
+from tts_ds.segment.texts.aligner import CtcAligner
+from tts_ds.segment.texts.matching import match
+from tts_ds.segment.texts.transcript import Transcript
 
 # In nats. docs/reference/raw-recordings.md says what it keeps and catches.
 MOST_MISFIT = 35.0
@@ -21,10 +21,10 @@ _UNHEARD_LETTERS = 6
 _BREATH_SECONDS = 0.7
 
 
-class Reading:
-    def __init__(self, transcript: Transcript, aligner: Aligner, language: str) -> None:
+class Follower:
+    def __init__(self, transcript: Transcript, aligner: CtcAligner, language: str) -> None:
         self._transcript, self._aligner, self._language = transcript, aligner, language
-        self._next_word = 0
+        self.next_word = 0
 
     def phrases(self, windows: Iterable[Window]) -> Iterator[Phrase]:
         for window in windows:
@@ -40,7 +40,7 @@ class Reading:
         stretch_of_all = np.searchsorted(middles, times)
         is_letter = ids != aligner.space
         stretch = stretch_of_all[is_letter]
-        places, passes = match(transcript, ids[is_letter], np.diff(stretch, prepend=-1) != 0, self._next_word)
+        places, passes = match(transcript, ids[is_letter], np.diff(stretch, prepend=-1) != 0, self.next_word)
         words = np.where(places < 0, -1, transcript.word_at(places).clip(max=len(transcript) - 1))
 
         edges = [window.start, *middles, window.end]
@@ -55,9 +55,9 @@ class Reading:
             phrase.heard = "".join(aligner.letters.get(id_, " ") for id_ in spoken).strip()
             if not own.any() and end - start < _BREATH_SECONDS:
                 continue
-            if not own.any() and transcript.follows_tag[self._next_word]:
+            if not own.any() and transcript.follows_tag[self.next_word]:
                 # This is the tag's sound, which stays in the clip.
-                phrase.words = range(self._next_word, self._next_word)
+                phrase.words = range(self.next_word, self.next_word)
             elif not own.any():
                 phrase.fault = "no_words"
             elif (words[own] < 0).mean() > 0.5:
@@ -66,7 +66,7 @@ class Reading:
                 following = words[stretch > last][:1]
                 found = words[own][words[own] >= 0]
                 phrase.words = self._whole(range(found[0], max(found[0], found[-1]) + 1), following)
-                self._next_word = phrase.words.stop
+                self.next_word = phrase.words.stop
                 span = slice(*(round((edges[edge] - window.start) / frame_seconds) for edge in (first, last + 1)))
                 is_one_pass = len(found) == own.sum() and len(set(passes[own])) == 1
                 if not is_one_pass or not self._fits(emissions[span], phrase.words):
@@ -84,7 +84,7 @@ class Reading:
         offsets, opens = self._transcript.offsets, self._transcript.opens_sentence
         start, stop = words.start, words.stop
         while (
-            not opens[start] and start != self._next_word and offsets[words.start] - offsets[start] <= _UNHEARD_LETTERS
+            not opens[start] and start != self.next_word and offsets[words.start] - offsets[start] <= _UNHEARD_LETTERS
         ):
             start -= 1
         while not opens[stop] and stop not in following and offsets[stop] - offsets[words.stop] <= _UNHEARD_LETTERS:
