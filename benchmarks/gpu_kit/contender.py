@@ -27,7 +27,7 @@ from benchmarks.speed.contenders.trial import PUBLISHED_SIZE, Done, Recording, T
 from tts_ds.distributed.launcher import exit_after
 from tts_ds.distributed.rendezvous import join_world
 from tts_ds.train.engine.graphs import WATCHED_UPDATES
-from tts_ds.train.metrics.mfu import known_teraflops
+from tts_ds.utils.gpus import known_teraflops
 
 ON_GPU = torch.cuda.is_available()
 RANKS = int(os.environ.get("WORLD_SIZE", 1))

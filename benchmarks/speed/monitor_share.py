@@ -44,9 +44,9 @@ from tts_ds.monitor import TextMonitor, samples, statistics
 from tts_ds.monitor.negatives import negatives
 from tts_ds.monitor.schedule import SampleBudget, TrainingProgress, default_patience, is_due
 from tts_ds.train.callbacks.monitor.text_samples import LONGEST_SECONDS
-from tts_ds.train.metrics.mfu import known_teraflops
 from tts_ds.train.start.build import build_context
 from tts_ds.train.start.context import TrainingContext
+from tts_ds.utils.gpus import known_teraflops
 
 LANGUAGES = ("ar", "de", "en", "es", "fr", "hi", "it", "ja", "ko", "pt", "ru", "zh")
 CLIPS, MEDIAN_SECONDS, RATE = 480, 8, 8000

@@ -8,14 +8,17 @@ import pytest
 from tests.harness.ranks import TINY_FLOW
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import TrainConfig
-from tts_ds.doctor.checks.costs import Costs
+from tts_ds.doctor.checks.costs import check_costs
 from tts_ds.doctor.checks.inputs import open_inputs
+from tts_ds.doctor.checks.update import try_update
 from tts_ds.doctor.estimate.advice import SAFE_SHARE, Adviser, MemoryConfig
-from tts_ds.doctor.estimate.hardware import GPU_KINDS, GPU_RESERVE_BYTES, Gpu, Hardware, planned
+from tts_ds.doctor.estimate.hardware import GPU_RESERVE_BYTES, Gpu, Hardware, planned
+from tts_ds.doctor.estimate.plan import PlannedRun
 from tts_ds.doctor.estimate.workload import Workload, longest_batch
 from tts_ds.doctor.results import Findings
 from tts_ds.errors import UserError
 from tts_ds.utils.cgroups import memory_limit
+from tts_ds.utils.gpus import GPU_KINDS
 
 CPU = Hardware(1, None, 8e9)
 LARGE_BATCH = ["data.batch_seconds=800", "data.group_seconds=30", "train.micro_batch_seconds=4000"]
@@ -43,7 +46,7 @@ def test_a_kind_of_gpu_as_people_type_it(typed, name, gigabytes):
 
 def test_every_kind_has_a_speed_in_its_own_precision():
     kinds = {name: planned(CPU, 1, name, None) for name in GPU_KINDS}
-    assert all(each.gpu.teraflops(each.precision("auto")) for each in kinds.values())
+    assert all(kind.gpu.teraflops(kind.precision("auto")) for kind in kinds.values())
     assert [kinds[name].precision("auto") for name in ("T4", "A10")] == ["fp16", "bf16"]
 
 
@@ -113,7 +116,7 @@ def test_advice_climbs_the_ladder_as_the_gpu_shrinks_and_always_fits(opened):
         assert layout is None or layout.micro_batch_seconds >= context.loader.sampler.longest_milliseconds / 1000
         rungs.append(layout and (layout.deepspeed, layout.activation_checkpointing))
     assert rungs[0] == (TrainConfig().deepspeed, False)
-    recomputing = next(place for place, rung in enumerate(rungs) if rung and rung[1])
+    recomputing = next(index for index, rung in enumerate(rungs) if rung and rung[1])
     assert {name for name, _ in rungs[:recomputing]} > {"zero1"}
     assert recomputing < rungs.index(None)
     assert "offload" in rungs[rungs.index(None) - 1][0]
@@ -142,9 +145,8 @@ def test_the_duration_follows_the_gpus_and_their_speed(examined):
 
 def test_no_update_is_tried_that_this_machine_cannot_hold(opened, tmp_path):
     inputs, findings, small = opened(), Findings(), Hardware(1, None, 1e6)
-    costs = Costs(findings, inputs.context, small, small)
-    costs.try_update(inputs.recipe, tmp_path)
-    costs.forecast("")
+    run = PlannedRun(inputs.context, small)
+    check_costs(findings, run, try_update(findings, run, small, inputs.recipe, tmp_path), "")
     assert not any(tmp_path.iterdir())
     assert "No update was tried" in findings.warnings[0].message
     assert [problem.check for problem in findings.problems] == ["memory"]

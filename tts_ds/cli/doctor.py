@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from tts_ds.doctor.render import describe
-    from tts_ds.doctor.run import Options, examine
+    from tts_ds.doctor.run import DoctorOptions, examine
 
-    options = Options(
+    options = DoctorOptions(
         gpus=arguments.gpus,
         gpu=arguments.gpu,
         gpu_gigabytes=arguments.gpu_gigabytes,

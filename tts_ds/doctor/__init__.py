@@ -1,1 +1,1 @@
-"""What can be known about a run before it starts. docs/reference/doctor.md describes the checks and the advice."""
+"""The `doctor` command, which checks a run and estimates its cost before it starts. See docs/reference/doctor.md."""

@@ -1,4 +1,7 @@
-"""Measures the network for `doctor --network-gbits`. Start it as a job's ranks: `srun python -m tts_ds.doctor.link`."""
+"""Measures the network's bandwidth, for `doctor --network-gbits`.
+
+Start it as the ranks of a job: `srun python -m tts_ds.doctor.link`.
+"""
 
 import time
 
@@ -10,13 +13,16 @@ from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.utils.console import exit_status
 
-# In elements. Messages grow until one takes long enough for its latency not to count.
+# Messages grow from the smallest number of elements to the largest, until one takes long enough to hide its latency.
 _SMALLEST, _LARGEST, _LONG_ENOUGH_SECONDS = 2**18, 2**26, 0.3
 _ROUNDS = 3
 
 
 def bus_gigabits(world: World) -> float:
-    """What each link of a ring must carry to all-reduce as fast as these ranks do."""
+    """Time an all-reduce among the ranks, and return its bus bandwidth in gigabits a second.
+
+    As in NVIDIA's nccl-tests, that is the rate that each link of a ring must carry to be as fast.
+    """
 
     def timed(elements: int) -> float:
         values = torch.zeros(elements, device=world.device)

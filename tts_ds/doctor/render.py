@@ -1,4 +1,4 @@
-"""The findings as people read them."""
+"""Writes the findings of `doctor` as text for the terminal."""
 
 import shlex
 import textwrap
@@ -9,6 +9,7 @@ from tts_ds.utils.console import clock
 
 
 def describe(findings: Findings) -> str:
+    """Return the whole report: the table of checks, the forecasts, the messages and a verdict."""
     verdict = f"{counted(len(findings.problems), 'problem')} found." if findings.problems else "No problem found."
     if findings.warnings:
         verdict += f" Read the {counted(len(findings.warnings), 'warning')} above."
@@ -20,7 +21,7 @@ def _checks(findings: Findings) -> Iterator[str]:
     for check in CHECKS:
         state = "ok" if check in findings.checks else "not run"
         for label, found in (("warning", findings.warnings), ("PROBLEM", findings.problems)):
-            state = label if any(each.check == check for each in found) else state
+            state = label if any(finding.check == check for finding in found) else state
         yield f"{check:<11}{state:<9}{findings.checks.get(check, '')}".rstrip()
 
 
@@ -30,7 +31,8 @@ def _forecasts(findings: Findings) -> Iterator[str]:
     yield f"On {findings.target}:"
     columns = {"as given": findings.as_given} | ({"advised": findings.advised} if findings.advised else {})
     cells = [_cells(forecast) for forecast in columns.values()]
-    for label, row in [("", list(columns)), *((label, [each.get(label, "") for each in cells]) for label in cells[0])]:
+    rows = {"": list(columns)} | {label: [column.get(label, "") for column in cells] for label in cells[0]}
+    for label, row in rows.items():
         yield (f"  {label:<24}" + "".join(f"{cell:<23} " for cell in row)).rstrip()
     yield f"  {'a checkpoint':<24}{_shown(findings.checkpoint_gigabytes, size_text)}"
     yield f"  {'run.dir, at most':<24}{_shown(findings.disk_gigabytes, size_text)}"
@@ -41,6 +43,7 @@ def _forecasts(findings: Findings) -> Iterator[str]:
 
 
 def _cells(forecast: Forecast) -> dict[str, str]:
+    """Return one column of the table of forecasts, keyed by the label of each row."""
     host = {"and on its host": _shown(forecast.host_gigabytes, size_text)} if forecast.host_gigabytes else {}
     span = forecast.hours_range
     return {
@@ -62,5 +65,5 @@ def _shown(figure: Estimate | None, spell: Callable[[float], str]) -> str:
 
 def _messages(findings: Findings) -> Iterator[str]:
     for label, found in (("warning", findings.warnings), ("problem", findings.problems)):
-        for each in found:
-            yield f"{label} ({each.check}): {textwrap.indent(each.message, '  ').lstrip()}"
+        for finding in found:
+            yield f"{label} ({finding.check}): {textwrap.indent(finding.message, '  ').lstrip()}"

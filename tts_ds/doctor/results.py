@@ -1,4 +1,4 @@
-"""What an examination finds. `Findings.to_dict` is the JSON that the command prints."""
+"""The results of `doctor`. `Findings.to_dict` is the JSON that the command prints."""
 
 import dataclasses
 from collections.abc import Callable
@@ -26,37 +26,44 @@ CHECKS = (
 
 @dataclass(frozen=True)
 class Estimate:
+    """A figure, marked as measured or as estimated."""
+
     value: float
     basis: Literal["measured", "estimated"]
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A problem or a warning, with the name of the check that found it."""
+
     check: str
     message: str  # the cause, then the fix
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """A way to run the recipe, and what it would cost. Memory is one rank's."""
+    """The keys of one way to run the recipe, with the time and the memory of a rank that it would cost."""
 
     keys: list[str]
     micro_batches: float
     memory_gigabytes: Estimate
-    host_gigabytes: Estimate | None  # beside a GPU
+    host_gigabytes: Estimate | None  # the host's memory, for a rank that trains on a GPU
     update_seconds: Estimate | None
     hours: Estimate | None
-    # The least and the most that the two may come to.
+    # The lowest and the highest that `update_seconds` and `hours` may be.
     update_seconds_range: tuple[float, float] | None = None
     hours_range: tuple[float, float] | None = None
-    # Seconds of an update for compute, host, network, loader and storage, each by itself, and the longest of them.
+    # The seconds of an update for compute, host, network, loader and storage, each by itself.
     parts: dict[str, float] = field(default_factory=dict)
+    # The name of the longest part.
     bottleneck: str | None = None
 
 
 @dataclass
 class Findings:
-    # What each check saw. One that could not be made is absent.
+    """Everything that `doctor` has found so far: the result of each check, the problems, and the forecasts."""
+
+    # A line about what each check saw. A check that could not be made is absent.
     checks: dict[str, str] = field(default_factory=dict)
     problems: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
@@ -80,13 +87,17 @@ class Findings:
         self.warnings.append(Finding(check, message))
 
     def measure(self, measurement: str) -> None:
-        self.measurements += [measurement] * (measurement not in self.measurements)
+        """Note a measurement that the estimates rest on, once."""
+        if measurement not in self.measurements:
+            self.measurements.append(measurement)
 
     def assume(self, assumption: str) -> None:
-        self.assumptions += [assumption] * (assumption not in self.assumptions)
+        """Note an assumption that the estimates rest on, once."""
+        if assumption not in self.assumptions:
+            self.assumptions.append(assumption)
 
     def attempt(self, check: str, work: Callable[[], T]) -> T | None:
-        """The result of `work`, or None and a problem."""
+        """Return the result of `work`. If it raises an explained error, note that as a problem and return None."""
         try:
             return work()
         except ExplainedError as error:
@@ -98,10 +109,12 @@ class Findings:
 
 
 def size_text(gigabytes: float) -> str:
+    """Return a size in MB or GB, rounded for people to read."""
     if gigabytes < 0.1:
         return f"{gigabytes * 1000:.3g} MB"
     return f"{gigabytes:.3g} GB" if gigabytes < 100 else f"{gigabytes:,.0f} GB"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Return a number with its noun, which is in the plural unless the number is 1."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -1,4 +1,4 @@
-"""All the checks, in order. Each goes as far as the problems before it allow."""
+"""Runs all of `doctor`'s checks in order. A check is left out when an earlier problem leaves it nothing to work on."""
 
 import tempfile
 import traceback
@@ -14,7 +14,9 @@ from tts_ds.runs.stored_keys import load_run_recipe
 
 
 @dataclass(frozen=True)
-class Options:
+class DoctorOptions:
+    """The flags of `doctor`: the hardware to plan for, and whether to try an update."""
+
     gpus: int | None = None
     gpu: str | None = None
     gpu_gigabytes: float | None = None
@@ -25,7 +27,8 @@ class Options:
     storage_gigabits: float | None = None
 
 
-def examine(name: str, overrides: Sequence[str], options: Options) -> Findings:
+def examine(name: str, overrides: Sequence[str], options: DoctorOptions) -> Findings:
+    """Check a recipe, given by its name and its overrides, and return all that was found."""
     findings = Findings()
     recipe = findings.attempt("recipe", lambda: load_run_recipe(name, overrides))
     if check_install(findings):
@@ -34,12 +37,13 @@ def examine(name: str, overrides: Sequence[str], options: Options) -> Findings:
     return findings
 
 
-def _examine(findings: Findings, recipe: Recipe | None, options: Options, scratch: Path) -> None:
-    # Only now is it known that these load.
+def _examine(findings: Findings, recipe: Recipe | None, options: DoctorOptions, scratch: Path) -> None:
+    """Run the checks that need torch. `recipe` is None if it could not be read."""
+    # These are imported late, as only the check of the install shows that their libraries load.
     from tts_ds.distributed.devices import gpu_count
-    from tts_ds.doctor.checks import devices, disk, inputs, pretrained
-    from tts_ds.doctor.checks.costs import Costs
+    from tts_ds.doctor.checks import batch, costs, devices, disk, inputs, pretrained, update
     from tts_ds.doctor.estimate import hardware
+    from tts_ds.doctor.estimate.plan import PlannedRun
 
     device = recipe.cluster.device if recipe else "auto"
     if findings.attempt("devices", lambda: gpu_count(device)) is None:
@@ -64,14 +68,14 @@ def _examine(findings: Findings, recipe: Recipe | None, options: Options, scratc
     if target is None:
         return
     try:
-        costs = Costs(findings, opened.context, here, target)
-        costs.check_batch()
-        if options.trial:
-            costs.try_update(opened.recipe, scratch)
-        costs.forecast(recipe.run.dir)
+        run = PlannedRun(opened.context, target)
+        batch.check_model(findings, run)
+        batch.check_batch(findings, run)
+        trial = update.try_update(findings, run, here, opened.recipe, scratch) if options.trial else None
+        costs.check_costs(findings, run, trial, recipe.run.dir)
     except ExplainedError as error:
         findings.problem("recipe", str(error))
     except Exception as error:  # a family can be anyone's code, and what was found so far must not be lost
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__} at {frame.filename}:{frame.lineno}: {error}"
         findings.problem("recipe", f"The model cannot be built and run ({cause}). Check the keys under `model`.")

@@ -13,9 +13,9 @@ from tts_ds.config.load import load_recipe
 from tts_ds.data.loading.pinning import loader_for
 from tts_ds.distributed.rendezvous import join_world
 from tts_ds.train.engine.precision import DTYPES
-from tts_ds.train.metrics.mfu import known_teraflops
 from tts_ds.train.start.build import build_context
 from tts_ds.train.step import TrainStep
+from tts_ds.utils.gpus import known_teraflops
 
 
 def updates(trial: Trial, batches: list[list[Recording]], recipe: str, *overrides: str) -> Iterator[Done]:

@@ -14,8 +14,8 @@ from tts_ds.data.loading.pinning import PinningLoader
 from tts_ds.distributed.world import World
 from tts_ds.report.page import write_report
 from tts_ds.train.callbacks.profiler import REGIONS
-from tts_ds.train.metrics.mfu import known_teraflops
 from tts_ds.train.start.build import build_context
+from tts_ds.utils.gpus import known_teraflops
 
 CPU = torch.device("cpu")
 FLOPS_PER_CLIP = 1e6

@@ -1,4 +1,4 @@
-"""Whether this machine's devices and backend can train, and whether the planned ones have the run's precision."""
+"""Checks that this machine's devices and backend can train, and that the planned devices have the run's precision."""
 
 import torch
 import torch.distributed as dist
@@ -9,6 +9,7 @@ from tts_ds.train.metrics.banner import hardware_warnings
 
 
 def check_devices(findings: Findings, here: Hardware, target: Hardware, precision: str) -> None:
+    """Describe this machine's devices, and check that the planned ones can train in `precision`."""
     memory = f"{size_text((here.host_bytes or 0) * here.ranks / 1e9)} of host memory free"
     findings.checks["devices"] = (
         f"{here if here.gpu else 'no GPU'}, {counted(torch.get_num_threads(), 'thread')}, {memory}"
@@ -24,12 +25,13 @@ def check_devices(findings: Findings, here: Hardware, target: Hardware, precisio
 
 
 def check_backend(findings: Findings, here: Hardware) -> None:
+    """Check that torch has the libraries through which ranks communicate: gloo, and NCCL for GPUs."""
     if not (dist.is_available() and dist.is_gloo_available()):
         findings.problem("backend", "This build of torch lacks gloo, which every run needs. Install an official one.")
         return
     backend = "nccl" if here.gpu and dist.is_nccl_available() else "gloo"
     findings.checks["backend"] = backend
-    # As if a rank ran on every GPU: how many will is not known here.
+    # The number of ranks is not known here, so it is set too high for any warning about idle GPUs.
     gpus = torch.cuda.device_count() if here.gpu else 0
     for warning in hardware_warnings({"this machine": 2**31}, {"this machine": gpus}, backend):
         findings.warn("backend", warning)

@@ -1,4 +1,4 @@
-"""The room that a run needs, and whether its folder has it."""
+"""Checks that the run's folder and the cache have the disk space that a run needs."""
 
 import math
 import os
@@ -18,12 +18,12 @@ _BYTES_AN_UPDATE = 1000
 
 
 def checkpoint_bytes(size: ModelSize) -> int:
-    """In fp32: the weights and their average, and two moments for those that train."""
+    """Return the size of a checkpoint: the fp32 weights and their EMA, and two moments for each weight that trains."""
     return 8 * (size.parameters + size.trained)
 
 
 def most_checkpoints(recipe: Recipe, phases: int, hours: float | None) -> int:
-    """On the disk at once. The oldest is dropped only when the next is whole."""
+    """Return the most checkpoints that are on the disk at once. An old one goes only when the next is whole."""
     settings, updates = recipe.checkpoint, recipe.train.updates
     by_the_clock = 0.0
     if settings.every_minutes:
@@ -36,7 +36,7 @@ def most_checkpoints(recipe: Recipe, phases: int, hours: float | None) -> int:
 
 
 def check_folder(findings: Findings, recipe: Recipe) -> None:
-    """What can be said without the model."""
+    """Check that the run's folder can be written, and that the cache of remote shards fits its disk."""
     if recipe.run.dir:
         path = RunFolder(recipe.run.dir).path
         if not ((nearest := _nearest(path)).is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
@@ -50,10 +50,13 @@ def check_folder(findings: Findings, recipe: Recipe) -> None:
 
 
 def check_room(findings: Findings, context: TrainingContext, folder: str, size: ModelSize, count: int) -> None:
-    """`folder` is run.dir as it was given, which may be empty."""
-    each, updates = checkpoint_bytes(size), context.recipe.train.updates
-    needed = count * each + updates * _BYTES_AN_UPDATE
-    findings.checkpoint_gigabytes = Estimate(each / 1e9, "estimated")
+    """Check that the run's folder has room for `count` checkpoints and the metrics.
+
+    `folder` is run.dir as the user gave it, which may be empty.
+    """
+    checkpoint, updates = checkpoint_bytes(size), context.recipe.train.updates
+    needed = count * checkpoint + updates * _BYTES_AN_UPDATE
+    findings.checkpoint_gigabytes = Estimate(checkpoint / 1e9, "estimated")
     findings.disk_gigabytes = Estimate(needed / 1e9, "estimated")
     wanted = f"{size_text(needed / 1e9)} for {counted(count, 'checkpoint')} and the metrics"
     if not folder:
@@ -71,7 +74,9 @@ def check_room(findings: Findings, context: TrainingContext, folder: str, size: 
 
 
 def _nearest(path: Path) -> Path:
-    return next(each for each in (path.absolute(), *path.absolute().parents) if os.path.exists(each))  # noqa: PTH110
+    """Return the path if it exists, or else the nearest folder above it that does."""
+    candidates = (path.absolute(), *path.absolute().parents)
+    return next(candidate for candidate in candidates if os.path.exists(candidate))  # noqa: PTH110
 
 
 def _free_bytes(path: Path) -> int:

@@ -1,4 +1,4 @@
-"""The checks of what a run reads: its recipe, shards and tokenizer."""
+"""Checks what a run reads: its recipe, its shards and its tokenizer."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -31,22 +31,27 @@ _STRAY_SHARE = 0.01
 
 
 class _QuietWorld(World):
-    """Errors end up in the findings, and are not printed as well."""
+    """A world that prints nothing, because `doctor` reports errors through its findings."""
 
     def info(self, message: str) -> None:
         pass
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedRun:
+    """A run that has been opened as `train` would open it."""
+
     context: TrainingContext
-    # Opens the same job again. The job's own has taken in the keys of a source or a checkpoint.
+    # The recipe that opens this run again. The context's recipe also has the keys of a base model or a checkpoint.
     recipe: Recipe
 
 
-def open_inputs(findings: Findings, recipe: Recipe, scratch: Path) -> Opened | None:
-    """The job that `train` would open. A default stands in for each faulty key, so that the checks can go on."""
-    # A fine-tuning run learns its family from its source.
+def open_inputs(findings: Findings, recipe: Recipe, scratch: Path) -> OpenedRun | None:
+    """Open the run as `train` would, or return None if that is impossible.
+
+    Each faulty key is reported and replaced by its default, so that the checks can go on.
+    """
+    # A fine-tuning run learns its family from its base model.
     has_model = not recipe.model.get("family") or findings.attempt("recipe", lambda: bool(parse_model(recipe.model)))
     if not findings.attempt("recipe", lambda: DeepSpeedConfig(recipe.train.deepspeed)):
         recipe = replace(recipe, train=replace(recipe.train, deepspeed=TrainConfig().deepspeed))
@@ -55,22 +60,23 @@ def open_inputs(findings: Findings, recipe: Recipe, scratch: Path) -> Opened | N
     if recipe.text.tokenizer and not findings.attempt("tokenizer", partial(Tokenizer.load, recipe.text.tokenizer)):
         recipe = replace(recipe, text=replace(recipe.text, tokenizer=None))
     family = family_class(recipe.model["family"]) if has_model and recipe.model.get("family") else None
-    hears = bool(family and inputs_of(family) & {"waveform", "mel"})
-    if not (_check_shards(findings, recipe.data, hears) and has_model):
+    reads_audio = bool(family and inputs_of(family) & {"waveform", "mel"})
+    if not (_check_shards(findings, recipe.data, reads_audio) and has_model):
         return None
-    # Never the GPU, whose memory the trial update needs whole.
+    # The run is opened on the CPU, as the trial update needs all of the GPU's memory.
     world = _QuietWorld(0, 1, torch.device("cpu"), "gloo", dist.HashStore())
     elsewhere = replace(recipe, run=RunConfig(str(scratch)))
-    for each in (recipe, elsewhere) if recipe.run.dir else (elsewhere,):
-        if context := findings.attempt("recipe", partial(build_context, each, world)):
+    for candidate in (recipe, elsewhere) if recipe.run.dir else (elsewhere,):
+        if context := findings.attempt("recipe", partial(build_context, candidate, world)):
             for index in chain.from_iterable(context.loader.reader.spans.indexes.values()):
-                if not (hears and index.summary.has_audio):
+                if not (reads_audio and index.summary.has_audio):
                     _check_tars(findings, index)
-            return Opened(context, each)
+            return OpenedRun(context, candidate)
     return None
 
 
 def check_sample_rate(findings: Findings, context: TrainingContext) -> None:
+    """Warn if some of the audio has to be upsampled to the run's sample rate."""
     rate = context.setup.mel.sample_rate
     sources = context.data.sampler.sources
     if all(source.index.summary.has_audio for source in sources) and (share := upsampled_share(sources, rate)):
@@ -82,6 +88,7 @@ def check_sample_rate(findings: Findings, context: TrainingContext) -> None:
 
 
 def check_tokenizer(findings: Findings, context: TrainingContext) -> None:
+    """Report the symbols of the corpus that the tokenizer turns into the unknown token."""
     symbols = {symbol: count for symbol, count in context.symbols.items() if not symbol.isspace()}
     missing = context.tokenizer.unknown(symbols)
     share = sum(missing.values()) / max(1, sum(symbols.values()))
@@ -97,20 +104,21 @@ def check_tokenizer(findings: Findings, context: TrainingContext) -> None:
 
 
 def _check_shards(findings: Findings, data: DataConfig, with_tars: bool) -> bool:
-    """Whether the indexes can be read, whatever has become of the tars."""
+    """Check the shards of every source, and return whether their indexes can be read."""
     configs = findings.attempt("shards", lambda: source_configs(data)) or {}
-    indexes = [findings.attempt("shards", partial(_whole_index, each.path, data)) for each in configs.values()]
-    for index in filter(None, indexes if with_tars else ()):
-        _check_tars(findings, index)
+    indexes = [findings.attempt("shards", partial(_whole_index, config.path, data)) for config in configs.values()]
+    if with_tars:
+        for index in filter(None, indexes):
+            _check_tars(findings, index)
     sources = findings.attempt("shards", lambda: open_sources(data)) if configs and all(indexes) else None
     if not sources:
         return False
     totals = [source.selection.totals for source in sources]
-    left_out = sum((Counter(each.left_out) for each in totals), Counter())
+    left_out = sum((Counter(total.left_out) for total in totals), Counter())
     findings.checks["shards"] = (
         f"{counted(sum(len(source.index.summary.shards) for source in sources), 'tar')}, "
-        f"{counted(sum(each.clips for each in totals), 'clip')} and "
-        f"{sum(each.milliseconds for each in totals) / 3.6e6:,.2f} hours to train on"
+        f"{counted(sum(total.clips for total in totals), 'clip')} and "
+        f"{sum(total.milliseconds for total in totals) / 3.6e6:,.2f} hours to train on"
         + "".join(f"; {count:,} {reason}" for reason, count in left_out.items())
     )
     if not any(len(source.selection.validation_rows()) for source in sources):
@@ -119,6 +127,7 @@ def _check_shards(findings: Findings, data: DataConfig, with_tars: bool) -> bool
 
 
 def _whole_index(location: str, data: DataConfig) -> Index:
+    """Open the index of some shards and read every column, so that a damaged one is found."""
     index = open_finished(location, data)
     for column in COLUMNS:
         index[column]
@@ -126,6 +135,7 @@ def _whole_index(location: str, data: DataConfig) -> Index:
 
 
 def _check_tars(findings: Findings, index: Index) -> None:
+    """Report the tars of an index that are missing or have the wrong size."""
     faults = []
     try:
         for fault in shard_faults(index):
@@ -139,4 +149,8 @@ def _check_tars(findings: Findings, index: Index) -> None:
 
 
 def _some(items: list[str], separator: str) -> str:
-    return separator.join(items[:_SHOWN] + [f"and {len(items) - _SHOWN:,} more"] * (len(items) > _SHOWN))
+    """Join the first few items, and say how many more there are."""
+    shown = items[:_SHOWN]
+    if len(items) > _SHOWN:
+        shown.append(f"and {len(items) - _SHOWN:,} more")
+    return separator.join(shown)

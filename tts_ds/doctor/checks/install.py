@@ -1,4 +1,4 @@
-"""Whether the packages are there, in versions that suit, and load. This file must itself load without them."""
+"""Checks that the required packages are installed in suitable versions, and load. This file must load without them."""
 
 import importlib
 import os
@@ -17,7 +17,7 @@ _COMPILED = ("numpy", "torch", "torchaudio", "av", "numba", "safetensors", "sent
 
 
 def check_install(findings: Findings) -> bool:
-    """Whether the other checks can be loaded."""
+    """Check the installed packages, and return whether the libraries that the other checks need can be loaded."""
     try:
         for fault in unmet(metadata.requires("tts-ds") or ()):
             findings.problem("install", fault)
@@ -34,6 +34,7 @@ def check_install(findings: Findings) -> bool:
 
 
 def unmet(requirements: Iterable[str], extra: str = "") -> Iterator[str]:
+    """Yield a message for each requirement whose package is missing or has the wrong version."""
     for requirement in map(Requirement, requirements):
         if requirement.marker and not requirement.marker.evaluate({"extra": extra}):
             continue
@@ -44,6 +45,7 @@ def unmet(requirements: Iterable[str], extra: str = "") -> Iterator[str]:
 
 
 def unloadable(modules: Iterable[str]) -> Iterator[str]:
+    """Import each module, and yield a message for each that fails to load."""
     for name in modules:
         try:
             importlib.import_module(name)

@@ -1,4 +1,4 @@
-"""Whether the vocoder and the recogniser that a recipe relies on can be had on this machine."""
+"""Checks that the vocoder and the speech recogniser of a recipe are available on this machine."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""The memory of each way to lay a run out on some hardware, and the cheapest way that fits."""
+"""Works out the memory of each layout of a run on some hardware, and advises the fastest layout that fits."""
 
 import math
 import shlex
@@ -20,17 +20,17 @@ from tts_ds.train.start.context import TrainingContext
 
 # Advice leaves room for a run that takes a quarter more than the arithmetic says.
 SAFE_SHARE = 0.8
-# In smaller micro-batches than this a GPU waits for the host, so a costlier stage is the better buy.
+# In smaller micro-batches than this a GPU waits for the host, so a higher ZeRO stage costs less time.
 _FULL_MICRO_BATCH_SECONDS = 50
 _ROUND_NUMBERS = [step * scale for scale in (1, 10, 100, 1000) for step in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8)]
-# From the fastest to the smallest: a DeepSpeed configuration, and whether blocks are computed twice.
+# Pairs of a DeepSpeed configuration and activation checkpointing, from the fastest to the one with the least memory.
 _LADDER = [(name, recomputes) for recomputes in (False, True) for name in ("zero1", "zero2", "zero3")]
 _OFFLOADS = [("zero2-offload", False), ("zero2-offload", True), ("zero3-offload", True)]
 
 
 @dataclass(frozen=True)
 class MemoryConfig:
-    """The keys of `train` that change a run's cost, and not what it learns."""
+    """A layout of a run: the keys of `train` that change its memory and time, and not what it learns."""
 
     deepspeed: str
     micro_batch_seconds: float
@@ -55,18 +55,21 @@ class MemoryConfig:
 
 
 class Adviser:
+    """Estimates the memory of a run's layouts, and picks the fastest one that fits."""
+
     def __init__(self, context: TrainingContext, workload: Workload) -> None:
         self._context, self._workload = context, workload
         self._sizes = cache(self._watch_model)
-        # A trial that took more than the arithmetic raises this.
+        # The factor on every estimate. A trial that took more memory than the arithmetic said raises it.
         self.excess = 1.0
 
     def size(self, hardware: Hardware, recomputes: bool) -> ModelSize:
+        """Return the model's parameters and activations on some hardware, with or without activation checkpointing."""
         is_half = hardware.precision(self._context.recipe.train.precision) != "fp32"
         return self._sizes("bf16" if is_half else "fp32", recomputes)
 
     def memory(self, layout: MemoryConfig, hardware: Hardware) -> RankMemory:
-        """A GPU's leaves out the CUDA context, as a run's `peak_memory_gigabytes` does."""
+        """Return a rank's memory by the arithmetic. Like `peak_memory_gigabytes`, it leaves out the CUDA context."""
         recipe = layout.applied_to(self._context.recipe)
         return rank_memory(
             recipe,
@@ -77,15 +80,20 @@ class Adviser:
         )
 
     def peak(self, layout: MemoryConfig, hardware: Hardware) -> float:
+        """Return the most bytes that a rank needs on the device that it trains on."""
         memory = self.memory(layout, hardware)
         return (memory.gpu or memory.host).peak * self.excess
 
     def fits(self, layout: MemoryConfig, hardware: Hardware, share: float = 1.0) -> bool:
+        """Return whether a layout needs at most `share` of the memory, both on the device and on the host."""
         host_fits = self.memory(layout, hardware).host.peak <= share * (hardware.host_bytes or math.inf)
         return host_fits and self.peak(layout, hardware) <= share * hardware.room_bytes
 
     def advise(self, hardware: Hardware, most_seconds: float = math.inf) -> MemoryConfig | None:
-        """The first rung that holds a full micro-batch, or else the first that holds the longest clip."""
+        """Return the fastest layout that holds a full micro-batch, or else the fastest that holds the longest clip.
+
+        It is None if no layout fits. No micro-batch of more than `most_seconds` is considered.
+        """
         sizes = self._micro_batches(hardware, most_seconds)
         enough = min(sizes[-1], _FULL_MICRO_BATCH_SECONDS) if hardware.gpu else 0
         cramped = None
@@ -99,11 +107,15 @@ class Adviser:
 
     @cached_property
     def _process_bytes(self) -> int:
-        """Once it has watched the model, this process has loaded what a rank loads, and holds no weights."""
+        """The memory of this process, as an estimate of a rank's before it has a model.
+
+        Having measured the model, this process has loaded the libraries that a rank loads, and holds no weights.
+        """
         return_freed_memory()
         return psutil.Process().memory_info().rss
 
     def _micro_batches(self, hardware: Hardware, most_seconds: float) -> list[float]:
+        """Return the micro-batch sizes to consider, in seconds, from the longest clip upwards."""
         least = math.ceil(self._workload.longest_seconds)
         whole = next((size for size in _ROUND_NUMBERS if size >= self._workload.whole_batch_seconds), math.inf)
         # A CPU gains nothing from a larger micro-batch.
@@ -113,12 +125,14 @@ class Adviser:
     def _largest_that_fit(
         self, rungs: list[tuple[str, bool]], sizes: list[float], hardware: Hardware
     ) -> Iterator[MemoryConfig]:
+        """Yield each rung that fits at all, with the largest micro-batch that it holds."""
         for name, recomputes in rungs:
             layouts = (MemoryConfig(name, size, recomputes) for size in reversed(sizes))
             if found := next((layout for layout in layouts if self.fits(layout, hardware, SAFE_SHARE)), None):
                 yield found
 
     def _tidied(self, layout: MemoryConfig, sizes: list[float]) -> MemoryConfig:
+        """Shrink a layout's micro-batch as far as that adds no accumulation step."""
         micro_batches = self._workload.micro_batches(layout.micro_batch_seconds)
         # Memory that buys no fewer micro-batches is better left free.
         smaller = (size for size in reversed(sizes) if size <= layout.micro_batch_seconds)
@@ -131,13 +145,13 @@ class Adviser:
         return layout
 
     def _effect(self, layout: MemoryConfig) -> tuple[float, float]:
+        """Return the number of micro-batches that a layout makes, and the audio in the largest."""
         work = self._workload
         return work.micro_batches(layout.micro_batch_seconds), work.micro_batch_audio(layout.micro_batch_seconds)
 
     def _watch_model(self, precision: str, recomputes: bool) -> ModelSize:
-        recipe = replace(MemoryConfig.of(self._context.recipe), activation_checkpointing=recomputes).applied_to(
-            self._context.recipe
-        )
+        layout = replace(MemoryConfig.of(self._context.recipe), activation_checkpointing=recomputes)
+        recipe = layout.applied_to(self._context.recipe)
         return ModelSize.of(
             recipe, self._context.setup, precision, min(4.0, self._workload.longest_seconds), self._context.dummy_clip
         )

@@ -1,4 +1,4 @@
-"""This machine, and the hardware that a run is planned for."""
+"""Describes this machine, and the hardware that a run is planned for."""
 
 import math
 import re
@@ -11,37 +11,20 @@ from tts_ds.distributed.devices import gpu_count
 from tts_ds.doctor.results import counted
 from tts_ds.errors import UserError, suggest
 from tts_ds.train.engine.precision import native_formats
-from tts_ds.train.metrics.mfu import known_teraflops
 from tts_ds.utils.cgroups import memory_limit
+from tts_ds.utils.gpus import GPU_KINDS, known_teraflops
 
-# Gigabytes as sold, and the name by which train/metrics/mfu.py knows the speed.
-GPU_KINDS = {
-    "B200": (180, "B200"),
-    "H200": (141, "H200"),
-    "H100": (80, "H100"),
-    "H100-PCIe": (80, "H100 PCIe"),
-    "H100-NVL": (94, "H100 NVL"),
-    "A100-80GB": (80, "A100"),
-    "A100-40GB": (40, "A100"),
-    "A40": (48, "A40"),
-    "A10": (24, "A10"),
-    "L40S": (48, "L40S"),
-    "L4": (24, "L4"),
-    "RTX-4090": (24, "RTX 4090"),
-    "RTX-3090": (24, "RTX 3090"),
-    "V100-32GB": (32, "V100-SXM2"),
-    "V100-16GB": (16, "V100-SXM2"),
-    "T4": (16, "T4"),
-}
 # A name that leaves the size open stands for the smaller.
 _SHORT_NAMES = {"A100": "A100-40GB", "V100": "V100-16GB"}
-# For the CUDA context and NCCL, which torch does not count.
+# GPU memory that is set aside for the CUDA context and NCCL, which torch does not count.
 GPU_RESERVE_BYTES = 1.5e9
 _MOST_GPUS, _GPUS_A_NODE = 16_384, 8
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU's name, its memory, and the number formats that it computes natively."""
+
     name: str
     memory_bytes: float
     formats: tuple[str, ...]
@@ -51,23 +34,26 @@ class Gpu:
         return bool(re.search(r"[ABHV][12]00", self.name)) and "pcie" not in self.name.lower()
 
     def teraflops(self, precision: str) -> float | None:
-        return known_teraflops(GPU_KINDS[self.name][1] if self.name in GPU_KINDS else self.name, precision)
+        return known_teraflops(self.name, precision)
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """The ranks of a job, with the GPU, the host memory and the links that they have."""
+
     ranks: int
     gpu: Gpu | None
     # The host memory that falls to each rank, where it is known.
     host_bytes: float | None = None
     nodes: int = 1
-    # Of one node, and of the whole job, where they are given.
+    # The speed of one node's network, if the user has given it.
     network_gigabits: float | None = None
+    # The speed at which the whole job can read its storage, if the user has given it.
     storage_gigabits: float | None = None
 
     @property
     def room_bytes(self) -> float:
-        """For one rank, where it trains."""
+        """The memory that one rank can train in: its GPU's, or else its share of the host's."""
         return self.gpu.memory_bytes - GPU_RESERVE_BYTES if self.gpu else self.host_bytes or 0
 
     @property
@@ -75,7 +61,7 @@ class Hardware:
         return self.gpu.formats if self.gpu else tuple(native_formats(torch.device("cpu")))
 
     def precision(self, wanted: str) -> str:
-        """What `train.precision` comes to here, or the best there is if this hardware lacks it."""
+        """Return the precision that `train.precision` gives here, or the best one if this hardware lacks it."""
         if wanted in self.formats or (wanted == "bf16" and not self.gpu):
             return wanted
         return next(name for name in ("bf16", "fp16", "fp32") if name in self.formats)
@@ -88,7 +74,7 @@ class Hardware:
 
 
 def this_machine(ranks: int | None, most_ranks: int | None = None, device: str = "auto") -> Hardware:
-    """With one rank for each GPU, unless `ranks` says otherwise. No CUDA context is made."""
+    """Describe this machine, with one rank for each GPU unless `ranks` is given. It creates no CUDA context."""
     count = gpu_count(device)
     if ranks is not None and ranks < 1:
         raise UserError(f"--nproc is {ranks}. Set it to 1 or more.")
@@ -102,7 +88,7 @@ def this_machine(ranks: int | None, most_ranks: int | None = None, device: str =
 
 
 def planned(here: Hardware, gpus: int | None, kind: str | None, gigabytes: float | None) -> Hardware:
-    """What the options describe. Whatever they leave open is as on this machine."""
+    """Return the hardware that the GPU flags describe. What they leave open is taken from this machine."""
     if gpus is not None and not 1 <= gpus <= _MOST_GPUS:
         raise UserError(f"--gpus is {gpus}. Give a number from 1 to {_MOST_GPUS:,}.")
     if gigabytes is not None and not 2 <= gigabytes <= 10_000:
@@ -117,7 +103,10 @@ def planned(here: Hardware, gpus: int | None, kind: str | None, gigabytes: float
 def connected(
     target: Hardware, has_gpu_count: bool, nodes: int | None, network: float | None, storage: float | None
 ) -> Hardware:
-    """Without a count of GPUs, each of the `nodes` is as `target` is."""
+    """Return the hardware spread over nodes, with the speeds of its network and storage.
+
+    If the user gave no number of GPUs, `target` describes one node, and the job has `nodes` of them.
+    """
     for flag, gigabits in (("--network-gbits", network), ("--storage-gbits", storage)):
         if gigabits is not None and not 1e-4 <= gigabits <= 1e6:
             raise UserError(f"{flag} is {gigabits:g}. Give gigabits a second, from 0.0001 to 1,000,000.")
@@ -138,15 +127,17 @@ def _local_gpu(number: int) -> Gpu:
 
 
 def _named_gpu(kind: str, gigabytes: float | None) -> Gpu:
+    """Return the GPU that the user named. A kind that is not listed needs its memory to be given."""
     known = {_plain(name): name for name in GPU_KINDS} | {_plain(short): name for short, name in _SHORT_NAMES.items()}
-    known |= {_plain(f"{name}-{size}GB"): name for name, (size, _) in GPU_KINDS.items()}
+    known |= {_plain(f"{name}-{sheet.gigabytes}GB"): name for name, sheet in GPU_KINDS.items()}
     if name := known.get(_plain(kind)):
-        formats = tuple(each for each in ("fp32", "fp16", "bf16") if known_teraflops(GPU_KINDS[name][1], each))
-        return Gpu(name, (gigabytes or GPU_KINDS[name][0]) * 1e9, formats)
+        formats = tuple(precision for precision in ("fp32", "fp16", "bf16") if known_teraflops(name, precision))
+        return Gpu(name, (gigabytes or GPU_KINDS[name].gigabytes) * 1e9, formats)
     if gigabytes is None:
         raise UserError(f"--gpu is {kind!r}. {suggest(kind.upper(), GPU_KINDS)} For another kind, add --gpu-gigabytes.")
     return Gpu(kind, gigabytes * 1e9, ("fp32", "fp16", "bf16"))
 
 
 def _plain(name: str) -> str:
+    """Reduce a GPU's name to lower-case letters and digits, without its brand."""
     return re.sub(r"nvidia|geforce|tesla|[\W_]", "", name.lower())

@@ -1,4 +1,4 @@
-"""What a model of any family asks of memory, found by watching one with deferred weights."""
+"""Measures the parameters and activations of a model of any family, by running one that holds no weights."""
 
 import math
 from collections import defaultdict
@@ -28,25 +28,26 @@ _PRODUCTS, _LARGE_MATRIX = (torch.ops.aten.mm.default, torch.ops.aten.addmm.defa
 
 @dataclass(frozen=True)
 class ModelSize:
-    """Of the hungriest phase."""
+    """The parameters and the activations of a model, in the phase that needs the most memory."""
 
     parameters: int
     trained: int
     # The bytes that a micro-batch keeps for its gradient: some whatever the batch, and some for each second of audio.
     fixed_activations: int
     activations_a_second: float
-    # What the copy for evaluation does not hold under ZeRO-3: the parameters of all blocks but the largest.
+    # The parameters of all blocks but the largest, which the copy for evaluation does not hold under ZeRO-3.
     streamed: int = 0
-    # Frozen ones that ZeRO-3 shards too, as they are in a part that trains.
+    # Frozen parameters that ZeRO-3 shards too, as they are in a part that trains.
     frozen_in_parts: int = 0
 
     @classmethod
     def of(
         cls, recipe: Recipe, setup: ModelSetup, precision: str, clip_seconds: float = 4.0, like: Clip | None = None
     ) -> Self:
-        """A longer `clip_seconds` takes longer, and matters only where memory grows faster than a clip's length.
+        """Measure a recipe's model on batches of one and of two clips of noise.
 
-        A model that reads stored features gets those of the clip `like`.
+        A longer `clip_seconds` takes longer, and matters only where memory grows faster than a clip's length. A model
+        that reads stored features gets those of the clip `like`.
         """
         # bf16 takes the same room as fp16, and every CPU can run it.
         dtype = torch.float32 if precision == "fp32" else torch.bfloat16
@@ -60,7 +61,7 @@ class ModelSize:
             for clips in (1, 2)
         ]
         one, two = (max(kept_bytes(model, phase, batch, recomputes) for phase in phases) for batch in batches)
-        blocks = [sum(each.numel() for each in block.parameters()) for block in dict.fromkeys(model.blocks())]
+        blocks = [sum(weight.numel() for weight in block.parameters()) for block in dict.fromkeys(model.blocks())]
         return cls(
             parameters=sum(parameter.numel() for parameter in model.parameters()),
             trained=max(_trained(model, phase, recipe.finetune.freeze) for phase in phases),
@@ -77,7 +78,7 @@ class ModelSize:
 
 
 def features_for(setup: ModelSetup, seconds: float, like: Clip) -> dict[str, NDArray[Any]]:
-    """Zeros for a clip of this length where their kind is known, and otherwise those of `like`."""
+    """Return made-up features for a clip of this length: zeros where their kind is known, or else those of `like`."""
     return dict(like.features) | {
         name: np.zeros(
             (math.ceil(seconds * kind.frame_rate), kind.channels), np.int64 if kind.codebook_size else np.float32
@@ -87,25 +88,29 @@ def features_for(setup: ModelSetup, seconds: float, like: Clip) -> dict[str, NDA
 
 
 def kept_bytes(model: TrainableModel, phase: Phase, batch: Batch, recomputes: bool) -> int:
-    """The most that any part's micro-batch keeps for its gradient, weights aside. `recomputes` is for its blocks."""
+    """Return the most bytes that any part of a phase keeps for a batch's backward pass, without the weights.
+
+    With `recomputes`, it counts as under activation checkpointing.
+    """
     step = Step(phase.first_update, phase, batch.draws(0))
     handover: Mapping[str, Tensor] = {}
     most = 0
     for part in phase.parts:
-        ledger = _Ledger(model)
+        saved = _SavedBytes(model)
         with ExitStack() as hooks, _WithoutLargeProducts():
-            for block in model.blocks() if recomputes else ():
-                hooks.enter_context(block.register_forward_pre_hook(ledger.enter, with_kwargs=True))
-                hooks.enter_context(block.register_forward_hook(ledger.leave))
-            hooks.enter_context(torch.autograd.graph.saved_tensors_hooks(ledger.note, lambda tensor: tensor))
+            if recomputes:
+                for block in model.blocks():
+                    hooks.enter_context(block.register_forward_pre_hook(saved.enter, with_kwargs=True))
+                    hooks.enter_context(block.register_forward_hook(saved.leave))
+            hooks.enter_context(torch.autograd.graph.saved_tensors_hooks(saved.note, lambda tensor: tensor))
             output = model.losses(part, batch, step, handover)
         handover = {**handover, **{name: tensor.detach() for name, tensor in output.handover.items()}}
-        most = max(most, ledger.total())
+        most = max(most, saved.total())
     return most
 
 
 class _WithoutLargeProducts(TorchDispatchMode):
-    """Only their sizes matter, and a CPU would take many minutes over a model with billions of weights."""
+    """Replaces large matrix products by zeros. Only their sizes matter, and on a CPU they could take many minutes."""
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, arguments: Any = (), options: Mapping[str, Any] | None = None
@@ -116,8 +121,11 @@ class _WithoutLargeProducts(TorchDispatchMode):
         return operator(*arguments, **options or {})
 
 
-class _Ledger:
-    """Of recomputed blocks, all inputs are kept, and the insides of one at a time."""
+class _SavedBytes:
+    """Counts the bytes that autograd saves for the backward pass.
+
+    Under activation checkpointing, every block keeps its inputs, and only one block at a time keeps its inner tensors.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         self._seen = {StorageWeakRef(tensor.untyped_storage()) for tensor in (*model.parameters(), *model.buffers())}
@@ -145,8 +153,12 @@ class _Ledger:
 
 
 def _in_parts(model: TrainableModel, phase: Phase) -> int:
+    """Count the parameters in the parts that a phase trains, with the frozen ones."""
     return _trained(model, replace(phase, frozen=()), ())
 
 
 def _trained(model: TrainableModel, phase: Phase, freeze: Sequence[str]) -> int:
-    return sum(each.numel() for name, each in model.named_parameters() if is_trained(name, model, phase, freeze))
+    """Count the parameters that a phase trains."""
+    return sum(
+        parameter.numel() for name, parameter in model.named_parameters() if is_trained(name, model, phase, freeze)
+    )

@@ -1,4 +1,4 @@
-"""What each part of an update takes on the planned hardware, and whether that was measured or assumed."""
+"""Estimates the time of each part of an update on the planned hardware, and notes what was measured or assumed."""
 
 import math
 import time
@@ -18,52 +18,59 @@ from tts_ds.doctor.results import Findings, counted
 from tts_ds.errors import ExplainedError
 from tts_ds.train.start.context import TrainingContext
 
+# The share of its peak that a GPU at work is assumed to reach.
 _MFU = Range(0.15, 0.3, 0.45)
-# For each of the model's weight tensors in a micro-batch without CUDA graphs, after benchmarks/speed/host_time.py.
+# The host's time for each weight tensor in a micro-batch without CUDA graphs, from benchmarks/speed/host_time.py.
 _HOST_SECONDS = Range(1e-4, 2e-4, 4e-4)
-# In gigabits a second: of a node's network, within a node, and of the storage for the whole job.
+# Assumed gigabits a second: of a node's network, of the two links within a node, and of the whole job's storage.
 _NETWORK, _NVLINK, _PCIE = Range(25, 100, 1600), Range(800, 1600, 3200), Range(50, 100, 200)
 _STORAGE = Range(2, 10, 100)
 _BYTES_A_GIGABIT = 1e9 / 8
+# Activation checkpointing adds a second forward pass to the three passes' worth of an update.
 _RECOMPUTING = 4 / 3
 _WORKERS = 6
 _TIMED_CLIPS, _RETRY_SECONDS = 16, 15
 _LEAST_BUSY = 0.5
 
 
-class Trial(NamedTuple):
+class TimedUpdate(NamedTuple):
+    """The seconds that an update took in a trial, with the layout and the number of ranks of that trial."""
+
     layout: MemoryConfig
     ranks: int
     update_seconds: float
 
 
-class _Reading(NamedTuple):
-    """For each second of audio."""
+class _ReadCost(NamedTuple):
+    """The time to read and to decode one second of audio, and the bytes in which it is stored."""
 
     read_seconds: float
     decode_seconds: float
     stored_bytes: float
 
 
-class Speed:
+class SpeedEstimator:
+    """Estimates the time of an update: computing, queueing on the host, the network, the loader and the storage."""
+
     def __init__(
         self, findings: Findings, context: TrainingContext, workload: Workload, target: Hardware, model: TrainableModel
     ) -> None:
         self._findings, self._context, self._workload, self._target = findings, context, workload, target
         self._flops, self._tensors = workload.flops_an_update(model), len(list(model.parameters()))
 
-    def of(self, layout: MemoryConfig, size: ModelSize, trial: Trial | None) -> UpdateTime | None:
+    def update_time(self, layout: MemoryConfig, size: ModelSize, trial: TimedUpdate | None) -> UpdateTime | None:
+        """Return the time of each part of an update, or None with neither a trial nor a known peak speed."""
         micro_batches, host = self._workload.micro_batches(layout.micro_batch_seconds), NOTHING
-        slowing = _RECOMPUTING**layout.activation_checkpointing
+        slowing = _slowing(layout)
         if trial:
             self._findings.measure(
                 f"compute: {trial.update_seconds:.3g} s an update, on {counted(trial.ranks, 'rank')} here"
             )
-            compute = Range.around(trial.update_seconds * slowing / _RECOMPUTING**trial.layout.activation_checkpointing)
+            compute = Range.around(trial.update_seconds * slowing / _slowing(trial.layout))
         elif compute_by_operations := self._compute():
             compute, host = compute_by_operations.times(slowing), _HOST_SECONDS.times(self._tensors * micro_batches)
-            each = _HOST_SECONDS.times(1000 * self._tensors)
-            self._findings.assume(f"the host takes {_in_words(each)} ms to queue a micro-batch")
+            milliseconds = _HOST_SECONDS.times(1000 * self._tensors)
+            self._findings.assume(f"the host takes {_in_words(milliseconds)} ms to queue a micro-batch")
         else:
             return None
         if "offload" in layout.deepspeed and not (trial and trial.layout.deepspeed == layout.deepspeed):
@@ -73,8 +80,8 @@ class Speed:
         network = link.dividing(sent / _BYTES_A_GIGABIT) if link else NOTHING
         return UpdateTime(compute, host, network, *self._loader_and_storage(size), on_gpu=bool(self._target.gpu))
 
-    def advise(self, found: UpdateTime) -> None:
-        """Where the devices would sit idle."""
+    def warn_if_idle(self, found: UpdateTime) -> None:
+        """Warn if the devices would compute for less than half of an update, and say what would help."""
         total, ranks, bottleneck = found.total().likely, self._target.ranks, found.bottleneck()
         if (busy := found.compute.likely / total) >= _LEAST_BUSY or not (self._target.gpu or ranks > 1):
             return
@@ -94,6 +101,7 @@ class Speed:
         )
 
     def _compute(self) -> Range | None:
+        """Estimate an update's computing time from the model's operations and the GPU's peak, if both are known."""
         gpu, settings = self._target.gpu, self._context.recipe.train
         teraflops = gpu and (settings.peak_teraflops or gpu.teraflops(self._target.precision(settings.precision)))
         if not (teraflops and self._flops):
@@ -106,7 +114,7 @@ class Speed:
         return _MFU.dividing(self._flops / (self._target.ranks * (1 - self._workload.idle_share) * teraflops * 1e12))
 
     def _link(self, is_tried: bool) -> Range | None:
-        """The slowest that gradients cross, unless the trial's time has it."""
+        """Return the Gbit/s of the slowest link between ranks, or None if there is none or the trial timed it."""
         target = self._target
         if target.nodes > 1 and target.network_gigabits:
             self._findings.assume(f"a node's network carries {target.network_gigabits:g} Gbit/s, as given")
@@ -124,7 +132,8 @@ class Speed:
         return link
 
     def _loader_and_storage(self, size: ModelSize) -> tuple[Range, Range]:
-        if not (reading := self._reading):
+        """Return the seconds of decoding and the seconds of reading that an update needs."""
+        if not (reading := self._read_cost):
             return NOTHING, NOTHING
         recipe, target, seconds = self._context.recipe, self._target, self._workload.seconds_an_update
         workers = max(1, _WORKERS if recipe.data.workers is None else recipe.data.workers) if target.gpu else 1
@@ -133,14 +142,14 @@ class Speed:
         speed = Range.around(target.storage_gigabits) if target.storage_gigabits else _STORAGE
         self._findings.assume(f"the storage gives the whole job {_in_words(speed)} Gbit/s (--storage-gbits)")
         moved = seconds * reading.stored_bytes + checkpoint_bytes(size) / recipe.checkpoint.every
-        own = seconds / target.ranks / workers
-        waiting = Range.around(own * reading.read_seconds, 0.5, 3)
+        seconds_a_worker = seconds / target.ranks / workers
+        waiting = Range.around(seconds_a_worker * reading.read_seconds, 0.5, 3)
         storage = Range(*map(max, speed.dividing(moved / _BYTES_A_GIGABIT), waiting))
-        return Range.around(own * reading.decode_seconds), storage
+        return Range.around(seconds_a_worker * reading.decode_seconds), storage
 
     @cached_property
-    def _reading(self) -> _Reading | None:
-        """Of a few clips, with no cache. They are decoded twice, as the first time loads libraries."""
+    def _read_cost(self) -> _ReadCost | None:
+        """The cost of reading a few clips without a cache. A first decoding, which loads libraries, is not timed."""
         loader, data = self._context.loader, self._context.recipe.data
         data = replace(data, retry_seconds=min(data.retry_seconds, _RETRY_SECONDS), cache_gigabytes=0)
         reader = loader.reader.including(set())
@@ -159,7 +168,12 @@ class Speed:
         self._findings.measure(f"loader: a core here decodes {audio / decoding:,.0f} times real time")
         self._findings.measure(f"storage: one reader here got {counted(len(spans), 'clip')} in {1000 * reading:.3g} ms")
         stored = sum(len(span) for span in spans if not isinstance(span, Damage))
-        return _Reading(reading / audio, decoding / audio, stored / audio)
+        return _ReadCost(reading / audio, decoding / audio, stored / audio)
+
+
+def _slowing(layout: MemoryConfig) -> float:
+    """Return the factor by which a layout's activation checkpointing lengthens the computing."""
+    return _RECOMPUTING if layout.activation_checkpointing else 1.0
 
 
 def _in_words(span: Range) -> str:

@@ -1,4 +1,4 @@
-"""The time of an update, from what its parts take. docs/reference/doctor.md explains the arithmetic."""
+"""Adds up the time of an update from the times of its parts. docs/reference/doctor.md explains the arithmetic."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -12,19 +12,22 @@ _FP32 = 4
 
 
 class Range(NamedTuple):
+    """An uncertain figure: its lowest, likely and highest value."""
+
     low: float
     likely: float
     high: float
 
     @classmethod
     def around(cls, likely: float, low: float = 0.85, high: float = 1.25) -> Self:
-        """By default, as far as a measured figure may be off."""
+        """Return a range around a figure. The default factors are as far as a measured figure may be off."""
         return cls(low * likely, likely, high * likely)
 
     def times(self, factor: float) -> "Range":
         return Range(*(factor * value for value in self))
 
     def dividing(self, amount: float) -> "Range":
+        """Return the range of `amount` divided by this figure, such as a time from a speed."""
         return Range(*(amount / value for value in reversed(self)))
 
 
@@ -33,10 +36,10 @@ NOTHING = Range(0.0, 0.0, 0.0)
 
 @dataclass(frozen=True)
 class UpdateTime:
-    """Seconds of an update, were each part alone."""
+    """The seconds that each part of an update would take by itself."""
 
     compute: Range
-    # Python queueing a GPU's work.
+    # The time in which Python queues a GPU's work.
     host: Range
     network: Range
     loader: Range
@@ -50,7 +53,11 @@ class UpdateTime:
         return max(parts := self.parts(), key=parts.__getitem__)
 
     def total(self) -> Range:
-        """A GPU hides from all to none of the network's time behind its work. A CPU does one thing at a time."""
+        """Return the time of the whole update.
+
+        A GPU hides all, half or none of the network's time behind its work, for the low, likely and high figure. A CPU
+        does one thing at a time.
+        """
         totals = []
         for case, hidden in enumerate((1.0, 0.5, 0.0)):
             work, network = max(self.compute[case], self.host[case]), self.network[case]
@@ -61,7 +68,10 @@ class UpdateTime:
 
 
 def bytes_sent(recipe: Recipe, hardware: Hardware, trained: int, micro_batches: float) -> float:
-    """In an update, over each link of a ring through all ranks: also the one that leaves a node."""
+    """Return the bytes that an update sends over each link of a ring through all ranks.
+
+    The link that leaves a node is one of those. `trained` is the number of parameters that train.
+    """
     zero, precision = DeepSpeedConfig(recipe.train.deepspeed), hardware.precision(recipe.train.precision)
     width = DTYPES[precision].itemsize
     gradient = _FP32 if zero.reduces_in_fp32 else width
@@ -74,5 +84,6 @@ def bytes_sent(recipe: Recipe, hardware: Hardware, trained: int, micro_batches: 
         2: micro_batches * all_reduce + all_gather,
         3: micro_batches * (2 * all_gather + reduce_scatter),
     }
-    muon = 2 * width / hardware.nodes * (recipe.optimizer.name == "muon" and zero.stage > 0)
+    # Muon sends each sharded update to the rank that works on it, and back.
+    muon = 2 * width / hardware.nodes if recipe.optimizer.name == "muon" and zero.stage > 0 else 0
     return trained * (by_stage[zero.stage] + muon) * (1 - 1 / hardware.ranks)

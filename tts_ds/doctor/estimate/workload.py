@@ -1,4 +1,4 @@
-"""The work that the sampler gives a rank, from the indexes alone."""
+"""Works out how much work the sampler gives a rank, from the indexes and without reading audio."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +21,8 @@ _SAMPLED_CLIPS = 16
 
 
 class Workload:
+    """The clips that each rank gets in the run's next few updates, and figures about them."""
+
     def __init__(self, context: TrainingContext, ranks: int) -> None:
         self._context = context
         self.ranks = ranks
@@ -29,23 +31,24 @@ class Workload:
         self._updates = [context.loader.sampler.update(self.first_update + ahead) for ahead in range(_SAMPLED_UPDATES)]
         # For each update, the lengths of each rank's clips, from long to short.
         self._by_rank = [
-            [each.milliseconds[own] for own in context.loader.balanced(each.milliseconds, ranks)]
-            for each in self._updates
+            [update.milliseconds[indexes] for indexes in context.loader.balanced(update.milliseconds, ranks)]
+            for update in self._updates
         ]
-        self._busy = [own for by_rank in self._by_rank for own in by_rank if len(own)]
-        self.seconds_an_update = float(np.mean([each.milliseconds.sum() for each in self._updates])) / 1000
-        self.clips_an_update = round(float(np.mean([len(each) for each in self._updates])))
+        self._busy = [lengths for by_rank in self._by_rank for lengths in by_rank if len(lengths)]
+        self.seconds_an_update = float(np.mean([update.milliseconds.sum() for update in self._updates])) / 1000
+        self.clips_an_update = round(float(np.mean([len(update) for update in self._updates])))
         self._largest = max(self._busy, key=np.sum)
         # Advice asks about the same few sizes again and again.
         self.micro_batches = cache(self._count_micro_batches)
 
     @cached_property
     def whole_batch_seconds(self) -> float:
-        """The micro-batch that holds any rank's whole share, padding included."""
-        return max(self.longest_seconds, max(len(own) * int(own[0]) for own in self._busy) / 1000)
+        """The seconds of a micro-batch that holds any rank's whole share of an update, padding included."""
+        return max(self.longest_seconds, max(len(lengths) * int(lengths[0]) for lengths in self._busy) / 1000)
 
     @cached_property
     def idle_share(self) -> float:
+        """The fraction of their time in which ranks would wait for the busiest one."""
         cost = self._context.loader.cost
         busiest = sum(max(map(cost, by_rank)) for by_rank in self._by_rank)
         return 1 - sum(map(cost, self._busy)) / (busiest * self.ranks)
@@ -55,7 +58,7 @@ class Workload:
         return float(np.mean([max(map(packer.count, by_rank)) for by_rank in self._by_rank]))
 
     def micro_batch_audio(self, micro_batch_seconds: float) -> float:
-        """The most audio in one micro-batch. A clip that is over the budget goes alone."""
+        """Return the most seconds of audio in one micro-batch. A clip that is over the budget goes alone."""
         packer, largest = self._packer(micro_batch_seconds), self._largest
         milliseconds = int(largest.sum())
         if not packer.padding_is_free:
@@ -64,15 +67,15 @@ class Workload:
         return max(self.longest_seconds, min(micro_batch_seconds, milliseconds / 1000))
 
     def flops_an_update(self, model: TrainableModel) -> float | None:
-        """On average over the run's phases, if the family counts them."""
+        """Return an update's operations, averaged over the run's phases, or None if the family does not count them."""
         context, sampled = self._context, SampledClips.joined(self._updates)
         by_length = np.argsort(sampled.milliseconds)
         sample = sampled[by_length[(2 * np.arange(_SAMPLED_CLIPS) + 1) * len(sampled) // (2 * _SAMPLED_CLIPS)]]
         phases = model.phases(context.recipe.train.updates)
         lengths = np.diff([*(phase.first_update for phase in phases), context.recipe.train.updates + 1]).clip(0)
         total = 0.0
-        for place in range(len(sample)):
-            batch = context.collate([stand_in(context, sample, place)], device=torch.device("cpu"))
+        for position in range(len(sample)):
+            batch = context.collate([stand_in(context, sample, position)], device=torch.device("cpu"))
             for phase, updates in zip(phases, lengths, strict=True):
                 if (flops := model.flops(batch, Step(phase.first_update, phase, batch.draws(0)))) is None:
                     return None
@@ -87,17 +90,18 @@ def first_update(context: TrainingContext) -> int:
     return context.resumed.update + 1 if context.resumed else 1
 
 
-def stand_in(context: TrainingContext, sampled: SampledClips, place: int) -> Clip:
-    """Noise with the lengths of a sampled clip."""
-    index = context.loader.sampler.sources[sampled.sources[place]].index
-    samples = int(sampled.milliseconds[place]) * context.setup.mel.sample_rate // 1000
-    count = round(int(index["characters"][sampled.rows[place]]) * tokens_a_character(context))
+def stand_in(context: TrainingContext, sampled: SampledClips, position: int) -> Clip:
+    """Return a clip of noise whose audio and text are as long as those of a sampled clip."""
+    index = context.loader.sampler.sources[sampled.sources[position]].index
+    samples = int(sampled.milliseconds[position]) * context.setup.mel.sample_rate // 1000
+    count = round(int(index["characters"][sampled.rows[position]]) * tokens_a_character(context))
     clip, seconds = context.dummy_clip, samples / context.setup.mel.sample_rate
     tokens, features = (context.tokenizer.unknown_id,) * max(2, count), features_for(context.setup, seconds, clip)
     return replace(clip, waveform=np.resize(clip.waveform, samples), tokens=tokens, features=features)
 
 
 def tokens_a_character(context: TrainingContext) -> float:
+    """Estimate how many tokens a character of the corpus's text becomes."""
     texts = context.loader.sampler.sources[0].index.sample_texts()[:_SAMPLED_CLIPS]
     if context.tokenizer.voice or not any(texts):
         return 1.0
@@ -105,10 +109,10 @@ def tokens_a_character(context: TrainingContext) -> float:
 
 
 def longest_batch(sources: Sequence[Source], seconds: float) -> SampledClips:
-    """The longest clips that the run trains on, as many as fill so many seconds with their padding."""
+    """Return the longest clips that the run trains on, as many as fill `seconds` with their padding."""
     longest = max(source.selection.totals.longest_milliseconds for source in sources)
     count = max(1, round(seconds * 1000) // longest)
     found = longest_clips(sources, count)
     # A corpus that is smaller than the batch comes round again.
-    places = np.resize(np.arange(len(found)), count)
-    return found[places[np.argsort(-found.milliseconds[places], kind="stable")]]
+    positions = np.resize(np.arange(len(found)), count)
+    return found[positions[np.argsort(-found.milliseconds[positions], kind="stable")]]

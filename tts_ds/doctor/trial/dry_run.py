@@ -1,4 +1,4 @@
-"""A real update, in processes of its own, so that the examination outlives a crash or a kill."""
+"""Runs a real update in separate processes, so that `doctor` survives if they crash or are killed."""
 
 import dataclasses
 import json
@@ -15,18 +15,20 @@ _LOG_LINES = 12
 
 
 @dataclass(frozen=True)
-class Order:
+class TrialOrder:
+    """The instructions that the ranks of a trial read from a file: the recipe, and the size of the batch to try."""
+
     recipe: dict[str, Any]
     given: dict[str, Any]
     micro_batch_audio: float
     micro_batches: int
-    # The ranks of the planned run, whose shares of real updates are timed. None times nothing.
+    # The planned number of ranks. One rank's share of some real updates is timed, unless this is None.
     timed_ranks: int | None
 
 
 @dataclass
-class Outcome:
-    """Each rank writes its own after every stage, so that a dead one has said how far it came."""
+class TrialOutcome:
+    """The result of a trial on one rank. It is saved at every stage, to show how far a dead rank came."""
 
     stage: str = "loading its libraries"
     backend: str = ""
@@ -53,9 +55,9 @@ def log_file(folder: Path, rank: int) -> Path:
 
 def dry_run(
     recipe: Recipe, ranks: int, folder: Path, micro_batch_audio: float, micro_batches: int, timed: int | None
-) -> Outcome:
-    """`folder` is an empty one, for the ranks' notes."""
-    order = Order(recipe.to_dict(), recipe.given.by_key(), micro_batch_audio, micro_batches, timed)
+) -> TrialOutcome:
+    """Start the ranks of a trial, and return their joint outcome. Their notes and logs go into `folder`."""
+    order = TrialOrder(recipe.to_dict(), recipe.given.by_key(), micro_batch_audio, micro_batches, timed)
     (folder / ORDER_FILE).write_text(json.dumps(dataclasses.asdict(order)))
     # Under torchrun, the ranks would look for its agent's store.
     status = run_ranks(
@@ -64,16 +66,16 @@ def dry_run(
     if status in (128 + signal.SIGINT, 128 + signal.SIGTERM):
         raise KeyboardInterrupt
     files = [outcome_file(folder, rank) for rank in range(ranks)]
-    outcomes = [Outcome(**json.loads(file.read_bytes())) if file.exists() else Outcome() for file in files]
+    outcomes = [TrialOutcome(**json.loads(file.read_bytes())) if file.exists() else TrialOutcome() for file in files]
     if not status:
-        return dataclasses.replace(outcomes[0], peak_bytes=max(each.peak_bytes for each in outcomes))
-    # When one rank dies, the others fail for want of it.
+        return dataclasses.replace(outcomes[0], peak_bytes=max(outcome.peak_bytes for outcome in outcomes))
+    # When one rank dies, the others fail as well, and their messages would hide the cause.
     if status == 128 + signal.SIGKILL:
-        silent = next((each for each in outcomes if not each.failure), outcomes[0])
+        silent = next((outcome for outcome in outcomes if not outcome.failure), outcomes[0])
         cause = "it was killed, as the kernel does when memory runs out"
         return dataclasses.replace(silent, failure=cause, out_of_memory=True)
-    if explained := sorted((each for each in outcomes if each.failure), key=lambda each: not each.out_of_memory):
-        return explained[0]
+    if failed := [outcome for outcome in outcomes if outcome.failure]:
+        return next((outcome for outcome in failed if outcome.out_of_memory), failed[0])
     logs = [log_file(folder, rank) for rank in range(ranks)]
     lines = [line for log in logs if log.exists() for line in log.read_text(errors="replace").splitlines()]
     cause = f"It ended with status {status}. Run `tts-ds train` with train.stop_at=1 to see all that it says."

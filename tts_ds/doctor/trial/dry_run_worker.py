@@ -1,4 +1,4 @@
-"""One rank of a trial: the trainer's own job, engines and updates, with nothing recorded and nothing saved."""
+"""Runs one rank of a trial, with the trainer's own engines and updates. Nothing is logged or saved."""
 
 import dataclasses
 import json
@@ -22,7 +22,7 @@ from tts_ds.distributed.rendezvous import join_world
 from tts_ds.distributed.signals import StopRequest
 from tts_ds.distributed.world import World
 from tts_ds.doctor.estimate.workload import first_update, longest_batch, stand_in
-from tts_ds.doctor.trial.dry_run import ORDER_FILE, Order, Outcome, log_file, outcome_file
+from tts_ds.doctor.trial.dry_run import ORDER_FILE, TrialOrder, TrialOutcome, log_file, outcome_file
 from tts_ds.errors import ExplainedError
 from tts_ds.runs.code_guard import trust_given_code
 from tts_ds.train.engine.internals import import_deepspeed
@@ -32,7 +32,7 @@ from tts_ds.train.step import TrainStep
 from tts_ds.train.train_module import TrainModule
 from tts_ds.utils.files import write_atomically
 
-# Planned updates are timed until either is reached.
+# Timing stops after this many updates or this many seconds, whichever comes first.
 _TIMED_UPDATES, _TIMED_SECONDS = 16, 10.0
 _TIMED_MICRO_BATCHES = 4
 # A run in fp16 skips its first updates, while the loss scale comes down from 2^16.
@@ -40,7 +40,9 @@ _FP16_ATTEMPTS = 20
 
 
 class _DryRun:
-    def __init__(self, order: Order, outcome: Outcome, reach: Callable[[str], None]) -> None:
+    """The stages of a trial on one rank. It calls `reach` with the name of each stage as that begins."""
+
+    def __init__(self, order: TrialOrder, outcome: TrialOutcome, reach: Callable[[str], None]) -> None:
         self._order, self._outcome, self._reach = order, outcome, reach
 
     def run(self, recipe: Recipe, world: World) -> None:
@@ -72,12 +74,13 @@ class _DryRun:
         outcome.peak_bytes = _peak_bytes(world.device)
 
     def _update_on_longest(self, module: TrainModule) -> None:
+        """Make one update on the corpus's longest clips, which need the most memory."""
         context, outcome = self._context, self._outcome
         sampled = longest_batch(context.loader.sampler.sources, self._order.micro_batch_audio)
         found = context.loader.reader.read(sampled)
-        outcome.damage = list(dict.fromkeys(str(each) for each in found if not isinstance(each, Clip)))
+        outcome.damage = list(dict.fromkeys(str(clip) for clip in found if not isinstance(clip, Clip)))
         clips = [
-            each if isinstance(each, Clip) else stand_in(context, sampled, place) for place, each in enumerate(found)
+            clip if isinstance(clip, Clip) else stand_in(context, sampled, index) for index, clip in enumerate(found)
         ]
         outcome.clips, outcome.seconds = len(clips), int(sampled.milliseconds.sum()) / 1000
         batch = LocalBatch(first_update(context), [clips] * self._order.micro_batches, len(clips), outcome.seconds)
@@ -90,6 +93,7 @@ class _DryRun:
         raise ExplainedError(f"The loss or its gradient is not finite. {fix} train.precision=fp32.")
 
     def _time_updates(self, module: TrainModule, ranks: int) -> None:
+        """Time this rank's share of the next real updates, as if the job had `ranks` ranks."""
         context, world = self._context, module.world
         loader = dataclasses.replace(context.loader, rank=world.rank % ranks, ranks=ranks)
         spent, times = 0.0, []
@@ -111,6 +115,7 @@ class _DryRun:
 
 
 def _peak_bytes(device: torch.device) -> int:
+    """Return the most memory that this process has used, on its GPU or else on the host."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     # `getrusage` would start from the peak of the process that started this one.
@@ -118,7 +123,8 @@ def _peak_bytes(device: torch.device) -> int:
     return int(status["VmHWM"].split()[0]) * 1024
 
 
-def _note_failure(outcome: Outcome, error: Exception) -> None:
+def _note_failure(outcome: TrialOutcome, error: Exception) -> None:
+    """Write the cause of an exception into the outcome, and whether it was a lack of memory."""
     words = str(error).strip()
     outcome.out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
         phrase in words.lower() for phrase in ("out of memory", "can't allocate memory")
@@ -128,18 +134,18 @@ def _note_failure(outcome: Outcome, error: Exception) -> None:
     elif isinstance(error, ExplainedError):
         outcome.failure = words
     else:
-        place = traceback.extract_tb(error.__traceback__)[-1]
+        frame = traceback.extract_tb(error.__traceback__)[-1]
         fix = "Fix what it names; `tts-ds train` with train.stop_at=1 shows the whole traceback."
-        outcome.failure = f"{type(error).__name__} at {place.filename}:{place.lineno}: {words}\n{fix}"
+        outcome.failure = f"{type(error).__name__} at {frame.filename}:{frame.lineno}: {words}\n{fix}"
 
 
 def main(folder: Path) -> int:
-    rank, outcome = int(os.environ["RANK"]), Outcome()
-    # DeepSpeed logs to stdout, which is the report's.
+    rank, outcome = int(os.environ["RANK"]), TrialOutcome()
+    # DeepSpeed logs to stdout, which must hold only the report.
     with log_file(folder, rank).open("w") as log:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log.fileno(), stream.fileno())
-    # If memory runs out, the kernel is to take this process, and no other of a shared machine.
+    # If memory runs out, the kernel should kill this process, and no other of a shared machine.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
 
@@ -148,7 +154,7 @@ def main(folder: Path) -> int:
         write_atomically(outcome_file(folder, rank), json.dumps(dataclasses.asdict(outcome)))
 
     try:
-        order = Order(**json.loads((folder / ORDER_FILE).read_bytes()))
+        order = TrialOrder(**json.loads((folder / ORDER_FILE).read_bytes()))
         recipe = dataclasses.replace(config.parse(Recipe, order.recipe), given=Given(typed=order.given))
         trust_given_code(order.given)
         reach("joining its ranks")

@@ -1,29 +1,10 @@
 """Model FLOPs utilisation (MFU): the model's useful operations a second, over the hardware's peak."""
 
-import re
-
 import torch
 
 from tts_ds.distributed.world import World
 from tts_ds.train.callbacks import Callback, UpdateResult
-
-# Dense TFLOP/s from NVIDIA's data sheets, with sums in fp32: bf16, fp16, fp32. The first match of a name counts.
-_KNOWN_GPUS: dict[str, tuple[float | None, float, float]] = {
-    "B200": (2250, 2250, 75),
-    "H[12]00 NVL": (835, 835, 60),
-    "H100 PCIe": (756, 756, 51),
-    "H100|G?H200": (989, 989, 67),
-    "A100": (312, 312, 19.5),
-    "A40": (149.7, 149.7, 37.4),
-    "A10": (125, 125, 31.2),
-    "L40S": (362, 362, 91.6),
-    "L4": (121, 121, 30.3),
-    "RTX 4090$": (165.2, 165.2, 82.6),
-    "RTX 3090$": (71, 71, 35.6),
-    "V100-SXM2": (None, 125, 15.7),
-    "V100-PCIE": (None, 112, 14),
-    "T4": (None, 65, 8.1),
-}
+from tts_ds.utils.gpus import known_teraflops
 
 
 class Throughput(Callback):
@@ -43,12 +24,3 @@ def peak_teraflops(world: World, precision: str, stated: float | None) -> float 
     name = torch.cuda.get_device_name(world.device) if world.device.type == "cuda" and not is_tf32 else ""
     peaks = world.gather(stated or known_teraflops(name, precision))
     return sum(filter(None, peaks)) if all(peaks) else None
-
-
-def known_teraflops(gpu_name: str, precision: str) -> float | None:
-    if "MIG" in gpu_name:
-        return None
-    for pattern, peaks in _KNOWN_GPUS.items():
-        if re.search(rf"\b({pattern})\b", gpu_name):
-            return peaks[("bf16", "fp16", "fp32").index(precision)]
-    return None

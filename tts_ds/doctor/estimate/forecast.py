@@ -1,0 +1,99 @@
+"""Forecasts a layout's memory and time, from the trial where it applies and from the arithmetic otherwise."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from tts_ds.doctor.estimate.advice import MemoryConfig
+from tts_ds.doctor.estimate.plan import PlannedRun
+from tts_ds.doctor.estimate.speed import SpeedEstimator, TimedUpdate
+from tts_ds.doctor.estimate.timing import UpdateTime
+from tts_ds.doctor.results import Estimate, Findings, Forecast
+from tts_ds.doctor.trial.dry_run import TrialOutcome
+
+
+class TrialResult(NamedTuple):
+    """A trial update on the planned kind of device, with the layout and the number of ranks that it had."""
+
+    layout: MemoryConfig
+    ranks: int
+    outcome: TrialOutcome
+
+
+class Forecaster:
+    """Forecasts what each layout of a run would cost, and notes in the findings what it measured or assumed."""
+
+    def __init__(self, findings: Findings, run: PlannedRun, trial: TrialResult | None) -> None:
+        self._findings, self._run = findings, run
+        self.speed = SpeedEstimator(findings, run.context, run.workload, run.target, run.model)
+        # Only a trial that succeeded has figures.
+        self._trial = trial if trial and not trial.outcome.failure else None
+        # A trial of the planned ranks that ran out of memory overrules the arithmetic.
+        self._most_seconds = math.inf
+        if trial and trial.outcome.out_of_memory and trial.ranks == run.target.ranks:
+            self._most_seconds = run.workload.micro_batch_audio(trial.layout.micro_batch_seconds) / 2
+
+    def advised_layout(self) -> MemoryConfig | None:
+        """Return the fastest layout that fits the planned hardware, or None if none does."""
+        return self._run.adviser.advise(self._run.target, self._most_seconds)
+
+    def forecast(self, layout: MemoryConfig) -> Forecast:
+        """Return the memory of a rank under a layout, and the time of an update and of the run if they can be known."""
+        run, keys = self._run, layout.overrides()
+        if layout.deepspeed != run.given.deepspeed:
+            # Another file would lack what the user's own says of the optimizer.
+            keys += run.context.deepspeed.overrides()
+        host_bytes = run.adviser.memory(layout, run.target).host.peak
+        forecast = Forecast(
+            keys=keys,
+            micro_batches=run.workload.micro_batches(layout.micro_batch_seconds),
+            memory_gigabytes=self._memory(layout),
+            host_gigabytes=Estimate(host_bytes / 1e9, "estimated") if run.target.gpu else None,
+            update_seconds=None,
+            hours=None,
+        )
+        if not (update := self.update_time(layout)):
+            return forecast
+        outcome, seconds = self._outcome_of(layout), update.total()
+        is_measured = outcome and outcome.timed_whole and update.bottleneck() == "compute"
+        hours = seconds.times(run.updates_left / 3600)
+        return replace(
+            forecast,
+            update_seconds=Estimate(seconds.likely, "measured" if is_measured else "estimated"),
+            hours=Estimate(hours.likely, "estimated"),
+            update_seconds_range=(seconds.low, seconds.high),
+            hours_range=(hours.low, hours.high),
+            parts=update.parts(),
+            bottleneck=update.bottleneck(),
+        )
+
+    def update_time(self, layout: MemoryConfig) -> UpdateTime | None:
+        """Return the time of each part of an update under a layout, or None if there is nothing to base it on."""
+        timed = None
+        if self._trial and (seconds := self._trial.outcome.update_seconds):
+            if not self._run.is_in_last_phase:
+                self._findings.assume(
+                    f"a duration needs a trial of every phase; the next takes {seconds:.3g} s an update"
+                )
+                return None
+            timed = TimedUpdate(self._trial.layout, self._trial.ranks, seconds)
+        return self.speed.update_time(layout, self._run.size(layout), timed)
+
+    def _memory(self, layout: MemoryConfig) -> Estimate:
+        if outcome := self._outcome_of(layout):
+            return Estimate(outcome.peak_bytes / 1e9, "measured")
+        adviser = self._run.adviser
+        if adviser.excess > 1:
+            self._findings.assume(
+                f"memory is the arithmetic times {adviser.excess:.2f}, by which the trial exceeded it"
+            )
+        else:
+            self._findings.assume("memory is the arithmetic of docs/reference/performance.md, for the longest batch")
+        return Estimate(adviser.peak(layout, self._run.target) / 1e9, "estimated")
+
+    def _outcome_of(self, layout: MemoryConfig) -> TrialOutcome | None:
+        """Return the trial's outcome if the trial was the planned run itself. It covers only one of several phases."""
+        trial, run = self._trial, self._run
+        if trial and trial.layout == layout and trial.ranks == run.target.ranks and len(run.phases) == 1:
+            return trial.outcome
+        return None
