@@ -1,8 +1,10 @@
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
+VERSION = re.search(r'^__version__ = "(.+)"', (HERE / "tts_ds/__init__.py").read_text(encoding="utf-8"), re.M)[1]
 
 EVALUATION = [
     "distillmos>=0.9",
@@ -15,7 +17,7 @@ EVALUATION = [
 
 setup(
     name="tts-ds",
-    version="0.1.0",
+    version=VERSION,
     description="Text-to-speech pretraining on DeepSpeed",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -37,7 +39,7 @@ setup(
         "braceexpand>=0.1.7",
         # train/engine/ uses private parts of DeepSpeed: test them before raising the bound.
         "deepspeed>=0.20.3,<0.21",
-        # A run keeps its espeak-ng, which this holds.
+        # This wheel holds espeak-ng, whose version a trained model must keep.
         "espeakng-loader>=0.2.4,<0.3",
         "filelock>=3.13",
         "fsspec[http]>=2024.6",
@@ -60,11 +62,11 @@ setup(
         "sentencepiece>=0.2",
         "soundfile>=0.12",
         "soxr>=0.4",
-        # So does utils/torch_private.py, of torch.
+        # utils/torch_private.py uses private parts of torch: test them before raising the bound.
         "torch>=2.11,<2.15",
         "torchaudio>=2.11",
         "tqdm>=4.66",
-        # A run keeps its normalisation, which these two decide: see text/spoken/.
+        # The next two decide how numbers are read, which must not change under a trained model: see text/spoken/.
         "unicode-rbnf>=2.4.1,<2.5",
         "wetext>=0.1.8,<0.2",
         "wandb>=0.32",
@@ -73,9 +75,9 @@ setup(
     ],
     extras_require={
         "eval": EVALUATION,
-        # What NVIDIA's code imports. That code comes with the weights.
+        # The BigVGAN vocoder. NVIDIA's code comes with the weights, and imports these.
         "bigvgan": ["librosa>=0.10", "matplotlib>=3.8"],
-        # For training it. Synthesis does without.
+        # Training the styletts2 family. Synthesis does not need it.
         "styletts2": ["transformers>=5"],
         # The lm family, and codecs for `encode`.
         "lm": ["peft>=0.18", "transformers>=5"],
@@ -83,7 +85,7 @@ setup(
         "f5": ["pypinyin>=0.50", "rjieba>=0.2"],
         # `segment` and `score`.
         "segment": [*EVALUATION, "silero-vad>=6,<7"],
-        # text.normalizer=nemo. A run keeps its normalisation, which this decides.
+        # text.normalizer=nemo. The version is bounded because it decides how numbers are read.
         "nemo": ["nemo-text-processing>=1.2,<1.3"],
         "tensorboard": ["tensorboard>=2.16"],
         "s3": ["s3fs>=2024.6"],

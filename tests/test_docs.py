@@ -1,10 +1,11 @@
-"""The manual against the code."""
+"""Checks that the manual agrees with the code."""
 
 import re
 import shlex
 
 import pytest
 
+import tts_ds
 from docs.generate import pages
 from tests.harness.ranks import ROOT
 from tts_ds import config
@@ -26,7 +27,19 @@ def anchors(text):
 def test_the_generated_pages_are_current_and_have_every_key():
     assert all(PAGES[path] == text for path, text in pages().items()), "run `make docs`"
     listed = PAGES[ROOT / "docs/reference/recipe-keys.md"]
-    assert {key for key in KEYS if not re.search(rf"{key}\b", listed)} == set()
+    # Their fields are marked with is_documented=False.
+    undocumented = {"data.min_quality", "model.aid_after"}
+    assert {key for key in KEYS - undocumented if not re.search(rf"{key}\b", listed)} == set()
+
+
+def test_the_changelog_begins_with_the_packages_version():
+    assert re.search(r"^## (\S+)", PAGES[ROOT / "CHANGELOG.md"], re.MULTILINE)[1] == tts_ds.__version__
+
+
+def test_every_page_is_in_the_index():
+    index = ROOT / "docs/index.md"
+    linked = {index.parent / target for target in re.findall(r"\]\(([^)#]+)", PAGES[index])}
+    assert set(ROOT.glob("docs/**/*.md")) - linked == {index}
 
 
 def test_every_link_leads_somewhere():
