@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tts_ds.audio.mel import MelSpectrogram
-from tts_ds.clip import DEFAULT_INPUTS, Clip
+from tts_ds.clip import AUDIO_INPUTS, DEFAULT_INPUTS, FEATURES, MEL, Clip
 from tts_ds.text.languages import nearest
 from tts_ds.transfer import to_device, upload
 from tts_ds.utils import rng
@@ -37,13 +37,17 @@ class Batch:
         padded: Tensor | None = None,
         inputs: Set[str] = DEFAULT_INPUTS,
         languages: Sequence[str] = (),
+        target: str = MEL,
     ) -> None:
-        """`padded` is the clips' `padded_waveforms`, if at hand. `languages` are those of `ModelSetup`."""
-        self.clips, self.device = tuple(clips), device
+        """Pad the clips and move them to the device. Give `padded` if their `padded_waveforms` are at hand.
+
+        `languages` and `target` are `ModelSetup.languages` and `ModelSetup.predicts`.
+        """
+        self.clips, self.device, self._target = tuple(clips), device, target
         self.sample_lengths = torch.tensor([clip.samples for clip in clips])
         self.frame_lengths = torch.tensor([mel.settings.frames(clip.samples) for clip in clips])
         self.token_lengths = torch.tensor([len(clip.tokens) for clip in clips])
-        if inputs & {"waveform", "mel"}:
+        if inputs & AUDIO_INPUTS:
             # (clips, samples), float32
             self.waveform = upload(padded_waveforms(clips, device) if padded is None else padded, device)
         if "mel" in inputs:
@@ -68,6 +72,13 @@ class Batch:
     def __len__(self) -> int:
         return len(self.clips)
 
+    @property
+    def target(self) -> Padded:
+        """The frames that the model predicts, as (clips, frames, channels), and the number that each clip has."""
+        if self._target == MEL:
+            return Padded(self.mel, self.frame_lengths)
+        return self.features[self._target.removeprefix(FEATURES)]
+
     def with_texts(self, texts: Sequence[tuple[str, tuple[int, ...]]]) -> Self:
         """The same audio, with another text and other tokens for each clip."""
         other, pairs = copy.copy(self), zip(self.clips, texts, strict=True)
@@ -88,10 +99,16 @@ class Draws:
     purpose gives the same numbers twice.
     """
 
-    def __init__(self, clip_keys: Sequence[int], key: int, device: torch.device) -> None:
+    def __init__(self, clip_keys: Sequence[int], key: int | Sequence[int], device: torch.device) -> None:
+        """Take a number that identifies each clip, and a key that stands for the seed: one for all, or one each."""
         self._clip_keys = np.array(clip_keys, dtype=np.uint64)
         self._key = key
         self._device = device
+
+    def select(self, indexes: Sequence[int]) -> "Draws":
+        """Return the random numbers of only the clips at these indexes."""
+        key = [self._key[index] for index in indexes] if isinstance(self._key, Sequence) else self._key
+        return Draws(self._clip_keys[list(indexes)].tolist(), key, self._device)
 
     def uniform(self, purpose: str) -> Tensor:
         """(clips,) float32 in [0, 1), on the host."""
@@ -115,7 +132,10 @@ class Draws:
         return (((bits >> 40).float() + 0.5) * 2.0**-23).view(len(keys), *shape)
 
     def _bits(self, purpose: str) -> NDArray[np.uint64]:
-        return rng.hashed(rng.key_of(self._key, purpose), self._clip_keys)
+        if not isinstance(self._key, Sequence):
+            return rng.hashed(rng.key_of(self._key, purpose), self._clip_keys)
+        pairs = zip(self._key, self._clip_keys[:, None], strict=True)
+        return np.concatenate([rng.hashed(rng.key_of(key, purpose), clip_key) for key, clip_key in pairs])
 
 
 def _signed(bits: int) -> int:

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 # What a model gets unless it declares its `inputs`. It may also ask for "language" and "features/NAME".
 DEFAULT_INPUTS = frozenset({"waveform", "mel", "tokens", "speaker"})
 FEATURES = "features/"
+MEL = "mel"
+# The inputs for which a clip's audio must be read and decoded.
+AUDIO_INPUTS = frozenset({"waveform", MEL})
 
 
 @dataclass(frozen=True)

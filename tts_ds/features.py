@@ -1,7 +1,9 @@
 """What stored features are. Shards, checkpoints and bundles all hold this description."""
 
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
+from tts_ds.clip import AUDIO_INPUTS, FEATURES, MEL
 from tts_ds.config import bounded
 
 # The name of a codec's features. A model asks for them as "features/codes".
@@ -30,3 +32,15 @@ class Features:
         kind = f"{self.channels} x {self.codebook_size:,} codes" if self.codebook_size else f"{self.channels} channels"
         revision = f" at {self.revision[:10]}" if self.revision else ""
         return f"{self.extractor}{revision}, {kind} at {self.frame_rate:g} Hz"
+
+
+def target_input(inputs: Set[str], kinds: Mapping[str, Features]) -> str:
+    """Return the input that a model predicts: a codec's features if it reads those and no audio, and else the mel."""
+    decodable = sorted(name for name, kind in kinds.items() if kind.codebook_size)
+    return FEATURES + decodable[0] if decodable and not inputs & AUDIO_INPUTS else MEL
+
+
+def target_features(inputs: Set[str], kinds: Mapping[str, Features]) -> Features | None:
+    """Return the description of the stored features that a model predicts, or None if it predicts a mel."""
+    name = target_input(inputs, kinds)
+    return None if name == MEL else kinds[name.removeprefix(FEATURES)]

@@ -57,7 +57,7 @@ def same_greedy_codes(run: Path, texts: list[str]) -> int:
     stored, first, same = open_model(run), json.loads((folder / "speech.json").read_bytes())["first_code"], 0
     model, draws = stored.model(), Draws([0], 0, torch.device("cpu"))
     for text in texts:
-        ((codes, _),) = model.generate([stored.tokenizer.encode(text)], None, draws, SpeakOptions(temperature=0))
+        codes = model.speak([stored.tokenizer.encode(text)], None, draws, SpeakOptions(temperature=0))[0].target
         prompt = tokenizer.apply_chat_template(
             [{"role": "user", "content": text}], return_dict=True, return_tensors="pt"
         )

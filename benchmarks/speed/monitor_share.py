@@ -148,7 +148,8 @@ def one_frame(model: Any, tokens: tuple[int, ...]) -> Callable[[], None]:
     texts = [tokens, ()] if config.guidance else [tokens]
     # The decoder lays out its prompt by a mask, which the mock reads as empty.
     with patch.object(torch.Tensor, "__setitem__"):
-        decoder = model.decoder(texts, 1, torch.zeros(0, layout.codebooks, dtype=torch.int64, device=device))
+        no_codes = torch.zeros(0, layout.codebooks, dtype=torch.int64, device=device)
+        decoder = model.decoder(texts, [1] * len(texts), [no_codes] * len(texts))
     uniforms = Draws([0], 0, device).uniforms("codes", 100, layout.codebooks + SPARE_DRAWS)
     generation = Generation(layout, decoder, sampling, [99], uniforms, model.codes.frame_rate)
 

@@ -16,7 +16,6 @@ from tts_ds.audio.mel import MelSettings
 from tts_ds.audio.vocoders import load_vocoder, vocoder_for_training
 from tts_ds.config.load import load_recipe, shipped_recipes
 from tts_ds.errors import UserError
-from tts_ds.models import family_class
 
 BIGVGAN = dataclasses.replace(VOCOS, convention="bigvgan")
 KINDS = {
@@ -142,7 +141,7 @@ def test_a_vocos_config_is_not_taken_on_trust(tmp_path, old, new, message):
 def test_vocos_is_the_default_of_the_24_khz_recipes_and_stays_in_the_cache(hub, capsys):
     write_vocos(hub.repositories / PUBLISHED_VOCOS, VOCOS)
     recipes = [recipe for recipe in map(load_recipe, shipped_recipes()) if recipe.audio.sample_rate == 24_000]
-    recipes = [recipe for recipe in recipes if not family_class(recipe.model["family"]).makes_waveforms]
+    recipes = [recipe for recipe in recipes if recipe.model["family"] in ("flow", "gpt", "gradtts")]
     assert len(recipes) >= 4
     for recipe in recipes:
         assert load_vocoder(recipe.vocoder.name, MelSettings.of(recipe.audio, 8000)).name == PUBLISHED_VOCOS

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 import sys
@@ -86,13 +87,17 @@ def test_it_judges_the_takes_that_synth_gives_with_each_text_s_own_prompt(bundle
     judges = Listener(EvalModelSettings(None, None, False, None))
     listed = list_clips(Options(bundle, str(corpus)))
     Scorer(synthesizer, judges, listed, seed=3).score(range(4, 6), with_floor=False)
-    takes = list(synthesizer.speak([clip.read().text for clip in listed[:6]], seed=3))
+
+    def take(index, text, prompt=None):
+        return next(synthesizer.render([dataclasses.replace(synthesizer.utterance(text, prompt, seed=3), take=index)]))
+
+    takes = {index: take(index, listed[index].read().text) for index in (4, 5)}
     assert all(np.corrcoef(takes[place], heard[place].samples)[0, 1] > 0.99 for place in (4, 5))
 
     (corpus / "meta.lst").write_text("a|abc|wavs/0000.wav|defg\nb|cba|wavs/0001.wav|defg\n")
     Scorer(synthesizer, judges, list_clips(Options(bundle, str(corpus))), seed=3).score(range(2))
-    _, take = synthesizer.speak(["defg"] * 2, synthesizer.prompt(corpus / "wavs/0001.wav", "cba"), seed=3)
-    assert np.corrcoef(take, heard[1].samples)[0, 1] > 0.99
+    prompted = take(1, "defg", synthesizer.prompt(corpus / "wavs/0001.wav", "cba"))
+    assert np.corrcoef(prompted, heard[1].samples)[0, 1] > 0.99
 
 
 def test_mistakes_end_in_a_message(bundle, corpus, capsys):

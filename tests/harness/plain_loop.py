@@ -8,7 +8,7 @@ import torch
 from tts_ds.audio.mel import MelSettings, MelSpectrogram
 from tts_ds.batch import Batch
 from tts_ds.config import parse
-from tts_ds.contract import GENERATOR, ModelSetup, Step, inputs_of
+from tts_ds.contract import GENERATOR, ModelSetup, Step, collator, inputs_of
 from tts_ds.data.loading.decode import ClipReader
 from tts_ds.data.loading.features import FeatureChoice
 from tts_ds.data.loading.fetch import SpanReader
@@ -57,7 +57,7 @@ def plain_run(recipe):
         optimizers = {part: _optimizers(model, parameters, recipe.optimizer) for part, parameters in parts.items()}
         for done, update in enumerate(range(phase.first_update, end), start=1):
             clips = (reader.read_with_references if phase.uses_references else reader.read)(plan.update(update))
-            batch = Batch(clips, MelSpectrogram(mel), torch.device("cpu"), inputs=inputs)
+            batch = collator(setup, inputs, torch.device("cpu"))(clips)
             sums = _backward(model, parts, batch, Step(update, phase, batch.draws(recipe.train.seed, update)), run)
             rate = schedule.learning_rate(recipe.optimizer, done, end - phase.first_update)
             for part, own in optimizers.items():

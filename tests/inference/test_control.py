@@ -207,7 +207,7 @@ def beeping(monkeypatch):
     synthesizer = synthesizer_for("en")
     hush = 1e-4 * torch.randn(1600, generator=torch.Generator().manual_seed(0))
     beep = Speech(waveform=torch.cat([hush, torch.from_numpy(VOICE[:4000]), hush]))
-    monkeypatch.setattr(synthesizer.model, "speak", lambda texts, *_: [beep] * len(texts))
+    monkeypatch.setattr(synthesizer.model, "speak_requests", lambda requests, *_: [beep] * len(requests))
     return synthesizer
 
 
@@ -229,15 +229,15 @@ def test_a_pause_is_the_silence_that_is_heard(beeping, text, silences):
 
 
 def test_speech_that_is_cut_short_gets_other_tries_and_is_then_refused(beeping, monkeypatch):
-    (whole,) = beeping.model.speak([()])
+    (whole,) = beeping.model.speak_requests([None])
     cut = dataclasses.replace(whole, waveform=whole.waveform[:100], is_cut_short=True)
     takes, noises = [cut, cut, whole, cut, cut, cut, cut], []
 
-    def speak(texts, prompt, draws, options):
+    def speak(requests, draws, options):
         noises.append(float(draws.uniform("noise")))
         return [takes.pop(0)]
 
-    monkeypatch.setattr(beeping.model, "speak", speak)
+    monkeypatch.setattr(beeping.model, "speak_requests", speak)
     assert len(next(beeping.speak(["a dog"]))) == len(whole.waveform)
     assert len(set(noises)) == 3
     with pytest.raises(UserError, match=r"The text was cut short in 3 tries.*'a dog'"):

@@ -75,7 +75,7 @@ def test_transformers_4_and_5_give_the_logits_of_the_model_itself(tmp_path):
         older_ids, older_logits = found[str(folder)]
         assert torch.equal(older_ids, ids), kind
         assert_close(older_logits, logits, rtol=1e-4, atol=1e-4, msg=kind)
-        hidden = model.decoder([tokenizer.encode("abc hgf, é!")], 0, torch.tensor([[3, 9, 0]])).hidden
+        hidden = model.decoder([tokenizer.encode("abc hgf, é!")], [0], [torch.tensor([[3, 9, 0]])]).hidden
         own = hidden[0] @ model.layout.head.weight.T
         assert_close(logits[0, -1, -len(own) :], own, rtol=1e-4, atol=1e-4, msg=kind)
 

@@ -5,11 +5,15 @@ import numpy as np
 import pytest
 import soundfile
 
+from tests.harness.ranks import ROOT
 from tests.models.tiny import tiny_model
 from tests.support.recordings import tone
+from tts_ds.audio.griffin_lim import GriffinLim
 from tts_ds.config.schema import TextConfig
+from tts_ds.contract import SpeakOptions
 from tts_ds.errors import ExplainedError, UserError
 from tts_ds.inference.synthesizer import Synthesizer
+from tts_ds.models import FAMILIES
 from tts_ds.text.tokenizer import Tokenizer
 
 
@@ -19,11 +23,42 @@ def synthesizer():
     return Synthesizer(tiny_model("flow-tiny", ["model.steps=1"], tokenizer.size), tokenizer)
 
 
-def test_the_seed_and_the_place_decide_the_take(synthesizer):
-    first, second = synthesizer.speak(["one two", "one two"], seed=5)
-    assert np.array_equal(first, next(synthesizer.speak(["one two", "one two"], seed=5)))
-    assert not np.array_equal(first, second)
-    assert not np.array_equal(first, next(synthesizer.speak(["one two", "one two"], seed=6)))
+def test_the_seed_alone_decides_the_take(synthesizer):
+    (first,) = synthesizer.speak(["one two"], seed=5)
+    assert np.array_equal(first, next(synthesizer.speak(["one two"], seed=5)))
+    assert not np.array_equal(first, next(synthesizer.speak(["one two"], seed=6)))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_texts_speech_depends_on_neither_its_index_nor_its_neighbours(family, monkeypatch):
+    tokenizer = Tokenizer.train(TextConfig(), Counter("one two"), [])
+    model = tiny_model(ROOT / "tests" / f"tiny-{family}.yaml", [], tokenizer.size)
+    # One round of Griffin-Lim still takes the seed. More would magnify the rounding of the mel.
+    synthesizer = Synthesizer(model, tokenizer, GriffinLim(model.setup.mel, iterations=1))
+    batches, speak = [], model.speak_requests
+
+    def ending(requests, draws, options):
+        """Count the batch, and let an untrained model's speech pass for finished."""
+        batches.append(len(requests))
+        speeches = speak(requests, draws, dataclasses.replace(options, max_seconds=0.5))
+        return [dataclasses.replace(speech, is_cut_short=False) for speech in speeches]
+
+    monkeypatch.setattr(model, "speak_requests", ending)
+    first, second = (
+        synthesizer.prompt(tone(seconds, 8000), "one", sample_rate=8000) if model.takes_prompts() else None
+        for seconds in (0.4, 0.6)
+    )
+    utterances = [
+        synthesizer.utterance("two one two", first, seed=1),
+        synthesizer.utterance("to", seed=2),
+        synthesizer.utterance("one", second, seed=3),
+    ]
+    together = list(synthesizer.render(utterances, SpeakOptions(steps=1)))
+    assert batches == [3]
+    alone = [next(synthesizer.render([utterance], SpeakOptions(steps=1))) for utterance in utterances]
+    _, listed = synthesizer.speak(["one two", "to"], seed=2, steps=1)
+    for found, wanted in zip([*together, listed], [*alone, alone[1]], strict=True):
+        assert np.linalg.norm(found - wanted) < 0.01 * np.linalg.norm(wanted)
 
 
 def test_texts_come_back_in_order_across_batches(synthesizer, monkeypatch):
@@ -37,15 +72,15 @@ def test_texts_come_back_in_order_across_batches(synthesizer, monkeypatch):
 
 def record_passages(synthesizer, monkeypatch):
     """The text, prompt, speed and mel of each passage that the model speaks from now on."""
-    said, speak = [], synthesizer.model.speak
+    said, speak = [], synthesizer.model.speak_requests
 
-    def recording(texts, prompt, draws, options):
-        speeches = speak(texts, prompt, draws, options)
-        for text, speech in zip(texts, speeches, strict=True):
-            said.append((synthesizer.tokenizer.decode(text), prompt, options.speed, speech.mel))
+    def recording(requests, draws, options):
+        speeches = speak(requests, draws, options)
+        for request, speech in zip(requests, speeches, strict=True):
+            said.append((synthesizer.tokenizer.decode(request.tokens), request.prompt, options.speed, speech.mel))
         return speeches
 
-    monkeypatch.setattr(synthesizer.model, "speak", recording)
+    monkeypatch.setattr(synthesizer.model, "speak_requests", recording)
     monkeypatch.setattr("tts_ds.text.sentences.PASSAGE_LENGTH", 30)
     return said
 

@@ -13,8 +13,9 @@ from tests.models.tiny import CLIPS, VOCABULARY_SIZE, batch_of, clip_losses, out
 from tts_ds.batch import Draws
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import TextConfig
-from tts_ds.contract import Prompt, SpeakOptions, Step
+from tts_ds.contract import Prompt, Request, SpeakOptions, Step, Synthesizes, draws_of
 from tts_ds.inference.bundle import write_bundle
+from tts_ds.inference.coder import Coder
 from tts_ds.inference.loading import open_model
 from tts_ds.models import FAMILIES
 from tts_ds.text.tokenizer import Tokenizer
@@ -73,7 +74,18 @@ def model(request):
 def speak(model, texts, keys, prompt=None, seed=0, device="cpu", **options):
     draws = Draws(keys, seed, torch.device(device))
     speeches = model.eval().speak(texts, prompt, draws, SpeakOptions(steps=2, **options))
-    return [speech.waveform if speech.mel is None else speech.mel for speech in speeches]
+    return [heard(model, speech) for speech in speeches]
+
+
+def heard(model, speech):
+    """Return the speech's mel, or else its waveform."""
+    return Coder(model.setup, torch.device("cpu")).waveform_of(speech) if speech.mel is None else speech.mel
+
+
+def prompt_of(model, clip):
+    batch = batch_of(model, [clip])
+    encoded = None if model.setup.target.is_mel else batch.target.values[0]
+    return Prompt(batch.mel[0], batch.waveform[0], clip.tokens, encoded=encoded)
 
 
 def cast_parameters(model, dtype):
@@ -246,18 +258,29 @@ def test_an_alignment_accounts_for_every_frame(model):
     assert not alignment.durations[~is_token].any()
 
 
-@pytest.mark.parametrize("prompted", [False, True])
-def test_a_text_is_spoken_the_same_alone_or_in_a_batch(model, prompted):
-    if prompted and not model.takes_prompts():
-        pytest.skip("it takes no prompts")
-    heard = batch_of(model, CLIPS[:1])
-    prompt = Prompt(heard.mel[0], heard.waveform[0], CLIPS[0].tokens) if prompted else None
-    run_on_all = speak(model, TEXTS, [0, 1], prompt)
-    assert all(len(speech) and speech.isfinite().all() for speech in run_on_all)
-    alone = [speak(model, [text], [key], prompt)[0] for key, text in enumerate(TEXTS)]
+def test_a_request_is_spoken_the_same_alone_or_anywhere_among_other_voices(model):
+    def spoken(requests, implementation=None):
+        method = (implementation or type(model)).speak_requests
+        speeches = method(model.eval(), requests, draws_of(requests, torch.device("cpu")), SpeakOptions(steps=2))
+        return [heard(model, speech) for speech in speeches]
+
+    first, second = (prompt_of(model, clip) if model.takes_prompts() else None for clip in CLIPS[:2])
+    requests = [
+        Request(TEXTS[0], first, language=1, speaker=1, seed=3),
+        Request(TEXTS[1], None, language=2),
+        Request(TEXTS[0], second, seed=4, token_languages=(0, 2, 2, 0, 0)),
+        Request(TEXTS[0][:3], first, language=1, speaker=1, seed=5),
+    ]
+    alone = [spoken([request])[0] for request in requests]
+    assert all(len(speech) and speech.isfinite().all() for speech in alone)
     # The rounding of a pitch adds up over a waveform's samples.
-    assert_close(run_on_all, alone, rtol=1e-3, atol=1e-3 if run_on_all[0].ndim == 2 else 1e-2)
-    assert not (prompted and torch.equal(run_on_all[0], speak(model, TEXTS, [0, 1])[0]))
+    tolerances = {"rtol": 1e-3, "atol": 1e-3 if alone[0].ndim == 2 else 1e-2}
+    assert_close(spoken(requests[::-1])[::-1], alone, **tolerances)
+    # A family that writes only `speak` is called once for each voice.
+    by_voice = spoken([requests[index] for index in (0, 1, 3)], Synthesizes)
+    assert_close(by_voice, [alone[index] for index in (0, 1, 3)], **tolerances)
+    if first:
+        assert not torch.equal(alone[0], spoken([dataclasses.replace(requests[0], prompt=second)])[0])
 
 
 @pytest.mark.parametrize(("family", "overrides"), CASES)

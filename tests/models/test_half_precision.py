@@ -39,7 +39,7 @@ def test_probes_and_speech_stay_close_and_durations_equal(family):
         if family in ("flow", "gradtts"):
             assert (found.mel - wanted.mel).norm() < 0.01 * wanted.mel.norm()
         else:
-            assert (found.waveform if found.mel is None else found.mel).isfinite().all()
+            assert (found.waveform if found.target is None else found.target).isfinite().all()
 
 
 def test_guidance_is_one_batch():

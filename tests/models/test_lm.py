@@ -66,7 +66,7 @@ def pretrained(folder, *keys):
 def decoded_losses(model, clip):
     """The sum of -log p, as synthesis would meet this clip's codes, beside a longer text."""
     codes, layout, taken = torch.tensor(clip.features["codes"]), model.layout, []
-    decoder = model.decoder([clip.tokens, clip.tokens * 2], 2 * bool(clip.language), codes[:0])
+    decoder = model.decoder([clip.tokens, clip.tokens * 2], [2 if clip.language else 0] * 2, [codes[:0]] * 2)
     wanted = iter([*codes.flatten().tolist(), layout.size, *[0] * layout.codebooks])
 
     def choose(book, log_probabilities):
@@ -111,8 +111,7 @@ def test_the_chunked_loss_is_cross_entropy_and_keeps_no_logits(monkeypatch):
 
 
 def greedy(model, tokens):
-    ((codes, _),) = model.generate([tokens], None, Draws([0], 0, CPU), SpeakOptions(temperature=0))
-    return codes
+    return model.speak([tokens], None, Draws([0], 0, CPU), SpeakOptions(temperature=0))[0].target
 
 
 def assert_stock_generate_agrees(model, recipe, tokenizer, folder, text):
@@ -168,7 +167,8 @@ def test_tags_guidance_and_the_bound_of_length_do_their_work():
     model = tiny_model(TINY, ["model.max_seconds_per_token=0.1"])
 
     def codes(text=(1, 2, 3), **options):
-        return model.generate([text], None, Draws([0], 0, CPU), SpeakOptions(temperature=0, **options))[0]
+        (speech,) = model.speak([text], None, Draws([0], 0, CPU), SpeakOptions(temperature=0, **options))
+        return speech.target, speech.is_cut_short
 
     with torch.no_grad():
         model.layout.head.weight.mul_(30)[-1] = model.layout.head.weight[:-1].mean(0)
@@ -182,7 +182,7 @@ def test_tags_guidance_and_the_bound_of_length_do_their_work():
 def test_a_code_that_fills_the_last_second_is_drawn_again():
     model = tiny_model(TINY, ["model.codebooks=1"])
     model.layout.head.forward = lambda x: torch.tensor([[0.0, -50, *[-99] * 15]])
-    decoder, uniforms = model.decoder([(1,)], 0, torch.zeros(0, 1).long()), torch.full((1, 21, 2), 0.5)
+    decoder, uniforms = model.decoder([(1,)], [0], [torch.zeros(0, 1).long()]), torch.full((1, 21, 2), 0.5)
     with torch.no_grad():
         ((codes, _),) = Generation(model.layout, decoder, Sampling(1, 0, 1, 1, 0), [20], uniforms, 10).run()
     assert codes[:, 0].tolist()[:9] == [0] * 7 + [1] * 2

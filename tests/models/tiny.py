@@ -7,11 +7,11 @@ import torch
 
 from tests.codecs import TONE_CODEC
 from tts_ds.audio.codecs import load_extractor
-from tts_ds.audio.mel import MelSettings, MelSpectrogram
-from tts_ds.batch import Batch, Clip
+from tts_ds.audio.mel import MelSettings
+from tts_ds.batch import Clip
 from tts_ds.clip import DEFAULT_INPUTS
 from tts_ds.config.load import load_recipe
-from tts_ds.contract import ModelSetup, Step, inputs_of
+from tts_ds.contract import ModelSetup, Step, collator, inputs_of
 from tts_ds.models import build_model, parse_model
 
 RATE = 8000
@@ -69,7 +69,7 @@ CLIPS = [noise_clip(key, *size) for key, size in enumerate([(4000, 7), (2500, 4)
 
 def batch_of(model, clips=CLIPS, device="cpu"):
     inputs = DEFAULT_INPUTS | {"language"}
-    return Batch(clips, MelSpectrogram(model.setup.mel), torch.device(device), None, inputs, model.setup.languages)
+    return collator(model.setup, inputs, torch.device(device))(clips)
 
 
 def outputs(model, batch, phase=None, update=None, seed=0):

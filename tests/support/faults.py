@@ -56,8 +56,8 @@ class Ageing(Flow):
 
 
 class FadesToSilence(Ageing):
-    def speak(self, *arguments):
-        return [Speech(mel=each.mel - 6 * self.decay) for each in super().speak(*arguments)]
+    def speak_requests(self, *arguments):
+        return [Speech(mel=speech.mel - 6 * self.decay) for speech in super().speak_requests(*arguments)]
 
 
 class FadesToNoise(Ageing):

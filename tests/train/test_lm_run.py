@@ -77,7 +77,7 @@ def test_a_fine_tune_that_adds_or_drops_adapters_starts_as_its_source(runs, fold
     codes = torch.zeros(3, 4, dtype=torch.int64)
     with torch.no_grad():
         before, after = (
-            open_model(folder / name).model().decoder([(5, 6)], 0, codes).hidden for name in (source, tuned)
+            open_model(folder / name).model().decoder([(5, 6)], [0], [codes]).hidden for name in (source, tuned)
         )
     torch.testing.assert_close(after, before, rtol=1e-4, atol=1e-5)
 

@@ -1,7 +1,8 @@
 """The clips to evaluate on. A corpus lists them cheaply, and the rank that gets one reads it."""
 
 import zlib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from tts_ds.audio.checks import check_recording
@@ -31,8 +32,8 @@ class Case:
     speaker: str = ""
     # A clip with codes and no audio. What they decode to stands in for its recording.
     coded: Sample | None = None
-    # How its shards store them, if that is known.
-    stored: Features | None = None
+    # How the clip's shards store each of its features, by name, where that is known.
+    stored: Mapping[str, Features] = field(default_factory=dict)
     # The run's name for its source.
     corpus: str = ""
     # The validation clip that is its prompt, which may have only codes.
@@ -80,7 +81,7 @@ class ListedSpan:
     checksum: int | None = None
     # In the index, for a clip that does not state it.
     language: str = ""
-    stored: Features | None = None
+    stored: Mapping[str, Features] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

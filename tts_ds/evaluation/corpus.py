@@ -19,7 +19,6 @@ from tts_ds.evaluation.cases import Listed, ListedEntry, ListedSpan
 from tts_ds.evaluation.cloning import Voiced, with_prompts
 from tts_ds.evaluation.options import MOST_CLIPS, Options
 from tts_ds.evaluation.prompt_lists import prompt_list
-from tts_ds.features import CODES
 from tts_ds.utils import rng
 from tts_ds.utils.console import log
 from tts_ds.utils.files import user_path
@@ -92,7 +91,7 @@ def _spans(index: Index, rows: NDArray[np.intp]) -> list[Listed]:
     columns = (index[name][rows].tolist() for name in ("offset", "size", "checksum"))
     tars = map(index.shard_location, index.shard_numbers(rows).tolist())
     languages = (index.summary.languages[number] for number in index["language"][rows].tolist())
-    return list(map(ListedSpan, tars, *columns, languages, repeat(index.summary.features.get(CODES))))
+    return list(map(ListedSpan, tars, *columns, languages, repeat(index.summary.features)))
 
 
 def _of_corpus(options: Options) -> Iterable[Listed]:

@@ -1,6 +1,5 @@
 """Speaking a corpus's texts and scoring them, in chunks that do not depend on the number of ranks."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,10 +8,9 @@ from typing import NamedTuple
 import torch
 
 from tts_ds.audio.decode import AudioError, Recording
-from tts_ds.audio.mel import MelSpectrogram
 from tts_ds.audio.sound import Sound
-from tts_ds.batch import Draws, language_id
-from tts_ds.contract import Prompt, SpeakOptions
+from tts_ds.batch import language_id
+from tts_ds.contract import Prompt, Request, SpeakOptions, draws_of
 from tts_ds.data.format.features import frames_of
 from tts_ds.distributed.world import World
 from tts_ds.errors import ExplainedError
@@ -20,7 +18,6 @@ from tts_ds.evaluation.cases import Case, Listed
 from tts_ds.evaluation.metrics import Score
 from tts_ds.evaluation.models import EvalModels
 from tts_ds.evaluation.takes import ROLES
-from tts_ds.features import CODES
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.text.languages import tag_or_label
 from tts_ds.text.phonetics.voices import UnreadableTextError
@@ -80,7 +77,7 @@ class Scorer:
         self._device = next(synthesizer.model.parameters()).device
         numbers = {name: number for number, name in enumerate(synthesizer.speakers)}
         self._speakers = {name.partition("/")[2] or name: number for name, number in numbers.items()} | numbers
-        self._mel = MelSpectrogram(synthesizer.model.setup.mel)
+        self._coder = synthesizer.coder
 
     @torch.no_grad()
     def score(self, places: range, with_floor: bool = True, kept: int = 0) -> Scores:
@@ -118,55 +115,55 @@ class Scorer:
             return replace(case, prompt=None, prompt_case=None, has_free_voice=True), None
 
     def _with_recording(self, case: Case) -> Case:
-        model = self._synthesizer.model
-        if not (case.coded and (kind := model.setup.features.get(CODES))):
+        """Return the case with its stored codes decoded, if it has no audio and the model predicts such codes."""
+        target = self._synthesizer.model.setup.target
+        if not (case.coded and target.features):
             return case
+        stored = case.stored.get(target.stored_name)
         try:
-            if case.stored and case.stored.digest not in ("", kind.digest):
-                raise ValueError(f"its codes are of {case.stored}, and the model's of {kind}")
-            codes = frames_of(case.coded, CODES, kind, case.stored)
+            if stored and stored.digest not in ("", target.features.digest):
+                raise ValueError(f"its codes are of {stored}, and the model's of {target.features}")
+            codes = frames_of(case.coded, target.stored_name, target.features, stored)
         except ValueError as error:
             raise AudioError("malformed_clip", str(error)) from error
-        return replace(case, recording=self._sound(model.waveform_of({CODES: codes})))
+        return replace(case, recording=self._sound(self._coder.decode_stored(codes)))
 
     def _at_best(self, case: Case, place: int) -> Sound:
         """What a perfect model of this kind would make of its recording."""
         assert case.recording
-        model, (mel, waveform) = self._synthesizer.model, self._heard(case.recording)
-        if not model.makes_waveforms:
-            return self._vocoded(mel, place)
-        return self._sound(waveform if case.coded else model.through_codec(waveform))
+        model = self._synthesizer.model
+        waveform = torch.from_numpy(case.recording.at(self._rate)).to(self._device)
+        if case.coded or (model.makes_waveforms and model.setup.target.is_mel):
+            return self._sound(waveform)
+        seed = rng.key_of(self._seed, "vocoder", place)
+        return self._sound(self._coder.decode(self._coder.encode(waveform), seed))
 
     def _spoken(self, cases: Mapping[int, Case], prompts: Mapping[int, Prompt | None]) -> dict[int, Sound]:
-        """With the noise that `synth --texts` gives the text at each place."""
+        """Speak each case with noise of its own, so that the clips' scores are independent draws."""
         sounds = {
             place: self._in_passages(case, prompts[place], place)
             for place, case in cases.items()
             if len(passages(case.text)) > 1
         }
-        short = [place for place in cases if place not in sounds]
-        # A batch has one voice.
-        batches = defaultdict(list)
-        for place in short:
-            batches[place if cases[place].prompt else None, self._options(cases[place])].append(place)
-        for (_, options), places in batches.items():
-            texts = [self._tokens(cases[place].text, cases[place]) for place in places]
-            draws = Draws(places, rng.key_of(self._seed, "speak"), self._device)
-            prompt = prompts[places[0]]
-            speeches = self._synthesizer.model.speak(texts, prompt, draws, options)
-            for place, speech in zip(places, speeches, strict=True):
-                sound = self._sound(speech.waveform) if speech.mel is None else self._vocoded(speech.mel, place)
-                sounds[place] = Sound(sound.samples / prompt.gain, sound.rate) if prompt else sound
+        requests = {
+            place: self._request(case, prompts[place], place) for place, case in cases.items() if place not in sounds
+        }
+        if batch := list(requests.values()):
+            speeches = self._synthesizer.model.speak_requests(batch, draws_of(batch, self._device), SpeakOptions())
+            for (place, request), speech in zip(requests.items(), speeches, strict=True):
+                sound = self._sound(self._coder.waveform_of(speech, request.vocoder_seed))
+                sounds[place] = Sound(sound.samples / request.prompt.gain, sound.rate) if request.prompt else sound
         return {place: sounds[place] for place in cases}
 
     def _in_passages(self, case: Case, prompt: Prompt | None, place: int) -> Sound:
         language, seed = self._language(case), rng.key_of(self._seed, place)
-        (samples,) = self._synthesizer.waveforms([passages(case.text)], prompt, language, seed, self._options(case))
+        options = SpeakOptions(speaker=self._speaker(case))
+        (samples,) = self._synthesizer.waveforms([passages(case.text)], prompt, language, seed, options)
         return Sound(samples, self._rate)
 
-    def _options(self, case: Case) -> SpeakOptions:
+    def _request(self, case: Case, prompt: Prompt | None, take: int) -> Request:
         language = language_id(tag_or_label(self._language(case)), self._synthesizer.model.setup.languages)
-        return SpeakOptions(speaker=self._speaker(case), language=language)
+        return Request(self._tokens(case.text, case), prompt, language, self._speaker(case), self._seed, take)
 
     def _speaker(self, case: Case) -> int:
         """Its own, if the model knows that name with or without a source's before it. Otherwise the default."""
@@ -185,16 +182,7 @@ class Scorer:
     def _language(self, case: Case) -> str:
         return case.language or self._eval_models.settings.language or ""
 
-    def _heard(self, sound: Sound) -> tuple[torch.Tensor, torch.Tensor]:
-        """Its mel and its waveform, as the model takes them."""
-        waveform = torch.from_numpy(sound.at(self._rate)).to(self._device)
-        return self._mel(waveform[None], torch.tensor([len(waveform)]))[0], waveform
-
-    def _vocoded(self, mel: torch.Tensor, place: int) -> Sound:
-        return self._sound(self._synthesizer.vocoder(mel, rng.key_of(self._seed, "vocoder", place)))
-
-    def _sound(self, waveform: torch.Tensor | None) -> Sound:
-        assert waveform is not None
+    def _sound(self, waveform: torch.Tensor) -> Sound:
         if not waveform.isfinite().all():
             raise ExplainedError("The model's output is not finite. Use an earlier checkpoint.")
         return Sound(waveform.float().cpu().numpy(), self._rate)

@@ -30,6 +30,7 @@ from torch import Tensor, nn
 from tts_ds import config
 from tts_ds.audio.mel import MelSettings
 from tts_ds.audio.vocoders import portable_name
+from tts_ds.clip import FEATURES, MEL
 from tts_ds.config.schema import AudioConfig, Recipe
 from tts_ds.contract import LazyWeights, ModelSetup, TrainableModel
 from tts_ds.errors import UserError, check_version
@@ -288,6 +289,8 @@ def _check_setup(setup: ModelSetup, tokenizer: Tokenizer) -> None:
     too_large = any(getattr(mel, key) > limit for key, limit in _LARGEST_MEL_SETTINGS.items())
     if too_large or MelSettings.of(audio, mel.sample_rate) != mel:
         raise ValueError("its mel settings are out of range")
+    if setup.predicts not in ("", MEL, *(FEATURES + name for name in setup.features)):
+        raise ValueError("what its model predicts is neither a mel nor one of its features")
     if len(setup.speaker_names) > setup.speakers:
         raise ValueError(f"it names {len(setup.speaker_names)} speakers, and its model has {setup.speakers}")
     if tokenizer.size > setup.vocabulary_size:

@@ -9,7 +9,6 @@ from typing import Any
 from tts_ds.audio.codecs import is_import_path
 from tts_ds.contract import ModelSetup
 from tts_ds.errors import UserError
-from tts_ds.features import CODES
 from tts_ds.utils.pretrained import is_hub_name
 
 # In place of the name. No hub name is like it.
@@ -24,7 +23,8 @@ def portable(setup: ModelSetup, folder: Path) -> ModelSetup:
         if is_import_path(kind.extractor) or is_hub_name(kind.extractor):
             continue
         sources = [Path(kind.extractor, Path(file).name) for file in FILES]
-        if name != CODES or not all(source.is_file() for source in sources[:2]):
+        is_first_codec = kind.codebook_size and not (folder / INSIDE).exists()
+        if not is_first_codec or not all(source.is_file() for source in sources[:2]):
             raise UserError(f"The codec {kind.extractor} lacks its config.json or model.safetensors. Restore them.")
         (folder / INSIDE).mkdir()
         for source in filter(Path.is_file, sources):

@@ -1,9 +1,8 @@
-"""Checked texts to samples: their passages in batches and in one voice, and then joined with their pauses."""
+"""Turns checked texts into samples: their passages are spoken in batches, and then joined with their pauses."""
 
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,12 +10,11 @@ import torch
 from torch import Tensor
 
 from tts_ds.audio.joining import joined, speech_spans
-from tts_ds.audio.mel import MelSpectrogram
 from tts_ds.audio.samples import Samples
-from tts_ds.audio.vocoders import Vocoder
-from tts_ds.batch import Draws, language_id
-from tts_ds.contract import Family, Prompt, SpeakOptions, Speech
+from tts_ds.batch import language_id
+from tts_ds.contract import Family, Prompt, Request, SpeakOptions, Speech, draws_of
 from tts_ds.errors import ExplainedError, UserError
+from tts_ds.inference.coder import Coder
 from tts_ds.text.languages import tag_or_label
 from tts_ds.text.speller import Passage, Script
 from tts_ds.text.tokenizer import Tokenizer
@@ -25,154 +23,166 @@ from tts_ds.utils import rng
 _TOKENS_PER_BATCH = 1000
 _TRIES = 3
 _LETTERS_SHOWN = 60
-# A model speaks for one thread at a time, since it may change its own state meanwhile, as `lm` does its attention.
+# A model speaks for one thread at a time, since it may change its state meanwhile, as `lm` does its attention.
 _LOCKS: WeakKeyDictionary[Family, threading.Lock] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class Request:
+class Utterance:
+    """A whole text that has been checked, with its voice and its seed. Each of its passages becomes a `Request`."""
+
     # What an error calls the text.
     name: str
     script: Script
-    # Empty where none is stated.
+    # The text's language tag. Empty where none is stated.
     language: str
+    prompt: Prompt | None = None
+    speaker: int = 0
+    seed: int = 0
+    # As in `Request`. An evaluation gives each clip its index as its take.
+    take: int = 0
 
 
 @dataclass(frozen=True)
-class _Take:
-    """A passage to say, and the key of its noise."""
+class _Job:
+    """A request, with the utterance and the passage that it was made from."""
 
-    name: str
+    utterance: Utterance
     passage: Passage
-    language: int
-    key: int
+    request: Request
 
 
 class Renderer:
-    def __init__(self, model: Family, tokenizer: Tokenizer, vocoder: Vocoder, allows_cut_short: bool) -> None:
-        """With `allows_cut_short`, speech that reaches the model's limit of length is given as it is."""
-        self._model, self._tokenizer, self._vocoder = model, tokenizer, vocoder
+    """A model, its tokenizer and its coder, which together turn utterances into samples."""
+
+    def __init__(self, model: Family, tokenizer: Tokenizer, coder: Coder, allows_cut_short: bool) -> None:
+        """Set `allows_cut_short` to keep speech that reaches the model's limit of length, instead of trying again."""
+        self._model, self._tokenizer, self._coder = model, tokenizer, coder
         self._allows_cut_short = allows_cut_short
         self._device = next(model.parameters()).device
         self._rate = model.setup.mel.sample_rate
 
     def prompt(self, samples: Samples, words: Passage | None, language: str, mel: Tensor | None = None) -> Prompt:
-        """Return the prompt of these samples, which are at the model's rate."""
+        """Return a prompt made of samples at the model's rate. Give their `mel` if the model itself predicted it."""
         waveform = torch.from_numpy(samples).to(self._device)
-        if mel is None:
-            mel = MelSpectrogram(self._model.setup.mel)(waveform[None], torch.tensor([len(waveform)]))[0]
+        encoded = None if self._model.setup.target.is_mel else self._coder.encode(waveform)
+        prompt = Prompt(self._coder.mel(waveform) if mel is None else mel, waveform, (), encoded=encoded)
         if words is None:
-            return Prompt(mel, waveform, ())
+            return prompt
         separator = self._tokenizer.separator(words.spelled)
         tags = (*words.languages, *[""] * len(separator))
-        languages = tuple(self._number(tag or language) for tag in tags)
-        return Prompt(mel, waveform, (*words.tokens, *separator), languages=languages if any(languages) else ())
+        languages = tuple(self._language_id(tag or language) for tag in tags)
+        return replace(prompt, tokens=(*words.tokens, *separator), languages=languages if any(languages) else ())
 
-    def waveforms(
-        self, requests: Sequence[Request], prompt: Prompt | None, seed: int, options: SpeakOptions
-    ) -> Iterator[Samples]:
-        """Yield the samples of each text. Its noise follows from `seed` and its index."""
+    def waveforms(self, utterances: Sequence[Utterance], options: SpeakOptions) -> Iterator[Samples]:
+        """Yield the samples of each utterance, in order. The leading passages of neighbours share batches."""
         leads = [
-            _Take(request.name, request.script.passages[request.script.lead], self._language(request, prompt), index)
-            for index, request in enumerate(requests)
+            self._job(utterance, utterance.script.passages[utterance.script.lead], utterance.prompt, utterance.take)
+            for utterance in utterances
         ]
-        speeches = self._speeches(leads, prompt, seed, options)
-        for request, lead, speech in zip(requests, leads, speeches, strict=True):
-            parts = self._parts(request, lead, speech, prompt, seed, options)
-            yield self._with_pauses(parts, request.script) / np.float32(prompt.gain if prompt else 1)
+        for lead, speech in zip(leads, self._speeches(leads, options), strict=True):
+            utterance, parts = lead.utterance, self._parts(lead, speech, options)
+            gain = utterance.prompt.gain if utterance.prompt else 1
+            yield self._with_pauses(parts, utterance.script) / np.float32(gain)
 
-    def _language(self, request: Request, prompt: Prompt | None) -> int:
-        """Return the number of a text's language. Training never has words of none beside words of some."""
-        beside = {self._number(tag) for passage in request.script.passages for tag in set(passage.languages)}
-        beside.update(prompt.languages if prompt else ())
-        default = self._number(self._tokenizer.front_end.language)
-        if not request.language and beside - {0, default}:
+    def _job(self, utterance: Utterance, passage: Passage, prompt: Prompt | None, take: int) -> _Job:
+        """Make the request for one passage of an utterance."""
+        language = self._language_of(utterance)
+        if prompt and not language and self._tokenizer.voice:
+            # `_language_of` has found that all is in the voice's language, so the prompt goes without one too.
+            prompt = prompt.without_languages
+        token_languages = tuple(map(self._language_id, passage.languages)) if any(passage.languages) else ()
+        request = Request(passage.tokens, prompt, language, utterance.speaker, utterance.seed, take, token_languages)
+        return _Job(utterance, passage, request)
+
+    def _language_of(self, utterance: Utterance) -> int:
+        """Return the number of the language that an utterance is spoken in.
+
+        A text that states none gets the model's default if any of its words, or its prompt's, are in another language,
+        because training never has words without a language beside words with one.
+        """
+        tags = {tag for passage in utterance.script.passages for tag in passage.languages}
+        present = set(map(self._language_id, tags))
+        if utterance.prompt:
+            present.update(utterance.prompt.languages)
+        default = self._language_id(self._tokenizer.front_end.language)
+        if not utterance.language and present - {0, default}:
             return default
-        return self._number(request.language)
+        return self._language_id(utterance.language)
 
-    def _parts(
-        self, request: Request, lead: _Take, speech: Speech, prompt: Prompt | None, seed: int, options: SpeakOptions
-    ) -> list[Samples]:
-        """Return the samples of each passage, given the speech of the one that leads."""
-        script, lead_samples = request.script, self._samples(speech, seed, lead.key)
+    def _parts(self, lead: _Job, speech: Speech, options: SpeakOptions) -> list[Samples]:
+        """Return the samples of each passage of an utterance, given the speech of its leading passage."""
+        utterance, lead_samples = lead.utterance, self._samples(speech, lead.request)
+        script, prompt = utterance.script, utterance.prompt
         rest = [passage for index, passage in enumerate(script.passages) if index != script.lead]
         if rest and self._model.takes_prompts() and not prompt:
             # Left to chance, each passage would get another voice.
-            prompt = self.prompt(lead_samples, lead.passage, request.language, speech.mel)
+            mel = speech.target if self._model.setup.target.is_mel else speech.mel
+            prompt = self.prompt(lead_samples, lead.passage, utterance.language, mel)
             options = replace(options, speed=1.0) if self._model.keeps_prompts_pace else options
-        takes = [
-            replace(lead, passage=passage, key=rng.key_of(lead.key, "passage", number))
+        jobs = [
+            self._job(utterance, passage, prompt, take=rng.key_of(lead.request.take, "passage", number))
             for number, passage in enumerate(rest)
         ]
-        speeches = self._speeches(takes, prompt, seed, options)
-        parts = [self._samples(speech, seed, take.key) for take, speech in zip(takes, speeches, strict=True)]
+        speeches = self._speeches(jobs, options)
+        parts = [self._samples(speech, job.request) for job, speech in zip(jobs, speeches, strict=True)]
         parts.insert(script.lead, lead_samples)
         return parts
 
     def _with_pauses(self, parts: list[Samples], script: Script) -> Samples:
-        """Return the parts as one. Beside a timed pause, the silence that the model left is cut off."""
+        """Join the passages' samples with their pauses. Beside a timed pause, the model's own silence is cut off."""
         kept = []
         for index, (start, end) in enumerate(speech_spans(parts, self._rate)):
             part, before, after = parts[index], script.pauses[index], script.pauses[index + 1]
             kept.append(part[start if before.is_timed else 0 : end if after.is_timed else len(part)])
         return joined(kept, [pause.seconds for pause in script.pauses], self._rate)
 
-    def _speeches(
-        self, takes: Sequence[_Take], prompt: Prompt | None, seed: int, options: SpeakOptions
-    ) -> Iterator[Speech]:
-        for batch in _batches(takes, len(prompt.tokens) if prompt else 0):
-            for take, speech in zip(batch, self._spoken(batch, prompt, seed, options), strict=True):
+    def _speeches(self, jobs: Sequence[_Job], options: SpeakOptions) -> Iterator[Speech]:
+        for batch in _batches(jobs):
+            for job, speech in zip(batch, self._spoken([job.request for job in batch], options), strict=True):
                 if speech.is_cut_short and not self._allows_cut_short:
-                    speech = self._tried_again(take, prompt, seed, options)
+                    speech = self._tried_again(job, options)
                 yield speech
 
-    def _spoken(self, batch: Sequence[_Take], prompt: Prompt | None, seed: int, options: SpeakOptions) -> list[Speech]:
-        options = replace(options, language=batch[0].language)
-        if any(any(take.passage.languages) for take in batch):
-            languages = tuple(tuple(map(self._number, take.passage.languages)) for take in batch)
-            options = replace(options, token_languages=languages)
-        if prompt and prompt.languages and not options.language and self._tokenizer.voice:
-            # `_language` has found that all is in the voice's language, so the prompt goes without one too.
-            prompt = replace(prompt, languages=())
-        draws = Draws([take.key for take in batch], rng.key_of(seed, "speak"), self._device)
+    def _spoken(self, requests: Sequence[Request], options: SpeakOptions) -> list[Speech]:
         with _LOCKS.setdefault(self._model, threading.Lock()), torch.no_grad():
-            return self._model.speak([take.passage.tokens for take in batch], prompt, draws, options)
+            return self._model.speak_requests(requests, draws_of(requests, self._device), options)
 
-    def _tried_again(self, take: _Take, prompt: Prompt | None, seed: int, options: SpeakOptions) -> Speech:
-        """Return whole speech from other noise, or raise UserError."""
+    def _tried_again(self, job: _Job, options: SpeakOptions) -> Speech:
+        """Speak a passage that was cut short again, with other noise. Raise UserError if no try reaches its end."""
         for attempt in range(1, _TRIES):
-            (speech,) = self._spoken([replace(take, key=rng.key_of(take.key, "again", attempt))], prompt, seed, options)
+            (speech,) = self._spoken(
+                [replace(job.request, take=rng.key_of(job.request.take, "again", attempt))], options
+            )
             if not speech.is_cut_short:
                 return speech
         raise UserError(
-            f"{take.name} was cut short in {_TRIES} tries: the model reached its limit of length before it finished "
-            f"{take.passage.reading.text[:_LETTERS_SHOWN]!r}. Try a higher repetition penalty, a shorter sentence, "
-            "or a model that has trained for longer."
+            f"{job.utterance.name} was cut short in {_TRIES} tries: the model reached its limit of length before it "
+            f"finished {job.passage.reading.text[:_LETTERS_SHOWN]!r}. Try a higher repetition penalty, a shorter "
+            "sentence, or a model that has trained for longer."
         )
 
-    def _samples(self, speech: Speech, seed: int, key: int) -> Samples:
-        waveform = speech.waveform
-        if speech.mel is not None:
-            waveform = self._vocoder(speech.mel, rng.key_of(seed, "vocoder", key))
-        assert waveform is not None
+    def _samples(self, speech: Speech, request: Request) -> Samples:
+        waveform = self._coder.waveform_of(speech, request.vocoder_seed)
         if not waveform.isfinite().all():
             raise ExplainedError("The model's output is not finite. Lower the guidance, or use an earlier checkpoint.")
         return waveform.float().cpu().numpy()
 
-    def _number(self, language: str) -> int:
+    def _language_id(self, language: str) -> int:
         return language_id(tag_or_label(language), self._model.setup.languages)
 
 
-def _batches(takes: Sequence[_Take], prompt_tokens: int) -> Iterator[list[_Take]]:
-    """Yield runs of neighbouring takes that are in one language and fit in one batch."""
-    for _, run in groupby(takes, key=lambda take: take.language):
-        batch: list[_Take] = []
-        total = 0
-        for take in run:
-            size = prompt_tokens + len(take.passage.tokens)
-            if batch and total + size > _TOKENS_PER_BATCH:
-                yield batch
-                batch, total = [], 0
-            batch.append(take)
-            total += size
+def _batches(jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
+    """Yield runs of neighbouring jobs whose tokens, with those of their prompts, fit in one batch."""
+    batch: list[_Job] = []
+    total = 0
+    for job in jobs:
+        prompt = job.request.prompt
+        size = len(job.request.tokens) + (len(prompt.tokens) if prompt else 0)
+        if batch and total + size > _TOKENS_PER_BATCH:
+            yield batch
+            batch, total = [], 0
+        batch.append(job)
+        total += size
+    if batch:
         yield batch

@@ -14,19 +14,19 @@ from tts_ds.audio.decode import AudioError, Recording, resample
 from tts_ds.audio.griffin_lim import GriffinLim
 from tts_ds.audio.samples import rms
 from tts_ds.audio.vocoders import Vocoder, load_vocoder
-from tts_ds.contract import Family, Prompt, SpeakOptions, Synthesizes
+from tts_ds.contract import Family, Prompt, SpeakOptions, Synthesizes, needs_vocoder
 from tts_ds.errors import UserError, suggest
+from tts_ds.inference.coder import Coder
 from tts_ds.inference.legibility import check_legible, check_lexicon, check_symbols
 from tts_ds.inference.loading import open_model
 from tts_ds.inference.outputs import check_replaceable, write_speech
 from tts_ds.inference.prompts import checked_prompt, prompt_recording
-from tts_ds.inference.rendering import Renderer, Request
+from tts_ds.inference.rendering import Renderer, Utterance
 from tts_ds.inference.texts import LexiconSource, check_text, read_lexicon
 from tts_ds.models import family_class
 from tts_ds.nn.precision import in_precision
 from tts_ds.text.foreign import main_language
 from tts_ds.text.languages import checked_tag, language_tag
-from tts_ds.text.lexicon import Lexicon
 from tts_ds.text.phonetics.espeak import has_voice
 from tts_ds.text.speller import Passage, Script, Speller
 from tts_ds.text.tokenizer import Tokenizer
@@ -81,13 +81,18 @@ class Synthesizer:
                 f"{source} is of {model_class.__name__}, which does not speak. Give a text-to-speech model."
             )
         loaded = None
-        if not model_class.makes_waveforms:
+        if needs_vocoder(model_class, trained.setup):
             name = vocoder or trained.recipe.vocoder.name
             loaded = load_vocoder(name, trained.setup.mel, device, may_run_code=bool(vocoder))
         elif vocoder:
-            raise UserError("This model makes its own waveforms. Leave out the vocoder.")
+            raise UserError("This model makes its own waveforms, or has a codec for that. Leave out the vocoder.")
         model = in_precision(trained.model(device), precision)
         return cls(model, trained.tokenizer, loaded, has_learned_to_speak=trained.speaks)
+
+    @property
+    def coder(self) -> Coder:
+        """The converter between sound and the frames that the model predicts."""
+        return Coder(self.model.setup, next(self.model.parameters()).device, self.vocoder)
 
     def prompt(
         self,
@@ -151,35 +156,66 @@ class Synthesizer:
         speaker: str | None = None,
         names: Sequence[str] | None = None,
     ) -> Iterator[NDArray[np.float32]]:
-        """The samples of each text at `sample_rate`, in order, as they are made. A long one is split at sentences.
+        """Yield the samples of each text at `sample_rate`, in order, as they are made.
 
-        Everything is checked before the first is made. A text's noise follows from `seed` and its place in `texts`.
-        `lexicon` is a file, or a dict of words and how to say them. `names` are what an error calls the texts.
+        Everything is checked before the first text is spoken, and a long one is split at sentences. A text's speech
+        follows from `seed`, and not from its index or its neighbours. `lexicon` is a file, or a dict of words and how
+        to say them. `names` are what an error calls the texts.
         """
         if isinstance(texts, str):
             raise UserError("texts is one string. Give a list of texts, such as [text].")
+        words = read_lexicon(lexicon)
+        names = names or [f"Text {number + 1}" if len(texts) > 1 else "The text" for number in range(len(texts))]
+        utterances = [
+            self.utterance(text, prompt, language=language, lexicon=words, seed=seed, speaker=speaker, name=name)
+            for name, text in zip(names, texts, strict=True)
+        ]
+        return self.render(utterances, SpeakOptions(speed, steps, guidance, temperature, top_p, repetition_penalty))
+
+    def utterance(
+        self,
+        text: str,
+        prompt: Prompt | None = None,
+        *,
+        language: str = "",
+        lexicon: LexiconSource | None = None,
+        seed: int = 0,
+        speaker: str | None = None,
+        name: str = "The text",
+    ) -> Utterance:
+        """Check one text and its voice, and return them ready for `render`. Raise UserError if they cannot be said."""
         if not isinstance(prompt, Prompt | None):
             raise UserError(f"The prompt is {prompt!r}. Make one with synthesizer.prompt(audio, text).")
         if prompt:
             self.check_takes_prompts()
+        language, words, number = self._checked_language(language), read_lexicon(lexicon), self._speaker_id(speaker)
+        check_text(text, name)
+        language = language or self.language_of(text)
+        check_lexicon(self.tokenizer, words, language)
+        script = Speller(self.tokenizer, language, words).script(text, name)
+        check_legible(self.tokenizer, script.passages, name, language)
+        return Utterance(name, script, language, prompt, number, seed)
+
+    def render(
+        self, utterances: Sequence[Utterance], options: SpeakOptions | None = None
+    ) -> Iterator[NDArray[np.float32]]:
+        """Yield the samples of each utterance, in order. They share batches, whatever their voices and languages."""
         if not self._has_learned_to_speak:
             raise UserError(
                 "This checkpoint is from a phase before the model learns to speak, and would give noise. "
                 "Use a later one, or train it further."
             )
-        language, words = self._checked_language(language), read_lexicon(lexicon)
-        options = SpeakOptions(speed, steps, guidance, temperature, top_p, repetition_penalty, self._number(speaker))
+        options = options or SpeakOptions()
         _check_options(options)
-        names = names or [f"Text {number + 1}" if len(texts) > 1 else "The text" for number in range(len(texts))]
-        requests = [self._request(text, name, language, words) for name, text in zip(names, texts, strict=True)]
-        return self._renderer().waveforms(requests, prompt, seed, options)
+        return self._renderer().waveforms(utterances, options)
 
     def waveforms(
         self, split: Sequence[list[str]], prompt: Prompt | None, language: str, seed: int, options: SpeakOptions
     ) -> Iterator[NDArray[np.float32]]:
-        """Yield speech to measure a model by: for the passages of each text, with no markup, and nothing refused."""
-        requests = [Request("The text", Script.of_corpus(self.tokenizer, own, language), language) for own in split]
-        return self._renderer(allows_cut_short=True).waveforms(requests, prompt, seed, options)
+        """Yield speech to measure a model by, from each text's passages. No markup is read, and nothing refused."""
+        scripts = [Script.of_corpus(self.tokenizer, passages, language) for passages in split]
+        utterances = [Utterance("The text", script, language, prompt, options.speaker, seed) for script in scripts]
+        return self._renderer(allows_cut_short=True).waveforms(utterances, options)
 
     def save(self, text: str, path: str | Path, prompt: Prompt | None = None, **options: Any) -> None:
         """Write one text as a 16-bit WAV file. The options are those of `speak`."""
@@ -204,7 +240,7 @@ class Synthesizer:
             raise UserError(objection)
         return tag
 
-    def _number(self, speaker: str | None) -> int:
+    def _speaker_id(self, speaker: str | None) -> int:
         if speaker is None:
             return 0
         if speaker not in self.speakers:
@@ -213,14 +249,6 @@ class Synthesizer:
             raise UserError(f"The speaker is {speaker!r}, whom this model does not know. {advice}")
         return self.speakers.index(speaker)
 
-    def _request(self, text: str, name: str, language: str, lexicon: Lexicon) -> Request:
-        check_text(text, name)
-        language = language or self.language_of(text)
-        check_lexicon(self.tokenizer, lexicon, language)
-        script = Speller(self.tokenizer, language, lexicon).script(text, name)
-        check_legible(self.tokenizer, script.passages, name, language)
-        return Request(name, script, language)
-
     def _prompt(self, recording: Recording, text: str, words: Passage | None, language: str) -> Prompt:
         spoken = checked_prompt(recording, text if words else "")
         gain = max(1.0, _F5_PROMPT_RMS / rms(spoken.samples)) if self.tokenizer.is_from_f5 else 1.0
@@ -228,7 +256,7 @@ class Synthesizer:
         return replace(self._renderer().prompt(samples, words, language), gain=gain)
 
     def _renderer(self, allows_cut_short: bool = False) -> Renderer:
-        return Renderer(self.model, self.tokenizer, self.vocoder, allows_cut_short)
+        return Renderer(self.model, self.tokenizer, self.coder, allows_cut_short)
 
 
 def _check_options(options: SpeakOptions) -> None:

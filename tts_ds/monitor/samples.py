@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tts_ds.audio.decode import write_wav
-from tts_ds.audio.griffin_lim import GriffinLim
-from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.audio.mel import MelSettings
 from tts_ds.batch import Batch, Draws, language_id
 from tts_ds.contract import Alignment, Family, SpeakOptions, Speech
+from tts_ds.inference.coder import Coder
 from tts_ds.monitor import plots, sample_folder
 from tts_ds.monitor.sample_folder import Sample
 from tts_ds.monitor.speech import Traits, finite
@@ -48,14 +48,17 @@ def speak(
     `numbers` are the clips' numbers in the listing.
     """
     settings = model.setup.mel
-    vocoder = GriffinLim(settings)
+    coder = Coder(model.setup, batch.device)
     traits = []
     for index, speech in enumerate(_speeches(model, batch, max_seconds)):
         clip = batch.clips[index]
-        real = torch.tensor(clip.waveform) if len(clip.waveform) else model.waveform_of(clip.features).cpu()
-        real_mel = MelSpectrogram(settings)(real[None], torch.tensor([len(real)]))[0]
+        if len(clip.waveform):
+            real = torch.tensor(clip.waveform)
+        else:
+            real = coder.decode_stored(clip.features[model.setup.target.stored_name])
+        real_mel = coder.mel(real)
         most_frames = _LONGEST_STRETCH * int(batch.frame_lengths[index])
-        mel, waveform = _mel_and_waveform(speech, most_frames, settings, vocoder)
+        mel, waveform = _mel_and_waveform(speech, most_frames, settings, coder)
 
         sample = Sample(clip.text, clip.source, folder, numbers[index])
         write_wav(sample.file(".wav"), _array(waveform), settings.sample_rate)
@@ -84,16 +87,15 @@ def _speeches(model: Family, batch: Batch, max_seconds: float) -> list[Speech]:
     return model.speak([clip.tokens for clip in batch.clips], None, draws, options)
 
 
-def _mel_and_waveform(
-    speech: Speech, most_frames: int, settings: MelSettings, vocoder: GriffinLim
-) -> tuple[Tensor, Tensor]:
+def _mel_and_waveform(speech: Speech, most_frames: int, settings: MelSettings, coder: Coder) -> tuple[Tensor, Tensor]:
     """(frames, n_mels) and (samples,). Whatever is not finite becomes silence."""
     if speech.mel is not None and len(speech.mel):
         mel = finite(speech.mel[:most_frames])
-        return mel, vocoder(mel)
-    waveform = torch.zeros(0) if speech.waveform is None else speech.waveform
+        return mel, coder.waveform_of(Speech(mel=mel))
+    is_empty = speech.target is not None and not len(speech.target)
+    waveform = torch.zeros(0) if is_empty else coder.waveform_of(speech)
     waveform = waveform[: most_frames * settings.hop_length].float().nan_to_num(0, 0, 0).clamp(-1, 1)
-    return MelSpectrogram(settings)(waveform[None], torch.tensor([len(waveform)]))[0], waveform
+    return coder.mel(waveform), waveform
 
 
 def _array(tensor: Tensor) -> NDArray[np.float32]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tts_ds.audio.decode import AudioError, decode
-from tts_ds.clip import DEFAULT_INPUTS, FEATURES, Clip
+from tts_ds.clip import AUDIO_INPUTS, DEFAULT_INPUTS, FEATURES, Clip
 from tts_ds.data.format.features import frames_of
 from tts_ds.data.format.sample import parse_sample
 from tts_ds.data.loading.features import FeatureChoice
@@ -92,7 +92,7 @@ class ClipReader:
         """`language` is the index's. Only that has the one that `prepare --language` gave to tars from elsewhere."""
         sample = parse_sample(span)
         language = sample.language or language
-        is_heard = self.inputs & {"waveform", "mel"}
+        is_heard = self.inputs & AUDIO_INPUTS
         stored = self.features.stored.get(corpus, {})
         names = [name.removeprefix(FEATURES) for name in self.inputs if name.startswith(FEATURES)]
         arrays = {name: frames_of(sample, name, self.features.kinds.get(name), stored.get(name)) for name in names}

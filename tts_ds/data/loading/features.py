@@ -14,7 +14,7 @@ from tts_ds.data.inspection import shard_faults
 from tts_ds.data.loading.fetch import damage_of
 from tts_ds.data.sampling.sources import Source
 from tts_ds.errors import UserError
-from tts_ds.features import CODES, Features
+from tts_ds.features import Features, target_features
 from tts_ds.utils.files import user_path
 
 _CLIPS_SHOWN = 5
@@ -40,15 +40,15 @@ class FeatureChoice:
     ) -> Self:
         """`trained_on` is what the model's weights know already, which the sources must have too."""
         names = sorted(name.removeprefix(FEATURES) for name in inputs if name.startswith(FEATURES))
-        if data.codec and CODES not in names:
-            raise UserError("data.codec is set, but the model reads no codes. Unset it.")
         found = {name: _chosen(sources, name, data, trained_on.get(name)) for name in names}
         kinds = {name: _common(own, trained_on.get(name)) for name, own in found.items() if own}
+        if data.codec and len(kinds) == len(names) and not any(kind.codebook_size for kind in kinds.values()):
+            raise UserError("data.codec is set, but the model reads no codes. Unset it.")
         choice = cls(kinds)
         for source in sources:
             own = {name: found[name][source.name] for name in kinds}
             beside = [each.index for each in own.values() if each.index is not source.index]
-            reads_tars = not reads_only_codes(inputs, kinds) or len(beside) < len(names)
+            reads_tars = target_features(inputs, kinds) is None or len(beside) < len(names)
             choice.indexes[source.name] = beside + [source.index] * reads_tars
             choice.stored[source.name] = {name: each.features for name, each in own.items()}
         return choice
@@ -73,19 +73,14 @@ class FeatureChoice:
             )
 
 
-def reads_only_codes(inputs: Set[str], kinds: Mapping[str, Features]) -> bool:
-    return CODES in kinds and not inputs & {"waveform", "mel"}
-
-
 def _chosen(sources: Sequence[Source], name: str, data: DataConfig, wanted: Features | None) -> dict[str, _Found]:
     """Empty where no source says what they are. Its tars may still have arrays of that name."""
     offers = {source.name: _offers(source.index, name, data, wanted) for source in sources}
     if not (wanted or any(offers.values())):
         return {}
-    chosen, named = (
-        {},
-        _named_kinds([each for own in offers.values() for each in own], data.codec if name == CODES else None),
-    )
+    every_offer = [offer for source_offers in offers.values() for offer in source_offers]
+    are_codes = any(offer.features.codebook_size for offer in every_offer)
+    chosen, named = {}, _named_kinds(every_offer, data.codec if are_codes else None)
     for source in sources:
         fitting = [_as_named(each, named) for each in offers[source.name] if _fits(each.features, named, wanted)]
         if not fitting:

@@ -5,7 +5,7 @@ from functools import partial
 from huggingface_hub import try_to_load_from_cache
 
 from tts_ds.audio.vocoders import load_vocoder
-from tts_ds.contract import Synthesizes
+from tts_ds.contract import needs_vocoder
 from tts_ds.doctor.results import Findings
 from tts_ds.errors import UserError
 from tts_ds.evaluation.models import named
@@ -20,7 +20,7 @@ _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.
 def check_vocoder(findings: Findings, context: TrainingContext) -> None:
     """Load the vocoder. Its absence is a problem only where the run would stop for it."""
     family, recipe = context.model_class, context.recipe
-    if not issubclass(family, Synthesizes) or family.makes_waveforms:
+    if not needs_vocoder(family, context.setup):
         return
     try:
         load_vocoder(recipe.vocoder.name, context.setup.mel, may_run_code=False)

@@ -20,7 +20,6 @@ from torch import Tensor
 
 from tts_ds.contract import LazyWeights
 from tts_ds.errors import UserError
-from tts_ds.features import CODES
 from tts_ds.inference import bundled_codec
 from tts_ds.inference.bundle import CARD_FILE, checked_weights, new_folder
 from tts_ds.inference.loading import StoredModel
@@ -49,7 +48,7 @@ def export(trained: StoredModel, model: Any, folder: Path) -> None:
         raise UserError(
             "The depth layout has no class in transformers. Drop --format, or train with model.layout=flat."
         )
-    setup, layout, transformers = trained.setup, model.layout, architecture.transformers()
+    setup, layout, transformers = model.setup, model.layout, architecture.transformers()
     marks = ["<|tts_text|>", "<|tts_speech|>", *map(language_token, ("und", *setup.languages))]
     codes = [code_token(book, code) for book in range(layout.codebooks) for code in range(layout.size)]
     tokenizer = stock_tokenizer(trained.tokenizer, setup.vocabulary_size, [*marks, *codes, END])
@@ -63,7 +62,7 @@ def export(trained: StoredModel, model: Any, folder: Path) -> None:
     config.architectures = [type(stock).__name__]
     weights = _stock_weights(model, model.without_adapters(checked_weights(trained.weights), model.config), stock)
     with new_folder(folder, last="config.json") as staged:
-        codec = bundled_codec.portable(setup, staged).features[CODES]
+        codec = bundled_codec.portable(setup, staged).features[setup.target.stored_name]
         speech = {
             "version": FORMAT_VERSION, "codec": codec.extractor, "revision": codec.revision,
             "codebooks": layout.codebooks, "codebook_size": layout.size, "frame_rate": codec.frame_rate,

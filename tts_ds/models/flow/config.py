@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tts_ds.config import run_state
 from tts_ds.config.validation import bounded, require_multiple, require_odd
 
 
@@ -36,7 +37,7 @@ class FlowConfig:
     # For `filler`: losses that show attention where the text is fade out over this many updates. A resume may set it.
     aid_updates: int = bounded(0, at_least=0)
     # They count from this update. A resume that turns them on sets it.
-    aid_after: int = bounded(0, at_least=0)
+    aid_after: int = run_state(0)
     # For `monotonic` and the aid: the aligner and its duration predictor.
     aligner_width: int = bounded(192, at_least=1)
     aligner_layers: int = bounded(2, at_least=1)

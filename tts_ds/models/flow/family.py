@@ -17,12 +17,14 @@ from tts_ds.contract import (
     Family,
     Infill,
     Loss,
+    MixesVoices,
     ModelSetup,
     Output,
-    Prompt,
+    Request,
     SpeakOptions,
     Speech,
     Step,
+    TextAid,
     or_default,
 )
 from tts_ds.models.flow.aid import AlignmentAid
@@ -30,15 +32,17 @@ from tts_ds.models.flow.backbones import DiT, DiTBlock, OnTap, Tap, UNetBlock, U
 from tts_ds.models.flow.config import FlowConfig
 from tts_ds.models.flow.infilling import Infilling
 from tts_ds.models.flow.text import AlignedText, FillerText, TimedText
-from tts_ds.models.flow.timing import Pace, even_script, plan_by_aligner, plan_by_pace
+from tts_ds.models.flow.timing import Pace, evenly_aligned, plan_by_aligner, plan_by_pace
 from tts_ds.nn.aligner import Aligner
 from tts_ds.nn.alignment import fine_tuning_prior, prior_strength
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import Tokens
 from tts_ds.transfer import to_device
 
+_LEAST_ADVISED_AID_UPDATES = 10_000
 
-class Flow(Family):
+
+class Flow(MixesVoices, Family):
     """Learns the velocity on the straight path from noise to a mel, given the text and the frames around it."""
 
     Config = FlowConfig
@@ -142,8 +146,17 @@ class Flow(Family):
     def speaks_by_alignment(self) -> bool:
         return isinstance(self.timing, Aligner)
 
-    def aided_after(self) -> int:
-        return self.config.aid_after if self.aid else 0
+    @classmethod
+    def text_aid(cls, config: FlowConfig, warmup_updates: int) -> TextAid:
+        if config.is_aided:
+            return TextAid(started_after=config.aid_after)
+        if config.alignment != "filler":
+            return TextAid()
+        updates = max(_LEAST_ADVISED_AID_UPDATES, 5 * warmup_updates)
+        return TextAid(
+            advice=f"To cure that, resume with model.aid_updates={updates}, "
+            "an aid that shows attention where the text is."
+        )
 
     def infill(self, batch: Batch, draws: Draws, mel: Tensor) -> Infill:
         _, aligned_text, _ = self.read(batch)
@@ -159,7 +172,7 @@ class Flow(Family):
         frames, tokens = Packing(batch.frame_lengths, batch.device), self._tokens(batch, draws)
         mel = frames.pack(batch.mel)
         if not isinstance(self.timing, Aligner):
-            return mel, even_script(tokens, frames), {}
+            return mel, evenly_aligned(tokens, frames), {}
         aligned = self.timing.fit(tokens, mel, frames, prior)
         return mel, AlignedText(aligned.tokens, frames, aligned.durations), aligned.losses
 
@@ -198,20 +211,21 @@ class Flow(Family):
         return target.masked_fill(is_hidden[:, None], 0.0)
 
     @torch.no_grad()
-    def speak(
-        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
-    ) -> list[Speech]:
+    def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
         if isinstance(self.timing, Aligner):
-            aligned_text = plan_by_aligner(self.timing, texts, prompt, options)
+            aligned_text = plan_by_aligner(self.timing, requests, options.speed)
         else:
-            aligned_text = plan_by_pace(self.timing, texts, prompt, options)
-        frames, given = aligned_text.frames, len(prompt.mel) if prompt else 0
-        known = torch.zeros(frames.longest, self.setup.mel.n_mels, device=frames.device)
-        if prompt:
-            known[:given] = self._scaled(prompt.mel)
-        scaled = self._integrate(aligned_text, known[frames.position], frames.position >= given, draws, options)
+            aligned_text = plan_by_pace(self.timing, requests, options.speed)
+        frames = aligned_text.frames
+        known = torch.zeros(frames.rows, self.setup.mel.n_mels, device=frames.device)
+        given = [len(request.prompt.mel) if request.prompt else 0 for request in requests]
+        for clip, request in zip(frames.split(known), requests, strict=True):
+            if request.prompt:
+                clip[: len(request.prompt.mel)] = self._scaled(request.prompt.mel)
+        is_hidden = frames.position >= to_device(torch.tensor(given), frames.device)[frames.clip]
+        scaled = self._integrate(aligned_text, known, is_hidden, draws, options)
         mel = scaled * self.config.mel_scale + self.config.mel_mean
-        return [Speech(mel=clip[given:]) for clip in frames.split(mel)]
+        return [Speech(mel=clip[start:]) for clip, start in zip(frames.split(mel), given, strict=True)]
 
     def _integrate(
         self, aligned_text: AlignedText, known: Tensor, is_hidden: Tensor, draws: Draws, options: SpeakOptions

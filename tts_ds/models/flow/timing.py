@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 
-from tts_ds.contract import Prompt, SpeakOptions
+from tts_ds.contract import Prompt, Request
 from tts_ds.models.flow.text import AlignedText
-from tts_ds.nn.aligner import Aligner
+from tts_ds.nn.aligner import Aligned, Aligner
 from tts_ds.nn.durations import even_durations, whole_frames
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import Tokens
@@ -36,68 +37,73 @@ class Pace(nn.Module):
         return float(self.totals[0] / self.totals[1])
 
 
-def even_script(tokens: Tokens, frames: Packing) -> AlignedText:
+def evenly_aligned(tokens: Tokens, frames: Packing) -> AlignedText:
+    """Spread each clip's tokens evenly over its frames."""
     return AlignedText(tokens, frames, even_durations(tokens.packing, frames.lengths))
 
 
-def plan_by_pace(
-    pace: Pace, texts: Sequence[Sequence[int]], prompt: Prompt | None, options: SpeakOptions
-) -> AlignedText:
-    """Each clip is the prompt and then a text, at the prompt's pace or else the corpus's."""
-    device = pace.totals.device
-    said, said_frames = (prompt.tokens, len(prompt.mel)) if prompt else ((), 0)
-    frames_per_token = said_frames / len(said) if said else pace.frames_per_token()
-    lengths = torch.tensor([max(1, round(len(text) * frames_per_token / options.speed)) for text in texts])
-    durations = _even(texts, lengths, device)
-    if said:
-        (lead,) = _even([said], torch.tensor([said_frames]), device)
-        durations = [torch.cat([lead, own]) for own in durations]
-    return _script(_tokens(texts, prompt, options, device), durations)
+def plan_by_pace(pace: Pace, requests: Sequence[Request], speed: float) -> AlignedText:
+    """Plan a clip for each request: its prompt and then its text, at the prompt's pace or else the corpus's."""
+    device, corpus_pace = pace.totals.device, pace.frames_per_token()
+    durations = []
+    for request in requests:
+        prompt, parts, frames_per_token = request.prompt, [], corpus_pace
+        if prompt and prompt.tokens:
+            frames_per_token = len(prompt.mel) / len(prompt.tokens)
+            parts.append(_even(len(prompt.tokens), len(prompt.mel), device))
+        frames = max(1, round(len(request.tokens) * frames_per_token / speed))
+        parts.append(_even(len(request.tokens), frames, device))
+        durations.append(torch.cat(parts))
+    return _aligned_text(_tokens(requests, device), durations)
 
 
-def plan_by_aligner(
-    aligner: Aligner, texts: Sequence[Sequence[int]], prompt: Prompt | None, options: SpeakOptions
-) -> AlignedText:
-    """Each clip is the prompt as the aligner hears it, and then a text with predicted durations."""
+def plan_by_aligner(aligner: Aligner, requests: Sequence[Request], speed: float) -> AlignedText:
+    """Plan a clip for each request: its prompt as the aligner hears it, and then its text with predicted durations."""
     device = aligner.embedding.weight.device
-    tokens = _tokens(texts, None, options, device)
-    predicted = [own.clamp_min(1) for own in aligner.predict(tokens)]
-    if prompt is None:
-        return _script(tokens.with_edges(), [whole_frames(own / options.speed) for own in predicted])
 
-    frames = Packing(torch.tensor([len(prompt.mel)]), device)
-    prompt_alone = _tokens([()], prompt, replace(options, token_languages=()), device)
-    heard = aligner.fit(prompt_alone, prompt.mel.to(device), frames)
-    stretch = heard.durations[1:-1].sum() / heard.predicted[1:-1].sum()
+    @cache
+    def heard(prompt: Prompt, language: int) -> Aligned:
+        frames = Packing(torch.tensor([len(prompt.mel)]), device)
+        return aligner.fit(_tokens([Request((), prompt, language)], device), prompt.mel.to(device), frames)
+
+    texts_alone = _tokens([replace(request, prompt=None) for request in requests], device)
+    durations = []
+    for request, predicted in zip(requests, aligner.predict(texts_alone), strict=True):
+        if request.prompt:
+            durations.append(_after_prompt(heard(request.prompt, request.language), predicted.clamp_min(1), speed))
+        else:
+            durations.append(whole_frames(predicted.clamp_min(1) / speed))
+    return _aligned_text(_tokens(requests, device).with_edges(), durations)
+
+
+def _after_prompt(prompt: Aligned, predicted: Tensor, speed: float) -> Tensor:
+    """Return the durations of a prompt's tokens, followed by a text's `predicted` ones at the prompt's pace."""
+    stretch = prompt.durations[1:-1].sum() / prompt.predicted[1:-1].sum()
     stretch = stretch.clamp(1 / _MAX_PROMPT_STRETCH, _MAX_PROMPT_STRETCH)
+    spoken = whole_frames(predicted[1:] * stretch / speed)
     # Training has no blanks in mid-clip, so the prompt's closing silence goes to the text's first token,
     # which is the space before its first word.
-    durations = []
-    for own in predicted:
-        spoken = whole_frames(own[1:] * stretch / options.speed)
-        spoken[0] += heard.durations[-1]
-        durations.append(torch.cat([heard.durations[:-1], spoken]))
-    return _script(_tokens(texts, prompt, options, device).with_edges(), durations)
+    spoken[0] += prompt.durations[-1]
+    return torch.cat([prompt.durations[:-1], spoken])
 
 
-def _even(texts: Sequence[Sequence[int]], frame_lengths: Tensor, device: torch.device) -> list[Tensor]:
-    tokens = Packing(torch.tensor([len(text) for text in texts]), device)
-    return list(tokens.split(even_durations(tokens, frame_lengths)))
+def _even(tokens: int, frames: int, device: torch.device) -> Tensor:
+    return even_durations(Packing(torch.tensor([tokens]), device), torch.tensor([frames]))
 
 
-def _tokens(
-    texts: Sequence[Sequence[int]], prompt: Prompt | None, options: SpeakOptions, device: torch.device
-) -> Tokens:
-    """Return each text after the prompt's words, with every token in its own language."""
-    said, said_in = (prompt.tokens, prompt.languages) if prompt else ((), ())
-    tokens = Tokens.of_texts([(*said, *text) for text in texts], device, options.language)
-    if not (said_in or options.token_languages):
-        return tokens
-    said_in = said_in or (0,) * len(said)
-    texts_in = options.token_languages or [(0,) * len(text) for text in texts]
-    return tokens.in_languages([[each or options.language for each in (*said_in, *own)] for own in texts_in])
+def _tokens(requests: Sequence[Request], device: torch.device) -> Tokens:
+    """Return each request's text after its prompt's words, with a language for every token."""
+    texts, languages = [], []
+    for request in requests:
+        tokens, stated = request.tokens, request.token_languages or (0,) * len(request.tokens)
+        if prompt := request.prompt:
+            tokens = prompt.tokens + tokens
+            stated = (prompt.languages or (0,) * len(prompt.tokens)) + stated
+        texts.append(tokens)
+        languages.append([language or request.language for language in stated])
+    return Tokens.of_texts(texts, device).in_languages(languages)
 
 
-def _script(tokens: Tokens, durations: list[Tensor]) -> AlignedText:
-    frames = Packing(torch.stack([own.sum() for own in durations]).cpu(), tokens.packing.device)
+def _aligned_text(tokens: Tokens, durations: list[Tensor]) -> AlignedText:
+    frames = Packing(torch.stack([clip.sum() for clip in durations]).cpu(), tokens.packing.device)
     return AlignedText(tokens, frames, torch.cat(durations))

@@ -12,10 +12,12 @@ from tts_ds.contract import (
     GENERATOR,
     Family,
     Loss,
+    MixesVoices,
     ModelSetup,
     Output,
     Phase,
     Prompt,
+    Request,
     SpeakOptions,
     Speech,
     Step,
@@ -34,7 +36,7 @@ from tts_ds.nn.tokens import Tokens
 VAE = "vae"
 
 
-class GPT(Family):
+class GPT(MixesVoices, Family):
     Config = GPTConfig
     packs_clips = True
     reads_prompts_text = False
@@ -98,7 +100,7 @@ class GPT(Family):
 
     def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
         """A code is never in view when it is predicted, so `noise` changes nothing."""
-        _, errors, codes = self._errors(batch, self._voices(None, len(batch)), draws)
+        _, errors, codes = self._errors(batch, self._voice(None).expand(len(batch), -1), draws)
         return errors / (codes.device_lengths + 1)
 
     def text_embedding(self) -> nn.Embedding:
@@ -108,20 +110,18 @@ class GPT(Family):
         return bool(self.voice.out.weight.any())
 
     @torch.no_grad()
-    def speak(
-        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
-    ) -> list[Speech]:
-        config, voices = self.config, self._voices(prompt, len(texts))
+    def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
+        config, prompts = self.config, [request.prompt for request in requests]
+        voice_of = {prompt: self._voice(prompt) for prompt in dict.fromkeys(prompts)}
+        voices = torch.stack([voice_of[prompt] for prompt in prompts])
         sampler = Sampler(
             or_default(options.temperature, config.temperature),
             or_default(options.top_p, config.top_p),
             or_default(options.repetition_penalty, config.repetition_penalty),
         )
+        text = Tokens.of_texts([request.tokens for request in requests], voices.device).with_edges()
         # One more than the limit, so that a clip which just fills it can still end.
-        text, uniforms = (
-            Tokens.of_texts(texts, voices.device).with_edges(),
-            draws.uniforms("codes", self._most_codes + 1),
-        )
+        uniforms = draws.uniforms("codes", self._most_codes + 1)
         return [
             Speech(
                 mel=self._decoded(codes[: self._most_codes], options.speed), is_cut_short=len(codes) > self._most_codes
@@ -151,13 +151,14 @@ class GPT(Family):
             codes = self.vae.codebook.nearest(self.vae.encoder(self._scaled(grid.filled(batch.mel)), grid.codes))
         return *self.language_model.errors(voices, Tokens.of_batch(batch).with_edges(), codes, grid.codes), grid.codes
 
-    def _voices(self, prompt: Prompt | None, clips: int) -> Tensor:
+    def _voice(self, prompt: Prompt | None) -> Tensor:
+        """Return the (width,) vector of a prompt's voice, or the one that stands for any voice."""
         device = self.vae.codebook.vectors.device
         mels = (
             prompt_windows(prompt.mel, self._reference_frames) if prompt else torch.zeros(1, 1, self.setup.mel.n_mels)
         )
         is_given = torch.full((len(mels),), prompt is not None, device=device)
-        return self.voice(self._scaled(mels.to(device)), is_given).mean(0).expand(clips, -1)
+        return self.voice(self._scaled(mels.to(device)), is_given).mean(0)
 
     def _decoded(self, codes: Tensor, speed: float) -> Tensor:
         scaled = self.vae.decoder(self.vae.codebook.vectors[codes], Packing(torch.tensor([len(codes)]), codes.device))

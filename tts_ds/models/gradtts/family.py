@@ -7,7 +7,19 @@ import torch
 from torch import Tensor, nn
 
 from tts_ds.batch import Batch, Draws
-from tts_ds.contract import Alignment, Family, Loss, ModelSetup, Output, Prompt, SpeakOptions, Speech, Step, or_default
+from tts_ds.contract import (
+    Alignment,
+    Family,
+    Loss,
+    MixesVoices,
+    ModelSetup,
+    Output,
+    Request,
+    SpeakOptions,
+    Speech,
+    Step,
+    or_default,
+)
 from tts_ds.models.gradtts.config import GradTTSConfig
 from tts_ds.models.gradtts.diffusion import Diffusion
 from tts_ds.models.gradtts.encoder import Encoder
@@ -38,7 +50,7 @@ class _Encoded:
         return self.frames.sum((self.mel - self.prior_mean).square().mean(1)) / 2
 
 
-class GradTTS(Family):
+class GradTTS(MixesVoices, Family):
     Config = GradTTSConfig
     packs_clips = True
     trains_on_segments = True
@@ -103,20 +115,17 @@ class GradTTS(Family):
         return alignment.without_blanks(read.tokens, read.durations, read.predicted, read.scores, error)
 
     @torch.no_grad()
-    def speak(
-        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
-    ) -> list[Speech]:
+    def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
         config, device = self.config, self.speakers.weight.device
-        tokens = Tokens.of_texts(texts, device).with_blanks(self.config.blanks)
-        voices = self.speakers(torch.full((len(texts),), options.speaker, device=device))
+        tokens = Tokens.of_texts([request.tokens for request in requests], device).with_blanks(self.config.blanks)
+        voices = self.speakers(torch.tensor([request.speaker for request in requests], device=device))
         spectra, predicted = self.encoder(tokens, voices)
         durations, frames = planned_frames(predicted, tokens.packing, options.speed)
         temperature, steps = or_default(options.temperature, config.temperature), options.steps or config.steps
         roughs, speeches = frames.split(per_frame(spectra, durations, frames)), []
-        for prior_mean, noise in zip(roughs, self._noises(frames, draws), strict=True):
-            mel = self.decoder.reverse(
-                wrapped(prior_mean, noise.shape[1])[None], voices[:1], noise * temperature, steps
-            )
+        for prior_mean, voice, noise in zip(roughs, voices, self._noises(frames, draws), strict=True):
+            whole = wrapped(prior_mean, noise.shape[1])
+            mel = self.decoder.reverse(whole[None], voice[None], noise * temperature, steps)
             speeches.append(Speech(mel=mel[0, : len(prior_mean)] + config.mel_mean))
         return speeches
 

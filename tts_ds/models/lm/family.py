@@ -6,24 +6,21 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from tts_ds.audio.codecs import Codec, codec_of
-from tts_ds.audio.decode import resample
-from tts_ds.audio.tempo import at_speed
+from tts_ds.audio.codecs import codec_of
 from tts_ds.batch import Batch, Draws, language_id
 from tts_ds.clip import FEATURES, Clip
 from tts_ds.contract import (
     Family,
     LazyWeights,
     Loss,
+    MixesVoices,
     ModelSetup,
     Output,
     Phase,
-    Prompt,
+    Request,
     SpeakOptions,
     Speech,
     Step,
@@ -44,11 +41,10 @@ _NEW_TABLES = ("marks.weight", "layout.embedding.weight")
 _SPARE_SECONDS = 1
 
 
-class LM(Family):
+class LM(MixesVoices, Family):
     Config = LMConfig
     inputs = frozenset({"tokens", "language", FEATURES + CODES})
     packs_clips = True
-    makes_waveforms = True
     keeps_prompts_pace = True
     config: LMConfig
 
@@ -114,7 +110,8 @@ class LM(Family):
                 )
 
     def fetch(self) -> None:
-        self._codec()
+        # A codec that is missing or has changed would otherwise be noticed only at the first sample.
+        codec_of(self.codes)
 
     def pretrained_weights(self, symbols: Sequence[str]) -> Mapping[str, Tensor]:
         if not self.config.loads_weights:
@@ -175,16 +172,16 @@ class LM(Family):
         return [self.backbone]
 
     def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
-        return {"codes": int(batch.features[CODES].lengths.sum()) * self.layout.codebooks + len(batch)}
+        return {"codes": int(batch.target.lengths.sum()) * self.layout.codebooks + len(batch)}
 
     def flops(self, batch: Batch, step: Step) -> float:
-        frames = batch.features[CODES].lengths
+        frames = batch.target.lengths
         rows = (MARKS_A_CLIP + batch.token_lengths * self._keeps_text(step.draws) + frames * self.layout.steps).double()
         linear = self._row_flops * rows + 6 * self.layout.products() * frames
         return float((linear + self._attention_flops() * rows**2).sum())
 
     def losses(self, part: str, batch: Batch, step: Step, handover: Mapping[str, Tensor]) -> Output:
-        config, draws, longest = self.config, step.draws, batch.features[CODES].values.shape[1]
+        config, draws, longest = self.config, step.draws, batch.target.values.shape[1]
         keeps_tag = (draws.uniform("drop language") >= config.drop_language).tolist()
         is_seen = draws.uniforms("drop frames", longest) >= config.drop_frames if config.drop_frames else None
         first, others = self._clip_losses(batch, self._keeps_text(draws).tolist(), keeps_tag, is_seen)
@@ -195,25 +192,13 @@ class LM(Family):
         """Of the first codebook, which says most about the words. No code is in view, so `noise` changes nothing."""
         everything = [True] * len(batch)
         first, _ = self._clip_losses(batch, everything, everything, None, with_others=False)
-        return first / (batch.features[CODES].lengths + 1).to(first.device)
+        return first / (batch.target.lengths + 1).to(first.device)
 
     def text_embedding(self) -> nn.Embedding:
         return self.backbone.get_input_embeddings()
 
     @torch.no_grad()
-    def speak(
-        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
-    ) -> list[Speech]:
-        return [
-            Speech(waveform=at_speed(self._decoded(codes), options.speed), is_cut_short=is_cut_short)
-            for codes, is_cut_short in self.generate(texts, prompt, draws, options)
-        ]
-
-    @torch.no_grad()
-    def generate(
-        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
-    ) -> list[tuple[Tensor, bool]]:
-        """Each text's (frames, codebooks), and whether it was cut short."""
+    def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
         config, layout, rate = self.config, self.layout, self.codes.frame_rate
         sampling = Sampling(
             or_default(options.temperature, config.temperature),
@@ -224,33 +209,39 @@ class LM(Family):
         )
         if sampling.guidance and not config.drop_text:
             raise UserError("This model never trained without its text, so it has no guidance. Set that to 0.")
-        heard = self._encoded(prompt.waveform) if prompt else self.marks.weight.new_zeros(0, layout.codebooks).long()
-        whole = [(*(prompt.tokens if prompt else ()), *text) for text in texts]
-        room = [(self._most_positions - MARKS_A_CLIP - len(text)) // layout.steps - len(heard) - 1 for text in whole]
-        seconds = [
-            min(_SPARE_SECONDS + config.max_seconds_per_token * len(text), options.max_seconds) for text in texts
-        ]
-        if min(room) < 1:
-            raise UserError(
-                f"The text and its prompt fill the backbone's {self._most_positions} positions. Shorten them."
-            )
-        limits = [min(most, math.ceil(own * rate)) for most, own in zip(room, seconds, strict=True)]
-        decoder = self.decoder(whole + [()] * len(texts) * bool(sampling.guidance), options.language, heard)
+        no_codes = torch.zeros(0, layout.codebooks, dtype=torch.int64, device=self.marks.weight.device)
+        prompt_codes = [request.prompt.target if request.prompt else no_codes for request in requests]
+        texts = [(request.prompt.tokens if request.prompt else ()) + request.tokens for request in requests]
+        languages = [request.language for request in requests]
+        limits = [self._most_frames(request, options.max_seconds) for request in requests]
+        if sampling.guidance:
+            # Every clip is there a second time, without its text.
+            texts, languages, prompt_codes = texts + [()] * len(texts), languages * 2, prompt_codes * 2
+        decoder = self.decoder(texts, languages, prompt_codes)
         uniforms = draws.uniforms("codes", max(limits) + 1, layout.codebooks + SPARE_DRAWS)
-        return Generation(layout, decoder, sampling, limits, uniforms, rate).run()
+        return [
+            Speech(target=codes, is_cut_short=is_cut_short, remaining_speed=options.speed)
+            for codes, is_cut_short in Generation(layout, decoder, sampling, limits, uniforms, rate).run()
+        ]
 
-    def decoder(self, texts: Sequence[Sequence[int]], language: int, heard: Tensor) -> backbone.Decoder:
-        """After each text and the same (frames, codebooks)."""
-        count = len(texts)
-        sequences = Sequences(texts, [language] * count, [len(heard)] * count, self.layout.steps, heard.device)
-        x = self._embedded(sequences, self.layout.inputs(heard).repeat(count, 1, 1))
+    def decoder(
+        self, texts: Sequence[Sequence[int]], languages: Sequence[int], prompt_codes: Sequence[Tensor]
+    ) -> backbone.Decoder:
+        """Return a decoder whose cache holds each text and then the (frames, codebooks) of its prompt."""
+        lengths = [len(codes) for codes in prompt_codes]
+        sequences = Sequences(texts, languages, lengths, self.layout.steps, prompt_codes[0].device)
+        x = self._embedded(sequences, self.layout.inputs(torch.cat(list(prompt_codes))))
         return backbone.Decoder(self.backbone, x, sequences.packing)
 
-    def through_codec(self, waveform: Tensor) -> Tensor:
-        return self._decoded(self._encoded(waveform))
-
-    def waveform_of(self, features: Mapping[str, NDArray[Any]]) -> Tensor:
-        return self._decoded(torch.from_numpy(features[CODES][:, : self.layout.codebooks].astype(np.int64)))
+    def _most_frames(self, request: Request, max_seconds: float) -> int:
+        """Return the length at which a request's speech is cut short, by its text and the backbone's positions."""
+        prompt, positions = request.prompt, backbone.most_positions(self.backbone.config)
+        tokens = len(request.tokens) + (len(prompt.tokens) if prompt else 0)
+        room = (positions - MARKS_A_CLIP - tokens) // self.layout.steps - (len(prompt.target) if prompt else 0) - 1
+        if room < 1:
+            raise UserError(f"The text and its prompt fill the backbone's {positions} positions. Shorten them.")
+        seconds = min(_SPARE_SECONDS + self.config.max_seconds_per_token * len(request.tokens), max_seconds)
+        return min(room, math.ceil(seconds * self.codes.frame_rate))
 
     def _clip_losses(
         self,
@@ -261,7 +252,7 @@ class LM(Family):
         with_others: bool = True,
     ) -> tuple[Tensor, Tensor | None]:
         """(clips,) sums: of the first codebook with the end, and of the others. `is_seen` is (clips, frames)."""
-        layout, (padded, lengths) = self.layout, batch.features[CODES]
+        layout, (padded, lengths) = self.layout, batch.target
         frames = Packing(lengths, batch.device)
         texts = [clip.tokens * keeps for clip, keeps in zip(batch.clips, keeps_text, strict=True)]
         tags = [language_id(clip.language, self.setup.languages) for clip in batch.clips]
@@ -289,22 +280,3 @@ class LM(Family):
         """For each pair of rows, of which half are computed."""
         shape = self.backbone.config
         return 6 * len(self.blocks()) * getattr(shape, "num_attention_heads", 0) * backbone.head_width(shape)
-
-    @property
-    def _most_positions(self) -> int:
-        return backbone.most_positions(self.backbone.config)
-
-    def _codec(self) -> Codec:
-        return codec_of(self.codes)
-
-    def _encoded(self, waveform: Tensor) -> Tensor:
-        codec, device = self._codec(), self.marks.weight.device
-        samples = resample(waveform.float().cpu().numpy(), self.setup.mel.sample_rate, codec.sample_rate)
-        (codes,) = codec.to(device).encode_clips([samples], device)
-        return codes[:, : self.layout.codebooks].to(device, torch.int64, copy=True)
-
-    @torch.no_grad()
-    def _decoded(self, codes: Tensor) -> Tensor:
-        codec, device = self._codec(), self.marks.weight.device
-        samples = codec.to(device).decode(codes.to(device)).float().cpu().numpy()
-        return torch.from_numpy(resample(samples, codec.output_rate, self.setup.mel.sample_rate)).to(device)

@@ -14,10 +14,12 @@ from tts_ds.contract import (
     Alignment,
     Family,
     Loss,
+    MixesVoices,
     ModelSetup,
     Output,
     Phase,
     Prompt,
+    Request,
     SpeakOptions,
     Speech,
     Step,
@@ -67,7 +69,7 @@ class _Encoded:
         return per_frame(per_token, self.aligned.durations, self.frames)
 
 
-class StyleTTS2(Family):
+class StyleTTS2(MixesVoices, Family):
     Config = StyleTTS2Config
     packs_clips = True
     reads_prompts_text = False
@@ -191,14 +193,11 @@ class StyleTTS2(Family):
         return False
 
     @torch.no_grad()
-    def speak(
-        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
-    ) -> list[Speech]:
-        tokens = Tokens.of_texts(texts, self.diffusion.mean.device).with_edges()
+    def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
+        tokens = Tokens.of_texts([request.tokens for request in requests], self.diffusion.mean.device).with_edges()
         text = self.bert(tokens)
-        acoustic, prosodic = (
-            self._styles_for(text, tokens.packing, prompt, draws, options).to(text.dtype).chunk(2, dim=1)
-        )
+        styles = self._styles_for(text, tokens.packing, [request.prompt for request in requests], draws, options)
+        acoustic, prosodic = styles.to(text.dtype).chunk(2, dim=1)
         styled, logits = self.durations(text, prosodic, tokens.packing)
         durations, frames = planned_frames(logits.sigmoid().sum(1), tokens.packing, options.speed)
         said, paced = (frames.split(per_frame(each, durations, frames)) for each in (self.text_encoder(tokens), styled))
@@ -257,21 +256,26 @@ class StyleTTS2(Family):
         return Output({"speech": loss}, {"speech_features": torch.cat([of_real, of_made.detach()])})
 
     def _styles_for(
-        self, text: Tensor, tokens: Packing, prompt: Prompt | None, draws: Draws, options: SpeakOptions
+        self, text: Tensor, tokens: Packing, prompts: Sequence[Prompt | None], draws: Draws, options: SpeakOptions
     ) -> Tensor:
-        config, yes = self.config, torch.ones(tokens.clips, dtype=torch.bool, device=text.device)
-        voice = (
-            self._styles_of(prompt_windows(prompt.mel, self._style_frames)).mean(0) if prompt else self.diffusion.mean
-        )
+        """Return each text's two styles: sampled for the text, and mixed with its prompt's if it has one."""
+        config = self.config
+        style_of = {
+            prompt: self._styles_of(prompt_windows(prompt.mel, self._style_frames)).mean(0)
+            for prompt in dict.fromkeys(filter(None, prompts))
+        }
+        voices = torch.stack([style_of[prompt] if prompt else self.diffusion.mean for prompt in prompts])
+        has_prompt = torch.tensor([prompt is not None for prompt in prompts], device=text.device)
         sampled = self.diffusion.sample(
-            Condition(text, tokens, voice.expand(tokens.clips, -1), yes if prompt else ~yes, yes),
+            Condition(text, tokens, voices, has_prompt, torch.ones_like(has_prompt)),
             draws,
             options.steps or config.steps,
             or_default(options.guidance, config.guidance),
             or_default(options.temperature, config.temperature),
         )
         shares = sampled.new_tensor([config.sampled_acoustic_share, config.sampled_prosodic_share])
-        return torch.lerp(voice, sampled, shares.repeat_interleave(config.style_width)) if prompt else sampled
+        mixed = torch.lerp(voices, sampled, shares.repeat_interleave(config.style_width))
+        return torch.where(has_prompt[:, None], mixed, sampled)
 
     @torch.no_grad()
     def _styles_of(self, mels: Tensor) -> Tensor:

@@ -13,10 +13,11 @@ from tts_ds.contract import (
     Alignment,
     Family,
     Loss,
+    MixesVoices,
     ModelSetup,
     Output,
     Phase,
-    Prompt,
+    Request,
     SpeakOptions,
     Speech,
     Step,
@@ -57,7 +58,7 @@ class _Encoded:
         return self.frames.sum((self.text_log_scales - self.log_scales + (distance - 1) / 2).sum(1))
 
 
-class VITS(Family):
+class VITS(MixesVoices, Family):
     inputs = frozenset({"waveform", "tokens", "speaker"})
     Config = VITSConfig
     packs_clips = True
@@ -128,13 +129,11 @@ class VITS(Family):
         return alignment.without_blanks(read.tokens, read.durations, predicted, read.scores, error)
 
     @torch.no_grad()
-    def speak(
-        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
-    ) -> list[Speech]:
+    def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
         config, device = self.config, self.speakers.weight.device
         temperature = or_default(options.temperature, config.temperature)
-        tokens = Tokens.of_texts(texts, device).with_blanks(self.config.blanks)
-        voices = self.speakers(torch.full((len(texts),), options.speaker, device=device))
+        tokens = Tokens.of_texts([request.tokens for request in requests], device).with_blanks(self.config.blanks)
+        voices = self.speakers(torch.tensor([request.speaker for request in requests], device=device))
         text, gaussians = self.text_encoder(tokens)
         noise = _noise(draws, "duration", tokens.packing, 2)
         duration_temperature = config.duration_temperature if temperature else 0.0

@@ -10,10 +10,9 @@ import numpy as np
 import torch
 
 from tts_ds import config
-from tts_ds.audio.mel import MelSettings
 from tts_ds.audio.vocoders import GRIFFIN_LIM, Vocoder, load_vocoder, vocoder_for_training
 from tts_ds.config.schema import EvalConfig, Recipe
-from tts_ds.contract import Family, Step, Synthesizes
+from tts_ds.contract import Family, ModelSetup, Step, Synthesizes, needs_vocoder
 from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.distributed.signals import StopRequest
 from tts_ds.distributed.time_limit import time_limit
@@ -62,11 +61,11 @@ class Evaluator(Callback):
         run: RunFolder,
         clips: ValidationClips,
         tokenizer: Tokenizer,
-        mel: MelSettings,
+        setup: ModelSetup,
         stop: StopRequest,
     ) -> None:
         self._recipe, self._world, self._run, self._clips, self._stop = recipe, world, run, clips, stop
-        self._tokenizer, self._mel, self._settings = tokenizer, mel, (settings := recipe.eval)
+        self._tokenizer, self._mel, self._settings = tokenizer, setup.mel, (settings := recipe.eval)
         # What the user did not ask for never keeps a run from starting.
         self._asked = {
             key.removeprefix("eval.") for key in (*recipe.given.written, *recipe.given.typed) if key.startswith("eval.")
@@ -88,7 +87,7 @@ class Evaluator(Callback):
         self._trend: Trend | None = None
         # The updates of the checkpoints that were the best by an earlier yardstick.
         self._displaced: list[int] = []
-        self._vocoder = world.run_on_all(lambda: self._load_vocoder(mel)) if self._every else None
+        self._vocoder = world.run_on_all(lambda: self._load_vocoder(setup)) if self._every else None
         self._yardstick = Yardstick(settings, models, self._vocoder.name if self._vocoder else None)
         # The models that the run can do without.
         self._optional = set(_MODEL_OF.values()) - {_MODEL_OF.get(settings.best_by or ""), *self._asked}
@@ -251,13 +250,13 @@ class Evaluator(Callback):
                 "best, and the run is not evaluated until a start can load that model."
             )
 
-    def _load_vocoder(self, mel: MelSettings) -> Vocoder | None:
+    def _load_vocoder(self, setup: ModelSetup) -> Vocoder | None:
         if not issubclass(model := family_class(self._recipe.model["family"]), Synthesizes):
             raise UserError(f"eval.every is set, but {model.__name__} does not speak. Unset the keys under eval.")
-        if model.makes_waveforms:
+        if not needs_vocoder(model, setup):
             return None
         with torch.random.fork_rng(devices=[]):
-            return vocoder_for_training(self._recipe.vocoder.name, mel, self._world.device)
+            return vocoder_for_training(self._recipe.vocoder.name, setup.mel, self._world.device)
 
     def _comparable_trend(self) -> Trend:
         """Return the trend so far, or a new one if the yardstick has changed. The old best is then kept for good."""

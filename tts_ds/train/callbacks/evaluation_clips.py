@@ -10,7 +10,7 @@ from tts_ds.data.format.sample import parse_sample
 from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.evaluation.cases import Case, Listed, case_in
 from tts_ds.evaluation.cloning import Voiced, with_prompts
-from tts_ds.features import CODES, Features
+from tts_ds.features import Features
 from tts_ds.utils.groups import in_turns
 
 # To listen to: one of each source and language, within these bounds.
@@ -21,7 +21,7 @@ _FEWEST_KEPT, _MOST_KEPT = 4, 12
 class _ListedClip:
     stored: ValidationSet
     place: int
-    codes: Features | None = None
+    features: Mapping[str, Features]
 
     @property
     def name(self) -> str:
@@ -30,7 +30,9 @@ class _ListedClip:
     def read(self) -> Case:
         corpus = self.stored.corpora[self.place]
         case = case_in(self.stored.spans([self.place])[0], self.stored.languages[self.place])
-        return replace(case, stored=self.codes, corpus=corpus, speaker="/".join(filter(None, (corpus, case.speaker))))
+        return replace(
+            case, stored=self.features, corpus=corpus, speaker="/".join(filter(None, (corpus, case.speaker)))
+        )
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,7 @@ class EvaluationClips:
     ) -> Self:
         """`features` are those of each source."""
         every = range(len(stored.corpora))
-        listed: list[Listed] = [
-            _ListedClip(stored, place, features.get(stored.corpora[place], {}).get(CODES)) for place in every
-        ]
+        listed: list[Listed] = [_ListedClip(stored, place, features.get(stored.corpora[place], {})) for place in every]
         cloning = ""
         if is_prompted:
             names = [parse_sample(span).speaker for span in stored.each_span(every)]

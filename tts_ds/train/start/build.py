@@ -12,7 +12,7 @@ from tts_ds.config.idle_keys import refuse_idle_keys
 from tts_ds.config.schema import Recipe
 from tts_ds.contract import ModelSetup, TextProbed, inputs_of
 from tts_ds.data.loading.decode import ClipReader
-from tts_ds.data.loading.features import FeatureChoice, reads_only_codes
+from tts_ds.data.loading.features import FeatureChoice
 from tts_ds.data.loading.fetch import SpanReader
 from tts_ds.data.loading.loader import Loader
 from tts_ds.data.loading.workers import default_workers
@@ -23,7 +23,7 @@ from tts_ds.data.sampling.sources import Source, default_sample_rate, speaker_na
 from tts_ds.data.vocabulary import CorpusText, automatic_voice, front_end_for, refuse_unreadable, with_languages_of
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
-from tts_ds.features import CODES
+from tts_ds.features import target_features
 from tts_ds.inference.loading import StoredModel, open_model
 from tts_ds.models import build_model, family_class, parse_model
 from tts_ds.runs.checkpoint import Checkpoint
@@ -79,7 +79,7 @@ def build_context(recipe: Recipe, world: World) -> TrainingContext:
     # A node that lacks the tokenizer's extra says so here.
     world.run_on_all(lambda: tokenizer.unknown({"语": 1}))
     setup = (
-        replace(earlier, features=features.kinds)
+        replace(earlier, features=features.kinds).with_target(inputs_of(family))
         if resumed and earlier
         else world.run_on_rank0(lambda: _setup(recipe, sampler, tokenizer, features, source))
     )
@@ -193,8 +193,8 @@ def _setup(
     recipe: Recipe, sampler: GlobalSampler, tokenizer: Tokenizer, features: FeatureChoice, base: StoredModel | None
 ) -> ModelSetup:
     (model, settings), sources, kinds = parse_model(recipe.model), sampler.sources, features.kinds
-    if reads_only_codes(inputs_of(model), kinds):
-        rate = kinds[CODES].sample_rate
+    if predicted := target_features(inputs_of(model), kinds):
+        rate = predicted.sample_rate
     else:
         _check_has_audio(sources, inputs_of(model))
         rate = recipe.audio.sample_rate or default_sample_rate(sources)
@@ -202,7 +202,7 @@ def _setup(
     languages = _with_new(base.setup.languages if base else (), sources) if "language" in inputs_of(model) else ()
     mel, architecture = MelSettings.of(recipe.audio, rate), base.setup.architecture if base else ""
     setup = ModelSetup(tokenizer.size, mel, speakers_of(sources), names, languages, kinds, architecture)
-    return model.completed_setup(settings, setup)
+    return model.completed_setup(settings, setup.with_target(inputs_of(model)))
 
 
 def _check_has_audio(sources: Sequence[Source], inputs: Set[str]) -> None:

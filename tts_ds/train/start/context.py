@@ -12,11 +12,9 @@ from torch import Tensor
 from tts_ds.clip import FEATURES, Clip
 from tts_ds.config.schema import Recipe
 from tts_ds.contract import Collate, ModelSetup, TrainableModel, collator, inputs_of
-from tts_ds.data.loading.features import reads_only_codes
 from tts_ds.data.loading.loader import Loader
 from tts_ds.distributed.signals import StopRequest
 from tts_ds.distributed.world import World
-from tts_ds.features import CODES
 from tts_ds.models import build_model, family_class, parse_model
 from tts_ds.runs.branch import Parent
 from tts_ds.runs.checkpoint import FORMAT_VERSION, MONITOR_FILE, Checkpoint
@@ -71,10 +69,6 @@ class TrainingContext:
     def model_class(self) -> Any:
         return family_class(self.recipe.model["family"])
 
-    @property
-    def reads_only_codes(self) -> bool:
-        return reads_only_codes(inputs_of(self.model_class), self.setup.features)
-
     def new_model(self) -> TrainableModel:
         """Untrained, even where the run has a source."""
         return build_model(self.recipe.model, self.setup, self.recipe.train.seed)
@@ -91,9 +85,10 @@ class TrainingContext:
             clips = (reader.read(sampled[place : place + 1])[0] for place in reversed(range(len(sampled.rows))))
             intact = next((clip for clip in clips if isinstance(clip, Clip)), None)
             clip = replace(intact or reader.read_whole(sampled[-1:])[0], source="")
-            if self.reads_only_codes and list(clip.features) == [CODES]:
+            if not self.setup.target.is_mel and len(clip.features) == 1:
                 # The first rank runs it on its CPU as each phase begins, whatever the model's size.
-                return replace(clip, tokens=clip.tokens[:2], features={CODES: clip.features[CODES][:2]})
+                name = self.setup.target.stored_name
+                return replace(clip, tokens=clip.tokens[:2], features={name: clip.features[name][:2]})
             return clip
         noise = rng.uniform(0, np.arange(self.setup.mel.sample_rate // 2)) - 0.5
         return Clip((0.02 * noise).astype(np.float32), text="", tokens=(self.tokenizer.unknown_id,) * 2)
@@ -110,13 +105,13 @@ class TrainingContext:
     def evaluator(self, stop: StopRequest) -> Evaluator:
         # Texts are read as in training, whichever tokens have been met so far.
         clips, tokenizer = self.validation_clips(), Tokenizer(self.tokenizer.model, self.tokenizer.front_end)
-        return Evaluator(self.recipe, self.world, self.run, clips, tokenizer, self.setup.mel, stop)
+        return Evaluator(self.recipe, self.world, self.run, clips, tokenizer, self.setup, stop)
 
     def text_monitor(self) -> Monitoring:
-        clips = self.validation_clips({"tokens"} if self.reads_only_codes else {"mel", "tokens"})
+        clips = self.validation_clips({self.setup.target.input, "tokens"})
         collate = collator(self.setup, clips.loader.reader.inputs, self.world.device)
         text = self.tokenizer, self.symbols, self._initial_embedding
-        probes = TextProbes(self.recipe, self.world, self.run, clips, collate, self.setup, self.reads_only_codes, *text)
+        probes = TextProbes(self.recipe, self.world, self.run, clips, collate, self.setup, *text)
         # With a larger vocabulary, the monitor's own aligner starts again.
         if type(self.resumed) is Checkpoint and (self.resumed.path / MONITOR_FILE).exists():
             probes.reference.load(self.resumed.tensors(MONITOR_FILE))

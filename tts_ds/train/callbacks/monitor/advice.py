@@ -1,6 +1,8 @@
 """The monitor's advice, with this trainer's keys and commands."""
 
 from tts_ds.config.schema import Recipe
+from tts_ds.contract import TextAid, TextProbed
+from tts_ds.models import parse_model
 from tts_ds.monitor.causes import LISTEN, LOOP_ADVICE
 
 _SLOW = "A decoder that must find the alignment by itself can take very long to begin."
@@ -31,9 +33,14 @@ _ADVICE = LOOP_ADVICE | {
 }
 
 
+def text_aid_of(recipe: Recipe) -> TextAid:
+    """Ask the recipe's family whether its model gets help in finding its text."""
+    family, settings = parse_model(recipe.model)
+    return family.text_aid(settings, recipe.optimizer.warmup_updates) if issubclass(family, TextProbed) else TextAid()
+
+
 def advice_for(recipe: Recipe) -> dict[str, str]:
-    if recipe.model.get("alignment") != "filler" or recipe.model.get("aid_updates"):
+    """Return what to advise for each cause of a verdict, with the family's own cure where it has one."""
+    if not (cure := text_aid_of(recipe).advice):
         return _ADVICE
-    updates = max(10_000, 5 * recipe.optimizer.warmup_updates)
-    cure = f"To cure that, resume with model.aid_updates={updates}, an aid that shows attention where the text is."
     return _ADVICE | {"unaided": f"{_SLOW} {cure}", "decoder_ignores_text": f"{_SLOW} {cure} {_CHECK}"}

@@ -13,7 +13,6 @@ from tts_ds.contract import Collate, ModelSetup
 from tts_ds.data.format.storage import OutageError
 from tts_ds.data.sampling.balance import Packer
 from tts_ds.data.sampling.sampler import GlobalSampler
-from tts_ds.features import CODES
 from tts_ds.monitor.code_aligner import slowness
 from tts_ds.monitor.negatives import Transcript
 from tts_ds.monitor.reference_aligner import CHARACTER_ROWS, Corpus, Recording, characters, min_aligner_updates
@@ -31,14 +30,13 @@ class RunCorpus(Corpus):
         collate: Collate,
         setup: ModelSetup,
         symbols: Counter[str],
-        on_codes: bool,
     ) -> None:
-        self._clips, self._data, self._collate, self.has_codes = clips, data, collate, on_codes
-        self.vocabulary_size, self.channels = setup.vocabulary_size, setup.mel.n_mels
+        self._clips, self._data, self._collate = clips, data, collate
+        self.vocabulary_size, self.channels = setup.vocabulary_size, setup.target.channels
+        self.has_codes = not setup.target.is_mel
         self.min_updates = min_aligner_updates(symbols.values())
         self.training_clips = sum(source.selection.totals.clips for source in clips.loader.sampler.sources)
-        if on_codes:
-            codes = setup.features[CODES]
+        if codes := setup.target.features:
             self.vocabulary_size, self.channels = CHARACTER_ROWS, codes.codebook_size
             self.min_updates = round(self.min_updates * slowness(codes.codebook_size, codes.frame_rate))
 
@@ -62,7 +60,7 @@ class RunCorpus(Corpus):
         batch, found = self._collate(clips), []
         for place, (clip, frames) in enumerate(zip(clips, batch.frame_lengths.tolist(), strict=True)):
             if self.has_codes:
-                values, lengths = batch.features[CODES]
+                values, lengths = batch.target
                 codes = values[place, torch.arange(frames, device=batch.device) * int(lengths[place]) // frames, 0]
                 found.append(Recording(dataclasses.replace(Transcript.of(clip), tokens=characters(clip.text)), codes))
             else:

@@ -1,13 +1,12 @@
 """The monitor inside a run: it probes when one is due, and tells of the verdict."""
 
 import dataclasses
-from typing import Any, cast
+from typing import Any
 
 from torch import Tensor
 
 from tts_ds import config
 from tts_ds.config.schema import Recipe
-from tts_ds.contract import TextProbed
 from tts_ds.errors import ExplainedError
 from tts_ds.monitor import TextMonitor
 from tts_ds.monitor.results import Probe, Verdict
@@ -16,7 +15,7 @@ from tts_ds.monitor.subject import NotFiniteError
 from tts_ds.monitor.verdict import unmeasured
 from tts_ds.train import schedule
 from tts_ds.train.callbacks.base import Callback, UpdateResult
-from tts_ds.train.callbacks.monitor.advice import advice_for
+from tts_ds.train.callbacks.monitor.advice import advice_for, text_aid_of
 from tts_ds.train.callbacks.monitor.text_probes import TextProbes
 from tts_ds.train.plain_copy import EvaluationError
 from tts_ds.train.train_module import TrainModule
@@ -29,13 +28,14 @@ class NotLearningError(ExplainedError):
 class Monitoring(Callback):
     def __init__(self, recipe: Recipe, probes: TextProbes) -> None:
         self._recipe, self._probes, self._advice = recipe, probes, advice_for(recipe)
+        self._aid = text_aid_of(recipe)
         self._monitor = TextMonitor.of(probes, self._advice)
 
     def on_update_end(self, result: UpdateResult) -> None:
         """Probe if it is due, or if the run is about to exit."""
         trainer, update, settings = self.trainer, self.trainer.update, self._recipe.monitor
         first = next((phase.first_update for phase in trainer.module.phases if phase.uses_text), update + 1)
-        aided_after = cast(TextProbed, trainer.module.model).aided_after()
+        aided_after = self._aid.started_after
         is_last = update == trainer.last_update or trainer.stop_reason or result.flags["out of time"]
         since = max(first - 1, aided_after) if update >= first else 0
         if not (settings.enabled and (is_last or is_due(update - since))):

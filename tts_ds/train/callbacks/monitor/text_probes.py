@@ -46,7 +46,6 @@ class TextProbes(Subject):
         clips: ValidationClips,
         collate: Collate,
         setup: ModelSetup,
-        on_codes: bool,
         tokenizer: Tokenizer,
         symbols: Counter[str],
         initial_table: Callable[[Tensor], Tensor],
@@ -56,7 +55,7 @@ class TextProbes(Subject):
         wanted, sources = recipe.monitor.clips, clips.loader.sampler.sources
         self.clips = replace(clips, clips_per_source=max(wanted // len(sources), min(wanted, _CLIPS_OF_EACH_SOURCE)))
         self.shares = {source.name: source.share for source in sources}
-        self._corpus = RunCorpus(self.clips, recipe.data, collate, setup, symbols, on_codes)
+        self._corpus = RunCorpus(self.clips, recipe.data, collate, setup, symbols)
         self.reference = ReferenceAligner(self._corpus, world.device)
         self._initial_table: Tensor | None = None
         written = {symbol: count for symbol, count in symbols.items() if not symbol.isspace()}

@@ -1,0 +1,142 @@
+"""The classes that a model derives from. A text-to-speech model derives from `Family`, and writes four methods.
+
+- `TrainableModel` needs `losses`, and gives training, resuming, fine-tuning and export.
+- `TextProbed` needs `text_fit` and `text_embedding`, and gives the monitor and `audit`.
+- `Synthesizes` needs `speak`, and gives `synth`, `eval` and the monitor's samples.
+"""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from tts_ds.batch import Batch, Draws
+from tts_ds.clip import DEFAULT_INPUTS
+from tts_ds.contract.hooks import StartHooks, TrainingHooks
+from tts_ds.contract.setup import ModelSetup
+from tts_ds.contract.speech import Prompt, Request, SpeakOptions, Speech
+from tts_ds.contract.training import Alignment, Infill, Output, Step, TextAid
+
+
+class TrainableModel(TrainingHooks, StartHooks, ABC):
+    """A model that the trainer can train. In half precision its parameters are cast, but not its buffers or batches."""
+
+    # The frozen dataclass of the keys under `model.`.
+    Config: ClassVar[type]
+    # What the model reads of a batch, if not clip.DEFAULT_INPUTS. Nothing else is decoded, tokenized or computed.
+    inputs: ClassVar[Set[str]]
+    # True if the model has weights for each of `ModelSetup.speakers`, which ties it to the numbering of its shards.
+    numbers_speakers: ClassVar[bool] = False
+
+    def __init__(self, config: Any, setup: ModelSetup) -> None:
+        super().__init__()
+        self.config = config
+        self.setup = setup.with_target(inputs_of(type(self)))
+
+    @abstractmethod
+    def losses(self, part: str, batch: Batch, step: Step, handover: Mapping[str, Tensor]) -> Output:
+        """Compute the losses that train one part. This may call other parts' modules, which get no gradient from it."""
+
+
+class TextProbed(ABC):
+    """A model that the monitor and `audit` can probe, to tell whether it uses its text."""
+
+    @abstractmethod
+    def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
+        """Return the decoder's mean loss on each clip, as (clips,), given the clip's text and no audio prompt.
+
+        `noise` runs from 0 (the target is in plain view) to 1 (only the text can help).
+        """
+
+    @abstractmethod
+    def text_embedding(self) -> nn.Embedding:
+        """Return the table through which tokens enter the model."""
+
+    def align(self, batch: Batch) -> Alignment | None:
+        """Align each clip's tokens with its frames, or return None if the model has no aligner."""
+        return None
+
+    def speaks_by_alignment(self) -> bool:
+        """Return True if speech has the durations that `align` predicts. The monitor then judges those durations."""
+        return True
+
+    def infill(self, batch: Batch, draws: Draws, mel: Tensor) -> Infill | None:
+        """Predict the hidden frames from pure noise, as in training, if the model is prompted with part of its target.
+
+        The audio comes from `mel`, which is shaped like `batch.mel`, and all else from `batch`. The monitor alters
+        the hidden frames of `mel` to see whether they leak.
+        """
+        return None
+
+    @classmethod
+    def text_aid(cls, config: Any, warmup_updates: int) -> TextAid:
+        """Tell the monitor since when extra losses have helped the model to find its text, or how to turn them on."""
+        return TextAid()
+
+
+class Synthesizes(ABC):
+    """A model that can speak, for `synth`, `eval` and the monitor's samples."""
+
+    # True if `speak` gives waveforms, and not frames of the model's target.
+    makes_waveforms: ClassVar[bool] = False
+    # True if the model speaks as fast as its prompt.
+    keeps_prompts_pace: ClassVar[bool] = False
+    # True if `speak` uses the words of its prompt.
+    reads_prompts_text: ClassVar[bool] = True
+
+    @abstractmethod
+    def speak(
+        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
+    ) -> list[Speech]:
+        """Speak tokenized texts in one voice and one language. The result leaves out the prompt's audio."""
+
+    def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
+        """Speak a batch in which each text has a voice and a language of its own. `draws` is `draws_of(requests)`.
+
+        This calls `speak` once for each voice. A model that can speak them all at once derives from `MixesVoices`.
+        """
+        by_voice = defaultdict(list)
+        for index, request in enumerate(requests):
+            by_voice[request.prompt, request.speaker, request.language].append(index)
+        speeches: dict[int, Speech] = {}
+        for (prompt, speaker, language), indexes in by_voice.items():
+            texts = [requests[index].tokens for index in indexes]
+            voice_options = replace(options, speaker=speaker, language=language)
+            speeches.update(zip(indexes, self.speak(texts, prompt, draws.select(indexes), voice_options), strict=True))
+        return [speeches[index] for index in range(len(requests))]
+
+    def takes_prompts(self) -> bool:
+        """Return True if the model can take its voice from a recording. If not, it is never given one."""
+        return not getattr(self, "numbers_speakers", False)
+
+
+class Family(TrainableModel, TextProbed, Synthesizes):
+    """A text-to-speech model, which can be trained, probed by the monitor, and made to speak."""
+
+
+class MixesVoices(Synthesizes):
+    """A model that speaks texts of several voices in one pass. It writes `speak_requests` instead of `speak`."""
+
+    @abstractmethod
+    def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
+        """Speak each request in its own voice and language. The result leaves out the prompts' audio."""
+
+    def speak(
+        self, texts: Sequence[Sequence[int]], prompt: Prompt | None, draws: Draws, options: SpeakOptions
+    ) -> list[Speech]:
+        requests = [Request(tuple(text), prompt, options.language, options.speaker) for text in texts]
+        return self.speak_requests(requests, draws, options)
+
+
+def inputs_of(model: type[TrainableModel]) -> frozenset[str]:
+    """Return the names of what a model class reads of a batch."""
+    return frozenset(getattr(model, "inputs", DEFAULT_INPUTS))
+
+
+def needs_vocoder(model: type[TrainableModel], setup: ModelSetup) -> bool:
+    """Return True if a model of this class and setup speaks in mels, which a vocoder must turn into sound."""
+    speaks_frames = issubclass(model, Synthesizes) and not model.makes_waveforms
+    return speaks_frames and setup.with_target(inputs_of(model)).target.is_mel
