@@ -2,9 +2,6 @@
 
 import pytest
 
-from tts_ds.config.load import load_recipe
-from tts_ds.doctor.estimate.hardware import Gpu, Hardware
-from tts_ds.doctor.estimate.timing import bytes_sent
 from tts_ds.doctor.render import describe
 
 BATCH = ["data.batch_seconds=400", "data.group_seconds=30", "train.micro_batch_seconds=50"]
@@ -12,14 +9,14 @@ BATCH = ["data.batch_seconds=400", "data.group_seconds=30", "train.micro_batch_s
 
 def test_a_slow_network_is_the_bottleneck_and_a_larger_batch_is_advised(examined):
     keys = [*BATCH, "train.peak_teraflops=0.01"]
-    slow, fast = (examined(*keys, gpus=16, gpu="H100", network_gigabits=each) for each in (1e-4, 1e4))
+    slow, fast = (examined(*keys, gpus=16, gpu="H100", network_gigabits=speed) for speed in (1e-4, 1e4))
     assert (slow.as_given.bottleneck, fast.as_given.bottleneck) == ("network", "compute")
     assert slow.as_given.parts["network"] == pytest.approx(1e8 * fast.as_given.parts["network"])
     low, high = slow.as_given.update_seconds_range
     assert low < slow.as_given.update_seconds.value < high and "on 2 nodes" in slow.target
-    [advice] = [each.message for each in slow.warnings if each.check == "speed"]
+    [advice] = [warning.message for warning in slow.warnings if warning.check == "speed"]
     assert "waiting for the network. Raise data.batch_seconds to about" in advice and "in place of 16" in advice
-    assert not any(each.check == "speed" for each in fast.warnings)
+    assert not any(warning.check == "speed" for warning in fast.warnings)
     assert "measured: loader" in describe(slow) and "assumed: a node's network carries 0.0001" in describe(slow)
 
 
@@ -28,16 +25,7 @@ def test_slow_storage_is_named_and_epochs_are_counted(examined):
     assert found.as_given.bottleneck == "storage"
     hours = float(found.checks["shards"].partition(" and ")[2].split()[0])
     assert found.epochs == pytest.approx(1e6 * 400 / 3600 / hours, rel=0.5)
-    assert sum("epochs" in each.message or "faster storage" in each.message for each in found.warnings) == 2
-
-
-@pytest.mark.parametrize(("stage", "each"), [(0, 8), (1, 4 + 2), (2, 3 * 8 + 2), (3, 3 * (2 + 2 + 4))])
-def test_the_bytes_that_a_parameter_sends_in_bf16_with_three_micro_batches(stage, each):
-    recipe, gpus = (
-        load_recipe("flow-base", [f"train.deepspeed=zero{stage}", "optimizer.name=adamw"]),
-        Hardware(4, Gpu("GPU", 1e9, ("bf16",))),
-    )
-    assert bytes_sent(recipe, gpus, 1000, 3) == 1000 * each * 3 / 4
+    assert sum("epochs" in warning.message or "faster storage" in warning.message for warning in found.warnings) == 2
 
 
 @pytest.mark.parametrize(

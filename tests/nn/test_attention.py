@@ -74,6 +74,7 @@ def test_a_nan_shows_in_its_own_clip_alone(kernel, spoiled):
 
 
 def test_the_batched_call_cannot_choose_cudnn(monkeypatch):
+    """A tripwire on torch's switch for cuDNN. Drop it once a run on a GPU has shown which kernel is used."""
     allowed = []
     monkeypatch.setattr(functional, "scaled_dot_product_attention", lambda *_, **__: allowed.append(is_cudnn_on()))
     attend_batched(*inputs_of(16), None)
@@ -81,7 +82,7 @@ def test_the_batched_call_cannot_choose_cudnn(monkeypatch):
 
 
 def kernels_called(varlen):
-    """By the body of torch's variable-length attention, on tensors that only claim to be on a GPU."""
+    """Return the kernels that torch's variable-length attention calls, on tensors that claim to be on a GPU."""
     called = []
 
     class Spy(TorchDispatchMode):
@@ -100,6 +101,7 @@ def kernels_called(varlen):
 
 @pytest.mark.slow
 def test_a_hopper_gpu_stays_on_the_flash_kernel(monkeypatch):
+    """A tripwire on private parts of torch, which an upgrade may trip. Drop it once a Hopper GPU has run."""
     from torch.nn.attention import varlen
 
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))

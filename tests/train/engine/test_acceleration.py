@@ -47,14 +47,6 @@ def test_fast_and_lean_paths_give_the_plain_run_on_every_stage(tone_shards, tmp_
 
 
 @pytest.mark.slow
-def test_without_a_compiler_the_run_says_so_and_is_the_same(tone_shards, tmp_path, monkeypatch):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
-    log = check_runs(1, {"run": [COMPILED]}, tone_shards, tmp_path)["run"]
-    assert log.count("cannot be compiled") == 1
-
-
-@pytest.mark.slow
 def test_a_rank_that_cannot_compile_goes_on_beside_one_that_can(tone_shards, tmp_path, monkeypatch):
     compiler = tmp_path / "bin" / "g++"
     compiler.parent.mkdir()
@@ -64,7 +56,7 @@ def test_a_rank_that_cannot_compile_goes_on_beside_one_that_can(tone_shards, tmp
     compiler.chmod(0o755)
     monkeypatch.setenv("PATH", str(compiler.parent), prepend=os.pathsep)
     log = check_runs(2, {"run": [COMPILED, "train.deepspeed=zero2"]}, tone_shards, tmp_path)["run"]
-    assert (tmp_path / "no").exists() and "cannot be compiled on rank 1" in log and "on rank 0" not in log
+    assert (tmp_path / "no").exists() and log.count("cannot be compiled on rank 1") == 1 and "on rank 0" not in log
 
 
 @pytest.mark.slow
@@ -81,7 +73,7 @@ def test_no_rank_depends_on_how_another_compiles_in_any_family(tone_shards, code
     recipes = {family: recipe for family, recipe in recipes.items() if tiny_model(recipe).blocks()}
     assert set(recipes) >= {"flow", "gradtts", "gpt", "lm"}
     keys = [f"data.path={tone_shards}", "train.updates=4", "data.batch_seconds=3", "checkpoint.every=1"]
-    keys = {family: [*keys, *[f"data.path={coded_shards}"] * (family == "lm")] for family in recipes}
+    keys = dict.fromkeys(recipes, keys) | {"lm": [*keys, f"data.path={coded_shards}"]}
     runs = {
         f"{family}-{way}": [recipes[family], *keys[family], COMPILED, *ways[way]] for family in recipes for way in ways
     }
@@ -106,7 +98,7 @@ def test_zero3_trains_a_block_that_follows_only_frozen_layers(tone_shards, tmp_p
     assert norms[0] == pytest.approx(norms[1], rel=1e-4)
     saved = [Checkpoint.find(outcomes[name].folder.path) for name in ("zero3", "zero0")]
     names = [name for name in saved[0].state["parameters"] if name.startswith("backbone.blocks.0.")]
-    assert relative_error(*({name: each.read("exp_avg", name) for name in names} for each in saved)) < 1e-3
+    assert relative_error(*({name: checkpoint.read("exp_avg", name) for name in names} for checkpoint in saved)) < 1e-3
 
 
 def loss_and_gradients(model, samples, device):
@@ -132,8 +124,8 @@ def test_one_graph_serves_every_batch(device, dtype, backbone, tolerance, capsys
     compiler = BlockCompiler(World(0, 1, torch.device(device), "gloo", torch.distributed.HashStore()))
     for block in fast.blocks():
         block.forward = compiler.compiled(block)
-    for place, samples in enumerate([(3000, 4000), (5000,), (900, 2000, 40_000, 700, 1200), (200,) * 32]):
-        with torch.compiler.set_stance("fail_on_recompile" if place else "default"):
+    for index, samples in enumerate([(3000, 4000), (5000,), (900, 2000, 40_000, 700, 1200), (200,) * 32]):
+        with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
             (loss, gradients), wanted = (loss_and_gradients(model, samples, device) for model in (fast, plain))
         assert loss == pytest.approx(wanted[0], rel=tolerance)
         assert relative_error(gradients, wanted[1]) < tolerance

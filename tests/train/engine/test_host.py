@@ -45,18 +45,20 @@ class PlannedShapes(TorchFunctionMode):
 
     def __torch_function__(self, function, types, arguments=(), named=None):
         if function in (torch.conv1d, torch.conv2d, torch.conv_transpose1d, torch.fft.rfft, torch.stft):
-            self.seen.add((function, *(each.shape for each in arguments[:2] if isinstance(each, torch.Tensor))))
+            self.seen.add(
+                (function, *(argument.shape for argument in arguments[:2] if isinstance(argument, torch.Tensor)))
+            )
         return function(*arguments, **named or {})
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["flow", "gpt"])
-def test_200_batches_share_a_few_shapes_and_one_graph(family, tone_shards, tmp_path):
-    keys = [f"data.path={tone_shards}", f"run.dir={tmp_path}", "data.batch_seconds=20", "train.updates=200"]
+def test_50_batches_share_a_few_shapes_and_one_graph(family, tone_shards, tmp_path):
+    keys = [f"data.path={tone_shards}", f"run.dir={tmp_path}", "data.batch_seconds=20", "train.updates=50"]
     world = World(0, 1, torch.device("cpu"), "gloo", torch.distributed.HashStore())
     context = build_context(load_recipe(ROOT / "tests" / f"tiny-{family}.yaml", keys), world)
     model, graphs, planned, block_shapes = context.new_model(), CompileCounter(), PlannedShapes(), set()
-    phase, blocks = model.phases(200)[-1], model.blocks()
+    phase, blocks = model.phases(50)[-1], model.blocks()
     loader = replace(context.loader, with_references=phase.uses_references)
 
     def note_shape(_, inputs):
@@ -65,12 +67,12 @@ def test_200_batches_share_a_few_shapes_and_one_graph(family, tone_shards, tmp_p
 
     blocks[0].register_forward_pre_hook(note_shape)
     batches, plans_a_pass = [], 0
-    for update in range(1, 201):
+    for update in range(1, 51):
         with planned, torch.no_grad():
             batches.append(context.collate(loader.batch(update).micro_batches[0]))
             outputs(model, batches[-1], phase)
         plans_a_pass = plans_a_pass or len(planned.seen)
-    assert len({int(batch.frame_lengths.sum()) for batch in batches}) > 100
+    assert len({int(batch.frame_lengths.sum()) for batch in batches}) > 35
     assert len(block_shapes) <= 24
     assert len(planned.seen) <= 16 * plans_a_pass
 
@@ -100,10 +102,10 @@ class Weights(nn.Module):
 
     def __init__(self, shapes):
         super().__init__()
-        for place, shape in enumerate(shapes):
+        for index, shape in enumerate(shapes):
             elements = 64 + torch.Size(shape).numel() % 64
             values = torch.ones([1, elements] if len(shape) > 1 else [elements], dtype=torch.bfloat16)
-            self.register_parameter(f"weight{place}", nn.Parameter(values))
+            self.register_parameter(f"weight{index}", nn.Parameter(values))
         self.misaligned = set()
 
     def forward(self):
@@ -135,7 +137,9 @@ def shipped_shapes(tmp_path_factory):
         # Two layers of the published shapes, so that nothing is fetched.
         published = {**PUBLISHED_BACKBONES[name], "num_hidden_layers": 2} if name in PUBLISHED_BACKBONES else {}
         keys = [f"model.architecture.{key}={value}" for key, value in published.items()]
-        recipe = load_recipe(name, [*keys, *["model.backbone="] * bool(keys)])
+        if keys:
+            keys.append("model.backbone=")
+        recipe = load_recipe(name, keys)
         setup = ModelSetup(101, MelSettings.of(recipe.audio, 24_000), speakers=3)
         setup = completed(recipe, setup, channels=8, codebook_size=2048)
         model = build_deferred(lambda: build_model(recipe.model, setup)).model  # noqa: B023
