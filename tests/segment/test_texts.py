@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from tts_ds.segment.inputs import RecordingError, find_inputs
+from tts_ds.segment.texts.document import Document, read_document
 from tts_ds.segment.texts.matching import match
-from tts_ds.segment.texts.transcript import Transcript, read_text
+from tts_ds.segment.texts.transcript import Transcript
 from tts_ds.text.comparison.words import plain
 
 SRT = "1\n00:00:01,000 --> 00:00:02,500\nIt was 1984,\nand cold.\n\n2\n00:00:03,000 --> 00:00:04,000\nTom & I left.\n"
@@ -64,30 +65,37 @@ SAVED = {
     ),
     "notes.vtt": VTT.encode(),
     "rolling.vtt": ROLLING.encode(),
+    "converted twice.srt": SRT.replace("\n", "\r\r\n").encode(),
+    "blank after each line.srt": SRT.replace("\n", "\n\n").encode(),
+    "whisper.txt": b"[00:00.000 --> 00:04.000]  It was 1984, and cold.\n[00:04.000 --> 00:06.000]  Tom & I left.\n",
 }
 
 
-def transcript_of(text):
-    return Transcript(text, lambda word: [ord(letter) for letter in plain(word) if letter.isalnum()])
+def transcript_of(document):
+    return Transcript(document, lambda word: [ord(letter) for letter in plain(word) if letter.isalnum()])
 
 
-def sentences_of(transcript):
+def sentences_of(document):
+    """Return the sentences, with the plain numbers but no other optional span."""
+    transcript = transcript_of(document)
+    spans = transcript.optional_spans(range(len(transcript)))
+    said = {span for span, words in spans.items() if transcript.written(words, {span}).strip(",").isdigit()}
     starts = np.flatnonzero(transcript.opens_sentence)
-    return [transcript.written(range(*words)) for words in pairwise(starts)]
+    return list(filter(None, (transcript.written(range(*words), said) for words in pairwise(starts))))
 
 
 @pytest.mark.parametrize("name", SAVED)
 def test_subtitles_give_their_spoken_words(tmp_path, name):
     (tmp_path / name).write_bytes(SAVED[name])
-    assert sentences_of(transcript_of(read_text(tmp_path / name, None))) == ["It was 1984, and cold.", "Tom & I left."]
+    assert sentences_of(read_document(tmp_path / name, None)) == ["It was 1984, and cold.", "Tom & I left."]
 
 
 @pytest.mark.parametrize(
     ("text", "wanted"),
     [
         (
-            'CHAPTER I\n\nMr. Lee came\nhome. "Oh--no!" he said,\nand left\n',
-            ["CHAPTER I", "Mr. Lee came home.", '"Oh--no!" he said, and left'],
+            'Mr. Lee came\nhome. "Oh--no!" he said,\nand left\n',
+            ["Mr. Lee came home.", '"Oh--no!" he said, and left'],
         ),
         ("no marks here\nnor here\n", ["no marks here", "nor here"]),
         ("Il part. « Où donc ? » Là.", ["Il part.", "« Où donc ? »", "Là."]),
@@ -96,14 +104,14 @@ def test_subtitles_give_their_spoken_words(tmp_path, name):
 )
 def test_a_book_keeps_its_spelling_and_marks(tmp_path, text, wanted):
     (tmp_path / "book.txt").write_text(text)
-    assert sentences_of(transcript_of(read_text(tmp_path / "book.txt", None))) == wanted
+    assert sentences_of(read_document(tmp_path / "book.txt", None)) == wanted
 
 
 @pytest.mark.parametrize(("content", "message"), [("café".encode("cp1252"), "--encoding"), (b" \n", "holds no words")])
 def test_a_text_that_cannot_be_read_says_why(tmp_path, content, message):
     (tmp_path / "a.txt").write_bytes(content)
     with pytest.raises(RecordingError, match=message):
-        read_text(tmp_path / "a.txt", None)
+        read_document(tmp_path / "a.txt", None)
 
 
 def test_each_recording_finds_its_text(tmp_path):
@@ -135,9 +143,9 @@ def test_a_reader_who_skips_repeats_and_adds_is_followed_through_a_long_book(see
         words = ("".join(generator.choices(string.ascii_lowercase, k=generator.randint(2, 7))) for _ in range(9))
         return f"Aa {' '.join(words)}."
 
-    book = transcript_of(" ".join(sentence() for _ in range(3000)))
+    book = transcript_of(Document(" ".join(sentence() for _ in range(3000))))
     starts = book.offsets[book.opens_sentence]
-    added = transcript_of(sentence()).letters
+    added = transcript_of(Document(sentence())).letters
     order = [2000, 2001, 2003, 2003, None, 2004, 17]
     pieces = [added if at is None else book.letters[starts[at] : starts[at + 1]] for at in order]
     wanted = np.concatenate(
@@ -146,16 +154,25 @@ def test_a_reader_who_skips_repeats_and_adds_is_followed_through_a_long_book(see
     heard, after_pause = np.concatenate(pieces), np.zeros(len(wanted), bool)
     after_pause[np.cumsum([0, *map(len, pieces[:-1])])] = True
     heard[generator.sample(range(len(heard)), len(heard) // 12)] = ord("z")
-    places, passes = match(book, heard, after_pause, 0)
-    assert np.array_equal(places, wanted) and len(set(passes[places >= 0])) == 5
+    indexes, passes = match(book, heard, after_pause, 0)
+    assert np.array_equal(indexes, wanted) and len(set(passes[indexes >= 0])) == 5
 
 
-def test_declared_tags_stay_in_subtitles_and_are_no_words(tmp_path):
-    cues = ["[Clears throat] It was cold. [music]", "[laugh]", "We left. They stayed."]
-    (tmp_path / "a.srt").write_text("".join(f"1\n00:00:01,000 --> 00:00:02,000\n{cue}\n\n" for cue in cues))
-    tags = ("[laugh]", "[clears throat]")
-    assert read_text(tmp_path / "a.srt", None) == "It was cold. We left. They stayed."
-    transcript = Transcript(read_text(tmp_path / "a.srt", None, tags), lambda word: list(plain(word).encode()), tags)
-    assert transcript.written(range(7)) == "[Clears throat] It was cold. [laugh] We left. They stayed."
-    assert transcript.spoken(range(5)) == "It was cold. We left."
-    assert np.flatnonzero(transcript.opens_sentence).tolist() == [0, 5, 7]
+def test_a_file_in_utf_8_is_read_as_that_whatever_encoding_is_given(tmp_path):
+    text = "So it went on. " * 1000 + "He saw San José"
+    for saved_as in ("utf-8", "cp1252"):
+        (tmp_path / "a.txt").write_text(text, saved_as)
+        assert read_document(tmp_path / "a.txt", "cp1252").text == text
+    (tmp_path / "a.txt").write_text("Он ушёл.", "utf-16-le")
+    assert read_document(tmp_path / "a.txt", "utf-16-le").text == "Он ушёл."
+
+
+def test_a_book_may_stand_on_one_line(tmp_path):
+    (tmp_path / "a.txt").write_text("So it went on. " * 75_000)
+    assert read_document(tmp_path / "a.txt", None).text.count("So") == 75_000
+
+
+@pytest.mark.parametrize("cue", ["ฉันชอบกาแฟ เธอชอบชา ไปกันไหม?", "你好 请坐 喝茶吗？"])
+def test_spaces_within_a_line_stay_in_scripts_that_have_few(tmp_path, cue):
+    (tmp_path / "a.srt").write_text(SRT.replace("It was 1984,\nand cold.", cue))
+    assert sentences_of(read_document(tmp_path / "a.srt", None))[0] == cue

@@ -25,8 +25,9 @@ from tts_ds.segment.options import Options
 from tts_ds.segment.pauses import RATE, Samples, VoiceDetector, Window
 from tts_ds.segment.phrases import plain_phrases
 from tts_ds.segment.texts.aligner import DEFAULT_ALIGNERS, CtcAligner
+from tts_ds.segment.texts.document import read_document
 from tts_ds.segment.texts.reading import Follower
-from tts_ds.segment.texts.transcript import Transcript, read_text
+from tts_ds.segment.texts.transcript import Transcript
 from tts_ds.segment.transcriber import Heard, Transcriber, longest_seconds
 from tts_ds.segment.voices import Speakers
 from tts_ds.text.comparison.words import likely_language
@@ -127,8 +128,9 @@ class Segmenter:
                 found + cut.seconds * is_found,
                 words + len(cut.words) * is_found,
             )
-            text = " ".join(transcript.written(each.words) for each in cut.phrases if each.words)
-            yield cut, Heard(transcript.written(cut.words) if is_found else text.strip(), language), path.name
+            said = {span for phrase in cut.phrases for span in phrase.said}
+            text = " ".join(transcript.written(each.words, said) for each in cut.phrases if each.words)
+            yield cut, Heard(transcript.written(cut.words, said) if is_found else text.strip(), language), path.name
         if (
             speech >= SHORTEST_SECONDS
             and found < _LEAST_OF_SPEECH * speech
@@ -150,8 +152,8 @@ class Segmenter:
 
     def _load_transcript(self, path: Path, language: str) -> tuple[Transcript, CtcAligner, str]:
         tags = self._options.declared_tags()
-        text = read_text(path, self._options.encoding, tags)
-        sample = text[max(0, len(text) // 2 - _LETTERS_SAMPLED) :][: 2 * _LETTERS_SAMPLED]
+        document = read_document(path, self._options.encoding, tags)
+        sample = document.sample(2 * _LETTERS_SAMPLED)
         if not (language := language or likely_language([sample])):
             raise RecordingError("unknown_language", f"{path.name} does not show its language. Give --language")
         name = self._options.aligner or DEFAULT_ALIGNERS.get(language.partition("-")[0])
@@ -166,7 +168,7 @@ class Segmenter:
             raise RecordingError(
                 "unreadable_language", f"{name} knows {share:.0%} of the letters of {path.name}. {fix}"
             )
-        return Transcript(text, partial(aligner.spell, language=language), tags), aligner, language
+        return Transcript(document, partial(aligner.spell, language=language), tags), aligner, language
 
     def _load_aligner(self, name: str) -> CtcAligner | UserError:
         try:

@@ -1,105 +1,220 @@
 """Following a reader through a transcript: each phrase gets its words, and the aligner confirms them."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tts_ds.segment.pauses import Window
+from tts_ds.segment.pauses import RATE, Window
 from tts_ds.segment.phrases import Phrase
 from tts_ds.segment.texts.aligner import CtcAligner
+from tts_ds.segment.texts.document import Turn
+from tts_ds.segment.texts.fitting import Fitter
 from tts_ds.segment.texts.matching import match
 from tts_ds.segment.texts.transcript import Transcript
+from tts_ds.text.comparison.words import plain
 
-# In nats. docs/reference/raw-recordings.md says what it keeps and catches.
-MOST_MISFIT = 35.0
-# So many letters at a sentence's edge may have gone unheard. The aligner then decides.
+# This many letters at a sentence's edge may have gone unheard. The aligner then decides.
 _UNHEARD_LETTERS = 6
 # A shorter sound without letters counts as a pause.
 _BREATH_SECONDS = 0.7
+# Loudness is averaged over this many samples to find the quietest moment between two words.
+_QUIET_SAMPLES = RATE // 50
+
+
+@dataclass(frozen=True)
+class _Letters:
+    """Heard letters, with an entry for each in every array."""
+
+    # Seconds in the recording.
+    times: NDArray[np.float64]
+    # The word of the transcript, or -1 if it lacks the letter.
+    words: NDArray[np.intp]
+    # A number that is equal for letters that were read in one go.
+    passes: NDArray[np.intp]
+
+    def where(self, mask: NDArray[np.bool_]) -> "_Letters":
+        """Return the letters for which the mask is true."""
+        return _Letters(self.times[mask], self.words[mask], self.passes[mask])
 
 
 class Follower:
+    """Follows the speech of one recording through its transcript."""
+
     def __init__(self, transcript: Transcript, aligner: CtcAligner, language: str) -> None:
         self._transcript, self._aligner, self._language = transcript, aligner, language
+        # The word at which the reader is expected to go on.
         self.next_word = 0
+        # The optional spans that were spoken so far. A label among them is no speaker's name.
+        self._said: set[int] = set()
+        self._turn: Turn | None = None
 
     def phrases(self, windows: Iterable[Window]) -> Iterator[Phrase]:
+        """Yield the phrases of the windows in order, each with its words or with a fault."""
         for window in windows:
             yield from self._phrases_in(window)
 
     def _phrases_in(self, window: Window) -> Iterator[Phrase]:
-        aligner, transcript = self._aligner, self._transcript
-        emissions = aligner.emissions(window.samples)
-        frame_seconds = (window.end - window.start) / len(emissions)
-        ids, frames = (np.array(each, np.int32) for each in aligner.heard(emissions))
-        times = window.start + (frames + 0.5) * frame_seconds
-        middles = [(end + start) / 2 for (_, end), (start, _) in pairwise(window.speech)]
-        stretch_of_all = np.searchsorted(middles, times)
-        is_letter = ids != aligner.space
-        stretch = stretch_of_all[is_letter]
-        places, passes = match(transcript, ids[is_letter], np.diff(stretch, prepend=-1) != 0, self.next_word)
-        words = np.where(places < 0, -1, transcript.word_at(places).clip(max=len(transcript) - 1))
+        emissions = self._aligner.emissions(window.samples)
+        frame_times = window.start + (np.arange(len(emissions)) + 0.5) * (window.end - window.start) / len(emissions)
+        ids, frames = (np.array(values, np.int32) for values in self._aligner.heard(emissions))
+        is_letter = ids != self._aligner.space
+        letters = self._found(ids[is_letter], frame_times[frames[is_letter]], window)
+        window = self._divided_at_turns(window, letters)
 
-        edges = [window.start, *middles, window.end]
-        for first, last in _joined(stretch, words, passes, len(window.speech)):
-            own = (stretch >= first) & (stretch <= last)
-            start, end = window.speech[first][0], window.speech[last][1]
+        stretch_of_letter = np.searchsorted(_middles(window), letters.times)
+        stretch_of_frame = np.searchsorted(_middles(window), frame_times)
+        for first, last in _joined(stretch_of_letter, letters, len(window.speech)):
+            heard = letters.where((stretch_of_letter >= first) & (stretch_of_letter <= last))
             # Soft speech that only the aligner heard must lie within the clip too.
-            heard_at = times[is_letter][own]
-            start, end = min([start, *heard_at[:1]]), max([end, *heard_at[-1:]])
-            phrase = Phrase.within(window, float(start), float(end))
-            spoken = ids[(stretch_of_all >= first) & (stretch_of_all <= last)].tolist()
-            phrase.heard = "".join(aligner.letters.get(id_, " ") for id_ in spoken).strip()
-            if not own.any() and end - start < _BREATH_SECONDS:
+            start = min([window.speech[first][0], *heard.times[:1]])
+            end = max([window.speech[last][1], *heard.times[-1:]])
+            if not len(heard.times) and end - start < _BREATH_SECONDS:
                 continue
-            if not own.any() and transcript.follows_tag[self.next_word]:
+            phrase = Phrase.within(window, float(start), float(end))
+            its_emissions = emissions[slice(*np.searchsorted(stretch_of_frame, [first, last + 1]))]
+            phrase.heard = self._aligner.heard_text(its_emissions)
+            if len(heard.times):
+                self._give_words(phrase, heard, its_emissions, letters.words[stretch_of_letter > last][:1])
+            elif self._transcript.follows_tag[self.next_word]:
                 # This is the tag's sound, which stays in the clip.
                 phrase.words = range(self.next_word, self.next_word)
-            elif not own.any():
-                phrase.fault = "no_words"
-            elif (words[own] < 0).mean() > 0.5:
-                phrase.fault = "not_in_text"
+                phrase.speaker = self._turn.name if self._turn else ""
             else:
-                following = words[stretch > last][:1]
-                found = words[own][words[own] >= 0]
-                phrase.words = self._whole(range(found[0], max(found[0], found[-1]) + 1), following)
-                self.next_word = phrase.words.stop
-                span = slice(*(round((edges[edge] - window.start) / frame_seconds) for edge in (first, last + 1)))
-                is_one_pass = len(found) == own.sum() and len(set(passes[own])) == 1
-                if not is_one_pass or not self._fits(emissions[span], phrase.words):
-                    phrase.fault = "words_differ"
+                phrase.fault = "no_words"
             yield phrase
 
-    def _fits(self, emissions: Tensor, words: range) -> bool:
-        """A reader may say "that is" for "i.e.", or the letters."""
-        text = self._transcript.spoken(words)
-        spellings = (self._aligner.spell(text, language) for language in (self._language, None))
-        return any(self._aligner.misfit(emissions, ids) <= MOST_MISFIT for ids in spellings)
+    def _found(self, ids: NDArray[np.int32], times: NDArray[np.float64], window: Window) -> _Letters:
+        """Look the heard letters up in the transcript."""
+        after_pause = np.diff(np.searchsorted(_middles(window), times), prepend=-1) != 0
+        indexes, passes = match(self._transcript, ids, after_pause, self.next_word)
+        words = self._transcript.word_at(indexes).clip(max=len(self._transcript) - 1)
+        return _Letters(times, np.where(indexes < 0, -1, words), passes)
 
-    def _whole(self, words: range, following: NDArray[np.intp]) -> range:
-        """With the short words that were not heard between it and its neighbours in the sentence."""
-        offsets, opens = self._transcript.offsets, self._transcript.opens_sentence
-        start, stop = words.start, words.stop
-        while (
-            not opens[start] and start != self.next_word and offsets[words.start] - offsets[start] <= _UNHEARD_LETTERS
-        ):
-            start -= 1
-        while not opens[stop] and stop not in following and offsets[stop] - offsets[words.stop] <= _UNHEARD_LETTERS:
-            stop += 1
-        start = start if offsets[words.start] - offsets[start] <= _UNHEARD_LETTERS else words.start
-        return range(
-            start, stop if opens[stop] and offsets[stop] - offsets[words.stop] <= _UNHEARD_LETTERS else words.stop
-        )
+    def _divided_at_turns(self, window: Window, letters: _Letters) -> Window:
+        """Return the window with its stretches of speech divided wherever the transcript marks a new speaker."""
+        cuts = []
+        for index in np.flatnonzero((np.diff(letters.words) > 0) & (letters.words[:-1] >= 0)):
+            if self._transcript.has_turn(*letters.words[index : index + 2].tolist()):
+                cuts.append(letters.times[index : index + 2].tolist())
+        speech = []
+        for start, end in window.speech:
+            inner = [_quietest(window, before, after) for before, after in cuts if start < before and after < end]
+            speech += pairwise([start, *inner, end])
+        return replace(window, speech=speech)
+
+    def _give_words(self, phrase: Phrase, heard: _Letters, emissions: Tensor, following: NDArray[np.intp]) -> None:
+        """Set the phrase's words and all that follows from them. `following` holds the next heard word, if any."""
+        found = heard.words[heard.words >= 0]
+        if len(found) < len(heard.words) / 2:
+            phrase.fault = "not_in_text"
+            return
+        first, last = int(found[0]), int(max(found[0], found[-1]))
+        phrase.words = range(self._start_from(first), self._stop_from(last + 1, following))
+        self.next_word = phrase.words.stop
+        self._fit(phrase, set(found.tolist()), emissions)
+        if phrase.fit <= 0 or len(found) < len(heard.words) or len(set(heard.passes)) > 1:
+            phrase.fault, phrase.fit = "words_differ", 0.0
+        else:
+            phrase.word_times = _word_times(phrase, heard)
+        self._name_speaker(phrase, last if not phrase.fault else first)
+
+    def _fit(self, phrase: Phrase, found: set[int], emissions: Tensor) -> None:
+        """Let the speech decide which optional spans and hyphens the phrase has, and how well its words fit."""
+        transcript, words = self._transcript, phrase.words
+        spans = transcript.optional_spans(words)
+        # A span that reaches beyond the phrase is being read aloud.
+        choices = [span for span, held in spans.items() if words.start <= held.start and held.stop <= words.stop]
+        guess = frozenset(span for span, held in spans.items() if span not in choices or not found.isdisjoint(held))
+        fitter = Fitter(self._aligner, emissions, self._language)
+        phrase.fit, said = fitter.fit(lambda said: transcript.spoken(words, said), choices, guess)
+        # The aligner writes "well known" as two words, and "absurdity" as one.
+        hyphens = transcript.hyphenated(words)
+        phrase.said = said | {span for span, halves in hyphens.items() if plain(" ".join(halves)) in phrase.heard}
+        self._said = (self._said - set(spans)) | said
+
+    def _name_speaker(self, phrase: Phrase, word: int) -> None:
+        """Set the phrase's speaker from the last mark of one up to this word."""
+        before, turn = self._turn, self._transcript.turn_at(word, self._said)
+        self._turn = turn
+        if turn:
+            is_named_again = before is not None and turn.name != "" and turn.name.casefold() == before.name.casefold()
+            phrase.speaker, phrase.opens_turn = turn.name, turn != before and not is_named_again
+
+    def _start_from(self, word: int) -> int:
+        """Return the first word of a phrase that is heard from `word` on.
+
+        Short unheard words are taken in, back to the start of the sentence or the phrase before, and so are the
+        optional spans between the two phrases.
+        """
+        for start, _ in self._neighbours(word, -1):
+            if self._transcript.opens_sentence[start] or start == self.next_word:
+                word = start
+                break
+        return self.next_word if (self.next_word, 0) in self._neighbours(word, -1) else word
+
+    def _stop_from(self, word: int, following: NDArray[np.intp]) -> int:
+        """Return the end of a phrase that is heard up to `word`.
+
+        Short unheard words are taken in up to the end of the sentence, or else optional spans up to a comma.
+        """
+        stops = list(self._neighbours(word, 1))
+        if len(following) and following[0] >= word:
+            stops = [(stop, letters) for stop, letters in stops if stop <= following[0]]
+        ends = [stop for stop, _ in stops if self._transcript.opens_sentence[stop]]
+        ends += [stop for stop, letters in stops if self._transcript.opens_clause[stop] and not letters]
+        return ends[0] if ends else word
+
+    def _neighbours(self, word: int, step: int) -> Iterator[tuple[int, int]]:
+        """Yield the word and those that may be reached from it unheard, each with the letters that lie between.
+
+        An optional span is stepped over whole, and its letters do not count.
+        """
+        transcript, letters = self._transcript, 0
+        skips = transcript.skip_ahead if step > 0 else transcript.skip_back
+        while letters <= _UNHEARD_LETTERS:
+            yield word, letters
+            if skips[word] != word:
+                word = int(skips[word])
+            elif 0 <= word + step <= len(transcript):
+                letters += abs(int(transcript.offsets[word + step] - transcript.offsets[word]))
+                word += step
+            else:
+                return
 
 
-def _joined(
-    stretch: NDArray[np.intp], words: NDArray[np.intp], passes: NDArray[np.intp], count: int
-) -> Iterator[tuple[int, int]]:
-    """The first and last stretch of speech in each phrase. A silence inside a word is no pause."""
-    is_one_word = (np.diff(words) == 0) & (np.diff(passes) == 0) & (words[1:] >= 0)
-    inside = {each for at in np.flatnonzero(is_one_word) for each in range(stretch[at], stretch[at + 1])}
-    lasts = [each for each in range(count) if each not in inside]
+def _middles(window: Window) -> list[float]:
+    """Return the middle of each pause between the window's stretches of speech."""
+    return [(end + start) / 2 for (_, end), (start, _) in pairwise(window.speech)]
+
+
+def _quietest(window: Window, start: float, end: float) -> float:
+    """Return the quietest moment between two times."""
+    samples = window.cut(start, end).samples
+    if len(samples) <= _QUIET_SAMPLES:
+        return (start + end) / 2
+    loudness = np.convolve(samples**2, np.ones(_QUIET_SAMPLES), "valid")
+    return start + (int(loudness.argmin()) + _QUIET_SAMPLES / 2) / RATE
+
+
+def _joined(stretch_of_letter: NDArray[np.intp], letters: _Letters, count: int) -> Iterator[tuple[int, int]]:
+    """Return the first and last of the `count` stretches of speech in each phrase. A silence in a word is no pause."""
+    is_one_word = (np.diff(letters.words) == 0) & (np.diff(letters.passes) == 0) & (letters.words[1:] >= 0)
+    inside: set[int] = set()
+    for index in np.flatnonzero(is_one_word):
+        inside.update(range(stretch_of_letter[index], stretch_of_letter[index + 1]))
+    lasts = [stretch for stretch in range(count) if stretch not in inside]
     return zip([0, *(last + 1 for last in lasts)], lasts, strict=False)
+
+
+def _word_times(phrase: Phrase, heard: _Letters) -> list[tuple[float, float]]:
+    """Return the times of the first and last letter of each of the phrase's words."""
+    found, end = [], phrase.start
+    for word in phrase.words:
+        times = heard.times[heard.words == word].tolist() or [end]
+        end = times[-1]
+        found.append((times[0], end))
+    return found
