@@ -1,7 +1,7 @@
-from tts_ds.distributed.node_check import Reading, faults
+from tts_ds.distributed.node_check import RankHealth, faults
 from tts_ds.distributed.roll_call import Answer, unfit_nodes
 
-SOUND = Reading(True, True, {"host": 0.9, "GPU": 0.98})
+SOUND = RankHealth(True, True, {"host": 0.9, "GPU": 0.98})
 
 
 def test_a_rank_fails_by_its_arithmetic_or_by_memory_that_others_have_free():

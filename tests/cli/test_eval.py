@@ -54,7 +54,7 @@ def test_distances_need_no_extra_and_a_bad_clip_is_counted(bundle, corpus, capsy
     assert main(["eval", bundle, str(corpus), "--asr=none", "--clips=2", "--nproc=1"]) == 0
     assert "mel-cepstral distance" in capsys.readouterr().out
     assert main(["eval", bundle, str(corpus), "--nproc=1"]) == 2
-    assert "pip install 'tts-ds[eval]'" in capsys.readouterr().err
+    assert "pip install '.[eval]'" in capsys.readouterr().err
 
 
 def test_a_models_own_shards_are_scored_on_their_validation_clips(corpus, tmp_path, capsys):

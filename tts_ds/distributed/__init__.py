@@ -1,1 +1,1 @@
-"""Starting ranks, and keeping them in step."""
+"""Starts the ranks of a job, connects them, and ends them all when one fails."""

@@ -1,4 +1,4 @@
-"""Which device a process computes on. A GPU that torch cannot use is never passed over in silence."""
+"""Chooses the device that a process computes on. A GPU that torch cannot use is an error, and is not skipped."""
 
 import os
 import platform
@@ -12,8 +12,8 @@ from tts_ds.distributed.env import DistributedEnv, ranks_on_this_node
 from tts_ds.errors import ExplainedError, UserError
 from tts_ds.utils.torch_private import set_allocator
 
-ASK_FOR_CPU = "To use the CPU, add cluster.device=cpu (for eval, audit and demo: --device cpu)."
-# What NVIDIA's driver shows of itself, whether or not torch can talk to it. The second is WSL's.
+ASK_FOR_CPU = "To use the CPU, add cluster.device=cpu (for a command without a recipe: --device cpu)."
+# Files that show that NVIDIA's driver is installed, even if torch cannot use it. The second is WSL's.
 DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/usr/lib/wsl/lib/libcuda.so.1"))
 # NVIDIA's oldest driver for each major version of CUDA.
 _OLDEST_DRIVER = {"12": 525, "13": 580}
@@ -21,10 +21,10 @@ _ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORC
 
 
 def gpu_count(wanted: str = "auto") -> int:
-    """The GPUs to use, given `cluster.device`. No CUDA context is made."""
+    """Return the number of GPUs to use for a value of `cluster.device`, without creating a CUDA context."""
     if wanted == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return 0
-    # Every rank would warn of what the refusal says once.
+    # torch would warn on every rank, and the error below says the same once.
     with warnings.catch_warnings(action="ignore"):
         if torch.cuda.is_available():
             return torch.cuda.device_count()
@@ -34,11 +34,12 @@ def gpu_count(wanted: str = "auto") -> int:
 
 
 def hide_gpus() -> None:
-    """From the libraries that look for one by themselves, here and in the processes that this one starts."""
+    """Hide the GPUs from libraries that look for one by themselves, in this process and in those that it starts."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def claim_device(wanted: str, local_rank: int) -> torch.device:
+    """Choose this rank's GPU or the CPU, and check that torch can compute on it."""
     if wanted == "cpu":
         hide_gpus()
     if not (count := gpu_count(wanted)):
@@ -54,22 +55,22 @@ def claim_device(wanted: str, local_rank: int) -> torch.device:
         problem = f"torch {torch.__version__} cannot compute on GPU {device.index} ({_first_line(error)})."
         if "no kernel image" in str(error):
             raise UserError(f"{problem} Install a build of torch for this kind of GPU. {ASK_FOR_CPU}") from error
-        # It may be free at the next start.
+        # This is no mistake of the user's, and the GPU may be free when a launch script starts the job again.
         raise ExplainedError(f"{problem} See with nvidia-smi whether it is sound, and who else uses it.") from error
     return device
 
 
 def claim_alone(wanted: str) -> torch.device:
-    """The device and the share of cores of a rank that never meets the others."""
+    """Choose the device and the number of threads for a rank that never communicates with the others."""
     device = claim_device(wanted, DistributedEnv.of_this_process().local_rank)
-    # Its results are stored. With TF32, convolutions would give other codes and scores than on a CPU.
+    # The results of such a rank are stored. With TF32, convolutions would give other codes and scores than on a CPU.
     torch.backends.cudnn.allow_tf32 = False
     share_cores(cores := allowed_cores(), [cores] * ranks_on_this_node())
     return device
 
 
 def gpu_of(local_rank: int, count: int) -> int:
-    """A launcher may show each rank its own GPU alone, as Slurm does with --gpus-per-task=1."""
+    """Return the index of a rank's GPU. It is 0 if the rank sees only one, as under Slurm's --gpus-per-task=1."""
     if count > 1 and local_rank >= count:
         raise UserError(
             f"Local rank {local_rank} has no GPU: this node shows {count}. "
@@ -79,12 +80,16 @@ def gpu_of(local_rank: int, count: int) -> int:
 
 
 def use_expandable_segments() -> None:
-    """Batches of many sizes leave fixed segments in fragments. Many of WSL's drivers fail on growing ones."""
+    """Let CUDA's allocator grow its segments, unless the user has configured it.
+
+    Batches of many sizes would fragment fixed segments. WSL is left out, as many of its drivers fail on growing ones.
+    """
     if not any(name in os.environ for name in _ALLOCATOR_VARIABLES) and "microsoft" not in platform.release().lower():
         set_allocator("expandable_segments:True")
 
 
 def _why_unusable() -> str:
+    """Return why torch cannot use this machine's GPU, and what to do about it."""
     if not torch.version.cuda:
         return f"torch {torch.__version__} was built without CUDA. Install a CUDA build."
     try:
@@ -102,5 +107,5 @@ def _why_unusable() -> str:
 
 
 def _first_line(error: Exception) -> str:
-    # torch goes on with advice of its own, and two addresses.
+    # The rest of torch's message is general advice and two web addresses.
     return str(error).strip().partition("\n")[0].partition(" Please ")[0].rstrip(".")

@@ -1,4 +1,4 @@
-"""Which rank this process is, as its launcher told it: deepspeed, torchrun, `--nproc`, or Slurm's srun."""
+"""Reads which rank this process is from the variables of its launcher: deepspeed, torchrun, `--nproc` or srun."""
 
 import os
 import re
@@ -12,6 +12,8 @@ from tts_ds.errors import UserError
 
 @dataclass(frozen=True)
 class DistributedEnv:
+    """The rank of this process, the number of ranks, and the address at which they meet."""
+
     rank: int = 0
     size: int = 1
     local_rank: int = 0
@@ -20,6 +22,7 @@ class DistributedEnv:
 
     @classmethod
     def of_this_process(cls) -> Self:
+        """Read the launcher's variables. Without any, this process is the only rank."""
         names = _variable_names()
         if not names:
             return cls()
@@ -41,11 +44,12 @@ def started_by_a_launcher() -> bool:
 
 
 def node_name() -> str:
-    """As the scheduler knows it."""
+    """Return this node's name as Slurm knows it, or else its host name."""
     return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 
 
 def is_local_main() -> bool:
+    """Return whether this process is the first rank on its node."""
     names = _variable_names()
     return not names or os.environ.get(names[2], "0") == "0"
 
@@ -64,6 +68,7 @@ def ranks_on_this_node() -> int:
 
 
 def _variable_names() -> tuple[str, ...]:
+    """Return the variables that hold the rank, the number of ranks and the local rank, or () without a launcher."""
     if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
         return "RANK", "WORLD_SIZE", "LOCAL_RANK"
     # A batch script has SLURM_PROCID too, and is no rank. Only srun starts a step.

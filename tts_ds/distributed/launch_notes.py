@@ -1,10 +1,10 @@
-"""What a job tells its launch script: empty files in the folder that TTS_DS_LAUNCH_NOTES names.
+"""Notes from a job to its launch script, as empty files in the folder that TTS_DS_LAUNCH_NOTES names.
 
-Files, because appends from several nodes can overwrite each other. Their names are:
+They are separate files because appends from several nodes can overwrite each other. Their names are:
 
-saved UPDATE          that checkpoint is whole
-arrived NODE          a rank there has come as far as the rendezvous
-suspect NODE BY       a rank on the node BY holds NODE responsible for the job's end
+    saved UPDATE          the checkpoint of that update is complete
+    arrived NODE          a rank on that node has reached the rendezvous
+    suspect NODE BY       a rank on the node BY blames NODE for the job's end
 """
 
 import os
@@ -16,16 +16,18 @@ from tts_ds.distributed.env import is_local_main, node_name
 
 
 def note_progress(update: int) -> None:
+    """Tell the launch script that the checkpoint of an update is complete."""
     if is_local_main():
         _note(f"saved {update}")
 
 
 def note_arrival() -> None:
+    """Tell the launch script that a rank on this node has reached the rendezvous."""
     _note(f"arrived {node_name()}")
 
 
 def note_suspects(nodes: Collection[str]) -> None:
-    """Only a failure that points to one node is noted."""
+    """Tell the launch script which node a failure points to. Nothing is noted if it points to several."""
     if len(nodes) == 1:
         _note(f"suspect {min(nodes)} {node_name()}")
 

@@ -1,4 +1,4 @@
-"""Several ranks on this machine, without an outside launcher."""
+"""Starts several ranks on this machine without an outside launcher, and defines the flags that ranks share."""
 
 import argparse
 import atexit
@@ -26,7 +26,7 @@ GIVE_UP = threading.Event()
 
 
 def run_ranks(python_arguments: Sequence[str], ranks: int, variables: Mapping[str, str] | None = None) -> int:
-    """Run `python ARGUMENTS` once for each rank. Returns 0, or the status of the first that failed."""
+    """Run `python ARGUMENTS` once for each rank, and return 0 or the status of the first rank that failed."""
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
     environment = {
         **os.environ,
@@ -56,7 +56,7 @@ def run_ranks(python_arguments: Sequence[str], ranks: int, variables: Mapping[st
 
 
 def rank_parser(module: str) -> argparse.ArgumentParser:
-    """For a module that a launcher starts once for each rank."""
+    """Return an argument parser for a module that a launcher starts once for each rank."""
     parser = argparse.ArgumentParser(prog=f"deepspeed --module {module}")
     # The deepspeed launcher passes this, and sets LOCAL_RANK too. `tts-ds` passes on its own --nproc.
     parser.add_argument("--local_rank", "--local-rank", "--nproc", help=argparse.SUPPRESS)
@@ -64,17 +64,18 @@ def rank_parser(module: str) -> argparse.ArgumentParser:
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
-    """`cluster.device`, for the commands that take no recipe."""
+    """Add the flag `--device`, which is `cluster.device` for the commands that take no recipe."""
     parser.add_argument("--device", choices=("auto", "cpu"), default="auto", help="auto uses a GPU if present")
 
 
 def add_part(parser: argparse.ArgumentParser) -> None:
+    """Add the flag `--part`, which names one task's share of the work."""
     about = "do share I of N, from 0 (default: the Slurm array task, or 0/1)"
     parser.add_argument("--part", metavar="I/N", help=about)
 
 
 def exit_after(main: Callable[[], int]) -> NoReturn:
-    """End a rank with the status of `main`: after the exit handlers that it left, and before Python's teardown.
+    """Run `main` and its exit handlers, and then end the process with its status, before Python's teardown.
 
     DeepSpeed keeps gloo's threads alive, and one that frees a tensor during the teardown aborts the process.
     """
@@ -100,6 +101,7 @@ def free_port() -> int:
 
 
 def _first_failure(processes: list[subprocess.Popen[bytes]]) -> int:
+    """Wait until a rank fails or all have ended, and return that exit status."""
     while True:
         statuses = [process.poll() for process in processes]
         for rank, status in enumerate(statuses):
@@ -112,6 +114,7 @@ def _first_failure(processes: list[subprocess.Popen[bytes]]) -> int:
 
 
 def _end(processes: list[subprocess.Popen[bytes]]) -> None:
+    """Give the ranks a few seconds to end, and kill those that have not."""
     deadline = time.monotonic() + _GRACE_SECONDS
     for process in processes:
         try:

@@ -1,4 +1,4 @@
-"""A second's check of every rank before training: its device's arithmetic and memory, and a collective."""
+"""Checks every rank for about a second before training: its device's arithmetic, its free memory, and a collective."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -12,22 +12,27 @@ from tts_ds.distributed.world import World
 from tts_ds.errors import ExplainedError
 
 _SIDE, _ELEMENTS = 256, 1 << 20
-# A rank fails if less than this is free where most have more: of its GPU's memory, and of its host's.
+# A rank fails if a smaller fraction of its GPU's or its host's memory is free, while most ranks have more.
 _LEAST_FREE = {"GPU": 0.85, "host": 0.1}
 
 
-class Reading(NamedTuple):
+class RankHealth(NamedTuple):
+    """The result of one rank's check: whether its product and its sum were right, and how much memory is free."""
+
     computes: bool
     sums: bool
-    # Fractions of each kind of memory.
+    # The free fraction of the "host" memory and of the "GPU" memory.
     free: dict[str, float]
 
 
 def check_nodes(world: World) -> None:
-    """Every rank calls this. A job of one rank has nothing to be compared with, and nowhere else to go."""
+    """Check every rank, and raise on all of them if one is faulty. Every rank must call this.
+
+    A job of one rank is not checked, as it has nothing to be compared with and no other node to go to.
+    """
     if world.size == 1:
         return
-    found = list(faults(world.gather(_reading(world))))
+    found = list(faults(world.gather(_check_this_rank(world))))
     if found:
         launch_notes.note_suspects({world.nodes[rank] for rank, _ in found})
         lines = [f"rank {rank} on {world.nodes[rank]}: {fault}" for rank, fault in found[:16]]
@@ -36,14 +41,15 @@ def check_nodes(world: World) -> None:
     world.info(f"nodes:      {len(set(world.nodes))} passed the check of device, memory and an all-reduce")
 
 
-def faults(readings: Sequence[Reading]) -> Iterator[tuple[int, str]]:
-    for rank, reading in enumerate(readings):
-        if not reading.computes:
+def faults(checks: Sequence[RankHealth]) -> Iterator[tuple[int, str]]:
+    """Yield the rank and a description for each fault that the checks show."""
+    for rank, health in enumerate(checks):
+        if not health.computes:
             yield rank, "its device computes a wrong product"
-        if not reading.sums:
+        if not health.sums:
             yield rank, "an all-reduce gave it a wrong sum"
-        for kind, free in reading.free.items():
-            usual = statistics.median_high(each.free[kind] for each in readings)
+        for kind, free in health.free.items():
+            usual = statistics.median_high(other.free[kind] for other in checks)
             if free < _LEAST_FREE[kind] <= usual and free < 0.9 * usual:
                 yield (
                     rank,
@@ -51,7 +57,7 @@ def faults(readings: Sequence[Reading]) -> Iterator[tuple[int, str]]:
                 )
 
 
-def _reading(world: World) -> Reading:
+def _check_this_rank(world: World) -> RankHealth:
     host = psutil.virtual_memory()
     free = {"host": host.available / host.total}
     if world.device.type == "cuda":
@@ -63,4 +69,4 @@ def _reading(world: World) -> Reading:
     on_device = square.to(world.device, torch.float32)
     computes = torch.equal((on_device @ on_device).long().cpu(), square @ square)
     summed = world.sum_(pattern.to(world.device, torch.float32))
-    return Reading(computes, torch.equal(summed.long().cpu(), pattern * world.size), free)
+    return RankHealth(computes, torch.equal(summed.long().cpu(), pattern * world.size), free)

@@ -1,4 +1,4 @@
-"""What the ranks tell each other of their devices before they form a group, and whether they can work together."""
+"""Compares the devices of all ranks before they form a group, and decides whether they can work together."""
 
 import socket
 from collections import defaultdict
@@ -15,6 +15,8 @@ _RANKS_SHOWN = 16
 
 @dataclass(frozen=True)
 class Answer:
+    """The report that a rank gives at the rendezvous: its node, its cores, its GPU, and any failure that it had."""
+
     host: str = field(default_factory=socket.gethostname)
     node: str = field(default_factory=node_name)
     cores: int = field(default_factory=allowed_cores)
@@ -23,24 +25,25 @@ class Answer:
     # Why the rank cannot take part, and the status to exit with.
     failure: str = ""
     status: int = 0
-    # Whether the failure is its device's.
+    # True if the failure is that of the rank's device, and not a mistake in the recipe.
     is_unfit: bool = False
 
 
 def ranks_named(ranks: Sequence[int]) -> str:
+    """Name some ranks for a message, as in `ranks 0, 3`. A long list is cut short."""
     shown = ", ".join(map(str, ranks[:_RANKS_SHOWN])) + (", ..." if len(ranks) > _RANKS_SHOWN else "")
     return f"rank {shown}" if len(ranks) == 1 else f"ranks {shown}"
 
 
 def unfit_nodes(answers: Sequence[Answer]) -> set[str]:
-    """Those with a device that fails, or without the GPU that others have. If that is all of them, none is to blame."""
+    """Return the nodes whose device fails, or that lack the GPU that others have. If all do, none is returned."""
     has_gpus = any(answer.gpu for answer in answers)
     unfit = {answer.node for answer in answers if answer.is_unfit or (has_gpus and not (answer.gpu or answer.failure))}
     return unfit if unfit < {answer.node for answer in answers} else set()
 
 
 def objection(answers: Sequence[Answer]) -> ExplainedError | None:
-    """Why these ranks cannot be one job, if they cannot."""
+    """Return the error that says why these ranks cannot form one job, or None if they can."""
 
     def named(ranks: Sequence[int]) -> str:
         hosts = list(dict.fromkeys(answers[rank].host for rank in ranks[:_RANKS_SHOWN]))

@@ -1,4 +1,4 @@
-"""Requests to save and exit: a signal, or the loss of the launcher."""
+"""Notices requests to save and exit: a signal, or the loss of the launcher."""
 
 import os
 import signal
@@ -14,11 +14,15 @@ from tts_ds.errors import ExplainedError
 
 
 class PausedError(ExplainedError):
+    """The end of a run that has saved on request, and can be continued."""
+
     exit_status = PAUSED
     label = "paused"
 
 
 class StopRequest:
+    """Remembers whether this rank has been asked to save and exit."""
+
     def __init__(self) -> None:
         self._started = time.monotonic()
         self._signal: str | None = None
@@ -26,6 +30,7 @@ class StopRequest:
 
     @classmethod
     def on_signals(cls) -> Self:
+        """Return a request that is set by SIGTERM, SIGUSR1, SIGUSR2 or Ctrl-C."""
         request = cls()
         for number in STOP_SIGNALS:
             signal.signal(number, request._note)
@@ -35,11 +40,13 @@ class StopRequest:
         return request
 
     def reason(self) -> str | None:
+        """Return why this rank should stop, such as `got SIGTERM`, or None if it should go on."""
         if not all(map(is_alive, self._launchers)):
             return "lost its launcher"
         return self._signal and f"got {self._signal}"
 
     def minutes(self) -> float:
+        """Return the minutes since this process began to listen for requests."""
         return (time.monotonic() - self._started) / 60
 
     def _note(self, number: int, _: object) -> None:
@@ -51,7 +58,7 @@ class StopRequest:
 
 
 def _launchers() -> list[psutil.Process]:
-    """The processes that stay for as long as their ranks should. They set LOCAL_SIZE."""
+    """Return the launcher's processes, which should live as long as the ranks. Such launchers set LOCAL_SIZE."""
     if "LOCAL_SIZE" not in os.environ:
         return []
     found = [psutil.Process(os.getppid())]

@@ -1,4 +1,4 @@
-"""A limit on work that training can do without, so that it ends before the watchdog ends the run."""
+"""Limits the time of optional work, such as a probe, so that it ends before the watchdog would end the run."""
 
 import signal
 import threading
@@ -23,7 +23,7 @@ def time_limit(cluster: ClusterConfig, world: World) -> Iterator[None]:
 
     def give_up(*_: object) -> None:
         # The other ranks would be left inside a collective.
-        if world.errand.is_running:
+        if world.requests.is_serving:
             signal.setitimer(signal.ITIMER_REAL, _ASK_AGAIN_SECONDS)
             return
         raise ExplainedError(f"a few clips took over {seconds:g} s, which is half of cluster.stall_seconds")

@@ -1,4 +1,4 @@
-"""Ends the whole job when one rank fails or stalls, with the cause on top.
+"""Ends the whole job when one rank fails or stalls, and prints the cause first.
 
 Every rank leaves a heartbeat in the rendezvous store and looks there for a failure. The first to post one prints it.
 """
@@ -29,20 +29,25 @@ T = TypeVar("T")
 _BEAT_SECONDS = 1.0
 _ANSWER_SECONDS = 5.0
 _SUSPENDED_SECONDS = 10
+# In a large job, only the first so many ranks read all the heartbeats at once.
 _DIAGNOSERS = 16
 _LOST_PEER = re.compile(r"gloo|NCCL|Connection (closed|reset)|Broken pipe")
 _WAITING_IN = re.compile(r"torch/distributed/|deepspeed/comm/|tts_ds/distributed")
 
 
-class _Finding(NamedTuple):
+class _Diagnosis(NamedTuple):
+    """The cause of a job's end, as one rank sees it."""
+
     cause: str
     # The ranks that it points to.
     suspects: Sequence[int] = ()
-    # Whether it was read from the heartbeats, so that the other ranks have reason to share it.
+    # True if it was read from the heartbeats. The other ranks then blame the same suspects.
     is_diagnosed: bool = False
 
 
 class Watchdog:
+    """Two background threads that post this rank's heartbeat, and end the process if the job fails or stalls."""
+
     def __init__(self, world: World, cluster: ClusterConfig) -> None:
         self._world = world
         self._cluster = cluster
@@ -63,22 +68,23 @@ class Watchdog:
             thread.join(_ANSWER_SECONDS)
 
     def guard(self, work: Callable[[], None]) -> int:
-        """The exit status of `work`. A failure that the ranks have not agreed on ends the process here."""
+        """Run `work` and return its exit status. A failure that only this rank knows of ends the whole job here."""
         who = f"rank {self._world.rank} on {node_name()}"
         try:
             work()
         except ExplainedError as error:
             if not error.logged:
-                self._end(_Finding(f"on {who}: {error}" if self._world.size > 1 else str(error)), error.exit_status)
+                self._end(_Diagnosis(f"on {who}: {error}" if self._world.size > 1 else str(error)), error.exit_status)
             return error.exit_status
         except Exception as error:
             summary = f"{who} failed: {type(error).__name__}: {str(error).strip()}"
             lost_peer = self._world.size > 1 and _LOST_PEER.search(str(error))
-            own = _Finding(f"{summary}\n{traceback.format_exc()}", [] if lost_peer else [self._world.rank])
-            self._end((self._silence(self._two_rounds()) if lost_peer else None) or own)
+            local = _Diagnosis(f"{summary}\n{traceback.format_exc()}", [] if lost_peer else [self._world.rank])
+            self._end((self._silence(self._two_rounds()) if lost_peer else None) or local)
         return 0
 
     def _limit(self) -> float:
+        """Return the seconds without progress that count as a stall. Starting up and shutting down get longer."""
         cluster = self._cluster
         return (
             cluster.stall_seconds
@@ -90,6 +96,7 @@ class Watchdog:
         return time.monotonic() - self._world.heartbeat.last_tick
 
     def _beat(self) -> None:
+        """Post a heartbeat every second, and end this process once any rank has posted a failure."""
         store, count = self._world.store, 0
         # The store goes when rank 0 does. If that was no normal end, the other thread will say so.
         with suppress(RuntimeError):
@@ -108,6 +115,7 @@ class Watchdog:
                 self._stopped.wait(_BEAT_SECONDS)
 
     def _wait_for_a_stall(self) -> None:
+        """End the job if this rank makes no progress for too long, naming the rank that holds it up."""
         heartbeat, awake_at = self._world.heartbeat, time.monotonic()
         while not self._stopped.wait(_BEAT_SECONDS / 4):
             if time.monotonic() - awake_at > _SUSPENDED_SECONDS:
@@ -122,7 +130,7 @@ class Watchdog:
             awake_at = time.monotonic()
 
     def _ask(self, question: Callable[[], T]) -> T | None:
-        """None if the store does not answer in time."""
+        """Run a query of the store, and return its answer, or None if the store does not answer in time."""
         answers: list[T] = []
 
         def ask() -> None:
@@ -135,7 +143,7 @@ class Watchdog:
         return answers[0] if answers else None
 
     def _two_rounds(self) -> tuple[list[Any], list[Any]] | None:
-        """Every rank's heartbeat, twice, a few beats apart."""
+        """Read every rank's heartbeat twice, a few beats apart. Return None if the store does not answer."""
 
         def read() -> list[Any]:
             store, keys = self._world.store, [f"beat/{rank}" for rank in range(self._world.size)]
@@ -148,24 +156,27 @@ class Watchdog:
         time.sleep(2.5 * _BEAT_SECONDS)
         return (before, after) if (after := self._ask(read)) else None
 
-    def _silence(self, rounds: tuple[list[Any], list[Any]] | None) -> _Finding | None:
+    def _silence(self, rounds: tuple[list[Any], list[Any]] | None) -> _Diagnosis | None:
+        """Return a diagnosis if the store is gone or some ranks' heartbeats have stopped, or else None."""
         fate = "killed, frozen or cut off from the network"
         if not rounds:
             cause = (
                 f"rank {self._world.rank} gets no answer from rank 0. That rank was {fate}, or this one was cut off."
             )
-            return _Finding(cause, [0])
+            return _Diagnosis(cause, [0])
         silent = [rank for rank, (old, new) in enumerate(zip(*rounds, strict=True)) if old["count"] == new["count"]]
         hosts = ", ".join(sorted({rounds[1][rank]["host"] for rank in silent}))
         return (
-            _Finding(f"{ranks_named(silent)} on {hosts} stopped answering: {fate}.", silent, True) if silent else None
+            _Diagnosis(f"{ranks_named(silent)} on {hosts} stopped answering: {fate}.", silent, True) if silent else None
         )
 
-    def _end(self, found: _Finding | None, status: int = 1) -> NoReturn:
-        """Post what was found unless another rank was first, and exit."""
+    def _end(self, found: _Diagnosis | None, status: int = 1) -> NoReturn:
+        """Post the diagnosis unless another rank has posted one first, print it where needed, and exit."""
         self._ending.acquire()
-        world, own = self._world, json.dumps([self._world.rank, found or _Finding("the job has failed"), status])
-        reporter, first, status = json.loads(self._ask(lambda: world.store.compare_set("failure", "", own)) or own)
+        world, posted = self._world, json.dumps([self._world.rank, found or _Diagnosis("the job has failed"), status])
+        reporter, first, status = json.loads(
+            self._ask(lambda: world.store.compare_set("failure", "", posted)) or posted
+        )
         cause, suspects, is_diagnosed = first
         suspects = suspects if is_diagnosed else found.suspects if found else ()
         launch_notes.note_suspects({world.nodes[rank] for rank in suspects})
@@ -188,12 +199,12 @@ def _main_stack() -> list[str]:
     return traceback.format_stack(sys._current_frames().get(threading.main_thread().ident or 0))
 
 
-def _laggard(beats: list[Any]) -> _Finding:
-    """The rank that has come least far, and of those one that is not just waiting for the others."""
+def _laggard(beats: list[Any]) -> _Diagnosis:
+    """Blame the rank with the least progress, preferring one that is not just waiting in a collective."""
 
     def progress(rank: int) -> tuple[int, bool]:
         return beats[rank]["ticks"], bool(_WAITING_IN.search("".join(beats[rank]["stack"][-1:])))
 
     rank = min(range(len(beats)), key=progress)
     cause = f"rank {rank} on {beats[rank]['host']} has stalled here:\n{''.join(beats[rank]['stack'])}"
-    return _Finding(cause, [each for each in range(len(beats)) if progress(each) == progress(rank)], True)
+    return _Diagnosis(cause, [other for other in range(len(beats)) if progress(other) == progress(rank)], True)

@@ -1,4 +1,4 @@
-"""The ranks of a job, and the few things that they say to each other outside DeepSpeed."""
+"""The ranks of a job, and the collectives that they use outside DeepSpeed."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -17,7 +17,10 @@ T = TypeVar("T")
 
 @dataclass
 class Heartbeat:
-    """Signs of progress, for the watchdog. Every rank ticks at the same points, so the one behind has the fewest."""
+    """A count of a rank's progress, for the watchdog.
+
+    Every rank ticks at the same points, so the rank that is behind has the fewest ticks.
+    """
 
     ticks: int = 0
     last_tick: float = field(default_factory=time.monotonic)
@@ -30,45 +33,53 @@ class Heartbeat:
 
 
 @dataclass
-class Errand:
-    """Work for other ranks, which a rank does before it enters any collective of the World."""
+class BlockRequests:
+    """Serves other ranks' requests to gather a block of the model, before this rank enters any other collective.
 
-    # It takes what this rank wants itself, if anything. Its own collectives run no errand.
-    serve: Callable[[Any], None] | None = None
-    is_running: bool = False
+    Under ZeRO-3, the copy for evaluation gathers each block when a rank needs it, and all ranks must take part.
+    """
 
-    def run(self, wanted: Any = None) -> None:
-        if self.serve and not self.is_running:
-            self.is_running = True
+    # It is given the block that this rank needs itself, if any. The collectives inside it serve no further requests.
+    handler: Callable[[Any], None] | None = None
+    is_serving: bool = False
+
+    def serve(self, wanted: Any = None) -> None:
+        """Run the handler, if there is one and it is not running already."""
+        if self.handler and not self.is_serving:
+            self.is_serving = True
             try:
-                self.serve(wanted)
+                self.handler(wanted)
             finally:
-                self.is_running = False
+                self.is_serving = False
 
 
 @dataclass(frozen=True)
 class World:
+    """A rank's view of the job: its number, its device, and the ways to communicate with the other ranks."""
+
     rank: int
     size: int
     device: torch.device
     backend: str
     store: dist.Store
-    # Over gloo, for what the hosts know: through NCCL it would wait for all that the GPUs have queued.
+    # A gloo group for values that are on the host. Through NCCL they would wait for all that the GPUs have queued.
     hosts: dist.ProcessGroup | None = None
     # The name of each rank's node.
     nodes: Sequence[str] = ()
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
-    errand: Errand = field(default_factory=Errand)
+    requests: BlockRequests = field(default_factory=BlockRequests)
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
 
     def info(self, message: str) -> None:
+        """Log a message on the first rank only."""
         if self.is_main:
             log.info(message)
 
     def warn(self, message: str) -> None:
+        """Log a warning on the first rank only."""
         if self.is_main:
             log.warning(message)
 
@@ -80,7 +91,7 @@ class World:
         return tensor
 
     def start_reduce_scatter(self, flat: Tensor) -> Callable[[], object]:
-        """Add up this rank's equal part of `flat` over all ranks, in place. The result waits for it."""
+        """Start to add up this rank's equal part of `flat` over all ranks, in place. Return a function that waits."""
         self.heartbeat.tick()
         if self.size == 1:
             return lambda: None
@@ -89,13 +100,13 @@ class World:
         return work.wait
 
     def all_to_all(self, flat: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        """Send each rank its stretch of `flat`, of the sizes `sent`, and return theirs end to end."""
+        """Send each rank its slice of `flat`, of the sizes `sent`, and return the slices from them, end to end."""
         self.heartbeat.tick()
         dist.all_to_all_single(theirs := flat.new_empty(sum(received)), flat, received, sent)
         return theirs
 
     def totals(self, numbers: Sequence[float]) -> list[float]:
-        """Add up numbers over all ranks, without their devices."""
+        """Add up Python numbers over all ranks, without waiting for their GPUs."""
         totals = torch.tensor(numbers, dtype=torch.float64)
         self._arrive()
         if self.size > 1:
@@ -103,7 +114,7 @@ class World:
         return totals.tolist()
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Return every rank's value, on every rank."""
         values: list[Any] = [value] * self.size
         self._arrive()
         if self.size > 1:
@@ -111,7 +122,7 @@ class World:
         return values
 
     def run_on_all(self, work: Callable[[], T]) -> T:
-        """Run local work on every rank. If it fails with an explanation anywhere, all fail, with one message."""
+        """Run local work on every rank. If it raises an explained error on any rank, all raise it, with one message."""
         failure = None
         try:
             result = work()
@@ -128,7 +139,7 @@ class World:
         return result
 
     def try_on_all(self, what: str, work: Callable[[], T]) -> list[T] | None:
-        """Every rank's result of local work that training can do without. None, with a warning, if any failed."""
+        """Run optional work on every rank, and return all their results. If any fails, warn and return None."""
         outcome: tuple[Any, str | None]
         try:
             outcome = work(), None
@@ -156,5 +167,5 @@ class World:
         return error
 
     def _arrive(self) -> None:
-        self.errand.run()
+        self.requests.serve()
         self.heartbeat.tick()

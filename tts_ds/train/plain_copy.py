@@ -49,11 +49,11 @@ class PlainCopy:
             self._gather(-1)
             for name, buffer in persistent_buffers(live).items():
                 self._model.get_buffer(name).copy_(buffer)
-            self._world.errand.serve = self._serve if self._blocks else None
+            self._world.requests.handler = self._serve if self._blocks else None
             yield self._model
-            self._world.errand.run()
+            self._world.requests.serve()
         finally:
-            self._world.errand.serve, self._copies = None, []
+            self._world.requests.handler, self._copies = None, []
             for parameter in self._model.parameters() if self._model else ():
                 parameter.data = torch.empty(0)
 
@@ -98,7 +98,7 @@ class PlainCopy:
 
     def _fetch(self, number: int, *_: object) -> None:
         if self._present != number:
-            self._world.errand.run(number)
+            self._world.requests.serve(number)
 
     def _serve(self, wanted: int | None) -> None:
         """Until this rank has the block that it wants, or no rank wants any. The earliest goes first."""

@@ -1,4 +1,4 @@
-"""What Slurm or a container allows this process, under either version of control groups."""
+"""Reads the memory and CPU limits that Slurm or a container sets, under either version of control groups."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ _GROUPS, _ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def memory_limit(groups: Path = _GROUPS, root: Path = _ROOT) -> float:
-    """In bytes."""
+    """Return the bytes of memory that this process's control group allows, or infinity."""
     limits = [math.inf]
     for folder, is_unified in _folders("memory", groups, root):
         with suppress(OSError, ValueError):  # no such file, or "max"
@@ -18,7 +18,7 @@ def memory_limit(groups: Path = _GROUPS, root: Path = _ROOT) -> float:
 
 
 def cpu_quota(groups: Path = _GROUPS, root: Path = _ROOT) -> float:
-    """In cores' worth of time, as `docker run --cpus` and Kubernetes limit it. All the cores stay visible."""
+    """Return how many cores' worth of time this process may use, as `docker run --cpus` limits it, or infinity."""
     limits = [math.inf]
     for folder, is_unified in _folders("cpu", groups, root):
         files = ["cpu.max"] if is_unified else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
@@ -29,10 +29,12 @@ def cpu_quota(groups: Path = _GROUPS, root: Path = _ROOT) -> float:
 
 
 def _folders(controller: str, groups: Path, root: Path) -> Iterator[tuple[Path, bool]]:
-    """This process's group and those above it, and whether each is of version 2."""
-    for line in groups.read_text().splitlines() if groups.exists() else ():
+    """Yield the folder of this process's control group and of each above it, with whether it is of version 2."""
+    if not groups.exists():
+        return
+    for line in groups.read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            own = PurePosixPath(group.lstrip("/"))
-            for folder in (own, *own.parents):
+            innermost = PurePosixPath(group.lstrip("/"))
+            for folder in (innermost, *innermost.parents):
                 yield root / controllers / folder, not controllers

@@ -16,18 +16,19 @@ class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # A log on a full disk, or a terminal that has gone, must not end a run.
         with suppress(OSError):
-            tqdm.write("warning: " * (record.levelno == logging.WARNING) + record.getMessage(), file=sys.stderr)
+            prefix = "warning: " if record.levelno == logging.WARNING else ""
+            tqdm.write(prefix + record.getMessage(), file=sys.stderr)
             sys.stderr.flush()
 
 
 def log_to_stderr() -> None:
-    """For our own processes. A program that imports tts_ds sets up logging as it likes."""
+    """Send the log to stderr, in our own processes. A program that imports tts_ds sets up its own logging."""
     log.handlers, log.propagate = [_StderrHandler()], False
     log.setLevel(logging.INFO)
 
 
 def clock(seconds: float) -> str:
-    """A span of time as people read it: 45s, 3m05s, 2h10m or 3d04h."""
+    """Format a span of time for people to read: 45s, 3m05s, 2h10m or 3d04h."""
     minutes, second = divmod(round(seconds), 60)
     hours, minute = divmod(minutes, 60)
     days, hour = divmod(hours, 24)
@@ -53,12 +54,15 @@ def exit_status(command: Callable[[], int | None]) -> int:
 
 
 def print_result(text: str) -> None:
-    """A corpus's symbols may be more than the terminal's encoding can show."""
+    """Print a command's result on stdout, escaping any symbol that the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     # One write, so that `| head` cannot close the pipe half-way.
     sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
 
 
 def printable(text: str, instead: str | None = " ") -> str:
-    """A corpus's text must not steer a terminal. With None, what cannot be printed is escaped."""
-    return "".join(each if each.isprintable() else instead or ascii(each)[1:-1] for each in text)
+    """Replace the unprintable characters of a text by `instead`, or escape them if it is None.
+
+    That keeps a corpus's text from sending control codes to a terminal.
+    """
+    return "".join(char if char.isprintable() else instead or ascii(char)[1:-1] for char in text)

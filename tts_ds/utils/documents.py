@@ -1,4 +1,4 @@
-"""JSON and YAML from users' files, within limits on size and depth. Any fault is a ValueError."""
+"""Reads JSON and YAML from users' files, within limits on size and depth. Any fault is raised as a ValueError."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ import yaml
 
 DEEPEST = 32
 LARGEST_YAML_BYTES = 1 << 20
-# With each alias counted as often as it is used.
+# The values behind an alias count each time that it is used.
 MOST_YAML_VALUES = 50_000
 # Room for the names of a million speakers.
 LARGEST_JSON_BYTES = 64 << 20
@@ -16,23 +16,26 @@ _TOO_DEEP = f"it is nested more than {DEEPEST} levels deep"
 
 
 def read_json(path: Path) -> Any:
+    """Read a JSON file, refusing one that is too large or too deeply nested."""
     return parse_json(_within(path, LARGEST_JSON_BYTES))
 
 
 def parse_json(content: bytes | str) -> Any:
+    """Parse JSON, refusing a document that is too deeply nested."""
     try:
         document = json.loads(content)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     level = [document]
     for _ in range(DEEPEST + 1):
-        sections = (each.values() if type(each) is dict else each for each in level if type(each) in (dict, list))
+        sections = (value.values() if type(value) is dict else value for value in level if type(value) in (dict, list))
         if not (level := [item for section in sections for item in section]):
             return document
     raise ValueError(_TOO_DEEP)
 
 
 def read_yaml(path: Path, loader: Any = yaml.SafeLoader) -> Any:
+    """Read a YAML file, refusing one that is too large or too deep once its aliases are written out."""
     content = _within(path, LARGEST_YAML_BYTES)
     try:
         _check_yaml(content)
@@ -42,6 +45,7 @@ def read_yaml(path: Path, loader: Any = yaml.SafeLoader) -> Any:
 
 
 def _within(path: Path, limit: int) -> bytes:
+    """Return a file's bytes, refusing a file that has more than `limit`."""
     with path.open("rb") as file:
         content = file.read(limit + 1)
     if len(content) > limit:
@@ -50,9 +54,10 @@ def _within(path: Path, limit: int) -> bytes:
 
 
 def _check_yaml(content: bytes) -> None:
-    """From the parser's events, before anything is built. An alias stands for all that it names."""
+    """Check a document's depth and number of values from the parser's events, before anything is built."""
+    # For each anchor: the number of values that it stands for, and their depth.
     named: dict[str | None, tuple[int, int]] = {}
-    # Of each open collection: its anchor, the values before it, and the greatest depth within it.
+    # For each open collection: its anchor, the values before it, and the greatest depth within it.
     path: list[list[Any]] = []
     values = 0
     for event in yaml.parse(content, yaml.BaseLoader):

@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""Helpers for files, above all for writing them so that a crash leaves the old content or the new, never a part."""
 
 import os
 import shutil
@@ -29,7 +29,8 @@ def publish(temporary: Path, final: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
-    # Not by process id, which two nodes or containers can share.
+    """Write a file under a temporary name and then rename it, so that no reader sees a part of it."""
+    # The name is random, and not the process id, which two nodes or containers can share.
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.tmp")
     try:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -39,12 +40,12 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 
 def user_path(path: str | Path) -> Path:
-    """A path as typed, with `~` expanded. Unlike `Path.expanduser`, it leaves `~unknown` as it is."""
+    """Return a path that a user typed, with `~` expanded. Unlike `Path.expanduser`, it leaves `~unknown` as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def appears(path: Path, seconds: float) -> bool:
-    """Wait for a file that another node writes."""
+    """Wait up to `seconds` for a file that another node writes, and return whether it exists."""
     deadline = time.monotonic() + seconds
     while not (found := path.exists()) and time.monotonic() < deadline:
         time.sleep(0.01)
@@ -52,14 +53,14 @@ def appears(path: Path, seconds: float) -> bool:
 
 
 def shipped_folder(name: str) -> Path:
-    """A wheel holds `launch` and `ds_configs` inside the package, and a source tree beside it."""
+    """Return the path of `launch` or `ds_configs`: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / name if (package / name).is_dir() else package.parent / name
 
 
 @contextmanager
 def replacing_folder(final: Path) -> Iterator[Path]:
-    """An empty folder that takes the place of `final` once it has been filled."""
+    """Yield an empty folder, which replaces `final` once the caller has filled it without an error."""
     new, old = (final.with_name(f".{final.name}.{age}") for age in ("new", "old"))
     for left_by_a_crash in (new, old):
         shutil.rmtree(left_by_a_crash, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Clips by their source and their language, for figures and samples of each."""
+"""Groups clips by their source and their language, so that each group can get its own figures and samples."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -9,26 +9,28 @@ from numpy.typing import NDArray
 
 
 def groups_of(origins: Sequence[tuple[str, str]]) -> dict[str, list[int]]:
-    """The places of each source's clips and each language's, as source/NAME and language/TAG, if there are several.
+    """Return the indexes of the clips of each source and each language, keyed source/NAME and language/TAG.
 
-    `origins` has each clip's source and language.
+    `origins` has each clip's source and language. If all clips share a source or a language, that makes no group.
     """
     groups: dict[str, list[int]] = {}
     for kind, labels in zip(("source", "language"), zip(*origins, strict=True), strict=False):
-        for place, label in enumerate(labels) if len(set(labels)) > 1 else ():
-            groups.setdefault(f"{kind}/{label or 'und'}", []).append(place)
+        if len(set(labels)) > 1:
+            for index, label in enumerate(labels):
+                groups.setdefault(f"{kind}/{label or 'und'}", []).append(index)
     return dict(sorted(groups.items()))
 
 
 def group_labels(origins: Sequence[tuple[str, str]]) -> list[str]:
-    """For people: each clip's source and language, where they tell the clips apart."""
+    """Return a readable label for each clip, with its source and its language where those differ between clips."""
     groups = groups_of(origins).items()
     return [
-        ", ".join(name.replace("/", " ", 1) for name, own in groups if place in own) for place in range(len(origins))
+        ", ".join(name.replace("/", " ", 1) for name, members in groups if index in members)
+        for index in range(len(origins))
     ]
 
 
 def in_turns(groups: Sequence[Hashable]) -> NDArray[np.intp]:
-    """The places, in an order in which the groups take turns."""
+    """Return the indexes of some items in an order in which their groups take turns."""
     turns: defaultdict[Hashable, Iterator[int]] = defaultdict(count)
     return np.argsort([next(turns[group]) for group in groups], kind="stable")

@@ -1,4 +1,4 @@
-"""Files from the Hugging Face hub, through its own client, cache and settings."""
+"""Fetches files from the Hugging Face hub, through the hub's own client, cache and settings."""
 
 import re
 from collections.abc import Sequence
@@ -14,23 +14,28 @@ _ANSWER_SECONDS = 5
 
 
 class HubError(UserError):
-    """A repository that is neither within reach nor in the cache. Its message is the bare cause."""
+    """A failure to get a repository's files from the hub or from its cache. The message is the bare cause."""
 
 
 @dataclass(frozen=True)
 class Repository:
+    """The name of a repository on the Hugging Face hub, with an optional revision."""
+
     name: str
     revision: str | None = None
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """From OWNER/NAME or hf://OWNER/NAME, either of which may end in @REVISION."""
+        """Parse OWNER/NAME or hf://OWNER/NAME, either of which may end in @REVISION. Return None for anything else."""
         match = _NAME.fullmatch(text.removeprefix(PREFIX))
         return cls(*match.groups()) if match and ".." not in text else None
 
     @classmethod
     def unless_local(cls, text: str) -> Self | None:
-        """Where the folder `runs` exists, `runs/typo` is a path, and the hub is not told of it."""
+        """Parse a repository's name, unless it looks like a local path.
+
+        If the folder `runs` exists, `runs/typo` is taken for a mistyped path, so that its name is not sent to the hub.
+        """
         repository = cls.parse(text)
         return None if repository and not text.startswith(PREFIX) and Path(text).parent.exists() else repository
 
@@ -38,7 +43,7 @@ class Repository:
         return self.name + (f"@{self.revision}" if self.revision else "")
 
     def find(self, markers: Sequence[str]) -> "Snapshot":
-        """The commit that holds one of the files `markers`. If the hub does not answer at once, the cached one."""
+        """Return the commit that holds one of the files `markers`, from the cache if the hub does not answer."""
         import huggingface_hub as hub
         from huggingface_hub.errors import EntryNotFoundError
 
@@ -65,7 +70,7 @@ class Repository:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One commit of a repository, in the cache."""
+    """A commit of a hub repository, as a folder in the local cache."""
 
     repository: Repository
     folder: Path
@@ -73,7 +78,7 @@ class Snapshot:
     online: bool
 
     def fetch(self, files: Sequence[str]) -> Path:
-        """The folder, once it holds these files. No others are downloaded."""
+        """Download those of the files that the cache lacks, and return the folder that holds them."""
         from huggingface_hub import hf_hub_download
 
         for file in files:

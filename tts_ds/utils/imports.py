@@ -1,4 +1,4 @@
-"""Imports that may fail for a reason that the user can fix: extras, and classes that a recipe names."""
+"""Imports what may be missing for a reason that the user can fix: extras, and classes that a recipe names."""
 
 import importlib.util
 import sys
@@ -11,23 +11,27 @@ from tts_ds.utils import startup
 
 
 class MissingExtraError(UserError):
+    """A feature needs an optional extra of the package that is not installed."""
+
     pass
 
 
 def require_extra(module: str, extra: str, needed_by: str) -> None:
+    """Raise a MissingExtraError, with the command that installs the extra, unless `module` is installed."""
     if not importlib.util.find_spec(module):
-        fix = f"Install it with `pip install 'tts-ds[{extra}]'`."
+        fix = f"Install it with `pip install '.[{extra}]'` in the checkout."
         raise MissingExtraError(f"{needed_by} needs the extra [{extra}], as {module} is not installed. {fix}")
 
 
 def import_extra(module: str, extra: str, needed_by: str) -> ModuleType:
+    """Import a module that an extra installs, or raise a MissingExtraError."""
     if not sys.modules.get(module):
         require_extra(module, extra, needed_by)
     return importlib.import_module(module)
 
 
 def import_class(path: str, key: str, base: type) -> type:
-    """`path` is `package.module:Class`, and `key` the recipe key that gave it."""
+    """Import the subclass of `base` that is named as `package.module:Class`. Errors name the recipe's `key`."""
     module, _, name = path.partition(":")
     if startup.was_given_working_folder:
         look_in_working_folder_for(path)

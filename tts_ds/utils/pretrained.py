@@ -1,4 +1,4 @@
-"""Loading a model of transformers from a folder or the Hugging Face hub. None may bring code of its own."""
+"""Loads a transformers model from a folder or the Hugging Face hub, without running any code that comes with it."""
 
 import re
 import sys
@@ -22,7 +22,7 @@ _CACHE_FIRST = ContextVar("cache first", default=False)
 
 @contextmanager
 def cache_first() -> Iterator[None]:
-    """Inside, the hub is asked only for what the cache lacks."""
+    """Load models from the local cache within this context, and ask the hub only for what the cache lacks."""
     earlier = _CACHE_FIRST.set(True)
     try:
         yield
@@ -36,11 +36,14 @@ def is_hub_name(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Pretrained:
+    """A transformers model that the user has named, which loads with errors that say how to fix the name."""
+
     name: str
-    # The flag or recipe key that named it, and what that should be.
+    # The flag or recipe key that named the model.
     setting: str
+    # What that setting should name, as in "a Whisper or CTC model".
     wanted: str
-    # The extra that installs what it needs, a package of that extra, and how to do without it.
+    # The extra that the model needs, a package of that extra, and advice for doing without the model.
     extra: str = "eval"
     also_needs: str = "jiwer"
     way_round: str = (
@@ -48,16 +51,17 @@ class Pretrained:
     )
 
     def part(self, loader: str, **options: Any) -> Any:
-        """`loader` is a class of transformers, such as AutoConfig."""
-        source, transformers = self._source(), self._transformers()
+        """Load one part of the model with the transformers class that `loader` names, such as AutoConfig."""
+        location, transformers = self._location(), self._transformers()
         with self.explaining():
             load = getattr(transformers, loader).from_pretrained
             if _CACHE_FIRST.get():
                 with suppress(OSError):
-                    return load(source, trust_remote_code=False, local_files_only=True, **options)
-            return load(source, trust_remote_code=False, **options)
+                    return load(location, trust_remote_code=False, local_files_only=True, **options)
+            return load(location, trust_remote_code=False, **options)
 
     def model(self, loader: str, **options: Any) -> Any:
+        """Load the model with the class that `loader` names, frozen. One that lacks weights is refused."""
         model, loaded = self.part(loader, output_loading_info=True, **options)
         # They would be filled at random, and the figures would mean nothing.
         if missing := sorted(name for name in loaded["missing_keys"] if not name.endswith(SPARE_WEIGHTS)):
@@ -65,9 +69,9 @@ class Pretrained:
         return model.eval().requires_grad_(False)
 
     def file(self, name: str) -> Path | None:
-        """One of its files, or None if it has none of that name."""
+        """Return the path of one of the model's files, or None if it has no file of that name."""
         with self.explaining():
-            fetch = partial(self._transformers().utils.cached_file, self._source(), name)
+            fetch = partial(self._transformers().utils.cached_file, self._location(), name)
             if _CACHE_FIRST.get():
                 with suppress(OSError):
                     return Path(fetch(local_files_only=True))
@@ -75,17 +79,19 @@ class Pretrained:
         return Path(found) if found else None
 
     def commit(self) -> str:
-        """Empty for a folder."""
+        """Return the model's commit on the hub, or an empty string for a local folder."""
         config = None if user_path(self.name).is_dir() else self.file("config.json")
         return config.parent.name if config else ""
 
     def refusal(self, problem: str) -> UserError:
+        """Return the error for a model that has some problem, with what to give instead."""
         return UserError(f"{self.setting} is {self.name!r}, which {problem}. Give {self.wanted}.")
 
     def misfit(self, keys: Sequence[str]) -> UserError:
+        """Return the error for a model whose shape differs from the recipe's, with the keys that would fit it."""
         return UserError(f"{self.setting} is {self.name!r}, which has another shape. Add {' '.join(keys)}.")
 
-    def _source(self) -> str:
+    def _location(self) -> str:
         if (folder := user_path(self.name)).is_dir():
             return str(folder)
         if folder.exists() or not is_hub_name(self.name):
@@ -105,6 +111,7 @@ class Pretrained:
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
+        """Turn any exception within this context into a UserError that names the model and the cause."""
         try:
             yield
         except UserError:

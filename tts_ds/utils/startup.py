@@ -1,4 +1,4 @@
-"""What our own processes settle before they load any library. This file imports nothing that a folder could shadow.
+"""Settings that our own processes make before they load any library. This file imports only os and sys.
 
 `python -m` puts the working folder first on `sys.path`. That may be someone else's run or bundle, with a `numpy.py`
 in it. So it is taken off, and imports.py puts it back, last, only for a class of the user's that is found there.
@@ -48,6 +48,7 @@ def limit_spinning() -> None:
 
 
 def _leads_path() -> bool:
+    """Return whether the working folder comes first on `sys.path`."""
     try:
         return sys.path[0] in ("", os.getcwd())  # noqa: PTH109
     except OSError:  # the folder has been deleted

@@ -1,4 +1,4 @@
-"""Filling a model from weights that came from elsewhere, and may not be what their settings say."""
+"""Checks for loading weights that came from elsewhere, and may not match the settings that came with them."""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ _MISFITS_SHOWN = 5
 
 
 class ShapeMismatchError(ValueError):
-    """Settings and weights that do not belong together."""
+    """A model's settings and its stored weights do not belong together."""
 
 
 @contextmanager
@@ -33,6 +33,8 @@ def no_larger_than(elements: int) -> Iterator[None]:
 
 
 def check_shapes(stored: Mapping[str, Sequence[int]], wanted: Mapping[str, Sequence[int]]) -> None:
+    """Raise a ShapeMismatchError unless the stored weights have exactly the names and shapes that the model wants."""
+
     def shape(shapes: Mapping[str, Sequence[int]], name: str) -> str:
         return str(list(shapes[name])) if name in shapes else "absent"
 

@@ -1,4 +1,4 @@
-"""A safetensors file written one tensor at a time. The library's own writer needs all of them in memory."""
+"""Writes a safetensors file one tensor at a time. The library's own writer needs all of them in memory."""
 
 import json
 import math
@@ -11,9 +11,12 @@ from torch import Tensor
 
 
 def write_tensors(path: Path, like: Mapping[str, Tensor], read: Callable[[str], Tensor]) -> None:
-    """`like` gives each tensor's shape and type, and need hold no values."""
+    """Write a safetensors file, getting each tensor's values from `read` when its turn comes.
+
+    `like` gives the names, shapes and types, and need hold no values.
+    """
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
-    # The widest first, so that each is aligned.
+    # The widest types come first, so that every tensor is aligned.
     names, start = sorted(like, key=lambda name: -like[name].element_size()), 0
     for name in names:
         offsets = [start, start := start + math.prod(like[name].shape) * like[name].element_size()]

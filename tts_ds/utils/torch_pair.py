@@ -1,4 +1,4 @@
-"""Which torchaudio goes with the torch that is installed. This file loads without either."""
+"""Advises which version of torchaudio goes with the installed torch. This file loads without either."""
 
 from importlib import metadata
 

@@ -1,4 +1,4 @@
-"""Every private part of torch that we use. Test these before raising its bound in setup.py."""
+"""Wraps every private part of torch that we use. Test these before raising torch's bound in setup.py."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,11 +21,12 @@ cpu_flash_attention_backward = torch.ops.aten._scaled_dot_product_flash_attentio
 
 
 def creation_order(autograd_node: Any) -> int:
+    """Return a number that grows with the time at which autograd made a node."""
     return autograd_node._sequence_nr()
 
 
 def set_allocator(settings: str) -> None:
-    """Unlike the environment's variables, this holds whether or not torch has read its settings yet."""
+    """Configure CUDA's allocator. Unlike the environment's variables, this also works after torch has started."""
     torch._C._accelerator_setAllocatorSettings(settings)
 
 
@@ -47,12 +48,16 @@ def varlen_attention_on_cudnn(is_on: bool) -> Iterator[None]:
 
 
 def compile_error() -> type[Exception]:
+    """Return the class of exception that `torch.compile` raises when it fails."""
     return torch._dynamo.exc.TorchDynamoException
 
 
 @contextmanager
 def compiling_for_all_shapes(graphs_per_class: int) -> Iterator[None]:
-    """By default, sizes that happen to equal each other are tied together, and the next batch compiles again."""
+    """Make `torch.compile` treat every size as independent within this context.
+
+    By default, sizes that happen to equal each other are tied together, and the next batch compiles again.
+    """
     from torch.fx.experimental import _config
 
     # ZeRO-3 replaces this function for the whole process, with one that cannot be compiled.

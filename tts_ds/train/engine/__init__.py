@@ -1,1 +1,1 @@
-"""All that touches DeepSpeed."""
+"""The code that drives DeepSpeed. No other part of the package imports it."""

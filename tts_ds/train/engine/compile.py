@@ -1,4 +1,4 @@
-"""What the trainer does to a family's blocks: compile them, and compute them twice to save memory."""
+"""Compiles a family's blocks, and applies activation checkpointing to them."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from tts_ds.utils.torch_private import compile_error, compiling_for_all_shapes
 
 Forward = Callable[..., Any]
 
-# Compiling takes a minute or so. It pays where the blocks' products alone take ten, at these rough FLOP/s.
+# Compiling takes about a minute. It pays if the blocks' matrix products take ten minutes, at these rough FLOP/s.
 _LEAST_SECONDS_TO_COMPILE = 600
 _ROUGH_SPEED = {"cpu": 1e11, "cuda": 1e14}
 # torch stops at 8, and silently runs the rest uncompiled. A U-Net needs two for each of its widths.
@@ -28,9 +28,10 @@ _NEEDS = "It trains slower. Compiling needs gcc, g++ and Python's headers, and t
 
 
 def accelerate(blocks: Sequence[nn.Module], settings: TrainConfig, setup: EngineSetup, frames: float) -> bool:
-    """Replace each block's `forward`, for a phase in which a rank sees so many frames. Call it before any engine.
+    """Wrap each block's `forward` as the recipe asks, and return whether the phase should also use CUDA graphs.
 
-    Return whether the phase should also replay its stacks from CUDA graphs.
+    `frames` is how many frames a rank sees in the phase, which decides whether compiling pays. Call it before any
+    engine is made.
     """
     world, is_sharded, compiles = setup.world, setup.deepspeed.stage == 3, settings.compile
     world.run_on_all(lambda: _check_settings(settings, setup, bool(blocks)))
@@ -60,7 +61,7 @@ def accelerate(blocks: Sequence[nn.Module], settings: TrainConfig, setup: Engine
 
 
 def _allows_graphs(settings: TrainConfig, setup: EngineSetup) -> bool:
-    """A graph needs weights and sums of gradients that stay in place."""
+    """Return whether the settings allow CUDA graphs, which need weights and sums of gradients at fixed addresses."""
     return setup.deepspeed.reduces_in_place(setup.precision) and not settings.activation_checkpointing
 
 
@@ -81,17 +82,21 @@ def _check_settings(settings: TrainConfig, setup: EngineSetup, has_blocks: bool)
 
 
 def _ask_for_an_input_gradient(block: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """ZeRO-3 takes a block's gradients once its inputs have theirs. After frozen layers, that is too early."""
-    floats = [each for each in arguments if isinstance(each, Tensor) and each.is_floating_point()]
-    if any(each.requires_grad for each in floats) or not any(weight.requires_grad for weight in block.parameters()):
+    """Make a trained block's first floating-point input require a gradient, if none does.
+
+    ZeRO-3 collects a block's gradients once its inputs have theirs. After frozen layers, that would be too early.
+    """
+    floats = [value for value in arguments if isinstance(value, Tensor) and value.is_floating_point()]
+    if any(value.requires_grad for value in floats) or not any(weight.requires_grad for weight in block.parameters()):
         return arguments
-    return tuple(each.detach().requires_grad_() if floats and each is floats[0] else each for each in arguments)
+    return tuple(value.detach().requires_grad_() if floats and value is floats[0] else value for value in arguments)
 
 
 class BlockCompiler:
-    """Blocks of one class and size share one graph, in which the numbers of clips and of frames are free.
+    """Compiles blocks so that those of one class and size share one graph, for any number of clips and frames.
 
-    A rank that cannot compile goes on without, by itself: no stage depends on the order of a block's gradients.
+    A rank that cannot compile goes on uncompiled by itself, as no ZeRO stage depends on the order of a block's
+    gradients.
     """
 
     def __init__(self, world: World) -> None:
@@ -99,6 +104,7 @@ class BlockCompiler:
         self._has_failed = False
 
     def compiled(self, block: nn.Module) -> Forward:
+        """Return a compiled `forward` for a block, which falls back to the plain one if compiling fails."""
         plain = block.forward
         fast = torch.compile(plain, dynamic=True)
         # Kept for each block, as a checkpointed one must be computed again in the way that it first was.
@@ -123,7 +129,10 @@ class BlockCompiler:
 
 
 def letting_go_of_weights(block: nn.Module, forward: Forward) -> Forward:
-    """A compiled graph saves views of its weights, which would keep all of ZeRO-3's gathered copies alive."""
+    """Wrap a block's `forward` so that autograd keeps no view of the block's weights.
+
+    A compiled graph saves such views, which would keep all of ZeRO-3's gathered copies alive.
+    """
 
     def wrapped(*arguments: Any, **named: Any) -> Any:
         owners = {weight.data_ptr(): weight for weight in block.parameters()}

@@ -19,7 +19,7 @@ _SET_BY_RECIPE = {
     "gradient_accumulation_steps": "train.micro_batch_seconds",
 }
 _NOT_PASSED_ON = ("optimizer", *_SET_BY_RECIPE)
-# In elements. DeepSpeed's own default is 5e8: 2 GB a bucket, however small the model.
+# These sizes are in elements. DeepSpeed's own default is 5e8: 2 GB a bucket, however small the model.
 _SMALLEST_BUCKET, _LARGEST_BUCKET = 2_000_000, 25_000_000
 # A bucket travels while the next one fills, so only the last of these is waited for.
 _BUCKETS_A_PASS = 8
@@ -27,7 +27,7 @@ _BUCKETS_A_PASS = 8
 
 @dataclass(frozen=True)
 class Buckets:
-    """In elements."""
+    """The sizes of DeepSpeed's buffers for communication, in elements."""
 
     reduce: int  # gradients that are summed over the ranks at once
     gather: int  # weights that are stepped and sent round at once
@@ -44,14 +44,16 @@ _BUCKET_KEYS = {
 
 
 class DeepSpeedConfig:
+    """A DeepSpeed JSON file, checked and with the settings that the trainer needs to know."""
+
     def __init__(self, name: str) -> None:
-        """`name` is a shipped name or a JSON file."""
+        """Read a shipped configuration such as zero1, or a JSON file."""
         self.name = name
         flat = file_keys.in_one_spelling(_read(name), name)
         # Files give 1 as a placeholder, since DeepSpeed insists on a batch size.
         self.ignored = {key: ours for key, ours in _SET_BY_RECIPE.items() if flat.get(key, 1) != 1}
         self._services = [service for service in ("wandb", "comet") if flat.get(f"{service}.enabled")]
-        # By the recipe's key: the file's, and its value.
+        # For each recipe key that the file sets: the file's own key, and its value.
         self.recipe_keys = {ours: (key, value) for key, ours, value in file_keys.recipe_keys(flat, name)}
         self.precisions = file_keys.precisions(flat, name)
         kept = {key: value for key, value in flat.items() if key.partition(".")[0] not in _NOT_PASSED_ON}
@@ -73,12 +75,13 @@ class DeepSpeedConfig:
                 self._buckets[field] = int(value)
 
     def check_keys(self, world: World) -> None:
+        """Refuse a user's file that has a key which DeepSpeed does not know."""
         if self.name not in _shipped():
             completed = self.complete(precision=self.precisions[0], clip_norm=0.0, parameters=1, on_gpu=False)
             file_keys.refuse_unknown(import_deepspeed(world), completed, self.name)
 
     def check_first_use(self) -> None:
-        """Refuse batch sizes, which would have no effect. A run that has trained with this file is not asked."""
+        """Refuse a file that sets batch sizes, which would have no effect. Call it when a run first uses the file."""
         if self.ignored:
             keys, ours = ", ".join(self.ignored), " and ".join(dict.fromkeys(self.ignored.values()))
             raise UserError(
@@ -101,7 +104,10 @@ class DeepSpeedConfig:
         return "train.precision is fp16, which this hardware lacks. Set it to auto."
 
     def applied_to(self, recipe: Recipe, is_resumed: bool, automatic_precision: str) -> Recipe:
-        """The file overrules a shipped recipe. It may not contradict the user's own keys, or those of a stored run."""
+        """Return the recipe with the optimizer's settings and the precision that the file gives.
+
+        The file overrules a shipped recipe. It may not contradict the user's own keys, or those of a stored run.
+        """
         if is_resumed and recipe.train.precision == "auto" and automatic_precision not in self.precisions:
             raise UserError(
                 f"{self.name} asks for {self.precisions[0]}, and the run trains in {automatic_precision}. "
@@ -119,8 +125,8 @@ class DeepSpeedConfig:
             raise UserError(f"As {self.name} sets it, {error}") from error
         for field in values:
             ours, before = f"optimizer.{field}", getattr(recipe.optimizer, field)
-            is_own = is_resumed or ours in recipe.given.written or ours in recipe.given.typed
-            if is_own and before != getattr(optimizer, field):
+            is_fixed = is_resumed or ours in recipe.given.written or ours in recipe.given.typed
+            if is_fixed and before != getattr(optimizer, field):
                 raise UserError(
                     f"{self.recipe_keys[ours][0]} in {self.name} gives {values[field]}, and the run's {ours} is "
                     f"{before}. Remove it from the file to keep {before}, or add {ours}={values[field]}."
@@ -129,31 +135,33 @@ class DeepSpeedConfig:
         return replace(recipe, optimizer=optimizer, train=replace(recipe.train, precision=precision))
 
     def overrides(self) -> list[str]:
-        """What the file sets of the recipe, as KEY=VALUE."""
+        """Return the recipe keys that the file sets, as KEY=VALUE."""
         keys = {ours: value for ours, (_, value) in self.recipe_keys.items()}
         keys |= {"train.precision": self.precisions[0]} if len(self.precisions) == 1 else {}
         return [f"{key}={value}" for key, value in keys.items()]
 
     def buckets(self, parameters: int) -> Buckets:
-        """The file's own sizes, and for the rest those that suit a part with so many parameters."""
+        """Return the buffer sizes that the file gives, and for the others sizes that suit this number of parameters."""
         bucket = min(max(parameters // _BUCKETS_A_PASS, min(parameters, _SMALLEST_BUCKET)), _LARGEST_BUCKET)
         bucket += -bucket % 1024
         sized = {"reduce": bucket, "gather": 2 * _LARGEST_BUCKET, "prefetch": bucket, "live": 2 * _LARGEST_BUCKET}
         return Buckets(**sized | self._buckets)
 
     def overlaps(self, on_gpu: bool) -> bool:
+        """Return whether gradients are reduced during the backward pass, on a second stream."""
         # DeepSpeed refuses to overlap unmanaged accumulation below stage 2, and a CPU has no second stream.
         return self.stage >= 2 and on_gpu and self._values["zero_optimization"].get("overlap_comm", True)
 
     def takes_bf16_optimizer(self, precision: str) -> bool:
-        """Whether DeepSpeed will choose its `BF16_Optimizer`."""
+        """Return whether DeepSpeed will choose its `BF16_Optimizer` for this configuration."""
         return self.stage == 1 and precision == "bf16" and self._accumulates_in_fp32 and not self.offloads_optimizer
 
     def reduces_in_place(self, precision: str) -> bool:
-        """Whether `gradients.ReduceScatter` can take over."""
+        """Return whether `gradients.ReduceScatter` can replace DeepSpeed's own reduction of the gradients."""
         return self.takes_bf16_optimizer(precision) and self.reduces_in_fp32
 
     def complete(self, *, precision: str, clip_norm: float, parameters: int, on_gpu: bool) -> dict[str, Any]:
+        """Return DeepSpeed's configuration: our defaults, then the file's values, then what the trainer requires."""
         buckets = self.buckets(parameters)
         sizes = {key: getattr(buckets, field) for field, key in _BUCKET_KEYS.items()}
         defaults = {
@@ -161,9 +169,9 @@ class DeepSpeedConfig:
             "zero_optimization": {**sizes, "stage3_max_reuse_distance": buckets.live},
             # In half precision, the rounding of a sum over the ranks would grow with their number.
             "communication_data_type": "fp32",
-            # Its optimizer needs a compiler, and torch's fused AdamW does the same on the host.
+            # DeepSpeed's CPU optimizer needs a compiler, and torch's fused AdamW does the same on the host.
             "zero_force_ds_cpu_optimizer": False,
-            # It waits for the device twice a micro-batch.
+            # This timer waits for the device twice a micro-batch.
             "timers": {"throughput": {"enabled": False}},
         }
         required: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""A model built without ever holding all its weights, and yet with the same initial values as a whole one.
+"""Builds a model without ever holding all its weights, and yet with the same initial values as a whole one.
 
 The family's own constructor runs. Each matrix gives up its memory as it is registered, and each initialiser that
 follows is run on a scratch copy, of which one range is kept. So the random numbers are drawn as they always are.
@@ -26,7 +26,9 @@ _FILLS = {"uniform_", "normal_", "fill_", "zero_", "copy_"}
 
 @dataclass(frozen=True)
 class DeferredModel:
-    # Its buffers are real. Its parameters overlap in one pool of noise: it runs, to no purpose but to be watched.
+    """A model that holds no real weights, with the ranges of their initial values that were kept."""
+
+    # Its buffers are real. Its parameters share one pool of noise, so it can be run to see shapes and memory only.
     model: Any
     # The kept range of each flattened parameter's initial values.
     kept: dict[str, Tensor]
@@ -35,6 +37,7 @@ class DeferredModel:
 
 
 def nothing(elements: int) -> slice:
+    """Return the empty range, which keeps none of a parameter's values."""
     return slice(0, 0)
 
 
@@ -44,7 +47,11 @@ def build_deferred(
     dtype: torch.dtype = torch.float32,
     only_sizes: bool = False,
 ) -> DeferredModel:
-    """`build` must give the same model each time. With `only_sizes`, buffers that are drawn may get other values."""
+    """Build a model without its weights, keeping only the range of each initial value that `keep` chooses.
+
+    `build` must give the same model each time. With `only_sizes`, buffers that are drawn at random may get other
+    values.
+    """
     builder, was_never_whole = _Builder(keep, only_sizes), True
     try:
         with register_module_parameter_registration_hook(builder.empty_out), builder:
@@ -63,38 +70,42 @@ def build_deferred(
 
 
 def initial_embedding_table(build: Callable[[], TrainableModel]) -> Tensor:
-    """The initial weights of the model's text embedding, without the memory for the rest."""
+    """Return the initial weights of the model's text embedding, without allocating the other weights."""
     shape = build_deferred(build).model.text_embedding().weight.shape
-    deferred = build_deferred(build, lambda elements: slice(0, elements * (elements == shape.numel())))
+    deferred = build_deferred(build, lambda elements: slice(0, elements if elements == shape.numel() else 0))
     return deferred.kept[text_table_name(deferred.model)].view(shape)
 
 
 def text_table_name(model: Any) -> str:
+    """Return the name of the parameter that is the model's text embedding."""
     table = model.text_embedding().weight
     return next(name for name, parameter in model.named_parameters() if parameter is table)
 
 
 class _NeedsValuesError(Exception):
-    pass
+    """The constructor reads its weights, so the model has to be built whole."""
 
 
 class _NeedsDrawsError(Exception):
-    """What may become a buffer is drawn at random, so it depends on all the draws before it."""
+    """The constructor draws a possible buffer at random, so the random draws before it cannot be skipped."""
 
 
 class _Builder(TorchDispatchMode):
+    """Frees each matrix as a constructor registers it, and applies its initialisers to the kept range alone."""
+
     def __init__(self, keep: Keep | None, only_sizes: bool = False) -> None:
         super().__init__()
         self._only_sizes = only_sizes
         self._keep, self._skips_draws = keep or nothing, keep is None
         # The parameters that keep their memory.
         self._vectors: set[StorageWeakRef] = set()
-        # By the storage of the one number that stands in for a parameter.
+        # The kept values, keyed by the storage of the one number that stands in for a parameter.
         self._kept: dict[StorageWeakRef, Tensor] = {}
         # The constructor may still hold a tensor that it made a parameter from.
         self._given_up: set[StorageWeakRef] = set()
 
     def empty_out(self, module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        """Replace a matrix's values by a single number, and keep the chosen range of them."""
         if nn.parameter.is_lazy(parameter) or _storage(parameter) in self._kept:
             return
         if parameter.ndim < 2:
@@ -124,7 +135,7 @@ class _Builder(TorchDispatchMode):
             if is_draw and self._skips_draws and not (self._only_sizes or self._vectors.intersection(storages)):
                 raise _NeedsDrawsError
             return operator(*arguments, **options)
-        # Only where each new value follows from the old one in its place can a range be worked on alone.
+        # A range can be worked on alone only if each new value follows from the old value at the same index.
         is_local = name in _FILLS or (name.endswith("_") and torch.Tag.pointwise in operator.tags)
         if any(is_hollow[1:]) or not is_local:
             raise _NeedsValuesError
@@ -132,9 +143,9 @@ class _Builder(TorchDispatchMode):
         if self._skips_draws:
             return target
         scratch = torch.zeros(target.shape)
-        own = scratch.view(-1)[self._keep(target.numel())].copy_(kept)
+        kept_range = scratch.view(-1)[self._keep(target.numel())].copy_(kept)
         operator(scratch, *arguments[1:], **options)
-        kept.copy_(own)
+        kept.copy_(kept_range)
         return target
 
 

@@ -19,14 +19,16 @@ from tts_ds.train.engine.optimizer import GuardedOptimizer, Optimizer
 from tts_ds.train.engine.precision import DTYPES
 
 # Gives a named parameter its values, on the device and in the run's precision.
-Place = Callable[[str, nn.Parameter], None]
+Materialize = Callable[[str, nn.Parameter], None]
 
 _SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter")
-# In elements. Fast kernels need 16 bytes, and compiled ones fault without.
+# Weights start at multiples of this many elements. Fast kernels need 16 bytes, and compiled ones fault otherwise.
 _ALIGNMENT = 8
 
 
 class EngineSetup(NamedTuple):
+    """The settings that all the engines of a run share."""
+
     world: World
     deepspeed: DeepSpeedConfig
     precision: str
@@ -34,7 +36,7 @@ class EngineSetup(NamedTuple):
 
 
 class _Part(nn.Module):
-    """Some of a model's children under their own names, with a forward pass that the caller supplies."""
+    """A module that holds some of a model's children under their own names. The caller supplies its forward pass."""
 
     def __init__(self, model: nn.Module, children: Sequence[str]) -> None:
         super().__init__()
@@ -48,9 +50,10 @@ class _Part(nn.Module):
 def parameter_groups(
     parameters: Mapping[str, nn.Parameter], weight_decay: float, largest: int, for_muon: Collection[str] = ()
 ) -> list[dict[str, Any]]:
-    """Matrices and kernels decay; biases and norms do not. `muon` names a group's members, if they are Muon's.
+    """Sort parameters into the optimizer's groups. Matrices and kernels get weight decay; biases and norms do not.
 
-    A step copies a group's gradient and weights whole, so a group ends once it has `largest` elements.
+    A group's entry `muon` names its members if Muon steps them. A step copies a group's gradient and weights whole, so
+    a group ends once it has `largest` elements.
     """
     groups: list[dict[str, Any]] = []
     for is_muon, decays in ((True, True), (False, True), (False, False)):
@@ -59,16 +62,17 @@ def parameter_groups(
             if (name in for_muon, parameter.ndim > 1) != (is_muon, decays):
                 continue
             if size >= largest:
-                groups.append({"params": [], "weight_decay": weight_decay * decays, "muon": []})
+                groups.append({"params": [], "weight_decay": weight_decay if decays else 0.0, "muon": []})
                 size = 0
             groups[-1]["params"].append(parameter)
-            groups[-1]["muon"] += [name] * is_muon
+            if is_muon:
+                groups[-1]["muon"].append(name)
             size += parameter.numel()
     return groups
 
 
 def pad_group(group: dict[str, Any], ranks: int, zeros: Callable[[int], nn.Parameter]) -> None:
-    """Add `zeros` between the members, so that each, and each rank's shard, is aligned once they lie end to end."""
+    """Put padding between a group's members, so that each member and each rank's shard is aligned once flattened."""
     members, group["params"], size = group["params"], [], 0
     for parameter in members:
         size += parameter.numel()
@@ -78,6 +82,8 @@ def pad_group(group: dict[str, Any], ranks: int, zeros: Callable[[int], nn.Param
 
 
 class PartEngine:
+    """The DeepSpeed engine that trains one part of a model, such as its generator or its discriminator."""
+
     def __init__(
         self,
         setup: EngineSetup,
@@ -85,15 +91,19 @@ class PartEngine:
         children: Sequence[str],
         trained: Sequence[str],
         saved: Mapping[str, Any],
-        place: Place,
+        materialize: Materialize,
     ) -> None:
-        """`trained` is in the order of the backward pass. `saved` is an earlier `state()`, or empty."""
-        self._pulse = setup.world.heartbeat
+        """Start an engine for the named children of a model.
+
+        `trained` names the parameters to train, in the order of the backward pass. `saved` is an earlier `state()`, or
+        empty.
+        """
+        self._heartbeat = setup.world.heartbeat
         part = _Part(model, children)
         self._parameters = {name: part.get_parameter(name) for name in trained}
         in_order = list(self._parameters.values())
         matrices = hidden_matrices(model, trained) if setup.optimizer.name == "muon" else {}
-        self._engine = _initialize(setup, part, self._parameters, matrices, place)
+        self._engine = _initialize(setup, part, self._parameters, matrices, materialize)
         self._optimizer: Optimizer = self._engine.basic_optimizer
         self.reducer = None
         if setup.deepspeed.stage == 2:
@@ -125,30 +135,30 @@ class PartEngine:
         return Muon(setup.world, matrices, pieces, setup.deepspeed.stage > 0, dtype)
 
     def accumulate(self, compute_loss: Callable[[], Tensor], is_last: bool) -> None:
-        """One of an update's forward and backward passes. The gradients are averaged over ranks."""
+        """Run the forward and backward pass of one micro-batch. The gradients are averaged over the ranks."""
         if self.reducer:
             self.reducer.begin_pass(is_last)
-        self._pulse.tick()
+        self._heartbeat.tick()
         loss = self._engine(compute_loss) * internals.missing_loss_scale(self._engine)
-        self._pulse.tick()
+        self._heartbeat.tick()
         self._engine.backward(loss, scale_wrt_gas=False)
 
     def skip(self) -> float | None:
-        """In place of `step`, where all gradients are zero. They stay, and add nothing to the next."""
+        """End an update whose gradients are all zero, without a step. The zeros stay, and add nothing to the next."""
         if self.reducer:
             self.reducer.finish_reducing()
         return None
 
     def step(self, learning_rate: float, veto: Callable[[float], bool] = lambda norm: False) -> float | None:
-        """Apply the accumulated gradient and return its norm. One that is not finite is dropped, for None.
+        """Apply the accumulated gradient and return its norm. If it is not finite, drop it and return None.
 
-        A finite one is dropped if `veto` says so, which is asked once.
+        `veto` is asked once, with the norm, and a finite gradient is dropped too if it returns True.
         """
         for group in self._optimizer.param_groups:
             group["lr"] = learning_rate
         norm = cache(lambda: internals.gradient_norm(self._engine))
         self._optimizer.is_vetoed = is_vetoed = cache(lambda: veto(norm()))
-        self._pulse.tick()
+        self._heartbeat.tick()
         self._engine.step()
         if not self._engine.was_step_applied():
             return None
@@ -161,7 +171,10 @@ class PartEngine:
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """While another part's loss runs through this one. Otherwise stages 0 and 1 would keep its gradient."""
+        """Freeze this part while another part's loss runs through it.
+
+        Otherwise ZeRO stages 0 and 1 would keep the gradient of that loss.
+        """
         for parameter in self._parameters.values():
             parameter.requires_grad_(False)
         try:
@@ -171,6 +184,7 @@ class PartEngine:
                 parameter.requires_grad_(True)
 
     def state(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps of this engine besides tensors: its count of steps and fp16's loss scale."""
         scaler = {field: getattr(self._scaler, field) for field in _SCALER_FIELDS if hasattr(self._scaler, field)}
         return {"steps": self._steps, "loss_scale": scaler}
 
@@ -181,8 +195,13 @@ class PartEngine:
 
 
 def _initialize(
-    setup: EngineSetup, part: nn.Module, parameters: Mapping[str, nn.Parameter], for_muon: Collection[str], place: Place
+    setup: EngineSetup,
+    part: nn.Module,
+    parameters: Mapping[str, nn.Parameter],
+    for_muon: Collection[str],
+    materialize: Materialize,
 ) -> Any:
+    """Give a part's parameters their values, make their optimizer, and return DeepSpeed's engine for them."""
     deepspeed = internals.import_deepspeed(setup.world)
     if setup.precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
         raise setup.world.logged(UserError(setup.deepspeed.fp16_refusal()))
@@ -204,7 +223,7 @@ def _initialize(
     def zeros(count: int) -> nn.Parameter:
         return padding.append(torch.zeros(count, dtype=DTYPES[setup.precision], device=setup.world.device))[-1]
 
-    # These compute on views of flat groups, which DeepSpeed's `parameter_alignment` does not reach.
+    # These two set-ups compute on views of flat groups, which DeepSpeed's `parameter_alignment` does not reach.
     if setup.deepspeed.takes_bf16_optimizer(setup.precision) or (setup.deepspeed.stage == 3 and setup.world.size == 1):
         for group in groups:
             pad_group(group, setup.world.size, zeros)
@@ -212,12 +231,13 @@ def _initialize(
     partitioner = internals.Partitioner(deepspeed, completed)
     try:
         for name, parameter in part.named_parameters():
-            place(name, parameter)
+            materialize(name, parameter)
             if setup.deepspeed.stage == 3:
                 partitioner.partition(parameter)
         part.add_module("alignment_padding", padding)
-        for parameter in padding if setup.deepspeed.stage == 3 else ():
-            partitioner.partition(parameter)
+        if setup.deepspeed.stage == 3:
+            for parameter in padding:
+                partitioner.partition(parameter)
         return deepspeed.initialize(model=part, optimizer=optimizer, config=completed)[0]
     except (ValueError, AssertionError, NotImplementedError, deepspeed.DeepSpeedConfigError) as error:
         message = f"DeepSpeed refuses train.deepspeed={setup.deepspeed.name}. Fix it, or start from zero1.\n{error}"

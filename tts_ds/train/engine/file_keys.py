@@ -1,4 +1,4 @@
-"""What a DeepSpeed file says of the optimizer, the precision and the clipping, and its misspelt keys."""
+"""Reads the optimizer, the precision and the clipping from a DeepSpeed file, and finds its misspelt keys."""
 
 from collections.abc import Iterator, Mapping
 from types import ModuleType
@@ -51,7 +51,7 @@ def _usual_form(key: str, value: Any) -> tuple[str, Any]:
 
 
 def recipe_keys(flat: Mapping[str, Any], name: str) -> Iterator[tuple[str, str, Any]]:
-    """The file's key, the recipe's, and the value."""
+    """Yield (the file's key, the recipe's key, the value) for each optimizer setting. Unusable ones are refused."""
     for key, value in flat.items():
         section, _, rest = key.partition(".")
         parameter = rest.removeprefix("params.")
@@ -71,18 +71,20 @@ def recipe_keys(flat: Mapping[str, Any], name: str) -> Iterator[tuple[str, str, 
         elif rest == "params.betas":
             if not (isinstance(value, list) and len(value) == 2):
                 raise UserError(f"{key} is {value!r} in {name}. Give two numbers, such as [0.9, 0.999].")
-            yield from ((key, f"optimizer.beta{place}", beta) for place, beta in enumerate(value, 1) if beta != "auto")
+            yield from (
+                (key, f"optimizer.beta{number}", beta) for number, beta in enumerate(value, 1) if beta != "auto"
+            )
         elif parameter in _PARAMETERS and parameter != rest:
             yield key, f"optimizer.{_PARAMETERS[parameter]}", value
         else:
-            known = ["optimizer.type", *(f"optimizer.params.{each}" for each in (*_PARAMETERS, "betas"))]
+            known = ["optimizer.type", *(f"optimizer.params.{known_key}" for known_key in (*_PARAMETERS, "betas"))]
             raise UserError(
                 f"{key} is {value!r} in {name}, which AdamW and Muon here cannot use. {suggest(key, known)}"
             )
 
 
 def precisions(flat: Mapping[str, Any], name: str) -> tuple[str, ...]:
-    """Those that the file leaves open, fastest first."""
+    """Return the precisions that a DeepSpeed file allows, fastest first."""
     stated = {kind: flat[f"{kind}.enabled"] for kind in ("bf16", "fp16") if f"{kind}.enabled" in flat}
     enabled = tuple(kind for kind, value in stated.items() if value)
     if len(enabled) > 1 or not all(isinstance(value, bool) for value in stated.values()):
@@ -93,7 +95,7 @@ def precisions(flat: Mapping[str, Any], name: str) -> tuple[str, ...]:
 
 
 class _Watched(dict[str, Any]):
-    """Notes the dotted keys that are looked for, in it and in its copies."""
+    """A dict that notes every dotted key that is looked up in it or in its nested sections."""
 
     def __init__(self, values: Mapping[str, Any], asked: set[str], prefix: str = "") -> None:
         super().__init__(
@@ -107,7 +109,7 @@ class _Watched(dict[str, Any]):
         return super().__contains__(key)
 
     def __iter__(self) -> Iterator[str]:
-        """A section that is unpacked goes to a model that refuses what it does not know."""
+        """Mark a whole section as read. DeepSpeed unpacks one into a class that refuses unknown keys itself."""
         self._asked.update(self._prefix + key for key in super().__iter__() if self._prefix)
         return super().__iter__()
 
@@ -119,7 +121,10 @@ class _Watched(dict[str, Any]):
 
 
 def refuse_unknown(deepspeed: ModuleType, values: Mapping[str, Any], name: str) -> None:
-    """DeepSpeed passes over many keys that it does not know, so this watches which ones it reads."""
+    """Refuse a configuration that has a key which DeepSpeed does not read.
+
+    DeepSpeed ignores many unknown keys silently, so this watches which keys it looks up.
+    """
     asked: set[str] = set()
     try:
         deepspeed.DeepSpeedConfig(_Watched(values, asked))
@@ -133,6 +138,6 @@ def refuse_unknown(deepspeed: ModuleType, values: Mapping[str, Any], name: str) 
     for key in config.flatten(values):
         path = ""
         for part in key.split("."):
-            siblings = [each for each in asked if each.rpartition(".")[0] == path]
+            siblings = [known_key for known_key in asked if known_key.rpartition(".")[0] == path]
             if (path := f"{path}.{part}".lstrip(".")) not in asked and siblings:
                 raise UserError(f"In {name}, {path} is not a key of DeepSpeed. {suggest(path, siblings)}")

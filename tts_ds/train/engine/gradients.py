@@ -1,4 +1,4 @@
-"""How gradients travel between ranks, where DeepSpeed's own way is unsafe or slow. It uses private parts of it."""
+"""Reduces gradients over the ranks where DeepSpeed's own way is unsafe or slow. It uses private parts of DeepSpeed."""
 
 import math
 from collections import deque
@@ -16,7 +16,7 @@ _PARAMETERS_A_HOOK = 8
 
 
 def backward_order(loss: Tensor, parameters: dict[str, nn.Parameter]) -> list[str]:
-    """The parameters that a backward pass would reach, as their gradients would come, without computing any."""
+    """Return the parameters that a loss depends on, in the order of their gradients, without computing any."""
     first_use: dict[Tensor, int] = {}
     waiting: list[Any] = [loss.grad_fn] if loss.grad_fn else []
     seen = set(waiting)
@@ -33,12 +33,13 @@ def backward_order(loss: Tensor, parameters: dict[str, nn.Parameter]) -> list[st
 
 
 def reduce_in_order(optimizer: Any, parameters: Sequence[nn.Parameter]) -> None:
-    """For ZeRO-2, which fills its buckets as gradients come, and sums buckets over the ranks without looking inside.
+    """Make ZeRO-2 process the gradients in a fixed order, however they arrive.
 
-    A compiled block gives its gradients in another order than a plain one. So each waits here for its turn.
+    ZeRO-2 fills its buckets as gradients come, and sums the buckets over the ranks without looking inside. A compiled
+    block gives its gradients in another order than a plain one, so each gradient waits here for its turn.
     """
     process, finish = optimizer.process_gradients, optimizer.overlapping_partition_gradients_reduce_epilogue
-    group_of = {parameter: place for place, group in enumerate(optimizer.bit16_groups) for parameter in group}
+    group_of = {parameter: index for index, group in enumerate(optimizer.bit16_groups) for parameter in group}
     waiting = deque(parameters)
 
     def process_those_due(*_: object) -> None:
@@ -58,11 +59,11 @@ def reduce_in_order(optimizer: Any, parameters: Sequence[nn.Parameter]) -> None:
 
 
 class ReduceScatter:
-    """The gradients' way through `BF16_Optimizer`, which is ZeRO-1 in bf16.
+    """Replaces the handling of gradients in DeepSpeed's `BF16_Optimizer`, which is ZeRO-1 in bf16.
 
     DeepSpeed casts, adds, measures and clips each parameter by itself, and all-reduces a copy of the whole gradient
-    after the last micro-batch. Here a group takes a few operations, and is reduce-scattered in place as soon as that
-    is through with it. A rank then measures and clips its own shard.
+    after the last micro-batch. Here a group takes a few operations, and is reduce-scattered in place as soon as the
+    last backward pass has finished it. A rank then measures and clips its own shard.
     """
 
     def __init__(self, engine: Any, world: World, trained: Collection[nn.Parameter]) -> None:
@@ -71,9 +72,11 @@ class ReduceScatter:
         self.sums: dict[nn.Parameter, Tensor] = {}
         self._groups: list[list[nn.Parameter]] = []
         for members, sums in zip(self._optimizer.bf16_groups, self._optimizer.fp32_groups_gradients, strict=True):
-            own = {each: total.view_as(each) for each, total in zip(members, sums, strict=True) if each in trained}
-            self.sums |= own
-            self._groups.append(list(own))
+            group_sums = {
+                member: total.view_as(member) for member, total in zip(members, sums, strict=True) if member in trained
+            }
+            self.sums |= group_sums
+            self._groups.append(list(group_sums))
         self._collected = 0
         self._is_first_pass = True
         self._is_last_pass = False
@@ -110,9 +113,9 @@ class ReduceScatter:
         self._reductions, self._is_first_pass = [], True
 
     def _collect_finished(self, _: Tensor) -> None:
-        """Groups go in their own order, whichever is finished first."""
+        """Collect the groups whose gradients are complete. They go in a fixed order, whichever is finished first."""
         while self._collected < len(self._groups):
-            if any(each.grad is None for each in reversed(self._groups[self._collected])):
+            if any(member.grad is None for member in reversed(self._groups[self._collected])):
                 return
             self._collect_next()
 
@@ -123,6 +126,7 @@ class ReduceScatter:
 
     @torch.no_grad()
     def _collect_next(self) -> None:
+        """Add the next group's gradients to its fp32 sums, and start their reduction if this is the last pass."""
         index = self._collected
         members, flat = self._groups[index], self._optimizer.fp32_groups_gradients_flat[index]
         with_gradient = [parameter for parameter in members if parameter.grad is not None]
@@ -143,6 +147,7 @@ class ReduceScatter:
 
     @torch.no_grad()
     def _step(self) -> None:
+        """Wait for the reductions, clip this rank's shard of the gradient, and step it unless it is not finite."""
         optimizer, world, shards = self._optimizer, self._world, self._optimizer.fp32_groups_gradient_flat_partition
         assert len(self._reductions) == len(shards), "no micro-batch was called the last"
         self.finish_reducing()

@@ -1,4 +1,4 @@
-"""Which shapes of a stack get a CUDA graph, and how a pass is filled up to one of them."""
+"""Chooses the shapes for which a stack of layers gets a CUDA graph, and pads a pass to one of them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ _CLOSE_BOUNDS = 2
 
 
 class Shape(NamedTuple):
+    """The size of a packed pass: its rows, its number of clips, and the rows of its longest clip."""
+
     rows: int
     clips: int
     longest: int
@@ -33,7 +35,7 @@ class Shape(NamedTuple):
         return other.longest <= self.longest and spare_clips >= 0 and 0 <= spare_rows <= spare_clips * self.longest
 
     def filled(self, lengths: Sequence[int]) -> Tensor:
-        """Return the lengths of a pass that it holds, and then clips that share the remaining rows evenly."""
+        """Return the lengths of a pass's clips, followed by filler clips that share the remaining rows evenly."""
         spare_rows, spare_clips = self.rows - sum(lengths), self.clips - len(lengths)
         filler = [(spare_rows + index) // spare_clips for index in range(spare_clips)]
         return torch.tensor([*lengths, *filler])

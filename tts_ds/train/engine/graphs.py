@@ -1,4 +1,4 @@
-"""Takes the host off a short pass, by replaying the model's stacks from CUDA graphs.
+"""Replays the model's stacks of layers from CUDA graphs, so that a short pass does not wait for the host.
 
 The first updates run plainly, and show which shapes come. All ranks then record the same shapes at once, and check
 their first replay. Nothing is recorded later: a pass that fits no graph runs plainly.
@@ -20,15 +20,15 @@ from tts_ds.train.engine.replay_check import check_replay
 from tts_ds.utils.console import log
 
 WATCHED_UPDATES = 8
-# In passes' worth of memory, with headroom: what the graphs keep for themselves, and what a plain pass needs beside.
+# The memory that the graphs keep, and that a plain pass needs beside them, as multiples of one pass's memory.
 _GRAPHS_MEMORY, _PLAIN_MEMORY = 1.4, 1.3
-# The rest is left for evaluation.
+# The fraction of the GPU's memory that training may fill. The rest is left for evaluation.
 _USABLE_MEMORY = 0.9
 _MISSES_TO_REPORT = 50
 
 
 class Graphs:
-    """The graphs of one phase."""
+    """Watches, records and replays the CUDA graphs of one phase of training."""
 
     def __init__(self, world: World, model: nn.Module, reducer: ReduceScatter) -> None:
         self._world, self._reducer = world, reducer
@@ -88,6 +88,7 @@ class Graphs:
         return self._names.get(call.owner), call.function.__qualname__, arguments
 
     def _watched(self, key: Hashable, call: StackCall) -> Result:
+        """Run a call without a graph, and note its shape."""
         result = call.run()
         if call.owner in self._names and all(output.requires_grad for output in as_tuple(result)):
             self._seen[key].append(Shape.of(call.packing))
@@ -98,13 +99,18 @@ class Graphs:
         return result
 
     def _record_on_all_ranks(self) -> None:
+        """Plan shapes from what all ranks saw, and record them. If any rank cannot, none uses graphs."""
         world = self._world
         seen: defaultdict[Hashable, list[Shape]] = defaultdict(list)
         for of_rank in world.gather(dict(self._seen)):
             for key, shapes in of_rank.items():
                 seen[key] += shapes
         # A call that only some passes make would not repay its graphs.
-        plans = {key: planned_shapes(seen[key]) for key, own in self._seen.items() if len(own) >= self._passes}
+        plans = {
+            key: planned_shapes(seen[key])
+            for key, local_shapes in self._seen.items()
+            if len(local_shapes) >= self._passes
+        }
         refusals = world.gather(self._record(plans))
         for rank, refusal in enumerate(refusals):
             if refusal:

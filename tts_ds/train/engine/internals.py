@@ -1,4 +1,4 @@
-"""Where DeepSpeed keeps a parameter's fp32 weights and moments. This uses private parts of it."""
+"""Finds where DeepSpeed keeps a parameter's fp32 weights and moments. It uses private parts of DeepSpeed."""
 
 import os
 import warnings
@@ -31,6 +31,7 @@ class ParameterShard:
 
 
 def import_deepspeed(world: World) -> ModuleType:
+    """Import DeepSpeed for this rank's device, without its slow start-up checks and its noisy output."""
     os.environ.setdefault("DS_ACCELERATOR", world.device.type)
     # DeepSpeed's own use of torch's collectives, about which a user can do nothing.
     warnings.filterwarnings("ignore", r".*(all_gather_into_tensor|reduce_scatter_tensor)", FutureWarning)
@@ -47,7 +48,7 @@ def import_deepspeed(world: World) -> ModuleType:
 
 
 def own_range(world: World, elements: int) -> slice:
-    """This rank's share of a flattened parameter, as ZeRO-3 cuts it. The last ranks' may be empty."""
+    """Return this rank's range of a flattened parameter, as ZeRO-3 cuts it. It may be empty on the last ranks."""
     size = -(-elements // world.size)
     return slice(min(world.rank * size, elements), min((world.rank + 1) * size, elements))
 
@@ -69,7 +70,10 @@ class Partitioner:
 
 
 def local_shards(engine: Any, parameters: Mapping[str, nn.Parameter], world: World, steps: int) -> list[ParameterShard]:
-    """What this rank holds of `parameters`: at stage 0, everything. Adam's state is made anew, at `steps` steps."""
+    """Return the ranges of `parameters` that this rank steps: at stage 0, all of them.
+
+    AdamW's state is made anew, with zero moments and a count of `steps`.
+    """
     names = {id(parameter): name for name, parameter in parameters.items()}
     state = engine.basic_optimizer.state
     for master in _masters(engine):
@@ -84,6 +88,7 @@ def local_shards(engine: Any, parameters: Mapping[str, nn.Parameter], world: Wor
 
 
 def local_pieces(engine: Any, parameters: Mapping[str, nn.Parameter], world: World) -> list[Piece]:
+    """Return the ranges of `parameters` that this rank steps, in the form that Muon takes."""
     names = {id(parameter): name for name, parameter in parameters.items()}
     placements = _placements(engine, parameters, world.rank)
     return [
@@ -94,7 +99,7 @@ def local_pieces(engine: Any, parameters: Mapping[str, nn.Parameter], world: Wor
 
 
 def _masters(engine: Any) -> list[Tensor]:
-    """The tensors that Adam steps."""
+    """Return the fp32 tensors that AdamW steps."""
     if engine.zero_optimization_stage() == 3:
         return engine.optimizer.fp32_partitioned_groups_flat
     return [master for group in engine.basic_optimizer.param_groups for master in group["params"]]
@@ -103,7 +108,7 @@ def _masters(engine: Any) -> list[Tensor]:
 def _placements(
     engine: Any, parameters: Mapping[str, nn.Parameter], rank: int
 ) -> Iterator[tuple[Tensor, int, Tensor, int, int]]:
-    """(parameter, start in it, master tensor, start in that, size) for each range on this rank."""
+    """Yield (parameter, start in it, master tensor, start in that, size) for each range on this rank."""
     stage, masters = engine.zero_optimization_stage(), _masters(engine)
     parameter: Any
     if stage == 0:
@@ -125,16 +130,19 @@ def _placements(
 
 
 def loss_scaler(engine: Any) -> Any:
-    """The object whose `cur_scale`, `cur_iter` and `last_overflow_iter` steer fp16's loss scale."""
+    """Return the object whose `cur_scale`, `cur_iter` and `last_overflow_iter` steer fp16's loss scale."""
     optimizer = engine.optimizer
     return optimizer.loss_scaler if engine.zero_optimization_stage() else optimizer.loss_scale_config
 
 
 def missing_loss_scale(engine: Any) -> float:
-    """At stage 0 in fp16, DeepSpeed divides the gradient by a loss scale that it never applies to the loss."""
+    """Return the factor by which we must scale the loss because DeepSpeed does not.
+
+    At stage 0 in fp16, DeepSpeed divides the gradient by a loss scale that it never applies to the loss.
+    """
     return loss_scaler(engine).cur_scale if engine.fp16_enabled() and engine.zero_optimization_stage() == 0 else 1.0
 
 
 def gradient_norm(engine: Any) -> float:
-    """Before clipping. It is known by the time that the basic optimizer is stepped."""
+    """Return the gradient's norm before clipping. It is known by the time that the basic optimizer is stepped."""
     return float(engine.optimizer._global_grad_norm) / missing_loss_scale(engine)

@@ -1,4 +1,4 @@
-"""The C library's heap, which keeps freed tensors of up to 32 MB for itself."""
+"""Tunes the C library's heap, which can keep the memory of freed tensors of up to 32 MB."""
 
 import ctypes
 
@@ -7,20 +7,20 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """Otherwise each update gives its activations back to the system, and the next pays for every page again."""
+    """Make the heap keep freed memory. Otherwise each update pays again for every page of its activations."""
     if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
         set_option(_MMAP_THRESHOLD, 32 << 20)
         set_option(_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def keep_no_freed_memory() -> None:
-    """The opposite. Among large tensors that come and go, the gaps in the heap otherwise grow to gigabytes."""
+    """Make the heap give freed memory back. Among large tensors, its gaps otherwise grow to gigabytes."""
     if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
         set_option(_MMAP_THRESHOLD, 512 << 10)
         set_option(_TRIM_THRESHOLD, 32 << 20)
 
 
 def return_freed_memory() -> None:
-    """Worth its time before one large allocation, which cannot use the gaps that many small ones have left."""
+    """Give the heap's free memory back now. This pays before a large allocation, which cannot use small gaps."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024), on matrices of which each rank may hold a piece.
+"""The Muon optimizer (Jordan et al., 2024), for matrices of which each rank may hold only a piece.
 
 Each matrix's update travels to one rank, is made orthogonal there, and travels back. It is scaled to the size of an
 AdamW update (Liu et al., 2025), so that one learning rate and one weight decay serve both. torch's Muon takes
@@ -24,7 +24,10 @@ State = Mapping[Tensor, dict[str, Tensor]]
 
 
 def hidden_matrices(model: TrainableModel, names: Sequence[str]) -> dict[str, tuple[int, int]]:
-    """The rows and columns of those of a part's weights that Muon steps: in its blocks, if it has any."""
+    """Return the (rows, columns) of each named weight that Muon steps.
+
+    Those are the matrices and kernels other than embeddings, and only the ones in the model's blocks if it has any.
+    """
     weights = {name: model.get_parameter(name) for name in names}
     in_blocks = {weight for block in model.blocks() for weight in block.parameters()} & set(weights.values())
     tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
@@ -37,7 +40,7 @@ def hidden_matrices(model: TrainableModel, names: Sequence[str]) -> dict[str, tu
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:
-    """(count, rows, columns) to the same, with singular values near 1."""
+    """Return matrices of shape (count, rows, columns) with their singular values moved close to 1."""
     is_tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if is_tall else matrices
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
@@ -57,11 +60,12 @@ class Piece(NamedTuple):
     size: int
 
     def of(self, like_master: Tensor) -> Tensor:
+        """Return this piece's range of a tensor that is laid out like its master."""
         return like_master.view(-1)[self.offset : self.offset + self.size]
 
 
 class Muon:
-    """The matrices of one optimizer. Every rank steps the same parameter groups in the same order."""
+    """Steps the hidden matrices of one optimizer. Every rank steps the same parameter groups in the same order."""
 
     def __init__(
         self,
@@ -71,11 +75,11 @@ class Muon:
         is_sharded: bool,
         dtype: torch.dtype,
     ) -> None:
-        """`pieces` are this rank's, by the index of their group. Updates travel and are worked on in `dtype`."""
+        """Take this rank's `pieces`, keyed by the index of their group. Updates are sent and computed in `dtype`."""
         self._world, self._shapes, self._pieces, self._dtype = world, shapes, pieces, dtype
         self._is_sharded = is_sharded and world.size > 1
-        own = {index: {piece.name: piece.size for piece in of_group} for index, of_group in pieces.items()}
-        self._sizes_by_rank = world.gather(own) if self._is_sharded else [own]
+        local_sizes = {index: {piece.name: piece.size for piece in of_group} for index, of_group in pieces.items()}
+        self._sizes_by_rank = world.gather(local_sizes) if self._is_sharded else [local_sizes]
         self._rounds: dict[tuple[int, ...], _Round] = {}
 
     def step(self, state: State, groups: Sequence[Mapping[str, Any]], momentum: float) -> None:
@@ -98,7 +102,7 @@ class Muon:
 
 
 class _Round:
-    """Matrices that travel to their ranks in one exchange, and back in another."""
+    """A set of matrices whose updates travel to their working ranks in one exchange, and back in another."""
 
     def __init__(
         self,
@@ -108,7 +112,7 @@ class _Round:
         sizes: Sequence[Mapping[str, int]],
         dtype: torch.dtype,
     ) -> None:
-        """`sizes` are those of each rank's pieces. A matrix's pieces follow each other in the order of the ranks."""
+        """Plan the exchange from the `sizes` of each rank's pieces. A matrix's pieces are in the order of the ranks."""
         self._world, self._shapes, self._dtype, self._is_sharded = world, shapes, dtype, len(sizes) > 1
         rank = world.rank if self._is_sharded else 0
         workers = balanced_workers(shapes, len(sizes))
@@ -123,9 +127,9 @@ class _Round:
     def step(self, state: State, group: Mapping[str, Any], momentum: float) -> None:
         rate = group["lr"]
         flat = torch.empty(sum(self._sent), dtype=self._dtype, device=self._world.device)
-        for piece, room in zip(self._pieces, flat.split([piece.size for piece in self._pieces]), strict=True):
+        for piece, buffer in zip(self._pieces, flat.split([piece.size for piece in self._pieces]), strict=True):
             assert piece.master.grad is not None
-            room.copy_(piece.of(piece.master.grad).lerp(piece.of(state[piece.master]["exp_avg"]), momentum))
+            buffer.copy_(piece.of(piece.master.grad).lerp(piece.of(state[piece.master]["exp_avg"]), momentum))
         flat = self._exchanged(flat, self._sent, self._received)
         self._orthogonalize_(flat)
         flat = self._exchanged(flat, self._received, self._sent)

@@ -11,7 +11,10 @@ from tts_ds.train.engine.muon import Muon
 
 
 class Optimizer(torch.optim.AdamW):
-    """DeepSpeed calls `step` once it has measured and clipped the gradient: for all groups, or for one at a time."""
+    """AdamW, with Muon for the groups that name matrices for it.
+
+    DeepSpeed calls `step` once it has measured and clipped the gradient: for all groups, or for one at a time.
+    """
 
     def __init__(self, groups: list[dict[str, Any]], settings: OptimizerConfig) -> None:
         super().__init__(groups, lr=0.0, betas=(settings.beta1, settings.beta2), eps=settings.epsilon, fused=True)
@@ -37,7 +40,11 @@ class Optimizer(torch.optim.AdamW):
 
 
 class GuardedOptimizer(Optimizer):
-    """For stage 0 in fp32, where DeepSpeed reports no norm and applies a NaN step. It reads both attributes."""
+    """An optimizer that measures and clips the gradient itself, and skips one that is not finite.
+
+    It is for stage 0 in fp32, where DeepSpeed reports no norm and would apply a NaN step. DeepSpeed reads `overflow`,
+    and we read `_global_grad_norm`, as on DeepSpeed's own optimizers.
+    """
 
     overflow = False
     _global_grad_norm = 0.0

@@ -1,4 +1,4 @@
-"""Which number format a run trains in."""
+"""Chooses the number format that a run trains in."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,10 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_precision(wanted: str, world: World, allowed: Sequence[str] = ("bf16", "fp16", "fp32")) -> str:
-    """`auto` takes the first allowed format that every rank's hardware computes natively, or else the last."""
+    """Return the precision to train in. For `auto`, that is the first allowed one that all ranks compute natively.
+
+    If there is none, it is the last allowed one.
+    """
     if wanted != "auto":
         return wanted
     native = world.gather(native_formats(world.device))

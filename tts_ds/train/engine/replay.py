@@ -1,4 +1,4 @@
-"""One stack's forward and backward passes as CUDA graphs, a pair for each shape.
+"""Records the forward and backward pass of one stack of layers as CUDA graphs, a pair for each shape.
 
 The graphs of a stack share their memory, as only one pair is under way at a time. The backward graph adds the weights'
 gradients straight to the optimizer's sums, so the host does nothing for each weight.
@@ -21,7 +21,7 @@ from tts_ds.transfer import to_device
 
 
 class GraphError(Exception):
-    """A stack cannot be replayed. The message says why."""
+    """A stack of layers cannot be replayed from a CUDA graph. The message says why."""
 
 
 def as_tuple(result: Result) -> tuple[Tensor, ...]:
@@ -48,12 +48,17 @@ def gradients_of(
     """Return the gradients of the call's inputs that ask for one, and of those weights that it uses."""
     inputs = [tensor for tensor in tensors_of(call) if tensor.requires_grad]
     found = torch.autograd.grad(outputs, [*inputs, *weights], output_gradients, allow_unused=True)
-    of_inputs = [torch.zeros_like(tensor) if own is None else own for tensor, own in zip(inputs, found, strict=False)]
+    of_inputs = [
+        torch.zeros_like(tensor) if gradient is None else gradient
+        for tensor, gradient in zip(inputs, found, strict=False)
+    ]
     of_weights = zip(weights, found[len(inputs) :], strict=True)
-    return of_inputs, {weight: own for weight, own in of_weights if own is not None}
+    return of_inputs, {weight: gradient for weight, gradient in of_weights if gradient is not None}
 
 
 class StackGraphs:
+    """The CUDA graphs of one stack of layers, with the buffers that they read and write."""
+
     def __init__(self, sample: StackCall, shapes: Sequence[Shape], sums: Mapping[nn.Parameter, Tensor]) -> None:
         """Record `shapes` for calls like `sample`. `sums` are the fp32 tensors in which gradients add up."""
         self._sample, self._shapes = sample, shapes
@@ -104,15 +109,15 @@ class StackGraphs:
     def forward(self, shape: Shape, packing: Packing, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """Replay the forward graph on these inputs, and return copies of its outputs."""
         self._set_lengths(shape, packing.lengths.tolist())
-        for room, tensor in zip(self._inputs_of(shape), tensors, strict=True):
-            _fill(room, tensor)
+        for buffer, tensor in zip(self._inputs_of(shape), tensors, strict=True):
+            _fill(buffer, tensor)
         self._graphs[shape][0].replay()
         return tuple(output[: packing.rows].clone() for output in self._outputs)
 
     def backward(self, shape: Shape, sizes: Sequence[int], gradients: Sequence[Tensor]) -> list[Tensor | None]:
         """Replay the backward graph, and return the gradients of the inputs, which had `sizes` rows."""
-        for room, gradient in zip(self._output_gradients, gradients, strict=True):
-            _fill(room[: shape.rows], gradient)
+        for buffer, gradient in zip(self._output_gradients, gradients, strict=True):
+            _fill(buffer[: shape.rows], gradient)
         self._graphs[shape][1].replay()
         found: list[Tensor | None] = [None] * len(sizes)
         for index, gradient in self._input_gradients.items():
@@ -148,15 +153,15 @@ class StackGraphs:
         packing = Packing(self._lengths[: shape.clips], self._device, fixed=(shape.rows, shape.longest))
         call = dataclasses.replace(with_tensors(self._sample, self._inputs_of(shape)), packing=packing)
         outputs = as_tuple(functional_call(_Runner(call.owner), self._aliases, (call,)))
-        for room, output in zip(self._outputs, outputs, strict=True):
-            room[: shape.rows] = output.detach()
+        for buffer, output in zip(self._outputs, outputs, strict=True):
+            buffer[: shape.rows] = output.detach()
         return call, outputs
 
     def _run_backward(self, shape: Shape, call: StackCall, outputs: Sequence[Tensor]) -> None:
         given = [gradient[: shape.rows] for gradient in self._output_gradients]
         of_inputs, of_weights = gradients_of(call, outputs, given, list(self._sums))
-        for room, gradient in zip(self._input_gradients.values(), of_inputs, strict=True):
-            room[: len(gradient)] = gradient
+        for buffer, gradient in zip(self._input_gradients.values(), of_inputs, strict=True):
+            buffer[: len(gradient)] = gradient
         for weight, gradient in of_weights.items():
             self._sums[weight].add_(gradient)
 
@@ -180,6 +185,8 @@ class _Runner(nn.Module):
 
 
 class _Replay(torch.autograd.Function):
+    """Makes a replayed pair of graphs one node of autograd's graph."""
+
     @staticmethod
     def forward(
         ctx: Any, graphs: StackGraphs, shape: Shape, packing: Packing, anchor: Tensor, *tensors: Tensor
@@ -196,15 +203,16 @@ def _buffer(like: Tensor, rows: int) -> Tensor:
     return like.new_zeros(rows, *like.shape[1:])
 
 
-def _fill(room: Tensor, values: Tensor) -> None:
+def _fill(buffer: Tensor, values: Tensor) -> None:
     """Copy the values to the first rows, and clear the rest, where an earlier pass may have left an infinity."""
-    used, rest = room.split([len(values), len(room) - len(values)])
+    used, rest = buffer.split([len(values), len(buffer) - len(values)])
     used.copy_(values)
     rest.zero_()
 
 
 @contextmanager
 def _captured(pool: Any) -> Iterator[torch.cuda.CUDAGraph]:
+    """Capture the GPU work within this context as a CUDA graph, in a shared pool of memory."""
     graph = torch.cuda.CUDAGraph()
     # The loader's thread and NCCL's go on using the GPU meanwhile.
     graph.capture_begin(pool, capture_error_mode="thread_local")

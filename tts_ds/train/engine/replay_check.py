@@ -1,4 +1,4 @@
-"""Holds a stack's replay against its plain pass: the outputs, and the gradients of the inputs and of the weights."""
+"""Compares a stack's replay from a CUDA graph with its plain pass: the outputs and all the gradients."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ from tts_ds.nn.stacks import StackCall
 from tts_ds.train.engine.replay import GraphError, StackGraphs, as_tuple, gradients_of, tensors_of
 from tts_ds.utils.torch_private import foreach_zero_
 
-# Of a tensor's norm. Other shapes choose other kernels, which round bf16 in other places.
+# The allowed difference, as a fraction of a tensor's norm. Other shapes choose kernels that round bf16 differently.
 _TOLERANCE = 0.05
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 def check_overflow_at_once(optimizer: Any) -> None:
-    """Patch the optimizer of stage 0 in half precision."""
+    """Make the optimizer of stage 0 in half precision check all gradients for overflow with one wait for the GPU."""
 
     def has_overflow(parameters: Sequence[nn.Parameter]) -> bool:
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
@@ -18,7 +18,7 @@ def check_overflow_at_once(optimizer: Any) -> None:
 
 
 def read_offloaded_norms_at_once(optimizer: Any) -> None:
-    """Patch the optimizer of stages 1 and 2 with offload.
+    """Make the optimizer of stages 1 and 2 with offload read all the gradients' norms with one wait for the GPU.
 
     It keeps the norm of each gradient that leaves the GPU, and those also show whether one is not finite.
     """
