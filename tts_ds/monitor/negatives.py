@@ -1,9 +1,12 @@
 """Wrong texts for clips, each as long as the right one or nearly so, so that length gives nothing away."""
 
+import heapq
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, cycle, islice
+from functools import cached_property
+from itertools import chain, cycle, groupby, islice
 from typing import Any, Self, TypeVar
 
 from tts_ds.batch import Clip
@@ -11,8 +14,10 @@ from tts_ds.utils import rng
 
 T = TypeVar("T")
 Tokens = tuple[Any, ...]
-# A text and its tokens.
+# A wrong text and its tokens.
 Negative = tuple[str, Tokens]
+# A wrong text that is too short is filled from the next nearest texts, up to this many in all.
+_TEXTS_JOINED = 3
 
 
 @dataclass(frozen=True)
@@ -22,58 +27,115 @@ class Transcript:
     key: int
     text: str
     tokens: Tokens
+    # The audio's path in its corpus.
     source: str
+    # The run's name for the clip's dataset.
     corpus: str
     language: str
 
     @classmethod
     def of(cls, clip: Clip) -> Self:
+        """Return the clip's text and labels."""
         return cls(clip.key, clip.text, clip.tokens, clip.source, clip.corpus, clip.language)
 
 
-def negatives(transcripts: Sequence[Transcript], choice: int = 0) -> dict[int, Negative]:
-    """A wrong text for each clip's key: that of the clip of its own source and language which is nearest in length.
+class WrongTexts:
+    """Chooses wrong texts for clips from among their transcripts. The order of the transcripts does not matter.
 
-    `choice` 1 takes the second nearest, and so on. The order of `transcripts` does not matter.
+    A clip gets the text of the clip that is nearest in length, from the same dataset and language where there is one.
+    `choice` 1 takes the second nearest, and so on.
     """
-    chosen = {}
-    for own, pairs in _nearest_first(transcripts, lambda each: len(each.tokens)):
-        first = choice % len(pairs)
-        texts, tokens = zip(*(pairs[first:] + pairs[:first])[:3], strict=True)
-        chosen[own.key] = "".join(_fitted(texts, len(own.text))), _fitted(tokens, len(own.tokens))
-    return chosen
+
+    def __init__(self, transcripts: Sequence[Transcript], length: Callable[[Transcript], int]) -> None:
+        self._transcripts, self._length = transcripts, length
+        by_origin = defaultdict(list)
+        for transcript in transcripts:
+            by_origin[transcript.corpus, transcript.language].append(transcript)
+        self._by_origin = {origin: _ByLength(members, length) for origin, members in by_origin.items()}
+
+    @classmethod
+    def by_tokens(cls, transcripts: Sequence[Transcript]) -> Self:
+        """Return a chooser that measures a text's length in tokens."""
+        return cls(transcripts, lambda transcript: len(transcript.tokens))
+
+    def fitted(self, clip: Transcript, choice: int = 0) -> Negative:
+        """Return a wrong text for the clip, cut or filled to exactly the length of its right one."""
+        nearest = self._nearest(clip, choice + _TEXTS_JOINED)
+        first = choice % len(nearest)
+        texts, tokens = zip(*(nearest[first:] + nearest[:first])[:_TEXTS_JOINED], strict=True)
+        return "".join(_fitted(texts, len(clip.text))), _fitted(tokens, len(clip.tokens))
+
+    def whole(self, clip: Transcript, choice: int = 0) -> Negative:
+        """Return a wrong text for the clip, neither cut nor filled."""
+        nearest = self._nearest(clip, choice + 1)
+        return nearest[choice % len(nearest)]
+
+    @cached_property
+    def _everything(self) -> "_ByLength":
+        return _ByLength(self._transcripts, self._length)
+
+    def _nearest(self, clip: Transcript, count: int) -> list[Negative]:
+        """Return up to `count` other texts, nearest first. If there is no other, return the clip's text reversed."""
+        others = self._by_origin[clip.corpus, clip.language].nearest(clip, count)
+        others = others or self._everything.nearest(clip, count)
+        return [(other.text, other.tokens) for other in others] or [(clip.text[::-1], clip.tokens[::-1])]
+
+
+def negatives(transcripts: Sequence[Transcript], choice: int = 0) -> dict[int, Negative]:
+    """Return a wrong text for each clip's key, with exactly as many tokens as the right one. See `WrongTexts`."""
+    wrong_texts = WrongTexts.by_tokens(transcripts)
+    return {clip.key: wrong_texts.fitted(clip, choice) for clip in transcripts}
 
 
 def whole_negatives(transcripts: Sequence[Transcript], choice: int = 0) -> dict[int, Negative]:
-    """The nearest in characters, as it is. What has learned to spell fits a cut word worse to any audio."""
-    return {
-        own.key: pairs[choice % len(pairs)] for own, pairs in _nearest_first(transcripts, lambda each: len(each.text))
-    }
+    """Return for each clip's key the other text that is nearest in number of characters, uncut.
+
+    This suits an aligner that has learned to spell, which fits a cut word worse to any audio.
+    """
+    wrong_texts = WrongTexts(transcripts, lambda transcript: len(transcript.text))
+    return {clip.key: wrong_texts.whole(clip, choice) for clip in transcripts}
 
 
-def _nearest_first(
-    transcripts: Sequence[Transcript], length: Callable[[Transcript], int]
-) -> Iterator[tuple[Transcript, list[Negative]]]:
-    kinds = defaultdict(list)
-    for transcript in transcripts:
-        kinds[transcript.corpus, transcript.language].append(transcript)
-    for own in transcripts:
-        others = _others(own, kinds[own.corpus, own.language], length) or _others(own, transcripts, length)
-        yield own, [(other.text, other.tokens) for other in others] or [(own.text[::-1], own.tokens[::-1])]
+class _ByLength:
+    """Transcripts grouped by length, so that finding a clip's neighbours need not look at all of them."""
 
+    def __init__(self, transcripts: Iterable[Transcript], length: Callable[[Transcript], int]) -> None:
+        self._length = length
+        self._groups: dict[int, list[Transcript]] = defaultdict(list)
+        for transcript in transcripts:
+            self._groups[length(transcript)].append(transcript)
+        self._lengths = sorted(self._groups)
 
-def _others(own: Transcript, candidates: Sequence[Transcript], length: Callable[[Transcript], int]) -> list[Transcript]:
-    # The tie-breaker mixes both keys, so that clips of one length do not all take the same text.
-    salt = rng.key_of(own.key)
-    return sorted(
-        (other for other in candidates if (other.text or other.tokens) != (own.text or own.tokens)),
-        key=lambda other: (abs(length(other) - length(own)), other.key ^ salt),
-    )
+    def nearest(self, clip: Transcript, count: int) -> list[Transcript]:
+        """Return up to `count` transcripts whose text is not the clip's, nearest in length first."""
+        # The tie-breaker mixes both keys, so that clips of one length do not all take the same text.
+        salt, words = rng.key_of(clip.key), clip.text or clip.tokens
+        found: list[Transcript] = []
+        for tied in self._outwards_from(self._length(clip)):
+            others = [other for other in tied if (other.text or other.tokens) != words]
+            found += heapq.nsmallest(count - len(found), others, key=lambda other: other.key ^ salt)
+            if len(found) == count:
+                break
+        return found
+
+    def _outwards_from(self, length: int) -> Iterator[list[Transcript]]:
+        """Yield the transcripts in groups that are equally far from a length, the nearest group first."""
+
+        def distance(other: int) -> int:
+            return abs(other - length)
+
+        split = bisect_left(self._lengths, length)
+        lengths = heapq.merge(reversed(self._lengths[:split]), self._lengths[split:], key=distance)
+        for _, tied in groupby(lengths, key=distance):
+            yield [transcript for other in tied for transcript in self._groups[other]]
 
 
 def _fitted(texts: Sequence[Sequence[T]], length: int) -> tuple[T, ...]:
-    """The first text, cut or filled from the others in its middle. Its ends stay, as final stops are audible."""
+    """Return the first text at a given length, cut in its middle or filled there from the other texts.
+
+    Its ends stay, because a final full stop can be heard.
+    """
     text = texts[0]
     kept = min(length, len(text))
-    filling = islice(cycle(chain(*texts[1:3], text)), length - kept)
+    filling = islice(cycle(chain(*texts[1:], text)), length - kept)
     return (*text[: (kept + 1) // 2], *filling, *text[len(text) - kept // 2 :])
