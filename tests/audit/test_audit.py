@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,15 +10,16 @@ import torch
 
 from tests.harness.ranks import TINY_FLOW, TOY, command, train_all
 from tests.support.tones import write_tone_corpus
-from tts_ds.audit.corpus import Corpus
+from tts_ds.audit.corpus import AuditedCorpus
 from tts_ds.audit.options import Options
-from tts_ds.audit.run import audit, score_chunk
-from tts_ds.audit.scoring import Scorer
+from tts_ds.audit.run import audit, score_chunks
+from tts_ds.audit.scoring import ChunkScorer
 from tts_ds.audit.store import Store
 from tts_ds.config.schema import DataConfig, SourceConfig
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.data.sampling.sources import open_sources
 from tts_ds.errors import UserError
+from tts_ds.models.flow.family import Flow
 from tts_ds.runs.checkpoint import CHECKSUMS_FILE, Checkpoint, checksum_line
 
 # They share two runs, which have to be trained first.
@@ -68,10 +70,10 @@ def audited(capsys):
 def begin(run, chunks, device="cpu"):
     """An audit in chunks of 8 clips that was killed after a few."""
     checkpoint = Checkpoint.find(run)
-    corpus = Corpus.open(checkpoint, None)
+    corpus = AuditedCorpus.open(checkpoint, None)
     store = Store.open(run, checkpoint, corpus, chunk_rows=8)
-    for chunk in store.chunks(corpus)[:chunks]:
-        score_chunk(Scorer(checkpoint, corpus, torch.device(device)), chunk)
+    scorer = ChunkScorer(checkpoint, corpus, torch.device(device))
+    list(score_chunks(scorer, corpus.chunks(8), store.chunks, range(chunks)))
     return store
 
 
@@ -85,6 +87,32 @@ def test_swapped_texts_come_first_and_training_takes_the_list(run, trained, audi
     assert suspects == [clip for clip in clips if clip["score"] > round((clips[24]["score"] + 1) / 2, 4)]
     (source,) = open_sources(DataConfig(str(trained / "shards"), exclude=found["suspects_file"]))
     assert source.selection.totals.left_out["in data.exclude"] == sum(not clip["held_out"] for clip in suspects) > 0
+
+
+def test_only_clips_in_doubt_get_further_wrong_texts(run, audited, monkeypatch):
+    passes, text_fit = Counter(), Flow.text_fit
+
+    def counted(model, batch, draws, noise):
+        passes.update(clip.source for clip in batch.clips)
+        return text_fit(model, batch, draws, noise)
+
+    monkeypatch.setattr(Flow, "text_fit", counted)
+    audited(run)
+    assert len(passes) == 48 and {passes[name] for name in SWAPPED} == {4}
+    assert set(passes.values()) == {2, 4} and passes.total() < 3 * 48
+
+
+def test_a_sample_covers_every_source_and_leaves_the_whole_audit_alone(trained, audited, tmp_path, capsys):
+    run = shutil.copytree(trained / "toy", tmp_path / "run")
+    sample, whole = audited(run, clips=20), audited(run)
+    assert (len(sample["clips"]), sample["corpus_clips"], len(whole["clips"])) == (20, 96, 96)
+    sampled, every = ({(clip["corpus"], clip["text"]) for clip in found["clips"]} for found in (sample, whole))
+    assert sampled < every and {name for name, _ in sampled} == {"a", "b"}
+    assert "Only a sample" in Path(sample["suspects_file"]).read_text()
+    assert audited(run, clips=1000)["ranking_file"] == whole["ranking_file"] != sample["ranking_file"]
+    audit(Options(run, clips=20))
+    shown = capsys.readouterr().out
+    assert "of a sample" in shown and "data.exclude" not in shown
 
 
 def test_the_cut_moves_and_no_list_is_ever_replaced(run, audited):
@@ -167,7 +195,7 @@ def test_other_shards_get_an_audit_of_their_own_and_their_texts_stay_text(run, a
     assert "halfway from the median" in shown and found["suspects_file"] in shown and "\x1b" not in shown
 
 
-@pytest.mark.parametrize(("content", "message"), [('{"version": 2}', "Upgrade tts_ds"), ("{", "is damaged")])
+@pytest.mark.parametrize(("content", "message"), [('{"version": 3}', "Upgrade tts_ds"), ("{", "is damaged")])
 def test_a_newer_or_damaged_audit_is_explained(run, content, message):
     (begin(run, chunks=0).path / "audit.json").write_text(content)
     with pytest.raises(UserError, match=message):

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tts_ds.audit.merge import merge
-from tts_ds.audit.store import Manifest, ScoredClip, Store, write_new
+from tts_ds.audit.store import Manifest, ScoredClip, Store
 from tts_ds.errors import UserError
 
 
@@ -12,9 +12,11 @@ def chunked(tmp_path):
     rng = random.Random(0)
     scores = [rng.choice([0.0, 1e-06, 0.5, 0.75, 2.0]) for _ in range(100)]
     clips = [ScoredClip(score, 1, None, "data", f"{n}.wav", "a\n\udce9я", 1.0, False) for n, score in enumerate(scores)]
+    (tmp_path / "chunks").mkdir()
     paths = [tmp_path / f"chunks/{number}" for number in range(20)]
     for number, path in enumerate(paths):
-        write_new(path, [clip.to_line() for clip in sorted(clips[5 * number :][:5], key=lambda clip: -clip.score)])
+        worst_first = sorted(clips[5 * number :][:5], key=lambda clip: -clip.score)
+        path.write_bytes(b"".join(clip.to_line() for clip in worst_first))
     return Store(tmp_path, tmp_path, Manifest("", "", {}, 5)), paths, clips
 
 

@@ -5,13 +5,18 @@ import pytest
 
 from tts_ds.audit.options import Options
 from tts_ds.audit.run import audit
-from tts_ds.audit.scoring import scores_of
+from tts_ds.audit.scoring import in_doubt, scores_of
 from tts_ds.errors import UserError
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({}, "holds no checkpoint"), ({"above": math.nan}, "--above"), ({"worst_percent": 101}, "--worst-percent")],
+    [
+        ({}, "holds no checkpoint"),
+        ({"clips": 0}, "--clips"),
+        ({"above": math.nan}, "--above"),
+        ({"worst_percent": 101}, "--worst-percent"),
+    ],
 )
 def test_mistakes_are_explained_and_write_nothing(tmp_path, options, message):
     with pytest.raises(UserError, match=message):
@@ -30,3 +35,15 @@ def test_a_steady_measure_outweighs_an_erratic_one_and_a_deaf_one_counts_for_not
     score = scores_of(np.array([[steady, erratic]]))
     assert 0.95 < score < 0.96
     assert scores_of(np.array([[steady, erratic, deaf]])) == score
+
+
+def test_a_clip_with_one_wrong_text_does_not_make_its_measure_look_steady():
+    complete, cheap = [[0.8, 0.7, 1.3], [0.9, 0.99, 1.01]], [[0.8, 1, 1], [0.9, 0.99, 1.01]]
+    scores = scores_of(np.array([complete, *[cheap] * 99]), np.arange(100) == 0)
+    assert scores == pytest.approx(scores_of(np.array([complete]))[0])
+
+
+def test_the_full_pass_grows_with_the_share_of_bad_clips():
+    right = np.linspace(0.79, 0.81, 200)
+    assert np.flatnonzero(in_doubt(right)).tolist() == list(range(184, 200))
+    assert in_doubt(np.append(right, np.ones(90))).tolist() == [False] * 200 + [True] * 90

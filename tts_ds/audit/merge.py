@@ -1,20 +1,21 @@
-"""Sorted chunks into one ranking, with a line of each open file in memory and no more."""
+"""Merging an audit's sorted chunks into one ranking, with only one line of each open file in memory."""
 
 import heapq
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from tts_ds.audit.store import Store, score_in, write_new
+from tts_ds.audit.store import Store, score_in, temporary_for
+from tts_ds.utils import files
 
 # Well under the usual limit of 1,024 open files. Two rounds cover 46 million clips.
 _FILES_AT_ONCE = 300
 
 
 def merge(store: Store, chunks: Sequence[Path], clips: int, files_at_once: int = _FILES_AT_ONCE) -> None:
-    """Write `store.ranked`. Equal scores keep the order of `chunks`."""
+    """Merge the chunks' files into the audit's ranking. Clips with equal scores keep the order of the chunks."""
     for left_by_a_kill in store.path.glob(".merge-*"):
         shutil.rmtree(left_by_a_kill)
     with store.reading(), tempfile.TemporaryDirectory(prefix=".merge-", dir=store.path) as scratch:
@@ -23,17 +24,25 @@ def merge(store: Store, chunks: Sequence[Path], clips: int, files_at_once: int =
             groups = [paths[first : first + files_at_once] for first in range(0, len(paths), files_at_once)]
             paths = [Path(scratch, f"{len(groups)}-{number}") for number in range(len(groups))]
             for path, group in zip(paths, groups, strict=True):
-                write_new(path, _merged(group))
-        write_new(store.ranked, _counted(_merged(paths), clips))
+                _write(path, _merged(group))
+        _write(store.ranked, _counted(_merged(paths), clips))
+
+
+def _write(path: Path, lines: Iterable[bytes]) -> None:
+    with temporary_for(path) as temporary:
+        with temporary.open("wb") as file:
+            file.writelines(lines)
+        files.publish(temporary, path)
 
 
 def _merged(paths: Sequence[Path]) -> Iterator[bytes]:
     with ExitStack() as stack:
-        files = [stack.enter_context(path.open("rb")) for path in paths]
-        yield from heapq.merge(*files, key=score_in, reverse=True)
+        opened = [stack.enter_context(path.open("rb")) for path in paths]
+        yield from heapq.merge(*opened, key=score_in, reverse=True)
 
 
 def _counted(lines: Iterator[bytes], expected: int) -> Iterator[bytes]:
+    """Pass the lines on, and raise ValueError at their end unless the expected number of them were whole."""
     whole = 0
     for line in lines:
         whole += line.endswith(b"]\n")

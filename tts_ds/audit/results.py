@@ -12,7 +12,7 @@ from itertools import count, islice, takewhile
 from pathlib import Path
 from typing import Any, TextIO
 
-from tts_ds.audit.corpus import Corpus
+from tts_ds.audit.corpus import AuditedCorpus
 from tts_ds.audit.options import Options
 from tts_ds.audit.scoring import SCORE_OF_A_WRONG_TEXT
 from tts_ds.audit.store import ScoredClip, Store, score_in, temporary_for
@@ -23,11 +23,16 @@ from tts_ds.utils import files
 
 @dataclass(frozen=True)
 class Cut:
-    suspects: int  # counted from the worst clip
+    """Where the ranking is cut into suspects and the rest."""
+
+    # The number of suspects, counted from the worst clip.
+    suspects: int
+    # What the suspects have in common, as the end of a sentence.
     rule: str
 
 
 def choose_cut(store: Store, clips: int, options: Options) -> Cut:
+    """Cut the ranking where the options say, or else halfway from the median score to that of a wrong text."""
     if options.worst_percent is not None:
         return Cut(round(clips * options.worst_percent / 100), f"are the worst {options.worst_percent:g}%")
     above, reason = options.above, ""
@@ -40,10 +45,11 @@ def choose_cut(store: Store, clips: int, options: Options) -> Cut:
 
 
 def write_table(store: Store) -> Path:
+    """Write ranking.tsv unless it exists, and return its path."""
     path = store.path / "ranking.tsv"
     if not path.exists():
         with temporary_for(path) as temporary:
-            # Without the mark, Excel takes UTF-8 for a legacy code page.
+            # Without a byte order mark, Excel takes UTF-8 for a legacy code page.
             with temporary.open("w", encoding="utf-8-sig", newline="") as file:
                 writer = csv.writer(file, delimiter="\t", lineterminator="\n")
                 writer.writerow(["rank", *ScoredClip._fields])
@@ -53,15 +59,17 @@ def write_table(store: Store) -> Path:
     return path
 
 
-def write_suspects(store: Store, corpus: Corpus, cut: Cut) -> Path:
-    """Under the first name that is free, or that holds this very list already."""
+def write_suspects(store: Store, corpus: AuditedCorpus, cut: Cut) -> Path:
+    """Write the list of suspects under the first free name, and return its path. An equal list is used again."""
     worst = islice(store.ranked_clips(), cut.suspects)
     entries = ((clip.corpus if corpus.has_named_sources else None, clip.source) for clip in worst)
     notes = [
         f"{cut.suspects} of {corpus.clips} clips {cut.rule}, with {store.manifest.checkpoint}. The worst comes first.",
         "Delete the line of any clip that is right, and train with data.exclude=THIS_FILE.",
     ]
-    names = (store.path / f"suspects{f'-{number}' * (number > 1)}.txt" for number in count(1))
+    if corpus.sample:
+        notes.insert(1, f"Only a sample of the corpus's {corpus.stored_clips} clips was ranked.")
+    names = (store.path / ("suspects.txt" if number == 1 else f"suspects-{number}.txt") for number in count(1))
     with temporary_for(store.path / "suspects.txt") as temporary:
         write_exclusions(temporary, entries, notes)
         path = next(path for path in names if not path.exists() or filecmp.cmp(path, temporary, shallow=False))
@@ -71,10 +79,12 @@ def write_suspects(store: Store, corpus: Corpus, cut: Cut) -> Path:
 
 
 def print_json(store: Store, cut: Cut, summary: dict[str, Any], out: TextIO) -> None:
-    """One object, written a clip at a time."""
+    """Print the summary and all ranked clips as one JSON object, without holding the clips in memory."""
     out.write(json.dumps(summary).removesuffix("}") + ', "clips": [')
-    for place, clip in enumerate(store.ranked_clips()):
-        out.write(", " * (place > 0) + json.dumps({**clip._asdict(), "suspect": place < cut.suspects}))
+    for index, clip in enumerate(store.ranked_clips()):
+        if index:
+            out.write(", ")
+        out.write(json.dumps({**clip._asdict(), "suspect": index < cut.suspects}))
     out.write("]}\n")
 
 

@@ -1,8 +1,8 @@
-"""Where an audit keeps its work.
+"""The folder in which an audit keeps its work.
 
-    RUN/audit/update-00001000-KEY/   KEY is a hash of the checkpoint's state and the shards' fingerprints
+    RUN/audit/update-00001000-KEY/   KEY is a hash of the checkpoint's state, the shards' fingerprints and the sample
       audit.json                     the Manifest, with the format version
-      chunks/00000000.jsonl          the ScoredClips of a fixed stretch of index rows, worst first
+      chunks/00000000.jsonl          the ScoredClips of one chunk, worst first
       ranked.jsonl                   all chunks merged; an audit without it is unfinished
       ranking.tsv  suspects.txt      see results.py
 
@@ -13,30 +13,38 @@ import dataclasses
 import hashlib
 import json
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from tts_ds.audit.corpus import Corpus
+from tts_ds.audit.corpus import AuditedCorpus
+from tts_ds.data.format import storage
 from tts_ds.errors import UserError, check_version
+from tts_ds.jobs.work_folder import WorkFolder
 from tts_ds.runs.checkpoint import STATE_FILE, Checkpoint
 from tts_ds.runs.folder import RunFolder
-from tts_ds.utils import documents, files
+from tts_ds.utils import documents
 from tts_ds.utils.files import user_path
 
 # Scores of different versions must not meet in one ranking, so a change to the score raises this too.
-FORMAT_VERSION = 1
+# Version 2 added the cheap pass and the sample.
+FORMAT_VERSION = 2
 CHUNK_ROWS = 512
 _MANIFEST_FILE = "audit.json"
 
 
 class ScoredClip(NamedTuple):
+    """A row of the ranking."""
+
     score: float
+    # The scores by the decoder alone and by the aligner alone.
     decoder: float
     aligner: float | None
-    corpus: str  # the name of its data source
+    # The run's name for the clip's dataset.
+    corpus: str
+    # The audio's path in its corpus.
     source: str
     text: str
     seconds: float
@@ -47,77 +55,98 @@ class ScoredClip(NamedTuple):
 
 
 def score_in(line: bytes) -> float:
+    """Return the score in a stored line, without parsing the rest of it."""
     return float(line[1 : line.index(b",")])
 
 
 @dataclass(frozen=True)
 class Manifest:
-    checkpoint: str  # the name of its folder
+    """The content of audit.json: what an audit scores, and how."""
+
+    # The name of the checkpoint's folder.
+    checkpoint: str
     checkpoint_hash: str
     fingerprints: dict[str, str]
     chunk_rows: int
-    # Of the model that scores every chunk.
+    # The precision of the model that scores every chunk.
     precision: str = "fp32"
+    # The size of the sample, or None for all clips.
+    sample: int | None = None
     version: int = FORMAT_VERSION
 
+    def folder_name(self, update: int) -> str:
+        """Return the name of the audit's folder."""
+        identity = [self.checkpoint_hash, self.fingerprints, self.version]
+        if self.sample:
+            identity.append(self.sample)
+        return f"update-{update:08d}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]}"
 
-@dataclass(frozen=True)
-class Chunk:
-    source: int  # a place in Corpus.sources
-    rows: range
-    path: Path
+
+class _ChunkFolder(WorkFolder):
+    def record(self, part: int) -> str:
+        """Return the path of a chunk's file, whose name has eight digits."""
+        return storage.joined(self.location, f"{part:08d}.{self.extension}")
 
 
 @dataclass(frozen=True)
 class Store:
+    """An audit's folder, with the checkpoint that it scores with."""
+
     path: Path
     checkpoint: Path
     manifest: Manifest
 
     @classmethod
     def open(
-        cls, given: Path, checkpoint: Checkpoint, corpus: Corpus, chunk_rows: int = CHUNK_ROWS, precision: str = "fp32"
+        cls,
+        given: Path,
+        checkpoint: Checkpoint,
+        corpus: AuditedCorpus,
+        chunk_rows: int = CHUNK_ROWS,
+        precision: str = "fp32",
     ) -> Self:
-        """The audit of `checkpoint`. If a run was `given`, an unfinished audit of an older one comes first.
+        """Open the checkpoint's audit of the corpus, or begin it.
 
-        `precision` is for a new audit. One that has begun keeps its own.
+        `given` is the path that the user typed. If that is a run, an unfinished audit of an older checkpoint is opened
+        instead. `chunk_rows` and `precision` apply only to a new audit.
         """
         is_in_a_run = checkpoint.path.resolve().parent.name == RunFolder(given).checkpoints.name
         was_named = checkpoint.path == user_path(given)
         run = RunFolder(checkpoint.path.resolve().parents[1] if was_named and is_in_a_run else given)
-        for found in () if was_named else sorted(run.path.glob(f"audit/*/{_MANIFEST_FILE}"), reverse=True):
-            store = cls._read(found.parent, run.checkpoints)
-            if store._can_go_on_with(corpus):
-                return store
-        name = checkpoint.path.resolve().name
-        manifest = Manifest(name, _hash_of(checkpoint.path), corpus.fingerprints, chunk_rows, precision)
-        key = hashlib.sha256(json.dumps([manifest.checkpoint_hash, manifest.fingerprints, FORMAT_VERSION]).encode())
-        path = run.path / "audit" / f"update-{checkpoint.update:08d}-{key.hexdigest()[:8]}"
-        if not (path / _MANIFEST_FILE).exists():
-            write_new(path / _MANIFEST_FILE, [json.dumps(dataclasses.asdict(manifest), indent=1).encode()])
+        if not was_named:
+            for found in sorted(run.path.glob(f"audit/*/{_MANIFEST_FILE}"), reverse=True):
+                store = cls._read(found.parent, run.checkpoints)
+                if store._can_go_on_with(corpus):
+                    return store
+        name, checkpoint_hash = checkpoint.path.resolve().name, _hash_of(checkpoint.path)
+        manifest = Manifest(name, checkpoint_hash, corpus.fingerprints, chunk_rows, precision, corpus.sample)
+        for version in range(FORMAT_VERSION, 0, -1):
+            path = run.path / "audit" / dataclasses.replace(manifest, version=version).folder_name(checkpoint.update)
+            if (path / _MANIFEST_FILE).exists():
+                break
+        else:
+            path = run.path / "audit" / manifest.folder_name(checkpoint.update)
+            storage.write(str(path / _MANIFEST_FILE), json.dumps(dataclasses.asdict(manifest), indent=1).encode())
         return dataclasses.replace(cls._read(path, run.checkpoints), checkpoint=checkpoint.path)
 
     @property
     def ranked(self) -> Path:
+        """The file of all scored clips, worst first."""
         return self.path / "ranked.jsonl"
 
-    def chunks(self, corpus: Corpus) -> list[Chunk]:
-        """Even stretches, so that the last of a source is not left with too few texts to draw negatives from."""
-        chunks: list[Chunk] = []
-        for number, source in enumerate(corpus.sources):
-            clips = len(source.index)
-            count = -(-clips // self.manifest.chunk_rows)
-            for place in range(count):
-                rows = range(place * clips // count, (place + 1) * clips // count)
-                chunks.append(Chunk(number, rows, self.path / "chunks" / f"{len(chunks):08d}.jsonl"))
-        return chunks
+    @property
+    def chunks(self) -> WorkFolder:
+        """The folder with a file for each chunk that has been scored."""
+        return _ChunkFolder(str(self.path / "chunks"), "jsonl")
 
     def ranked_clips(self) -> Iterator[ScoredClip]:
+        """Yield the clips of a finished audit, worst first."""
         with self.reading(), self.ranked.open("rb") as file:
             yield from (ScoredClip(*json.loads(line)) for line in file)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """Turn the errors of a missing or malformed file into a message that the audit is damaged."""
         try:
             yield
         except (ValueError, TypeError, FileNotFoundError) as error:
@@ -128,13 +157,16 @@ class Store:
         try:
             fields = documents.read_json(path / _MANIFEST_FILE)
             check_version(path, fields["version"], FORMAT_VERSION)
+            if fields["version"] not in range(1, FORMAT_VERSION + 1):
+                raise ValueError(f"there is no version {fields['version']}")
             return cls(path, checkpoints / Path(fields["checkpoint"]).name, Manifest(**fields))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise _damaged(path, repr(error)) from error
 
-    def _can_go_on_with(self, corpus: Corpus) -> bool:
+    def _can_go_on_with(self, corpus: AuditedCorpus) -> bool:
+        """Return whether this is an unfinished audit of these clips, whose checkpoint is still there."""
         return (
-            (self.manifest.version, self.manifest.fingerprints) == (FORMAT_VERSION, corpus.fingerprints)
+            (self.manifest.fingerprints, self.manifest.sample) == (corpus.fingerprints, corpus.sample)
             and not self.ranked.exists()
             and (self.checkpoint / STATE_FILE).exists()
             and _hash_of(self.checkpoint) == self.manifest.checkpoint_hash
@@ -143,10 +175,9 @@ class Store:
 
 @contextmanager
 def temporary_for(path: Path) -> Iterator[Path]:
-    """A name beside `path` that no rank on any node shares."""
+    """Yield a temporary name beside a path, for a file that is too large to build in memory, and remove it after."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield temporary
         finally:
@@ -155,13 +186,6 @@ def temporary_for(path: Path) -> Iterator[Path]:
         raise UserError(
             f"{path} cannot be written ({error}). Make room or allow writing there, and start the audit again."
         ) from error
-
-
-def write_new(path: Path, lines: Iterable[bytes]) -> None:
-    with temporary_for(path) as temporary:
-        with temporary.open("wb") as file:
-            file.writelines(lines)
-        files.publish(temporary, path)
 
 
 def _hash_of(checkpoint: Path) -> str:
