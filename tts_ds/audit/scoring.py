@@ -42,8 +42,8 @@ _ROUNDING = 1e-7
 # Text 0 is a clip's own, and the others are wrong ones.
 _ALL_TEXTS, _CHEAP_TEXTS, _FURTHER_TEXTS = range(4), range(2), range(2, 4)
 # A clip is in doubt if its cheap score is this far along the way from its chunk's median to a wrong text's score.
-# That is a little short of the default cut, which is halfway.
-_DOUBT_FROM = 0.4
+# That is well short of the default cut, which is halfway.
+_DOUBT_FROM = 0.3
 # A chunk's worst clips always get the full pass, which also shows how much the wrong texts vary.
 _FEWEST_IN_DOUBT = 16
 
