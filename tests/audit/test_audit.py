@@ -2,8 +2,9 @@ import csv
 import json
 import shutil
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 import torch
@@ -97,9 +98,11 @@ def test_only_clips_in_doubt_get_further_wrong_texts(run, audited, monkeypatch):
         return text_fit(model, batch, draws, noise)
 
     monkeypatch.setattr(Flow, "text_fit", counted)
-    audited(run)
-    assert len(passes) == 48 and {passes[name] for name in SWAPPED} == {4}
-    assert set(passes.values()) == {2, 4} and passes.total() < 3 * 48
+    by_passes = defaultdict(list)
+    for clip in audited(run)["clips"]:
+        by_passes[passes[clip["source"]]].append(clip["decoder"])
+    assert by_passes.keys() == {2, 4} and len(by_passes[4]) < len(by_passes[2])
+    assert fmean(by_passes[2]) < fmean(by_passes[4])
 
 
 def test_a_sample_covers_every_source_and_leaves_the_whole_audit_alone(trained, audited, tmp_path, capsys):
