@@ -1,4 +1,4 @@
-"""What the two examples of the monitor share: their flags, a small corpus in memory, and their output."""
+"""The flags, the small in-memory corpus and the output that the two examples of the monitor share."""
 
 import argparse
 import csv
@@ -27,7 +27,7 @@ def arguments(description: str | None) -> argparse.Namespace:
 
 
 def read_clips(listing: Path, shuffled: bool) -> tuple[list[Example], list[Example], int]:
-    """Validation clips, training clips, and the number of characters."""
+    """Read a listing, and return its validation clips, its training clips and the number of distinct characters."""
     with listing.open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file, delimiter="|", quoting=csv.QUOTE_NONE))
     texts = [row["text"] for row in rows]
@@ -45,7 +45,7 @@ def read_clips(listing: Path, shuffled: bool) -> tuple[list[Example], list[Examp
 
 
 def report(step: int, loss: Tensor, result: Probe | None) -> None:
-    """A line of JSON."""
+    """Print one step's loss, and the monitor's verdict if there is one, as a line of JSON."""
     line: dict[str, object] = {"step": step, "loss": loss.item()}
     if result:
         verdict = result.verdict

@@ -33,13 +33,13 @@ schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1 / WARMUP, total_iters=
 
 
 def collate(examples: list[Example]) -> tuple[Tensor, Tensor, Tensor]:
-    mel = pad_sequence([each.mel for each in examples], batch_first=True)
-    text = pad_sequence([each.tokens for each in examples], batch_first=True, padding_value=-1)
-    return mel, text, torch.tensor([len(each.mel) for each in examples])
+    mel = pad_sequence([example.mel for example in examples], batch_first=True)
+    text = pad_sequence([example.tokens for example in examples], batch_first=True, padding_value=-1)
+    return mel, text, torch.tensor([len(example.mel) for example in examples])
 
 
 def loss_fn(examples: list[Example], noise: float, seed: int) -> Tensor:
-    """The flow loss of each clip, at one noise level and with no audio prompt."""
+    """Return the flow loss of each clip, at one noise level and with no audio prompt."""
     model.eval()
     torch.manual_seed(seed)
     mel, text, lengths = collate(examples)

@@ -30,10 +30,10 @@ def patches(example: Example) -> Tensor:
 
 
 # In place of a codec: a few frames are coded as the nearest of some that were picked from the corpus.
-codebook = torch.cat([patches(each) for each in training[:500]])
+codebook = torch.cat([patches(clip) for clip in training[:500]])
 codebook = codebook[torch.randperm(len(codebook))[:CODES]]
 validation, training = (
-    [replace(each, mel=None, codes=vocabulary + torch.cdist(patches(each), codebook).argmin(1)) for each in clips]
+    [replace(clip, mel=None, codes=vocabulary + torch.cdist(patches(clip), codebook).argmin(1)) for clip in clips]
     for clips in (validation, training)
 )
 sizes = {"hidden_size": 96, "intermediate_size": 192, "num_hidden_layers": 3, "num_attention_heads": 4}
@@ -44,14 +44,14 @@ schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1 / WARMUP, total_iters=
 
 
 def collate(examples: list[Example]) -> tuple[Tensor, Tensor]:
-    texts = [each.tokens * (options.fault != "disconnected") for each in examples]
-    rows = [torch.cat([text, start_of_speech, each.codes]) for text, each in zip(texts, examples, strict=True)]
+    texts = [0 * clip.tokens if options.fault == "disconnected" else clip.tokens for clip in examples]
+    rows = [torch.cat([text, start_of_speech, clip.codes]) for text, clip in zip(texts, examples, strict=True)]
     ids = pad_sequence(rows, batch_first=True)
     return ids, ids.masked_fill((ids < vocabulary) | (ids == start_of_speech), IGNORED)
 
 
 def loss_fn(examples: list[Example], noise: float, seed: int) -> Tensor:
-    """Each clip's cross-entropy on its codes. A token model has no use for the noise level or the seed."""
+    """Return each clip's cross-entropy on its codes. A token model has no use for the noise level or the seed."""
     model.eval()
     ids, labels = collate(examples)
     losses = cross_entropy(model(ids).logits[:, :-1].mT, labels[:, 1:], reduction="none")

@@ -1,4 +1,4 @@
-"""What a family sees: a batch of clips, and the random numbers that belong to each."""
+"""A batch of clips as a model sees it, and the random numbers that belong to each clip."""
 
 import copy
 import dataclasses
@@ -19,12 +19,14 @@ from tts_ds.utils import rng
 
 
 class Padded(NamedTuple):
+    """Sequences that are padded with zeros to the longest, with the true length of each."""
+
     values: Tensor  # (clips, length, ...)
     lengths: Tensor  # (clips,), int64, on the host
 
 
 class Batch:
-    """Clips padded with zeros to the longest, on `device`. It has only the `inputs` that the model declares.
+    """Clips padded with zeros to the longest, on `device`. The batch has only the `inputs` that the model declares.
 
     Lengths stay on the host, so reading them never stalls a GPU.
     """
@@ -80,7 +82,7 @@ class Batch:
         return self.features[self._target.removeprefix(FEATURES)]
 
     def with_texts(self, texts: Sequence[tuple[str, tuple[int, ...]]]) -> Self:
-        """The same audio, with another text and other tokens for each clip."""
+        """Return a batch of the same audio, with another text and other tokens for each clip."""
         other, pairs = copy.copy(self), zip(self.clips, texts, strict=True)
         other.clips = tuple(dataclasses.replace(clip, text=text, tokens=tokens) for clip, (text, tokens) in pairs)
         other.tokens = _padded([tokens for _, tokens in texts], torch.int64, self.device)
@@ -88,7 +90,7 @@ class Batch:
         return other
 
     def draws(self, *coordinates: int | str) -> "Draws":
-        """The clips' random numbers at coordinates such as (seed, update)."""
+        """Return the clips' random numbers at coordinates such as (seed, update)."""
         return Draws([clip.key for clip in self.clips], rng.key_of(*coordinates), self.device)
 
 
@@ -111,19 +113,19 @@ class Draws:
         return Draws(self._clip_keys[list(indexes)].tolist(), key, self._device)
 
     def uniform(self, purpose: str) -> Tensor:
-        """(clips,) float32 in [0, 1), on the host."""
+        """Return one float32 in [0, 1) for each clip, as (clips,) on the host."""
         return torch.from_numpy((self._bits(purpose) >> np.uint64(40)).astype(np.float32) * np.float32(2.0**-24))
 
     def uniforms(self, purpose: str, *shape: int) -> Tensor:
-        """(clips, *shape) float32 in (0, 1), on the device. Only `shape[0]` may depend on padding."""
+        """Return (clips, *shape) float32 in (0, 1), on the device. Only `shape[0]` may depend on padding."""
         return (self._signed_uniforms(purpose, shape) / 2 + 0.5).clamp_max(1 - 2.0**-24)
 
     def normal(self, purpose: str, *shape: int) -> Tensor:
-        """(clips, *shape) float32 standard normals, on the device. Only `shape[0]` may depend on padding."""
+        """Return (clips, *shape) float32 standard normals, on the device. Only `shape[0]` may depend on padding."""
         return torch.erfinv(self._signed_uniforms(purpose, shape)) * math.sqrt(2)
 
     def _signed_uniforms(self, purpose: str, shape: tuple[int, ...]) -> Tensor:
-        """In (-1, 1)."""
+        """Return (clips, *shape) float32 uniform numbers in (-1, 1), hashed on the device."""
         keys = to_device(torch.from_numpy(self._bits(purpose).view(np.int64)), self._device)
         bits = keys[:, None] + torch.arange(math.prod(shape), device=self._device) * _signed(rng.GOLDEN)
         for shift, factor in rng.MIX_STEPS[:2]:
@@ -139,21 +141,25 @@ class Draws:
 
 
 def _signed(bits: int) -> int:
+    """Return the signed 64-bit integer that has the same bits as an unsigned one."""
     return bits - (1 << 64) if bits >> 63 else bits
 
 
 def padded_waveforms(clips: Sequence[Clip], device: torch.device) -> Tensor:
-    """(clips, samples) on the host, pinned if `device` is a GPU."""
+    """Return the clips' audio as (clips, samples) on the host, in pinned memory if `device` is a GPU."""
     return _padded_on_host([clip.waveform for clip in clips], torch.float32, device)
 
 
 def empty_on_host(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Pinned if `device` is a GPU."""
+    """Return an uninitialised tensor on the host, in pinned memory if `device` is a GPU."""
     return torch.empty(shape, dtype=dtype, pin_memory=device.type == "cuda")
 
 
 def language_id(tag: str, languages: Sequence[str]) -> int:
-    """From 1, with `en` and `en-US` standing in for each other. 0 for one that is not stated or not among them."""
+    """Return a language tag's number among `languages`, from 1, or 0 if it is unstated or unknown.
+
+    Tags such as `en` and `en-US` stand in for each other.
+    """
     return languages.index(known) + 1 if (known := nearest(tag, languages)) else 0
 
 

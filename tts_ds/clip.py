@@ -1,4 +1,4 @@
-"""A decoded recording. It has a module without torch, for the loader's workers."""
+"""A decoded recording with its text. This module does not import torch, so that the loader's workers can use it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ AUDIO_INPUTS = frozenset({"waveform", MEL})
 
 @dataclass(frozen=True)
 class Clip:
-    """One decoded recording, on the host. Audio and tokens are empty if the model has no use for them."""
+    """A decoded recording with its text, on the host. Audio and tokens are empty if the model has no use for them."""
 
     waveform: NDArray[np.float32]
     text: str
@@ -39,4 +39,5 @@ class Clip:
 
     @property
     def samples(self) -> int:
+        """The clip's length in samples, also when its audio was not decoded."""
         return len(self.waveform) or self.undecoded_samples

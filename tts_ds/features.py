@@ -1,4 +1,4 @@
-"""What stored features are. Shards, checkpoints and bundles all hold this description."""
+"""The description of stored features, such as a codec's codes, which shards, checkpoints and bundles all hold."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -12,20 +12,22 @@ CODES = "codes"
 
 @dataclass(frozen=True)
 class Features:
-    # A hub name, a folder, or package.module:Class. Empty for codes from elsewhere, whose codec was not named.
+    """The description of one kind of stored features: what extracted them, and their shape and rate."""
+
+    # The extractor's hub name, folder or package.module:Class. Empty for imported codes whose codec was not named.
     extractor: str = ""
     # The hub's commit, or what an extractor says of itself.
     revision: str = ""
-    # A hash of its weights, which is what tells two codecs apart.
+    # A hash of the extractor's weights, which is what tells two codecs apart.
     digest: str = ""
     # Each clip is (frames, channels). A codec has a channel for each codebook.
     channels: int = bounded(1, at_least=1)
     # 0 for features that are not codes.
     codebook_size: int = bounded(0, at_least=0)
     frame_rate: float = bounded(0.0, at_least=0, at_most=48_000)
-    # Of the audio that codes are decoded to.
+    # The sample rate of the audio that codes are decoded to.
     sample_rate: int = bounded(0, at_least=0, at_most=384_000)
-    # Arrays from elsewhere may be (channels, frames).
+    # True if the arrays are stored as (channels, frames), as imported ones may be.
     channels_first: bool = False
 
     def __str__(self) -> str:

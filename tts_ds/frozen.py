@@ -14,7 +14,9 @@ from tts_ds.utils.pretrained import SPARE_WEIGHTS
 
 
 class Frozen:
-    """Keep one as an attribute of a module: `self.encoder = Frozen(load, name)`, and call it as the module itself.
+    """A wrapper for a pretrained module that is used but never trained.
+
+    Keep it as an attribute, `self.encoder = Frozen(load, name)`, and call it as the module itself.
 
     It is no child, so it is never cast, sharded, optimized, averaged or saved. `load(*arguments)` runs once in a
     process, on first use. Gradients pass through it. Checkpoints and bundles hold only a hash of its weights.
@@ -25,13 +27,14 @@ class Frozen:
         self.digest: str | None = None
 
     def __call__(self, first: Tensor, *arguments: Any, **named: Any) -> Any:
-        """It computes on the device of `first`."""
+        """Run the wrapped module, on the device of the first argument."""
         module = self.module()
         if next(chain(module.parameters(), module.buffers()), first).device != first.device:
             module.to(first.device)
         return module(first, *arguments, **named)
 
     def module(self) -> nn.Module:
+        """Load the module if need be, and return it. Raise UserError if its weights are not the expected ones."""
         module, digest = _loaded(*self._source)
         if self.digest not in (None, digest):
             name = next(iter(self._source[1:]), type(module).__name__)
@@ -41,15 +44,18 @@ class Frozen:
 
     @staticmethod
     def within(model: nn.Module) -> dict[str, "Frozen"]:
+        """Return every `Frozen` attribute of a model and its submodules, by dotted name."""
         attributes = ((path, *item) for path, module in model.named_modules() for item in vars(module).items())
-        return {f"{path}.{name}".lstrip("."): each for path, name, each in attributes if isinstance(each, Frozen)}
+        return {f"{path}.{name}".lstrip("."): value for path, name, value in attributes if isinstance(value, Frozen)}
 
 
 def digests_of(model: nn.Module) -> dict[str, str | None]:
+    """Return the hash of each frozen module's weights, by name. It is None for one that was never loaded."""
     return {name: frozen.digest for name, frozen in Frozen.within(model).items()}
 
 
 def expect_digests(model: nn.Module, digests: Mapping[str, str | None]) -> None:
+    """Make a model's frozen modules refuse any weights but those with these hashes."""
     for name, frozen in Frozen.within(model).items():
         frozen.digest = digests.get(name)
 
@@ -64,6 +70,7 @@ def _loaded(load: Callable[..., nn.Module], *arguments: Hashable) -> tuple[nn.Mo
 
 
 def digest_of(module: nn.Module) -> str:
+    """Return the SHA-256 hash of a module's weights."""
     digest = hashlib.sha256()
     for name, weight in module.state_dict().items():
         if isinstance(weight, Tensor) and not name.endswith(SPARE_WEIGHTS):

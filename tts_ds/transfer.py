@@ -1,4 +1,4 @@
-"""Copies from the host that never make it wait for a GPU."""
+"""Functions that copy tensors from the host to a GPU without making the host wait."""
 
 from functools import cache
 
@@ -7,14 +7,17 @@ from torch import Tensor
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """A small host tensor on `device`. From pageable memory even a `non_blocking` copy may hold up the host."""
+    """Copy a small host tensor to `device` without waiting.
+
+    It goes through pinned memory, because from pageable memory even a `non_blocking` copy may hold up the host.
+    """
     if device.type == "cuda" and tensor.is_cpu:
         tensor = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor)
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def upload(pinned: Tensor, device: torch.device) -> Tensor:
-    """A large pinned tensor on `device`, copied while the work that is already queued there goes on."""
+    """Copy a large pinned tensor to `device` on a second stream, while the work that is queued there goes on."""
     if device.type != "cuda":
         return pinned.to(device)
     computing, copying = torch.cuda.current_stream(device), _copy_stream(device)

@@ -1,4 +1,4 @@
-"""Audio files to mono samples and back. soundfile reads what it can, and PyAV the rest (M4A, WebM)."""
+"""Decodes audio files to mono samples, and encodes them. soundfile reads what it can, and PyAV the rest (M4A, WebM)."""
 
 import io
 import math
@@ -40,7 +40,7 @@ _FIXES["text_mismatch"] = "Give exactly the words that are said in it."
 
 
 class AudioError(UserError):
-    """Audio that cannot be used. `reason` is a short name to count by, such as `truncated_audio`."""
+    """An error for audio that cannot be used. `reason` is a short name to count by, such as `truncated_audio`."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(reason, detail)
@@ -73,7 +73,7 @@ class Recording:
 
 
 def decode(source: bytes | Path, sample_rate: int) -> NDArray[np.float32]:
-    """The samples of an audio file, as (samples,) at `sample_rate`. Safe to call from several threads."""
+    """Decode an audio file to mono samples at `sample_rate`. It is safe to call from several threads."""
     recording = read_recording(source)
     return resample(recording.samples, recording.sample_rate, sample_rate)
 
@@ -108,7 +108,7 @@ def read_segment(source: bytes | Path, segment: Segment, max_seconds: float = ma
 
 
 def read_uncut(source: bytes | Path, seconds: float, max_seconds: float) -> Recording | None:
-    """The whole file, if it lasts about `seconds`. A long recording is told from its header."""
+    """Decode a whole file if it lasts about `seconds`, and else return None. A long one is told from its header."""
     try:
         recording = read_recording(source, min(seconds + _SLACK_SECONDS, max_seconds))
     except AudioError:
@@ -122,7 +122,10 @@ def resample(samples: NDArray[np.float32], from_rate: int, to_rate: int) -> NDAr
 
 
 def encode(samples: NDArray[np.floating], sample_rate: int, container: str, comment: str = "") -> bytes:
-    """Mono samples as a 16-bit FLAC or WAV file. Samples that came from 16 bits are kept exactly."""
+    """Return mono samples as the bytes of a 16-bit FLAC or WAV file.
+
+    Samples that came from 16 bits are kept exactly.
+    """
     levels = np.clip(np.rint(np.nan_to_num(samples) * 32768.0), -32768, 32767).astype(np.int16)
     file = io.BytesIO()
     with soundfile.SoundFile(file, "w", sample_rate, 1, "PCM_16", format=container) as sound:
@@ -144,6 +147,7 @@ def write_wav(path: Path | str, samples: NDArray[np.floating], sample_rate: int,
 
 @contextmanager
 def opened(source: bytes | Path) -> Iterator[BinaryIO]:
+    """Open an audio file or its bytes for reading, and turn any failure inside the block into an AudioError."""
     try:
         with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
             if not file.read(1):
@@ -167,7 +171,7 @@ def _named(error: AudioError, source: bytes | Path) -> AudioError:
 
 
 def sound_file(file: BinaryIO) -> soundfile.SoundFile | None:
-    """None leaves the file to PyAV."""
+    """Open a file with soundfile, or return None if soundfile cannot read all of it and PyAV must."""
     counted = mp3_states_length(file)
     file.seek(0)
     try:
@@ -225,6 +229,7 @@ def _go_to(sound: soundfile.SoundFile, frame: int) -> None:
 
 @contextmanager
 def av_stream(file: BinaryIO) -> Iterator[Any]:
+    """Open a file with PyAV, and yield its first audio stream."""
     import av  # slow to load, and most corpora never need it
 
     file.seek(0)
@@ -284,7 +289,9 @@ def _seek_with_av(file: BinaryIO, segment: Segment) -> Recording:
 
 
 def av_pieces(stream: Any, packets: Iterator[Any], origin: float | None) -> Iterator[tuple[int, NDArray[np.float32]]]:
-    """(channels, samples) end to end, each with its place after `origin`. Unset: after the first.
+    """Decode packets, and yield each piece's first sample's index with its (channels, samples) audio.
+
+    Indexes count from the time `origin`, or from the first piece if that is None.
 
     A video's sound can have gaps and overlaps. They become silence and are cut out, so that its times hold.
     """
@@ -305,6 +312,7 @@ def av_pieces(stream: Any, packets: Iterator[Any], origin: float | None) -> Iter
 
 
 def av_frames(packets: Iterator[Any], resampler: Any) -> Iterator[Any]:
+    """Decode packets, and yield their frames as the PyAV `resampler` converts them."""
     for packet in packets:
         for frame in packet.decode():
             yield from resampler.resample(frame)

@@ -1,4 +1,4 @@
-"""From a mel to sound with no trained vocoder: intelligible, but metallic."""
+"""The Griffin-Lim vocoder, which needs no weights. Its speech is intelligible, but metallic."""
 
 import math
 
@@ -8,12 +8,14 @@ from torch.nn import functional
 
 from tts_ds.audio.mel import MelSettings
 
-# Of the fast algorithm (Perraudin et al., 2013).
+# The momentum of the fast algorithm (Perraudin et al., 2013).
 _MOMENTUM = 0.99
 _TINY = 1e-16
 
 
 class GriffinLim:
+    """A vocoder that estimates a mel's phases by repeated Fourier transforms, with no trained network."""
+
     name = "griffin-lim"
 
     def __init__(self, settings: MelSettings, iterations: int = 32) -> None:
@@ -26,7 +28,7 @@ class GriffinLim:
         self._loudest = math.log(self._window.sum() * filters.sum(0).max())
 
     def __call__(self, mel: Tensor, seed: int = 0) -> Tensor:
-        """(frames, n_mels) to (frames * hop_length,) float32 on the host, turned down if it would clip."""
+        """Turn a (frames, n_mels) mel into frames * hop_length samples on the host, turned down if they would clip."""
         n_fft, hop = self.settings.n_fft, self.settings.hop_length
         magnitude = (mel.float().cpu().clamp_max(self._loudest).exp() @ self._unfilter).clamp_min(0)
         # Silent frames at the end make even the shortest clip as long as the transform needs.
@@ -37,7 +39,7 @@ class GriffinLim:
         return waveform / waveform.abs().max().clamp_min(1.0)
 
     def _with_phases(self, magnitude: Tensor, seed: int) -> Tensor:
-        """Return samples whose spectrogram comes near (bins, frames).
+        """Return samples whose spectrogram comes near the (bins, frames) magnitudes.
 
         torchaudio's `griffinlim` starts from the global generator, which all threads share.
         """

@@ -1,4 +1,4 @@
-"""Pieces of speech joined into one, with silences of given lengths between them."""
+"""Joins pieces of speech into one, with silences of given lengths between them."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from tts_ds.audio.samples import Samples
 
 _FADE_SECONDS = 0.005
 _WINDOW_SECONDS = 0.01
-# Of the loudest window's power. Speech is what lies within 30 dB of it.
+# Speech has at least this share of the loudest window's power, which is 30 dB below it.
 _QUIETEST_SPEECH = 1e-3
 
 

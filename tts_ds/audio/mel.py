@@ -23,6 +23,8 @@ _BIGVGAN_ADDED_POWER = 1e-9
 
 @dataclass(frozen=True)
 class MelSettings:
+    """The settings that define a mel spectrogram. A model and its vocoder must have the same."""
+
     sample_rate: int
     n_mels: int
     hop_length: int
@@ -33,7 +35,7 @@ class MelSettings:
 
     @classmethod
     def of(cls, audio: AudioConfig, shard_rate: int) -> Self:
-        """A recipe's settings, with its unset keys filled in."""
+        """Return a recipe's mel settings, with its unset keys worked out from the sample rate."""
         rate = audio.sample_rate or shard_rate
         hop = audio.hop_length or round(rate / _DEFAULT_FRAMES_PER_SECOND)
         n_fft = audio.n_fft or 1 << (3 * hop - 1).bit_length()
@@ -49,28 +51,32 @@ class MelSettings:
 
     @property
     def margin(self) -> int:
-        """How many samples the first frame starts before the clip."""
+        """The number of samples by which the first frame starts before the clip."""
         return (self.n_fft - self.hop_length if self.convention == "bigvgan" else self.n_fft) // 2
 
     def frames(self, samples: int) -> int:
+        """Return the number of mel frames that a clip of so many samples has."""
         return max(0, samples + 2 * self.margin - self.n_fft) // self.hop_length + 1
 
     def filters(self) -> Tensor:
-        """(n_fft / 2 + 1, n_mels) the weight of each frequency in each mel bin."""
+        """Return the weight of each frequency in each mel bin, as (n_fft / 2 + 1, n_mels)."""
         f_max = self.f_max or self.sample_rate / 2
         norm, scale = ("slaney", "slaney") if self.convention == "bigvgan" else (None, "htk")
         return melscale_fbanks(self.n_fft // 2 + 1, 0.0, f_max, self.n_mels, self.sample_rate, norm, scale)
 
 
 class MelSpectrogram:
-    """A clip's mel is the same alone or beside longer clips."""
+    """A function from padded waveforms to log mels. A clip's mel is the same alone or beside longer clips."""
 
     def __init__(self, settings: MelSettings) -> None:
         self.settings = settings
         self._constants: dict[torch.device, tuple[Tensor, Tensor]] = {}
 
     def __call__(self, waveform: Tensor, sample_lengths: Tensor) -> Tensor:
-        """(clips, samples) and host (clips,) to (clips, frames, n_mels) float32, with zeros in the padding."""
+        """Return (clips, frames, n_mels) float32 log mels of (clips, samples), with zeros in the padding.
+
+        `sample_lengths` is (clips,), on the host.
+        """
         device, settings = waveform.device, self.settings
         mel = (self.magnitudes(waveform, sample_lengths) @ self._constants[device][1]).clamp_min(MAGNITUDE_FLOOR).log()
         lengths = to_device(sample_lengths, device)[:, None]
@@ -79,7 +85,7 @@ class MelSpectrogram:
         return mel.masked_fill(is_padding[..., None], 0.0)
 
     def magnitudes(self, waveform: Tensor, sample_lengths: Tensor) -> Tensor:
-        """(clips, frames, n_fft / 2 + 1) before the filters. What is in the padding means nothing."""
+        """Return the linear spectrogram, as (clips, frames, n_fft / 2 + 1). Its values in the padding mean nothing."""
         device, settings = waveform.device, self.settings
         if device not in self._constants:
             self._constants[device] = torch.hann_window(settings.n_fft).to(device), settings.filters().to(device)

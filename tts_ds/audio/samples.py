@@ -1,4 +1,4 @@
-"""Decoded channels to mono samples that keep the speech."""
+"""Functions on decoded samples: mixing channels, limiting peaks and trimming silence."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,13 +9,16 @@ _OPPOSED_CORRELATION = -0.5
 # No speech peaks this far above its own 95th percentile.
 _HIGHEST_CREST = 30
 _WINDOW_SECONDS = 0.02
-# Of the loudest window's power: 35 dB below it.
+# A pause has less than this share of the loudest window's power, which is 35 dB below it.
 _PAUSE_POWER = 10**-3.5
 _MARGIN_SECONDS, _LONGEST_PAUSE_SECONDS = 0.08, 0.6
 
 
 def mixed(channels: Samples) -> Samples:
-    """(channels, samples) to (samples,). A channel that was wired the wrong way round would cancel the others."""
+    """Mix (channels, samples) down to mono.
+
+    A channel of opposite polarity is flipped first, so that it cancels nothing.
+    """
     if len(channels) == 1:
         return np.ascontiguousarray(channels[0])
     with np.errstate(invalid="ignore", over="ignore"):
@@ -29,7 +32,10 @@ def mixed(channels: Samples) -> Samples:
 
 
 def within_full_scale(samples: Samples) -> Samples:
-    """Float files can pass it. They are turned down, after dropping any spike that would take the speech along."""
+    """Scale down samples that exceed 1, as those of float files can.
+
+    Lone spikes are zeroed first, to spare the speech.
+    """
     sizes = np.abs(samples)
     if sizes.max(initial=0) <= 1:
         return samples
@@ -38,19 +44,20 @@ def within_full_scale(samples: Samples) -> Samples:
 
 
 def without_long_silences(samples: Samples, rate: int) -> Samples:
-    """With a short margin at each end, and no long pause. Silence that is added at the ends changes nothing."""
+    """Return the samples with a short margin of silence at each end, and with every long pause shortened."""
     width, margin = (max(1, round(seconds * rate)) for seconds in (_WINDOW_SECONDS, _MARGIN_SECONDS))
     padded = np.pad(samples, margin + width)
-    means = [np.convolve(each, np.full(width, 1 / width), "same") for each in (padded, padded.astype(float) ** 2)]
+    means = [np.convolve(signal, np.full(width, 1 / width), "same") for signal in (padded, padded.astype(float) ** 2)]
     power = means[1] - means[0] ** 2
     loud = np.flatnonzero(power >= _PAUSE_POWER * power.max())
     is_kept = np.zeros(len(padded), bool)
     is_kept[max(0, loud[0] - margin) : loud[-1] + margin] = True
     half = round(_LONGEST_PAUSE_SECONDS * rate / 2)
-    for place in np.flatnonzero(np.diff(loud) > 2 * half):
-        is_kept[loud[place] + half : loud[place + 1] - half] = False
+    for index in np.flatnonzero(np.diff(loud) > 2 * half):
+        is_kept[loud[index] + half : loud[index + 1] - half] = False
     return padded[is_kept]
 
 
 def rms(samples: Samples) -> float:
+    """Return the root mean square of the samples."""
     return float(np.sqrt(np.mean(np.square(samples, dtype=float))))

@@ -9,6 +9,8 @@ from tts_ds.audio.decode import resample
 
 
 class Sound(NamedTuple):
+    """Mono float32 samples and their sample rate."""
+
     samples: NDArray[np.float32]
     rate: int
 
@@ -17,4 +19,5 @@ class Sound(NamedTuple):
         return len(self.samples) / self.rate
 
     def at(self, rate: int) -> NDArray[np.float32]:
+        """Return the samples resampled to another rate."""
         return resample(self.samples, self.rate, rate)

@@ -1,4 +1,4 @@
-"""Speech made faster or slower at the same pitch, for a model that has no other way."""
+"""Makes speech faster or slower at the same pitch, for a model that cannot change its own pace."""
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ _WINDOW, _HOP = 512, 128
 
 
 def at_speed(waveform: Tensor, speed: float) -> Tensor:
+    """Return a waveform played `speed` times as fast at the same pitch, by a phase vocoder."""
     if speed == 1:
         return waveform
     window = torch.hann_window(_WINDOW, device=waveform.device)

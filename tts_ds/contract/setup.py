@@ -1,4 +1,4 @@
-"""What a model learns from its run before it is built: its vocabulary, its audio settings and what it predicts."""
+"""The facts that a model gets from its run before it is built: its vocabulary, its mels and what it predicts."""
 
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field, replace

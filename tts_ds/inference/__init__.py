@@ -1,1 +1,1 @@
-"""Speech from a trained model, without DeepSpeed."""
+"""Synthesis with a trained model, and its export. Nothing here needs DeepSpeed."""

@@ -1,4 +1,4 @@
-"""The mean of a run's last checkpoints."""
+"""Averages the weights of a run's last checkpoints."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from tts_ds.runs.folder import RunFolder
 
 
 class AveragedModel(StoredModel):
-    """All but its weights is the newest's."""
+    """A stored model whose weights are the mean of several checkpoints. All else is the newest checkpoint's."""
 
     def __init__(self, models: Sequence[StoredModel]) -> None:
         super().__init__(models[-1].stored)
@@ -31,7 +31,7 @@ class AveragedModel(StoredModel):
 
 
 def open_average(source: str, count: int) -> AveragedModel:
-    """Of a run's last `count` checkpoints, or of those that end with the one named."""
+    """Open the mean of a run's last `count` checkpoints, or of the `count` that end with the one named."""
     if count < 1:
         raise UserError(f"--average is {count}. Give the number of checkpoints, 1 or more.")
     saved = _saved_up_to(source)
@@ -41,11 +41,11 @@ def open_average(source: str, count: int) -> AveragedModel:
             "Lower it, or raise checkpoint.keep for the rest of the run."
         )
     models = [open_model(path) for path in saved[-count:]]
-    for place, model in reversed(list(enumerate(models))):
+    for index, model in reversed(list(enumerate(models))):
         if difference := _difference(model, models[-1]):
             raise UserError(
                 f"{model.path} and {models[-1].path} cannot be averaged: {difference}. "
-                f"Set --average to {count - place - 1} or less."
+                f"Set --average to {count - index - 1} or less."
             )
     return AveragedModel(models)
 
@@ -53,11 +53,12 @@ def open_average(source: str, count: int) -> AveragedModel:
 def _saved_up_to(source: str) -> list[Path]:
     if not (folder := run_folder_of(path := RunFolder(source).path)):
         raise UserError(f"--average needs a run's folder, or one of the checkpoints in it, and {source} is neither.")
-    saved = [each.resolve() for each in RunFolder(folder).saved()]
+    saved = [checkpoint.resolve() for checkpoint in RunFolder(folder).saved()]
     return saved[: saved.index(path.resolve()) + 1] if path.resolve() in saved else saved
 
 
 def _difference(model: StoredModel, newest: StoredModel) -> str | None:
+    """Return why two checkpoints cannot be averaged, or None if they can."""
     assert isinstance(model.stored, Checkpoint) and isinstance(newest.stored, Checkpoint)
     if (phase := model.stored.state["phase"]) != newest.stored.state["phase"]:
         return f"they are of the phases {phase} and {newest.stored.state['phase']}"

@@ -60,17 +60,20 @@ _UNFINISHED = re.compile(r"\.bundle-\d+\.tmp")
 
 
 class DamagedBundleError(UserError):
+    """An error for a bundle whose files are missing, changed or malformed."""
+
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(f"The bundle {path} is damaged ({cause}). Copy, download or export it again.")
 
 
 def is_bundle(folder: Path) -> bool:
-    """Also true of one that has lost its manifest."""
+    """Return True if a folder holds a bundle, even one that has lost its manifest."""
     has = {name: os.path.lexists(folder / name) for name in (MANIFEST_FILE, *DATA_FILES, STATE_FILE)}
     return has[MANIFEST_FILE] or (all(has[name] for name in DATA_FILES) and not has[STATE_FILE])
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """Read a bundle's bundle.json, check its format version, and bring it up to today's fields."""
     with _reading(folder):
         _plain_file(folder / MANIFEST_FILE)
         try:
@@ -84,11 +87,12 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def data_files(manifest: Mapping[str, Any]) -> list[str]:
+    """Return the names of the files that a bundle with this manifest needs in order to speak."""
     return [*DATA_FILES, *(name for name in bundled_codec.FILES if name in manifest.get("sha256", ()))]
 
 
 class Bundle:
-    """A bundle that has been found whole. Its attributes mean what a Checkpoint's do."""
+    """An opened bundle whose files have passed their checks. Its attributes mean the same as a Checkpoint's."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -110,12 +114,13 @@ class Bundle:
         check_installed(named, path, must_define=True)
 
     def read(self, name: str) -> Tensor:
+        """Read one weight, by name."""
         # Opened for each tensor, as what has been read of a mapped file counts as the process's memory.
         with _reading(self.path), safe_open(self.path / WEIGHTS_FILE, framework="pt") as file:
             return file.get_tensor(name).clone()
 
     def unloaded(self, run: Callable[[Callable[[], TrainableModel]], TrainableModel] = operator.call) -> TrainableModel:
-        """A model that the weights fit. `run` may build it in its own way."""
+        """Build the bundle's model without loading its weights, and check that they fit. `run` calls the builder."""
 
         def build() -> TrainableModel:
             with no_larger_than(sum(map(math.prod, self.shapes.values()))):
@@ -128,6 +133,7 @@ class Bundle:
         return model
 
     def model(self) -> TrainableModel:
+        """Build the bundle's model and load its weights."""
         model = self.unloaded()
         with torch.no_grad():
             for name, tensor in _tensors(model).items():
@@ -147,9 +153,10 @@ def write_bundle(
     trained_on: Sequence[str] = (),
     speaks: bool = True,
 ) -> None:
-    """`folder` must be new or empty. `update` and `verdict` are those of the checkpoint, if there was one.
+    """Write a model as a bundle into `folder`, which must be new or empty.
 
-    Given `weights`, the model need hold none of its own. `trained_on` has the fingerprints of its run's shards.
+    `update` and `verdict` are those of the checkpoint, if there was one. Given `weights`, the model need hold none
+    itself. `trained_on` has the fingerprints of the shards that its run has read.
     """
     tensors = _tensors(model)
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
@@ -178,6 +185,8 @@ def write_bundle(
 
 
 def checked_weights(weights: LazyWeights) -> LazyWeights:
+    """Return the same weights, but raising UserError when one that holds NaN is read."""
+
     def read(name: str) -> Tensor:
         if (values := weights[name]).isnan().any():
             raise UserError(f"Some weights hold NaN, such as {name}. Export an earlier checkpoint.")
@@ -187,6 +196,7 @@ def checked_weights(weights: LazyWeights) -> LazyWeights:
 
 
 def check_free(folder: str | Path) -> None:
+    """Raise UserError unless the folder is new or empty."""
     path = files.user_path(folder)
     try:
         is_taken = os.path.lexists(path) and (
@@ -200,15 +210,15 @@ def check_free(folder: str | Path) -> None:
 
 @contextmanager
 def new_folder(folder: str | Path, last: str) -> Iterator[Path]:
-    """A hidden folder to fill, which then becomes `folder`.
+    """Yield a hidden folder to fill, which then becomes `folder`, so that an export appears whole or not at all.
 
     An empty folder that is there already may be a mount point or a shell's own, so the files move into it instead,
     ending with the one named `last`.
     """
     check_free(folder)
     final = files.user_path(folder)
-    in_place = final.is_dir()
-    staged = (final if in_place else final.parent) / f".bundle-{os.getpid()}.tmp"
+    already_exists = final.is_dir()
+    staged = (final if already_exists else final.parent) / f".bundle-{os.getpid()}.tmp"
     try:
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir(parents=True)
@@ -216,8 +226,11 @@ def new_folder(folder: str | Path, last: str) -> Iterator[Path]:
         written = sorted(staged.iterdir(), key=lambda file: file.name == last)
         check_free(folder)
         for file in written:
-            files.publish(file, final / file.name) if in_place else files.sync(file)
-        if not in_place:
+            if already_exists:
+                files.publish(file, final / file.name)
+            else:
+                files.sync(file)
+        if not already_exists:
             files.publish(staged, final)
     except (OSError, SafetensorError) as error:
         raise UserError(f"{folder} cannot be written ({error}). Make room, or give another folder.") from error
@@ -235,7 +248,7 @@ def _sha256(path: Path) -> str:
 
 
 def _plain_file(path: Path) -> Path:
-    """A link to a device or a pipe would be read for ever."""
+    """Return the path, or raise ValueError if it is no regular file. A link to a device would be read for ever."""
     if not path.is_file():
         raise ValueError(f"{path.name} is missing")
     return path
@@ -250,7 +263,7 @@ def _check_file(path: Path, checksum: str) -> None:
 
 
 def _harmless(recipe: Recipe) -> Recipe:
-    """Only the keys that an export writes, so that no path of a stranger's choosing is ever opened."""
+    """Return a bundle's recipe with only the keys that an export writes, so that no stranger's path is ever opened."""
     if (voice := recipe.text.phonemes) and (".." in voice or voice.startswith("/")):
         raise ValueError("text.phonemes is not the name of a voice")
     if portable_name(recipe.vocoder.name) != recipe.vocoder.name:
@@ -277,7 +290,7 @@ def _check_text(manifest: Mapping[str, Any], tokenizer: Tokenizer) -> None:
     if manifest["front_end"] not in range(1, phonemes.VERSION + 1):
         raise ValueError("its front_end is not a known version")
     texts = [manifest["text_language"], manifest["text_libraries"] or "", *(manifest["languages"] or ())]
-    if type(manifest["spoken_forms"]) is not int or not all(isinstance(each, str) for each in texts):
+    if type(manifest["spoken_forms"]) is not int or not all(isinstance(text, str) for text in texts):
         raise ValueError("its spoken_forms, text_libraries or languages are of the wrong kind")
     if not all(type(token) is int and 0 <= token < tokenizer.size for token in manifest["unseen_tokens"]):
         raise ValueError("its unseen_tokens are not ids of its tokenizer")
@@ -299,6 +312,7 @@ def _check_setup(setup: ModelSetup, tokenizer: Tokenizer) -> None:
 
 @contextmanager
 def _reading(folder: Path) -> Iterator[None]:
+    """Turn any error in reading a bundle into a UserError that names the cause."""
     try:
         yield
     except MissingExtraError:

@@ -1,4 +1,4 @@
-"""The codec of a bundle. One on the hub is named, and one from a folder is copied in, as its path is never told."""
+"""Stores a model's codec with its bundle. One on the hub is only named, and one from a private folder is copied in."""
 
 import re
 import shutil
@@ -11,13 +11,13 @@ from tts_ds.contract import ModelSetup
 from tts_ds.errors import UserError
 from tts_ds.utils.pretrained import is_hub_name
 
-# In place of the name. No hub name is like it.
+# The name that a bundle gives a codec that is inside it. No hub name is like it.
 INSIDE = "./codec"
 FILES = tuple(f"codec/{name}" for name in ("config.json", "model.safetensors", "preprocessor_config.json"))
 
 
 def portable(setup: ModelSetup, folder: Path) -> ModelSetup:
-    """For a bundle or an export that is being written to `folder`."""
+    """Copy a codec from a local folder into the export at `folder`, and return the setup with no local path in it."""
     features = dict(setup.features)
     for name, kind in features.items():
         if is_import_path(kind.extractor) or is_hub_name(kind.extractor):
@@ -36,7 +36,10 @@ def portable(setup: ModelSetup, folder: Path) -> ModelSetup:
 
 
 def located(setup: dict[str, Any], bundle: Path) -> dict[str, Any]:
-    """Raises ValueError for a path of a stranger's choosing."""
+    """Return a bundle's setup with the real path of the codec inside it.
+
+    Raise ValueError if it names any other path.
+    """
     features = {name: dict(kind) for name, kind in dict(setup.get("features", {})).items()}
     for kind in features.values():
         if (name := str(kind["extractor"])) == INSIDE:

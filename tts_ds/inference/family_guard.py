@@ -1,4 +1,4 @@
-"""What a stored model may name beyond the rule of runs/code_guard.py: only classes that are there to be imported."""
+"""Checks that the classes which a stored model names are installed, in addition to the rule of runs/code_guard.py."""
 
 import ast
 from collections.abc import Mapping
@@ -33,6 +33,7 @@ def check_installed(state: Mapping[str, Any], folder: Path, must_define: bool) -
 
 
 def _problem_with(name: str, must_define: bool) -> str | None:
+    """Return why the class `package.module:Class` may not be imported, as the end of a sentence, or None."""
     module, _, class_name = name.partition(":")
     if not all(word.isidentifier() for word in (*module.split("."), class_name)):
         return "which this tts_ds does not have. Upgrade tts_ds"
@@ -45,6 +46,7 @@ def _problem_with(name: str, must_define: bool) -> str | None:
 
 
 def _defines(source: Path, class_name: str) -> bool:
+    """Return True if a source file imports tts_ds and defines the class. The file is parsed, and never run."""
     try:
         nodes = list(ast.walk(ast.parse(source.read_bytes())))
     except (OSError, SyntaxError, ValueError):

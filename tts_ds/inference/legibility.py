@@ -1,4 +1,4 @@
-"""Whether a model can read a text. One that it cannot would come out as silence or as noise."""
+"""Checks that a model can read a text. A text that it cannot read would come out as silence or as noise."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache

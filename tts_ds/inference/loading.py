@@ -1,4 +1,4 @@
-"""A trained model wherever it is kept: in a run, a checkpoint, a bundle, or on the Hugging Face hub."""
+"""Opens a trained model wherever it is kept: in a run, a checkpoint, a bundle, or on the Hugging Face hub."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -23,7 +23,7 @@ from tts_ds.utils.hub import HubError, Repository
 
 
 class StoredModel:
-    """The averaged weights of a checkpoint or a bundle, and what they mean."""
+    """A trained model on disk, in a checkpoint or a bundle: its averaged weights, recipe, setup and tokenizer."""
 
     def __init__(self, stored: Checkpoint | Bundle) -> None:
         self.stored = stored
@@ -49,7 +49,7 @@ class StoredModel:
         state = self.stored.state
         if isinstance(self.stored, Bundle):
             listed = state.get("trained_on")
-            return [str(each) for each in listed] if isinstance(listed, list) else []
+            return [str(fingerprint) for fingerprint in listed] if isinstance(listed, list) else []
         return sorted(state["data_position"]["names"])
 
     @cached_property
@@ -58,13 +58,14 @@ class StoredModel:
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of every parameter and buffer."""
+        """The shape of every parameter and buffer, by name."""
         if isinstance(self.stored, Bundle):
             return self.stored.shapes
         shapes = self.stored.state["parameters"] | {name: buffer.shape for name, buffer in self._buffers.items()}
         return {name: tuple(shape) for name, shape in shapes.items()}
 
     def read(self, name: str) -> Tensor:
+        """Read one parameter's averaged values, or one buffer."""
         if isinstance(self.stored, Bundle):
             return self.stored.read(name)
         if name in self._buffers:
@@ -76,7 +77,7 @@ class StoredModel:
         return LazyWeights(self.shapes, self.read)
 
     def outline(self, deferred: Callable[[Callable[[], TrainableModel]], TrainableModel]) -> TrainableModel:
-        """The model as `deferred` builds it, with no weights of its own, and checked against the stored ones."""
+        """Build the model through `deferred`, which allocates no weights, and check it against the stored shapes."""
         if isinstance(self.stored, Bundle):
             return self.stored.unloaded(deferred)
         model = deferred(lambda: build_model(self.recipe.model, self.setup))
@@ -84,7 +85,7 @@ class StoredModel:
         return model
 
     def model(self, device: str | torch.device = "cpu") -> TrainableModel:
-        """In evaluation mode."""
+        """Build the model with its stored weights, in evaluation mode."""
         if isinstance(self.stored, Bundle):
             return self.stored.model().to(device).eval()
         return trained_model(self.stored, device)
@@ -96,7 +97,7 @@ class StoredModel:
 
 
 def open_model(source: str | Path) -> StoredModel:
-    """A run stands for its newest whole checkpoint."""
+    """Open a bundle, a checkpoint, or the newest undamaged checkpoint of a run. A hub name is downloaded first."""
     repository = Repository.unless_local(str(source))
     folder = _downloaded(repository) if repository else user_path(source)
     if repository or bundle.is_bundle(folder):
@@ -107,7 +108,7 @@ def open_model(source: str | Path) -> StoredModel:
 
 
 def trained_model(checkpoint: Checkpoint, device: str | torch.device) -> TrainableModel:
-    """With the averaged weights, in evaluation mode."""
+    """Build a checkpoint's model with its averaged weights, in evaluation mode."""
     setup = config.parse(ModelSetup, checkpoint.setup)
     model = build_model(checkpoint.recipe.model, setup)
     checkpoint.load_into(model, ema=True)

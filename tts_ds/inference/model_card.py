@@ -58,6 +58,7 @@ An export does not know them. Whoever publishes this model should state them her
 
 
 def model_card(manifest: Mapping[str, Any], model: TrainableModel, tokenizer: Tokenizer) -> str:
+    """Return the README.md of a bundle, with the model's size, verdict, symbols, speakers and recipe."""
     update = manifest["update"]
     pieces = (piece for token, piece in enumerate(tokenizer.symbols) if token not in tokenizer.unseen)
     symbols = sorted({symbol for piece in pieces for symbol in piece if not symbol.isspace()})
@@ -90,6 +91,7 @@ def _speakers(names: list[str]) -> str:
 
 
 def verdict_text(verdict: Mapping[str, Any] | None) -> str:
+    """Return the monitor's verdict as Markdown for a model card."""
     if not verdict:
         return "The monitor gave no verdict on these weights."
     state = verdict["state"] + (f" ({verdict['cause']})" if verdict["cause"] else "")
@@ -98,7 +100,7 @@ def verdict_text(verdict: Mapping[str, Any] | None) -> str:
 
 
 def as_code(lines: list[str]) -> str:
-    """Behind a fence that is longer than any run of backticks inside it."""
+    """Return lines as a Markdown code block, whose fence is longer than any run of backticks inside it."""
     lines = [printable(line, None) for line in lines]
     body = "\n".join(textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False) for line in lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])

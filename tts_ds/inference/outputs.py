@@ -1,4 +1,4 @@
-"""Where speech may be written: never over a recording, and never among the files of another command."""
+"""Writes speech to files, but never over a recording, and never among the files of an earlier, longer list."""
 
 import os
 import re
@@ -18,17 +18,19 @@ SPEECH_COMMENT = "synthesized by tts_ds"
 
 
 def write_speech(path: Path, samples: NDArray[float32], sample_rate: int) -> None:
+    """Write a WAV file that is tagged as synthesized speech."""
     check_replaceable(path)
     write_wav(path, samples, sample_rate, SPEECH_COMMENT)
 
 
 def check_replaceable(path: Path) -> None:
+    """Raise UserError if the path holds anything but an empty file or speech that tts_ds wrote."""
     if path.exists() and not _is_speech_or_empty(path):
         raise UserError(f"{path} exists and is not speech from tts_ds, so it is not replaced. Give another name.")
 
 
 def check_folder(folder: Path, paths: Sequence[Path]) -> None:
-    """`paths` are the numbered files that are about to be written there."""
+    """Raise UserError unless the numbered files `paths` can be written without harm, and leave no stale ones beside."""
     for path in paths:
         check_replaceable(path)
     names = {path.name for path in paths}

@@ -1,4 +1,4 @@
-"""A user's recording, made fit to prompt a model, or refused."""
+"""Reads and checks a user's recording, so that it can prompt a model."""
 
 import io
 import os
@@ -17,7 +17,7 @@ from tts_ds.text.sentences import spoken_length
 from tts_ds.utils.files import user_path
 
 MAX_PROMPT_SECONDS = 30
-# Of the recording, and of what is left of it with its margins.
+# The shortest recording, and the shortest that may be left of it once its silences are trimmed.
 _MIN_SECONDS, _MIN_SPOKEN_SECONDS = 0.1, 0.25
 # People say about 15 letters a second. A model that copies its prompt's pace needs the words that were said.
 _SLOWEST, _FASTEST = 5, 35
@@ -74,7 +74,10 @@ def _of_samples(audio: np.ndarray | torch.Tensor, sample_rate: int | None) -> Re
 
 
 def checked_prompt(recording: Recording, text: str) -> Recording:
-    """Without the silence around its words, which a model would take for a slow pace. `text` may be empty."""
+    """Check a prompt against its text, which may be empty, and return it without long silences.
+
+    A model would take silence around the words for a slow pace.
+    """
     check_recording(recording, "", _MIN_SECONDS)
     spoken = replace(recording, samples=without_long_silences(recording.samples, recording.sample_rate))
     check_recording(spoken, "", _MIN_SPOKEN_SECONDS)

@@ -1,4 +1,4 @@
-"""What of a run goes into a bundle: only what its model needs, under the rules of runs/redact.py."""
+"""Chooses what of a run goes into its bundle: only what the model needs, and no path or secret."""
 
 import dataclasses
 import os
@@ -28,11 +28,13 @@ _TOKENIZER_RECORDS = ("input", "model_prefix", "seed_sentencepieces_file", "norm
 
 
 def kept_keys(recipe: Recipe) -> dict[str, Any]:
+    """Return the keys of a recipe that a bundle may hold."""
     flat = config.flatten(recipe.to_dict())
     return config.nested({key: value for key, value in flat.items() if key.startswith(_KEPT)})
 
 
 def recipe_keys(recipe: Recipe, model: TrainableModel) -> dict[str, Any]:
+    """Return the recipe that is written into a bundle, with every model key spelled out and nothing private."""
     keys = kept_keys(recipe)
     keys["vocoder"]["name"] = portable_name(recipe.vocoder.name)
     if recipe.vocoder.name and not keys["vocoder"]["name"]:
@@ -40,21 +42,21 @@ def recipe_keys(recipe: Recipe, model: TrainableModel) -> dict[str, Any]:
             f"The vocoder {recipe.vocoder.name} is a folder, which the bundle cannot name. Give it with --vocoder."
         )
     # With its defaults, which a later release may change.
-    own = config.flatten({"family": recipe.model["family"], **dataclasses.asdict(model.config)})
-    for key, value in list(own.items()):
+    model_keys = config.flatten({"family": recipe.model["family"], **dataclasses.asdict(model.config)})
+    for key, value in list(model_keys.items()):
         if _is_private(f"model.{key}", value):
             log.warning(f"model.{key} is a path, an address or a secret, so the bundle leaves it at its default.")
-            del own[key]
-    if own["family"] not in FAMILIES:
+            del model_keys[key]
+    if model_keys["family"] not in FAMILIES:
         # The module that defines it, which can be checked without running it.
-        own["family"] = f"{type(model).__module__}:{type(model).__name__}"
-    return keys | {"model": config.nested(own)}
+        model_keys["family"] = f"{type(model).__module__}:{type(model).__name__}"
+    return keys | {"model": config.nested(model_keys)}
 
 
 def _is_private(key: str, value: Any) -> bool:
-    """Other text stays, as the model may not be built without it."""
+    """Return True if a key's value is a path, an address or a secret. The model may need any other value."""
     if isinstance(value, list | tuple):
-        return any(_is_private(key, each) for each in value)
+        return any(_is_private(key, item) for item in value)
     if not isinstance(value, str) or not value:
         return False
     # A choice such as `flat` stays a choice, even beside a folder of that name.
@@ -86,7 +88,7 @@ def verdict_fields(verdict: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]
 
 
 def tokenizer_model(tokenizer: Tokenizer) -> bytes:
-    """SentencePiece records the files that it was trained from, and may keep sentences of them."""
+    """Return a tokenizer's file without SentencePiece's record of the paths and sentences that it was trained on."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     if not tokenizer.is_sentencepiece:

@@ -1,4 +1,4 @@
-"""Texts to waveforms, with a trained model of any family."""
+"""The `Synthesizer`, which turns texts into waveforms with a trained model of any family."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -46,12 +46,12 @@ _OPTION_RANGES = {
 
 
 class Synthesizer:
-    """Speaks with a trained model, from any number of threads. Get one from `load`."""
+    """A trained model with all that it needs to speak, from any number of threads. Get one from `load`."""
 
     def __init__(
         self, model: Any, tokenizer: Tokenizer, vocoder: Vocoder | None = None, *, has_learned_to_speak: bool = True
     ) -> None:
-        """`model` is a `TrainableModel` that `Synthesizes`."""
+        """Wrap a `TrainableModel` that `Synthesizes`. Without a vocoder, mels go through Griffin-Lim."""
         self.model: Family = model.eval()
         self.tokenizer = tokenizer.for_speaking()
         self._has_learned_to_speak = has_learned_to_speak
@@ -70,7 +70,7 @@ class Synthesizer:
         vocoder: str | Path | None = None,
         precision: str = "auto",
     ) -> Self:
-        """From a bundle, its name on the hub, a run or a checkpoint. On a GPU if there is one.
+        """Load a model from a bundle, its name on the hub, a run or a checkpoint, onto a GPU if there is one.
 
         `vocoder` takes the place of the recipe's `vocoder.name`. `precision` is auto, fp32 or bf16.
         """
@@ -136,6 +136,7 @@ class Synthesizer:
         return main_language(text, self._checked_language(default), self.tokenizer.front_end)
 
     def check_takes_prompts(self) -> None:
+        """Raise UserError if the model cannot take its voice from a recording."""
         if not self.model.takes_prompts():
             raise UserError("This model speaks only in the voices it was trained on. Leave out the prompt.")
 
@@ -225,12 +226,15 @@ class Synthesizer:
         write_speech(user_path(path), next(self.speak([text], prompt, **options)), self.sample_rate)
 
     def objection_to(self, language: str) -> str | None:
-        """Why it cannot speak in this language, if it cannot."""
+        """Return the reason why the model cannot speak this language, or None if it can."""
         front_end = self.tokenizer.front_end
         return replace(front_end, languages=self.languages or front_end.languages).objection_to(language)
 
     def _tag(self, language: str, name: str) -> str:
-        """A model of phonemes also takes those voices of espeak-ng that are no tags, such as en-us-nyc."""
+        """Return the checked tag of a language.
+
+        A model of phonemes also takes espeak-ng's voices, such as en-us-nyc.
+        """
         is_voice = self.tokenizer.voice and language_tag(language) is None and has_voice(language)
         return language if is_voice else checked_tag(language, name)
 

@@ -1,4 +1,4 @@
-"""The texts to speak. A file of them has one text a line, in UTF-8 or UTF-16; blank lines do not count."""
+"""Reads and checks the texts to speak, and their lexicon. A file has one text a line, in UTF-8 or UTF-16."""
 
 import os
 import re
@@ -21,6 +21,7 @@ LexiconSource = str | os.PathLike[str] | Mapping[str, str] | Lexicon
 
 
 def check_text(text: str, name: str, limit: int = MAX_CHARACTERS) -> None:
+    """Raise UserError unless the text is a string with some content and at most `limit` characters."""
     if not isinstance(text, str):
         raise UserError(f"{name} is a {type(text).__name__}. Give a string.")
     if not text.strip():
@@ -30,7 +31,7 @@ def check_text(text: str, name: str, limit: int = MAX_CHARACTERS) -> None:
 
 
 def read_texts(path: Path) -> dict[str, str]:
-    """By the names of their lines."""
+    """Return the texts of a file, each under a name such as "Line 3 of FILE". Blank lines are skipped."""
     texts = {}
     content = _plain_text(path, MAX_FILE_BYTES, "Give a file with one text a line.", "Split it into several files.")
     for number, line in enumerate(re.split(r"\r\n|\r|\n", content), 1):
@@ -64,7 +65,7 @@ def _plain_text(path: Path, limit_bytes: int, if_unreadable: str, if_too_large: 
 
 
 def read_text(path: Path, limit_bytes: int, if_unreadable: str, if_too_large: str) -> str:
-    """A user's file, of which no more than the limit is read. The last two arguments are the fixes to advise."""
+    """Read and decode a user's text file of at most `limit_bytes`. The last two arguments are the fixes to advise."""
     try:
         with path.open("rb") as file:
             raw = file.read(limit_bytes + 1)

@@ -21,21 +21,21 @@ FAMILIES = {
 
 
 def family_class(name: str) -> Any:
-    """The subclass of TrainableModel for a shipped name or for `package.module:Class`."""
+    """Return the model class for a shipped family's name, or for `package.module:Class`."""
     if ":" not in (path := FAMILIES.get(name, name)):
         raise UserError(f"model.family is {name!r}. {suggest(name, FAMILIES)} Give your own as package.module:Class.")
     return import_class(path, "model.family", TrainableModel)
 
 
 def parse_model(keys: Mapping[str, Any]) -> tuple[type[TrainableModel], Any]:
-    """The family and its checked settings, from a recipe's `model` section."""
+    """Return the model class and its checked settings, from a recipe's `model` section."""
     family = family_class(str(keys.get("family", "")))
-    own_keys = {name: value for name, value in keys.items() if name != "family"}
-    return family, config.parse(family.Config, own_keys, "model")
+    family_keys = {name: value for name, value in keys.items() if name != "family"}
+    return family, config.parse(family.Config, family_keys, "model")
 
 
 def build_model(keys: Mapping[str, Any], setup: ModelSetup, seed: int = 0) -> TrainableModel:
-    """A model on the host, whose initial weights follow from `seed`."""
+    """Build the model of a recipe's `model` section on the host. Its initial weights follow from `seed`."""
     family, settings = parse_model(keys)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

@@ -17,7 +17,7 @@ from tts_ds.nn.tokens import LanguageEmbedding, Tokens
 
 @dataclass(frozen=True)
 class Aligned:
-    """What the aligner found. Its tokens include the blank at each end of a text."""
+    """The durations and losses that the aligner found for a batch. Its tokens include a blank at each end of a text."""
 
     tokens: Tokens
     durations: Tensor  # (tokens,) int64 frames
@@ -26,12 +26,15 @@ class Aligned:
     losses: dict[str, Loss]
 
     def report(self) -> Alignment:
+        """Return the alignment in the form that the monitor reads, without the blanks."""
         error = self.losses["alignment"].per_clip / self.tokens.packing.sum(self.durations)
         return without_blanks(self.tokens, self.durations, self.predicted, self.log_likelihood, error)
 
 
 class Aligner(nn.Module):
-    """Predicts a spectrum for each token, finds the path on which they fit best, and learns its durations."""
+    """A network that predicts a spectrum for each token, finds the path on which those fit best, and learns its
+    durations.
+    """
 
     def __init__(self, vocabulary_size: int, n_mels: int, width: int = 64, layers: int = 2, languages: int = 0) -> None:
         super().__init__()
@@ -66,14 +69,16 @@ class Aligner(nn.Module):
         return Aligned(tokens, durations, predicted.detach(), scores, losses)
 
     def fit_batch(self, batch: Batch, prior: float = 0.0) -> Aligned:
+        """Align a batch's tokens with its mels."""
         frames = Packing(batch.frame_lengths, batch.device)
         return self.fit(Tokens.of_batch(batch), frames.pack(batch.mel), frames, prior)
 
     def align(self, batch: Batch) -> Alignment:
+        """Align a batch, and return the result in the form that the monitor reads."""
         return self.fit_batch(batch).report()
 
     def predict(self, text: Tokens) -> tuple[Tensor, ...]:
-        """For each text, (tokens + 2,) float32 frames: a blank, its tokens, and a blank."""
+        """Predict each text's durations, as (tokens + 2,) float32 frames: a blank, its tokens, and a blank."""
         tokens = text.with_edges()
         return tokens.packing.split(self._read(tokens)[1])
 

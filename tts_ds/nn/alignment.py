@@ -15,48 +15,60 @@ _LONGEST_FINE_TUNING_PRIOR = 2000
 
 @torch.no_grad()
 def log_likelihood(means: Tensor, target: Tensor, log_scales: Tensor | None = None) -> Tensor:
-    """(clips, tokens, frames) from padded tokens and frames: per channel, and up to a constant."""
+    """Return how well each token's Gaussian explains each frame, as (clips, tokens, frames).
+
+    The inputs are padded. The result is a log-likelihood per channel, up to a constant.
+    """
     if log_scales is None:
         squares = means.square().sum(2)[:, :, None] + target.square().sum(2)[:, None, :]
         return torch.baddbmm(squares, means, target.mT, beta=-0.5) / target.shape[2]
     precision = torch.exp(-2 * log_scales)
-    own = (log_scales + 0.5 * means.square() * precision).sum(2, keepdim=True)
+    per_token = (log_scales + 0.5 * means.square() * precision).sum(2, keepdim=True)
     weights, powers = torch.cat([means * precision, -0.5 * precision], 2), torch.cat([target, target.square()], 2)
-    return (weights @ powers.mT - own) / target.shape[2]
+    return (weights @ powers.mT - per_token) / target.shape[2]
 
 
 def best_durations(scores: Tensor, tokens: Packing, frames: Packing, prior: float) -> Tensor:
-    """(tokens,) int64 frames. `prior`, from 0 to 1, pulls the path towards an even pace."""
+    """Return each token's frames on the best monotonic path. `prior`, from 0 to 1, pulls it towards an even pace."""
     pulled = scores + prior * _diagonal_prior(tokens, frames) if prior else scores
     return tokens.pack(search(pulled, tokens.lengths, frames.lengths))
 
 
 def prior_strength(update: int, prior_updates: int) -> float:
-    """Without a pull at first, an untrained model gives nearly all of a clip to one token, and stays there."""
+    """Return the strength of the pull towards an even pace, which falls from 1 to 0 over `prior_updates`.
+
+    Without that pull, an untrained model gives nearly all of a clip to one token, and stays there.
+    """
     return max(0.0, 1 - update / prior_updates) if prior_updates else 0.0
 
 
 def fine_tuning_prior(updates: int, knows_text: bool) -> int:
-    """The prior would pull a trained aligner off its path. An untrained one must be free of it in good time."""
+    """Return for how many updates a fine-tuning run should pull its alignment towards an even pace.
+
+    The pull would take a trained aligner off its path, and an untrained one must be free of it in good time.
+    """
     return 0 if knows_text else min(updates // 4, _LONGEST_FINE_TUNING_PRIOR)
 
 
 def without_blanks(tokens: Tokens, durations: Tensor, predicted: Tensor, scores: Tensor, error: Tensor) -> Alignment:
-    """For the text's own tokens. Each takes the frames of the blank after it, and the first those before it too."""
+    """Return an alignment of the text's real tokens, from one that has blanks among them.
+
+    Each token takes the frames of the blank after it, and the first token also those of the blank before it.
+    """
     packing, stride = tokens.packing, tokens.stride
     last = (packing.device_lengths[:, None] - 3) // stride
     owner = torch.minimum((torch.arange(packing.longest, device=packing.device) - 1) // stride, last).clamp_min(0)
-    own_scores = scores[:, 1:-1:stride]
+    token_scores = scores[:, 1:-1:stride]
 
     def folded(values: Tensor) -> Tensor:
         padded = packing.pad(values)
-        return torch.zeros_like(padded).scatter_add(1, owner, padded)[:, : own_scores.shape[1]]
+        return torch.zeros_like(padded).scatter_add(1, owner, padded)[:, : token_scores.shape[1]]
 
-    return Alignment(folded(durations), folded(predicted), own_scores, error)
+    return Alignment(folded(durations), folded(predicted), token_scores, error)
 
 
 def _diagonal_prior(tokens: Packing, frames: Packing) -> Tensor:
-    """(clips, tokens, frames) a Gaussian around the diagonal, as wide as a binomial over the tokens."""
+    """Return (clips, tokens, frames) log-scores that favour the diagonal, as widely as a binomial over the tokens."""
 
     def progress(packing: Packing) -> Tensor:
         return (torch.arange(packing.longest, device=packing.device) + 0.5) / packing.device_lengths[:, None]

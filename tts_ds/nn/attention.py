@@ -19,22 +19,24 @@ Kernel = Callable[[Tensor, Tensor, Tensor, Packing, bool], Tensor]
 
 
 def position_angles(position: Tensor, count: int) -> Tensor:
-    """(rows,) to (rows, count) float32 angles, at geometrically falling frequencies."""
+    """Turn (rows,) positions into (rows, count) float32 angles, at geometrically falling frequencies."""
     return position[:, None] * LONGEST_WAVELENGTH ** (-torch.arange(count, device=position.device) / count)
 
 
 class AttentionFunction(Protocol):
+    """An object that computes attention among the rows of a batch, and knows which may see which."""
+
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Three of (rows, heads, head_width) to one."""
+        """Compute attention. The query, key, value and result are each (rows, heads, head_width)."""
 
 
 class AttentionContext:
-    """What all the layers of a pass share: the clips' bounds, the rotations of their rows, and the fastest kernel."""
+    """The state that all attention layers of a pass share: the clips' bounds, the rotations and the kernel."""
 
     def __init__(
         self, packing: Packing, like: Tensor, heads: int, rotary_heads: int | None = None, is_causal: bool = False
     ) -> None:
-        """`like` is the layers' (rows, width) input. Heads after the first `rotary_heads` stay unturned."""
+        """Prepare for layers whose input is shaped `like` (rows, width). Only the first `rotary_heads` are rotated."""
         head_width = like.shape[1] // heads
         angles = position_angles(packing.position, head_width // 2)[:, None]
         if rotary_heads is not None:
@@ -50,12 +52,14 @@ class AttentionContext:
             _ = packing.bound_offsets
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Three of (rows, heads, head_width) to one."""
+        """Compute attention within each clip. The query, key, value and result are each (rows, heads, head_width)."""
         query, key = rotated(query, self.rotation), rotated(key, self.rotation)
         return self.kernel(query, key, value, self.packing, self.is_causal)
 
 
 class SelfAttention(nn.Module):
+    """Multi-head self-attention over packed rows."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -65,16 +69,17 @@ class SelfAttention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, x: Tensor, attention_context: AttentionFunction) -> Tensor:
-        """(rows, width) to the same."""
+        """Apply attention to (rows, width), and return the same shape."""
         return self.with_first_head(x, attention_context)[0]
 
     def with_first_head(self, x: Tensor, attention_context: AttentionFunction) -> tuple[Tensor, Tensor, Tensor]:
-        """The output, and the first head's (rows, 1, head_width) query and key, before their rotation."""
+        """Return the output, and the first head's (rows, 1, head_width) query and key before their rotation."""
         query, key, value = (layer(x).unflatten(1, (self.heads, -1)) for layer in (self.query, self.key, self.value))
         return self.out(attention_context.attend(query, key, value).flatten(1)), query[:, :1], key[:, :1]
 
 
 def fastest_kernel(device: torch.device, dtype: torch.dtype, head_width: int, is_causal: bool = False) -> Kernel:
+    """Return the fastest function for attention over packed clips that this device and number format allow."""
     if device.type == "cpu":
         return attend_clip_by_clip
     if not _has_flash_kernel(device, dtype, head_width):
@@ -84,7 +89,7 @@ def fastest_kernel(device: torch.device, dtype: torch.dtype, head_width: int, is
 
 
 def attend_padded(query: Tensor, key: Tensor, value: Tensor, packing: Packing, is_causal: bool) -> Tensor:
-    """One call for all clips, as suits a GPU."""
+    """Compute attention within each packed clip by padding them all into one call, as suits a GPU."""
     query, key, value = (packing.pad(x).transpose(1, 2) for x in (query, key, value))
     # The padding comes last, where no causal row looks.
     mask = None if is_causal else packing.is_real[:, None, None]
@@ -92,7 +97,7 @@ def attend_padded(query: Tensor, key: Tensor, value: Tensor, packing: Packing, i
 
 
 def attend_batched(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool = False) -> Tensor:
-    """Three of (clips, heads, length, head_width) to one."""
+    """Compute attention on a padded batch. Query, key, value and result are (clips, heads, length, head_width)."""
     with without_cudnn():
         return functional.scaled_dot_product_attention(query, key, value, mask, is_causal=is_causal)
 
@@ -113,10 +118,12 @@ def _has_flash_kernel(device: torch.device, dtype: torch.dtype, head_width: int)
 
 
 def rotation_by(angles: Tensor) -> Tensor:
+    """Return the cosine and sine of each angle, stacked on a new last axis."""
     return torch.stack([angles.cos(), angles.sin()], dim=-1)
 
 
 def rotated(x: Tensor, rotation: Tensor) -> Tensor:
+    """Apply rotary positions: turn each pair of channels by its angle in `rotation`."""
     pairs = x.float().unflatten(-1, (-1, 2))
     # A complex product is one operation, but the compiler cannot fuse it.
     if torch.compiler.is_compiling():

@@ -1,4 +1,4 @@
-"""Causal attention in synthesis: row by row, from a cache."""
+"""Causal attention for synthesis, which computes one row at a time from a cache."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,10 @@ _GROWTH_ROWS = 128
 
 
 class KeyValueCache:
-    """For one layer. The first call takes the packed beginnings, and each later one the next row of every clip."""
+    """The keys and values that one attention layer has seen so far, in synthesis.
+
+    The first call of `attend` takes the packed beginnings, and each later one the next row of every clip.
+    """
 
     def __init__(self, beginnings: AttentionContext) -> None:
         self._beginnings = beginnings

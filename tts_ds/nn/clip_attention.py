@@ -1,4 +1,4 @@
-"""torch's CPU attention, one packed clip at a time. As one operator, it compiles to the same graph for every batch."""
+"""Attention on a CPU, one packed clip at a time. It is one operator, so it compiles to one graph for every batch."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -10,12 +10,12 @@ from torch import Tensor
 from tts_ds.nn.packing import Packing
 from tts_ds.utils.torch_private import cpu_flash_attention, cpu_flash_attention_backward
 
-# In rows. On short clips, the half-precision kernels take several times as long.
+# Clips of up to this many rows are computed in fp32. On them, the half-precision kernels take several times as long.
 _LONGEST_IN_FP32 = 256
 
 
 def attend_clip_by_clip(query: Tensor, key: Tensor, value: Tensor, packing: Packing, is_causal: bool) -> Tensor:
-    """No padding and no mask, as suits a CPU."""
+    """Compute attention for one packed clip after another, with no padding and no mask, as suits a CPU."""
     return torch.ops.tts_ds.attend_clips(query, key, value, packing.offsets, is_causal)[0]
 
 
@@ -38,12 +38,12 @@ def _backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     clips = _clips(offsets, gradient, query, key, value, attended, log_sums)
     found = _joined([cpu_flash_attention_backward(*clip, 0.0, is_causal) for clip in clips])
-    of_query, of_key, of_value = (each.to(query.dtype) for each in found)
+    of_query, of_key, of_value = (result.to(query.dtype) for result in found)
     return of_query, of_key, of_value
 
 
 def _clips(offsets: Tensor, *packed: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """From (rows, heads, ...) to each clip's (1, heads, length, ...). The kernel reads a head's numbers in a row."""
+    """Split tensors of (rows, heads, ...) into each clip's (1, heads, length, ...), as the kernel takes them."""
     lengths = [stop - start for start, stop in itertools.pairwise(offsets.tolist())]
     if max(lengths) <= _LONGEST_IN_FP32:
         packed = tuple(x.float() for x in packed)
@@ -52,7 +52,8 @@ def _clips(offsets: Tensor, *packed: Tensor) -> Iterator[tuple[Tensor, ...]]:
 
 
 def _joined(clips: list[tuple[Tensor, ...]]) -> list[Tensor]:
-    return [torch.cat([x.transpose(1, 2) for x in each], 1)[0].contiguous() for each in zip(*clips, strict=True)]
+    """Join the kernel's results for each clip into packed tensors of (rows, heads, ...)."""
+    return [torch.cat([x.transpose(1, 2) for x in results], 1)[0].contiguous() for results in zip(*clips, strict=True)]
 
 
 def _register(name: str, function: Callable[..., Any], shapes: Callable[..., Any]) -> None:

@@ -14,12 +14,14 @@ _LONG_WINDOW = 256
 
 
 class PackedConv(nn.Conv1d):
+    """A convolution along time over packed clips, which keeps their lengths."""
+
     def __init__(self, width: int, kernel: int, groups: int = 1, outputs: int | None = None, dilation: int = 1) -> None:
-        """`kernel` is odd."""
+        """Make a convolution from `width` channels to `outputs`, or to as many. The kernel size must be odd."""
         super().__init__(width, outputs or width, kernel, groups=groups, dilation=dilation)
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:  # type: ignore[override]
-        """(rows, width) to (rows, outputs)."""
+        """Convolve (rows, width) within each clip, and return (rows, outputs)."""
         kernel, dilation = self.kernel_size[0], self.dilation[0]
         spaced, slots = packing.widened(0, kernel // 2 * dilation)
         x = placed(x, slots, bucket(spaced.rows))
@@ -33,7 +35,7 @@ class PackedConv(nn.Conv1d):
 
 
 class _LongGroupedConv(torch.autograd.Function):
-    """The convolution of (rows, width). On a CPU, torch's own gradient of such weights is several times slower."""
+    """A grouped convolution of (rows, width) whose weight gradient is several times faster on a CPU than torch's."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
@@ -56,7 +58,10 @@ def _down_a_column(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) 
 
 
 def _weight_gradient(x: Tensor, gradient: Tensor, kernel: int, groups: int) -> Tensor:
-    """Windows that start a whole kernel apart lie end to end, so each such set is a matrix without any copying."""
+    """Return the gradient of a grouped convolution's weights, as a sum of matrix products.
+
+    Windows that start a whole kernel apart lie end to end, so each such set is a matrix without any copying.
+    """
     reach, spare, inputs = kernel // 2, -len(x) % kernel, x.shape[1] // groups
     seen = functional.pad(x, (0, 0, reach, reach + spare)).view(-1, groups, inputs).transpose(0, 1).contiguous()
     outputs = functional.pad(gradient, (0, 0, 0, spare)).view(-1, kernel, groups, inputs).permute(1, 2, 0, 3)
@@ -67,7 +72,7 @@ def _weight_gradient(x: Tensor, gradient: Tensor, kernel: int, groups: int) -> T
 
 
 class ConvStack(nn.Module):
-    """Residual convolutions, each followed by a layer norm."""
+    """A stack of residual convolutions over packed clips, each followed by a layer norm."""
 
     def __init__(self, width: int, layers: int, kernel: int) -> None:
         super().__init__()
@@ -81,7 +86,7 @@ class ConvStack(nn.Module):
 
 
 class GlobalResponseNorm(nn.Module):
-    """Scales each channel by its strength over the clip, relative to the other channels."""
+    """A layer that scales each channel by its strength over the clip, relative to the other channels."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -110,6 +115,6 @@ class ConvNeXtBlock(nn.Module):
         self.contract = nn.Linear(inner_width, width)
 
     def forward(self, x: Tensor, packing: Packing, copies: Tensor | None = None) -> Tensor:
-        """`copies` is (rows,) how many equal rows each one stands for."""
+        """Add the block's correction to (rows, width). `copies` says how many equal rows each row stands for."""
         inner = functional.gelu(self.expand(self.norm(self.conv(x, packing))))
         return x + self.contract(self.response_norm(inner, packing, copies))

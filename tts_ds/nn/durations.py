@@ -1,4 +1,4 @@
-"""Frames for each token: by monotonic alignment search (Kim et al., 2020), evenly, or by rounding."""
+"""Ways to give each token its frames: by monotonic alignment search (Kim et al., 2020), evenly, or by rounding."""
 
 import math
 
@@ -21,7 +21,7 @@ _without_kernel: set[torch.device] = set()
 
 
 def search(scores: Tensor, token_lengths: Tensor, frame_lengths: Tensor) -> Tensor:
-    """(clips, tokens) int64 durations of the monotonic path with the highest total score; zero in the padding.
+    """Return (clips, tokens) int64 durations of the monotonic path with the highest total score, zero in the padding.
 
     `scores` is (clips, tokens, frames), and the lengths are on the host. Each token gets a frame or more. A clip
     with too few frames for that is divided evenly. On a GPU the search runs there, and the host does not wait for it.
@@ -60,30 +60,37 @@ def _search_on_host(scores: Tensor, token_lengths: Tensor, frame_lengths: Tensor
 
 
 def even_durations(tokens: Packing, frame_lengths: Tensor) -> Tensor:
-    """(tokens,) int64: each clip's frames shared out evenly among its tokens."""
+    """Share each clip's frames evenly among its tokens, and return the (tokens,) int64 durations."""
     frames = to_device(frame_lengths, tokens.device)[tokens.clip]
     count = tokens.device_lengths[tokens.clip]
     return (tokens.position + 1) * frames // count - tokens.position * frames // count
 
 
 def from_log_frames(log_frames: Tensor) -> Tensor:
+    """Turn predicted log durations into frames, with an upper limit that keeps them finite."""
     return log_frames.float().clamp_max(math.log(_MOST_FRAMES)).exp()
 
 
 def duration_deviance(found: Tensor, predicted: Tensor) -> Tensor:
-    """The gamma deviance, which is least at the mean duration. A squared error of logs would make speech too fast."""
+    """Return the loss of predicted durations: the gamma deviance, which is least at the mean duration.
+
+    A squared error of logs would make speech too fast.
+    """
     ratio = found.clamp_min(1) / predicted
     return ratio - ratio.log() - 1
 
 
 def planned_frames(predicted: Tensor, tokens: Packing, speed: float) -> tuple[Tensor, Packing]:
-    """(tokens,) int64 durations for new speech, and its frames. As in the search, a token has a frame or more."""
-    durations = [whole_frames(own.clamp_min(1) / speed) for own in tokens.split(predicted.nan_to_num(1))]
-    return torch.cat(durations), Packing(torch.stack([own.sum() for own in durations]).cpu(), tokens.device)
+    """Round predicted durations at a given speed, and return them with the packing of the new speech's frames.
+
+    As in the search, each token has a frame or more before the speed is applied.
+    """
+    durations = [whole_frames(text.clamp_min(1) / speed) for text in tokens.split(predicted.nan_to_num(1))]
+    return torch.cat(durations), Packing(torch.stack([text.sum() for text in durations]).cpu(), tokens.device)
 
 
 def whole_frames(durations: Tensor) -> Tensor:
-    """Round one text's durations at their boundaries, so that the errors do not add up. One frame at least."""
+    """Round one text's durations at their boundaries, so that the errors do not add up. The total is at least 1."""
     ends = (durations.float().cumsum(0) + 0.5).long()
     ends[-1].clamp_(min=1)
     return ends.diff(prepend=ends.new_zeros(1))
@@ -92,6 +99,7 @@ def whole_frames(durations: Tensor) -> Tensor:
 # Not cached on disk: ranks would race for the file, and an installed package may be read-only.
 @numba.njit(nogil=True)
 def _trace_best_path(scores: NDArray[np.float32], tokens: int, frames: int, durations: NDArray[np.int64]) -> None:
+    """Find one clip's best monotonic path by dynamic programming, and add each token's frames to `durations`."""
     # A token can start no earlier than its own number, and at most `slack` frames later.
     slack = frames - tokens
     best = np.empty(slack + 1, np.float64)

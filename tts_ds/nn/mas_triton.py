@@ -11,7 +11,7 @@ _SMALLEST_BLOCK = 128
 
 
 def search_on_device(scores: Tensor, token_lengths: Tensor, frame_lengths: Tensor) -> Tensor:
-    """`durations.search` for float32 scores."""
+    """Run the monotonic alignment search of `durations.search` on the GPU, for float32 scores."""
     clips, tokens, frames = scores.shape
     by_frame = scores.transpose(1, 2).contiguous()
     lengths = to_device(torch.stack([token_lengths, frame_lengths], dim=1).int(), scores.device)
@@ -24,13 +24,14 @@ def search_on_device(scores: Tensor, token_lengths: Tensor, frame_lengths: Tenso
 
 
 def warps(block: int) -> int:
+    """Return the number of warps with which the kernel runs a block of this many tokens."""
     return min(8, block // _SMALLEST_BLOCK)
 
 
 # Triton would compile it again for sizes that are 1 or a multiple of 16.
 @triton.jit(do_not_specialize=["most_tokens", "most_frames"])
 def best_path(scores, lengths, entries, durations, most_tokens, most_frames, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
-    """One program for each clip goes through its frames, with all of its tokens at once.
+    """Find the best monotonic path of one clip, going through its frames with all of its tokens at once.
 
     `scores` and `entries` are (clips, frames, tokens). An entry is the frame at which the best path to that frame
     and token came to the token, so the way back takes a step for each token, not for each frame.

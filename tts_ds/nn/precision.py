@@ -1,4 +1,4 @@
-"""Which number formats a device computes natively, and bf16 for a model that is only run."""
+"""The number formats that a device computes natively, and the casting to bf16 of a model that is not being trained."""
 
 from typing import TypeVar
 

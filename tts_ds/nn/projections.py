@@ -1,4 +1,4 @@
-"""Makes attention's query, key and value one matrix product, while each keeps its own weights and name."""
+"""Computes attention's query, key and value in one matrix product, while each layer keeps its weights and name."""
 
 from functools import partial
 
@@ -11,7 +11,10 @@ _NAMES = (("query", "key", "value"), ("q_proj", "k_proj", "v_proj"))
 
 
 def join_projections(block: nn.Module) -> None:
-    """Join the three layers wherever the block has them. All their weights must be at hand whenever one is called."""
+    """Make a block's query, key and value layers share one matrix product, wherever it has all three.
+
+    All their weights must be at hand whenever one of them is called.
+    """
     for module in block.modules():
         for names in _NAMES:
             layers = [getattr(module, name, None) for name in names]
@@ -24,7 +27,10 @@ def join_projections(block: nn.Module) -> None:
 
 
 class _Joined:
-    """The first layer to see an input computes all three outputs, and the others pick theirs up."""
+    """Three linear layers computed as one.
+
+    The first to see an input computes all outputs, and the rest pick theirs up.
+    """
 
     def __init__(self, layers: list[nn.Linear]) -> None:
         self._layers = layers

@@ -18,7 +18,7 @@ Result = Tensor | tuple[Tensor, ...]
 
 @dataclass(frozen=True)
 class StackCall:
-    """One call of a function that is marked as a stack."""
+    """A record of one call of a function that is marked as a stack, with its arguments."""
 
     function: Callable[..., Result]
     owner: nn.Module
@@ -28,7 +28,7 @@ class StackCall:
     per_clip: frozenset[int]
 
     def run(self) -> Result:
-        """Call the function itself."""
+        """Run the recorded call directly, without a CUDA graph."""
         return self.function(self.owner, self.packing, *self.arguments)
 
 

@@ -14,7 +14,7 @@ _FEED_FORWARD_KERNEL = 3
 
 
 class TokenEmbedding(nn.Embedding):
-    """Small rows that are scaled up as they are read, and so learn faster."""
+    """An embedding table whose small rows are scaled up as they are read, so that they learn faster."""
 
     def __init__(self, vocabulary_size: int, width: int) -> None:
         super().__init__(vocabulary_size + 1, width)
@@ -25,13 +25,15 @@ class TokenEmbedding(nn.Embedding):
 
 
 class TextTransformer(nn.Module):
+    """A transformer over packed tokens, whose feed-forward layers are convolutions."""
+
     def __init__(self, width: int, inner_width: int, layers: int, heads: int, dropout: float) -> None:
         super().__init__()
         self._heads = heads
         self.layers = nn.ModuleList(_Layer(width, inner_width, heads, dropout) for _ in range(layers))
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        """(tokens, width) to the same."""
+        """Encode (tokens, width), and return the same shape."""
         attention_context = AttentionContext(packing, x, self._heads)
         for layer in self.layers:
             x = layer(x, attention_context)

@@ -1,4 +1,4 @@
-"""Texts packed end to end."""
+"""Tokenized texts packed end to end, and the embedding of their languages."""
 
 import itertools
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ _LANGUAGE_GAIN = 8.0
 
 @dataclass(frozen=True)
 class Tokens:
+    """The token ids of several texts, packed end to end. Id 0 is the blank, so the tokenizer's ids move up by one."""
+
     ids: Tensor  # (tokens,) int64, for a table of `vocabulary_size + 1` rows
     packing: Packing
     # 2 where there are blanks between the tokens.
@@ -29,31 +31,37 @@ class Tokens:
 
     @classmethod
     def of_batch(cls, batch: Batch) -> Self:
+        """Pack the tokens of a training batch."""
         packing = Packing(batch.token_lengths, batch.device)
         return cls(packing.pack(batch.tokens) + 1, packing)
 
     @classmethod
     def of_texts(cls, texts: Sequence[Sequence[int]], device: torch.device, language: int = 0) -> Self:
+        """Pack tokenized texts that are all in one language."""
         ids = torch.tensor(list(itertools.chain.from_iterable(texts)), dtype=torch.int64, device=device)
         packing = Packing(torch.tensor([len(text) for text in texts]), device)
         return cls(ids + 1, packing, languages=torch.full((len(texts),), language, device=device))
 
     def in_languages(self, languages: Sequence[Sequence[int]]) -> "Tokens":
-        """Return these tokens with a language for each one of each text."""
-        table = pad_sequence([torch.tensor(own, dtype=torch.int64) for own in languages], batch_first=True)
+        """Return these tokens with a language for every token. `languages` has a list for each text."""
+        table = pad_sequence([torch.tensor(text, dtype=torch.int64) for text in languages], batch_first=True)
         return replace(self, languages=table.to(self.ids.device))
 
     def with_edges(self) -> "Tokens":
-        """A blank before and after each text, to take the silence at the ends of its clip."""
+        """Return the tokens with a blank before and after each text, to take the silence at the ends of its clip."""
         packing, slots = self.packing.widened(1, 1)
         return self._among_blanks(slots, packing, stride=1)
 
     @staticmethod
     def count_with_blanks(batch: Batch, between: bool) -> int:
+        """Count the tokens that a batch will have after `with_blanks`."""
         return int((2 * batch.token_lengths + 1 if between else batch.token_lengths + 2).sum())
 
     def with_blanks(self, between: bool = True) -> "Tokens":
-        """A blank at each end, and `between` any two tokens, to take silences and the passage from sound to sound."""
+        """Return the tokens with a blank at each end of a text, and one between any two tokens if `between` is set.
+
+        The blanks take silences, and the passage from one sound to the next.
+        """
         if not between:
             return self.with_edges()
         packing = Packing(2 * self.packing.lengths + 1, self.packing.device)
@@ -69,23 +77,23 @@ class Tokens:
         return Tokens(placed(self.ids, slots, packing.rows), packing, self.stride * stride, languages)
 
     def filled_to(self, frames: Packing) -> Tensor:
-        """(frames,) each text followed by blanks, or cut short, to the length of its clip."""
-        own_row = (self.packing.offsets[frames.clip] + frames.position).clamp_max(self.packing.rows)
+        """Return (frames,) ids: each text padded with blanks, or cut short, to the length of its clip."""
+        token_row = (self.packing.offsets[frames.clip] + frames.position).clamp_max(self.packing.rows)
         is_past_text = frames.position >= self.packing.device_lengths[frames.clip]
-        return torch.cat([self.ids, self.ids.new_zeros(1)])[own_row].masked_fill(is_past_text, BLANK)
+        return torch.cat([self.ids, self.ids.new_zeros(1)])[token_row].masked_fill(is_past_text, BLANK)
 
 
 class LanguageEmbedding(nn.Module):
-    """What a language adds to its tokens. None adds nothing, and a new one nothing at first."""
+    """A vector for each language, to add to its tokens. The vectors start at zero, and language 0 adds nothing."""
 
     def __init__(self, languages: int, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(languages, width))
 
     def forward(self, languages: Tensor, rows: Packing) -> Tensor:
-        """Turn languages, as in `Tokens`, into (rows, width)."""
-        is_own = languages[..., None] == torch.arange(1, len(self.weight) + 1, device=languages.device)
-        added = is_own.to(self.weight.dtype) @ self.weight
+        """Return the (rows, width) vectors of the rows' languages, which are given as in `Tokens.languages`."""
+        is_chosen = languages[..., None] == torch.arange(1, len(self.weight) + 1, device=languages.device)
+        added = is_chosen.to(self.weight.dtype) @ self.weight
         if languages.ndim == 1:
             return rows.spread(added) * _LANGUAGE_GAIN
         # Rows past a text's end are filler, which the caller gives no language.

@@ -17,7 +17,7 @@ from tts_ds.utils.torch_private import varlen_attention_on_cudnn
 
 _FLASH_3_MODULE = "flash_attn_interface"
 _HOPPER = 9
-# Of the norm, in bf16.
+# The largest difference between two kernels' results in bf16, as a share of their norm.
 _TOLERANCE = 0.02
 # It keeps the chosen kernel in use for the rest of the process.
 _chosen = ExitStack()
@@ -25,7 +25,7 @@ _grouping: dict[str, Any] = {}
 
 
 class KernelUnavailableError(Exception):
-    """This GPU or this installation lacks the kernel."""
+    """An error for an attention kernel that this GPU or this installation lacks."""
 
 
 def attend_variable_length(query: Tensor, key: Tensor, value: Tensor, packing: Packing, is_causal: bool) -> Tensor:
@@ -42,7 +42,7 @@ def attend_variable_length(query: Tensor, key: Tensor, value: Tensor, packing: P
 
 @cache
 def choose_kernel(device: torch.device) -> str:
-    """Put the fastest sound kernel in use for this process, and return its name."""
+    """Put the fastest attention kernel that gives right results in use for this process, and return its name."""
     _chosen.enter_context(flash_attention_2())
     if not _has_flash_attention_3(device):
         return "FlashAttention-2"
@@ -61,7 +61,7 @@ def choose_kernel(device: torch.device) -> str:
 
 @contextmanager
 def flash_attention_2() -> Iterator[None]:
-    """Use torch's own kernel. On Hopper, torch would prefer cuDNN's, which builds a plan for each new shape."""
+    """Use torch's own attention kernel. On Hopper, torch would prefer cuDNN's, which plans anew for each shape."""
     _allow_grouped_keys()
     with varlen_attention_on_cudnn(False):
         yield
@@ -100,7 +100,7 @@ KERNELS: dict[str, Callable[[], AbstractContextManager[None]]] = {
 
 
 def _allow_grouped_keys() -> None:
-    """The kernels take grouped keys as they are. Later releases of torch want to be told of them."""
+    """Tell torch that key heads may be shared among query heads, in those releases that need to be told."""
     from torch.nn.attention.varlen import varlen_attn
 
     if "enable_gqa" in inspect.signature(varlen_attn).parameters:

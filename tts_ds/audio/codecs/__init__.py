@@ -13,11 +13,12 @@ __all__ = ["Codec", "Extractor", "codec_of", "is_import_path", "load_extractor"]
 
 
 def is_import_path(name: str) -> bool:
+    """Return True if a name has the form package.module:Class, and is not an existing path."""
     return ":" in name and not user_path(name).exists()
 
 
 def load_extractor(name: str, setting: str, revision: str = "") -> Extractor:
-    """From a hub name, a folder or package.module:Class. `setting` is the flag or key that gave it."""
+    """Load an extractor by hub name, folder or package.module:Class. `setting` is the flag or key that named it."""
     if is_import_path(name):
         extractor: Extractor = import_class(name, setting, Extractor)()
     else:
@@ -29,7 +30,7 @@ def load_extractor(name: str, setting: str, revision: str = "") -> Extractor:
 
 @functools.lru_cache(maxsize=2)
 def codec_of(features: Features) -> Codec:
-    """The very codec that made these codes."""
+    """Load the codec that made these features, or raise UserError if its weights have changed since."""
     codec = load_extractor(features.extractor, "The codec", features.revision)
     if not isinstance(codec, Codec):
         raise UserError(f"{features.extractor} has no `decode`, so its codes cannot be heard. Make it a Codec.")

@@ -1,4 +1,4 @@
-"""What `tts-ds encode` needs of an extractor, and synthesis of a codec."""
+"""The base classes of feature extractors, which `tts-ds encode` runs, and of codecs, which can also decode."""
 
 import hashlib
 import math
@@ -17,11 +17,11 @@ from tts_ds.frozen import digest_of
 
 
 class Extractor(nn.Module, ABC):
-    """Turns audio into frames of features. It is made with no arguments, and moved to the device."""
+    """A network that turns audio into frames of features. It is built with no arguments, and moved to the device."""
 
     # A model asks for them as "features/NAME".
     name: str
-    # Of the audio that `encode` takes.
+    # The rate of the audio that `encode` takes.
     sample_rate: int
     frame_rate: float
     channels: int
@@ -32,18 +32,19 @@ class Extractor(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, waveforms: Tensor) -> Tensor:
-        """(clips, samples) to (clips, frames, channels). Clips are padded with zeros to whole frames."""
+        """Encode (clips, samples) as (clips, frames, channels). The clips come padded with zeros to whole frames."""
 
     @property
     def device(self) -> torch.device:
         return next(chain(self.parameters(), self.buffers()), torch.empty(0)).device
 
     def frames(self, samples: int) -> int:
+        """Return the number of frames that a clip of so many samples gets."""
         return math.ceil(round(samples * self.frame_rate / self.sample_rate, 6))
 
     @torch.inference_mode()
     def encode_clips(self, clips: Sequence[NDArray[np.float32]], device: torch.device) -> list[Tensor]:
-        """Each clip's own frames, on the host."""
+        """Encode clips of any lengths in one batch, and return each clip's frames on the host, without padding."""
         lengths = [self.frames(len(clip)) for clip in clips]
         padded = np.zeros((len(clips), math.ceil(max(lengths) * self.sample_rate / self.frame_rate)), np.float32)
         for row, clip in zip(padded, clips, strict=True):
@@ -54,32 +55,34 @@ class Extractor(nn.Module, ABC):
             raise UserError(
                 f"{self.source} gave features of shape {tuple(encoded.shape)}. Make `encode` give {wanted}."
             )
-        return [own[:length] for own, length in zip(encoded, lengths, strict=True)]
+        return [frames[:length] for frames, length in zip(encoded, lengths, strict=True)]
 
     def digest(self) -> str:
+        """Return a hash of the weights and the revision, which tells this extractor from any other."""
         return hashlib.sha256(f"{digest_of(self)} {self.revision}".encode()).hexdigest()
 
     def features(self) -> Features:
+        """Return the description that is stored with this extractor's features."""
         return Features(self.source, self.revision, self.digest(), self.channels, 0, self.frame_rate, self.sample_rate)
 
 
 class Codec(Extractor):
-    """Its channels are codebooks, of which the first few can be decoded without the rest."""
+    """An extractor of integer codes that can be decoded to audio. The first few codebooks must decode on their own."""
 
     name = CODES
     codebook_size: int
 
     @property
     def output_rate(self) -> int:
-        """Of the audio that `decode` gives."""
+        """The sample rate of the audio that `decode` gives."""
         return self.sample_rate
 
     @abstractmethod
     def decode(self, codes: Tensor) -> Tensor:
-        """(frames, codebooks) int64 to (samples,)."""
+        """Decode (frames, codebooks) int64 codes to (samples,)."""
 
     def keep_codebooks(self, count: int) -> None:
-        """A codec may override this, to skip the work for the others. They are cut off in any case."""
+        """Tell the codec that only its first `count` codebooks are kept, so that it may skip the others' work."""
 
     def features(self) -> Features:
         sizes = self.channels, self.codebook_size, self.frame_rate, self.output_rate

@@ -1,4 +1,4 @@
-"""A codec with a class in transformers. The classes agree on little, so this asks each what it takes."""
+"""Codecs that have a class in transformers, such as Mimi, EnCodec and DAC."""
 
 import copy
 import inspect
@@ -17,6 +17,8 @@ _TRIAL_FRAMES = 4
 
 
 class TransformersCodec(Codec):
+    """A codec loaded through transformers. The classes there agree on little, so this asks each what it takes."""
+
     def __init__(self, name: str, setting: str, revision: str = "") -> None:
         super().__init__()
         source = Pretrained(name, setting, _WANTED, extra="lm", also_needs="transformers", way_round="")
@@ -50,7 +52,7 @@ class TransformersCodec(Codec):
         return self._output_rate
 
     def digest(self) -> str:
-        """Without the revision, so that a folder can stand in for the hub."""
+        """Return a hash of the weights alone, without the revision, so that a folder can stand in for the hub."""
         return digest_of(self.model)
 
     def keep_codebooks(self, count: int) -> None:

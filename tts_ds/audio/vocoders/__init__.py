@@ -1,4 +1,4 @@
-"""Choosing and loading what turns a mel into sound."""
+"""Chooses and loads the vocoder, which turns a mel into sound."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -27,10 +27,12 @@ _CHOICES = f"Give {GRIFFIN_LIM}, {', '.join(SHORT_NAMES)}, a folder, or a name o
 
 
 class Vocoder(Protocol):
+    """A function that turns a mel into sound, with a name to show to the user."""
+
     name: str
 
     def __call__(self, mel: Tensor, seed: int = 0) -> Tensor:
-        """(frames, n_mels) to (frames * hop_length,) float32 on the host, within full scale."""
+        """Turn a (frames, n_mels) mel into frames * hop_length float32 samples on the host, within full scale."""
 
 
 def load_vocoder(
@@ -64,12 +66,13 @@ def vocoder_for_training(name: str | None, settings: MelSettings, device: str | 
 
 
 def check_installed(name: str | Path | None) -> None:
+    """Raise UserError if the named vocoder needs a package that is not installed."""
     if name == "bigvgan":
         require_extra("librosa", "bigvgan", "The vocoder bigvgan")
 
 
 def portable_name(name: str | None) -> str | None:
-    """The name as it reads on any machine, or None if it is a path."""
+    """Return a vocoder's name in a form that works on any machine, or None if it is a local path."""
     if name is None or name == GRIFFIN_LIM or name in SHORT_NAMES:
         return name
     repository = Repository.unless_local(name)

@@ -31,6 +31,7 @@ _MEL_KEYS = {
 
 
 def load(name: str, folder: Path, fetch: Fetch, settings: MelSettings, may_run_code: bool) -> nn.Module:
+    """Return the BigVGAN generator in `folder`. Its weights are fetched only once its mels are known to match."""
     with reading(name, CONFIG_FILE):
         config = documents.parse_json(config_bytes(folder / CONFIG_FILE))
         mels = {ours: config[theirs] for ours, theirs in _MEL_KEYS.items()} | {"convention": "bigvgan"}
@@ -53,7 +54,7 @@ def load(name: str, folder: Path, fetch: Fetch, settings: MelSettings, may_run_c
 
 
 def _code(name: str, folder: Path | None) -> ModuleType:
-    """From the vocoder's folder if that may be run and holds it, and else from the user's own installation."""
+    """Import BigVGAN's code: from the vocoder's folder if one is given and holds it, and else from Python's path."""
     has_code = folder is not None and (folder / CODE_FILES[0]).is_file()
     try:
         with _importing_from(folder) if folder and has_code else contextlib.nullcontext():
@@ -64,7 +65,9 @@ def _code(name: str, folder: Path | None) -> ModuleType:
         if error.name in _MODULES - {"bigvgan"}:
             raise
         if error.name != "bigvgan":
-            raise UserError(f"BigVGAN's code needs {error.name}. Run: pip install 'tts-ds[bigvgan]'") from error
+            raise UserError(
+                f"BigVGAN's code needs {error.name}. In the checkout, run: pip install '.[bigvgan]'"
+            ) from error
     raise UserError(
         f"The vocoder {name} needs BigVGAN's code, which is run only from a folder or an {MAKERS_PREFIX}* repository "
         "that you name with --vocoder. Name one that holds bigvgan.py, or put NVIDIA's code on PYTHONPATH."
@@ -73,7 +76,7 @@ def _code(name: str, folder: Path | None) -> ModuleType:
 
 @contextlib.contextmanager
 def _importing_from(folder: Path) -> Iterator[None]:
-    """Its modules have names as common as `utils`, so they are kept apart from the program's own."""
+    """Let the block import BigVGAN's modules from a folder, apart from the program's own of names such as `utils`."""
 
     def take_out() -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in _MODULES}

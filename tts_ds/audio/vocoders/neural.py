@@ -1,4 +1,4 @@
-"""What trained vocoders share: reading their files with care, and running them."""
+"""The code that trained vocoders share, to read their files with care and to run them."""
 
 import dataclasses
 import pickle
@@ -22,8 +22,10 @@ _LARGEST_CONFIG_BYTES = 1 << 20
 
 
 class NeuralVocoder:
+    """A vocoder that runs a trained network in fp32."""
+
     def __init__(self, name: str, generator: nn.Module, settings: MelSettings, device: str | torch.device) -> None:
-        """`generator` takes (1, n_mels, frames) to samples."""
+        """Wrap a `generator` that turns a (1, n_mels, frames) mel into samples."""
         self.name = name
         self.settings = settings
         self._device = torch.device(device)
@@ -67,7 +69,10 @@ def config_bytes(path: Path) -> bytes:
 
 
 def check_mels(name: str, theirs: Mapping[str, Any], settings: MelSettings, **fixed: Any) -> None:
-    """`theirs` has the fields of MelSettings, and those of `fixed`, which no recipe can change."""
+    """Raise UserError, with the differences, unless a vocoder was trained on the model's mel settings.
+
+    `theirs` has the fields of MelSettings, and those of `fixed`, which no recipe can change.
+    """
     ours = dataclasses.asdict(settings) | {"f_max": settings.f_max or settings.sample_rate / 2} | fixed
     theirs = {**theirs, "f_max": theirs["f_max"] or theirs["sample_rate"] / 2}
     differences = [

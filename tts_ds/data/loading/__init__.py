@@ -1,1 +1,1 @@
-"""From sampled clips to decoded micro-batches."""
+"""The loader, which turns sampled clips into decoded micro-batches."""

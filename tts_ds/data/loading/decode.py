@@ -1,4 +1,4 @@
-"""From sampled clips to decoded ones."""
+"""Turns sampled clips into decoded ones, with their audio, tokens and features."""
 
 import dataclasses
 import hashlib
@@ -20,11 +20,13 @@ from tts_ds.text.languages import tag_or_label
 from tts_ds.text.phonetics.voices import UnreadableTextError
 from tts_ds.text.tokenizer import Tokenizer
 
-# Of a corpus that is kept decoded: 512 MB, or over two hours at 16 kHz.
+# The largest corpus that is kept decoded: 512 MB, or over two hours at 16 kHz.
 _MOST_KEPT_SAMPLES = 1 << 27
 
 
 class ClipReader:
+    """A reader that fetches sampled clips and decodes only the inputs that a model asks for."""
+
     def __init__(
         self,
         spans: SpanReader,
@@ -42,15 +44,19 @@ class ClipReader:
         return ClipReader, (self.spans, self._tokenizer, self._sample_rate, self.inputs, self.features)
 
     def including(self, inputs: Set[str]) -> "ClipReader":
+        """Return a reader of the same clips that also decodes these inputs."""
         return ClipReader(self.spans, self._tokenizer, self._sample_rate, self.inputs | inputs, self.features)
 
     def keep_small_corpus(self) -> None:
-        """Decode each clip once. Beside a small model on a CPU, decoding Opus anew takes a quarter of the time."""
+        """Keep decoded audio in memory from now on, if the whole corpus is small.
+
+        Beside a small model on a CPU, decoding Opus anew in each epoch takes a quarter of the time.
+        """
         seconds = sum(source.index.summary.seconds for source in self.spans.sources)
         self._kept = {} if seconds * self._sample_rate <= _MOST_KEPT_SAMPLES else None
 
     def read(self, sampled: SampledClips) -> list[Clip | Damage]:
-        """In the order given. Raises OutageError when the storage stays away."""
+        """Return each sampled clip decoded, or its `Damage`, in order. Raise OutageError if storage stays away."""
         clips: list[Clip | Damage] = []
         described = zip(sampled.sources.tolist(), sampled.rows.tolist(), sampled.keys.tolist(), strict=True)
         for span, (number, row, key) in zip(self.spans.read(sampled), described, strict=True):
@@ -63,25 +69,30 @@ class ClipReader:
         return clips
 
     def read_with_references(self, sampled: SampledClips) -> list[Clip | Damage]:
-        """A reference that is damaged, or says the same words, is left off. Its own turn counts the damage."""
+        """Read clips, and give each the audio of another clip of its speaker as its reference.
+
+        A reference that is damaged, or says the same words, is left off. Its damage is counted when it is itself
+        sampled.
+        """
         clips = self.read(sampled)
         rows = self._references.rows_for(sampled)
-        places = np.flatnonzero(rows >= 0)
-        others = self.read(dataclasses.replace(sampled[places], rows=rows[places]))
-        for place, other in zip(places.tolist(), others, strict=True):
-            if isinstance(clip := clips[place], Clip) and isinstance(other, Clip) and _words(other) != _words(clip):
-                clips[place] = dataclasses.replace(clip, reference=other.waveform)
+        positions = np.flatnonzero(rows >= 0)
+        others = self.read(dataclasses.replace(sampled[positions], rows=rows[positions]))
+        for position, other in zip(positions.tolist(), others, strict=True):
+            if isinstance(clip := clips[position], Clip) and isinstance(other, Clip) and _words(other) != _words(clip):
+                clips[position] = dataclasses.replace(clip, reference=other.waveform)
         return clips
 
     def read_whole(self, sampled: SampledClips) -> list[Clip]:
-        """For callers that cannot do without any of the clips."""
+        """Read clips, and raise UserError if any of them is damaged."""
         found = self.read(sampled)
-        for damage in (each for each in found if isinstance(each, Damage)):
-            raise UserError(f"Stopped, because {damage}. Restore that shard, and start again.")
-        return [each for each in found if isinstance(each, Clip)]
+        for outcome in found:
+            if isinstance(outcome, Damage):
+                raise UserError(f"Stopped, because {outcome}. Restore that shard, and start again.")
+        return [clip for clip in found if isinstance(clip, Clip)]
 
     def check(self, span: Span, corpus: str, language: str) -> None:
-        """Raises UnreadableTextError or ValueError, without decoding the audio."""
+        """Raise UnreadableTextError or ValueError if a clip's text or features are unusable, without decoding audio."""
         for name, kind in self.features.kinds.items():
             frames_of(parse_sample(span), name, kind, self.features.stored[corpus][name])
         if self._tokenizer.voice and "tokens" in self.inputs:
@@ -89,7 +100,10 @@ class ClipReader:
             self._tokenizer.spelled(sample.text, sample.language or language)
 
     def decode(self, span: Span, corpus: str, speaker: int, key: int, language: str = "") -> Clip:
-        """`language` is the index's. Only that has the one that `prepare --language` gave to tars from elsewhere."""
+        """Decode one clip's stored bytes.
+
+        `language` is the index's, and counts if the clip states none, as in tars that `prepare --language` indexed.
+        """
         sample = parse_sample(span)
         language = sample.language or language
         is_heard = self.inputs & AUDIO_INPUTS

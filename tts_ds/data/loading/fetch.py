@@ -1,4 +1,4 @@
-"""The stored bytes of sampled clips, read by merged byte ranges and checked."""
+"""Reads the stored bytes of sampled clips, in merged byte ranges, and checks them."""
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ Indexes = Mapping[str, Sequence[Index]]
 
 @dataclass(frozen=True)
 class Damage:
-    """A clip that is in the index and cannot be had."""
+    """A record of a clip that is in the index but cannot be read, with where it lies and why."""
 
     shard: str
     offset: int
@@ -35,34 +35,40 @@ class Damage:
 
 
 def damage_of(index: Index, row: int, reason: str) -> Damage:
+    """Return the record that the clip in this row of the index is damaged."""
     return Damage(index.shard_location(int(index.shard_numbers(np.array(row)))), int(index["offset"][row]), reason)
 
 
 def stretches(index: Index, rows: NDArray[np.intp]) -> list[NDArray[np.intp]]:
-    """Places in `rows`, grouped where they lie side by side in one shard. One request reads each group."""
-    places = np.argsort(rows, kind="stable")
-    offsets, sizes = index["offset"][rows[places]].astype(np.int64), index["size"][rows[places]]
+    """Group clips that lie side by side in one shard, so that one request reads them. Return indexes into `rows`."""
+    order = np.argsort(rows, kind="stable")
+    offsets, sizes = index["offset"][rows[order]].astype(np.int64), index["size"][rows[order]]
     # Tars that were indexed in place can hold skipped clips between two neighbours.
     between = np.diff(offsets) - sizes[:-1]
-    apart = (np.diff(index.shard_numbers(rows[places])) > 0) | (between > sizes[1:] // 8) | (np.diff(offsets) < 0)
-    return np.split(places, np.flatnonzero(apart) + 1)
+    apart = (np.diff(index.shard_numbers(rows[order])) > 0) | (between > sizes[1:] // 8) | (np.diff(offsets) < 0)
+    return np.split(order, np.flatnonzero(apart) + 1)
 
 
 def fetch_rows(index: Index, rows: NDArray[np.intp], retry_seconds: float) -> list[Span | Damage]:
-    """In the order given."""
+    """Read the bytes of the clips in these rows of an index, in the order given. A bad clip gives a `Damage`."""
     found: dict[int, Span | Damage] = {}
-    for places in stretches(index, rows):
-        found.update(zip(places.tolist(), _fetch(index, rows[places].tolist(), retry_seconds), strict=True))
-    return [found[place] for place in range(len(rows))]
+    for positions in stretches(index, rows):
+        found.update(zip(positions.tolist(), _fetch(index, rows[positions].tolist(), retry_seconds), strict=True))
+    return [found[position] for position in range(len(rows))]
 
 
 class SpanReader:
+    """A reader of the stored bytes of a run's clips, from local or remote shards, through an optional cache."""
+
     def __init__(self, sources: Sequence[Source], data: DataConfig, indexes: Indexes | None = None) -> None:
-        """`indexes` says, by source, whose spans are joined to make a clip. Unset: the source's own."""
+        """Open the reader. `indexes` lists, by source, the indexes whose spans are joined to make one clip.
+
+        Without it, each source's clips are read from its own tars.
+        """
         self.sources = sources
         self._data = data
         self.indexes = indexes or {source.name: [source.index] for source in sources}
-        every = [index for own in self.indexes.values() for index in own]
+        every = [index for of_source in self.indexes.values() for index in of_source]
         corpora, size = [index.summary.fingerprint for index in every], int(data.cache_gigabytes * 1e9)
         self._cache = ClipCache(cache_folder(data.cache_dir), size, corpora) if size else None
         is_remote = any(storage.is_remote(index.shard_location(0)) for index in every)
@@ -72,26 +78,31 @@ class SpanReader:
         return SpanReader, (self.sources, self._data, self.indexes)
 
     def await_indexes(self) -> None:
-        """Raises OutageError when a folder stays away. A remote index is read from this node's copy."""
+        """Wait until every local index can be read, or raise OutageError.
+
+        A remote one is read from this node's copy.
+        """
         for source in self.sources:
             if not storage.is_remote(summary := storage.joined(source.index.location, SUMMARY_FILE)):
                 storage.read(summary, 0, 1, self._data.retry_seconds, sentinel=summary)
 
     def requests(self, sampled: SampledClips) -> Iterator[tuple[Index, NDArray[np.intp]]]:
-        """Each is for some places in `sampled`."""
+        """Yield the reads that fetch the sampled clips: each is an index, and the positions in `sampled` that it
+        covers.
+        """
         for number in np.unique(sampled.sources):
-            places = np.flatnonzero(sampled.sources == number)
+            positions = np.flatnonzero(sampled.sources == number)
             for index in self.indexes[self.sources[number].name]:
-                yield from ((index, places[own]) for own in stretches(index, sampled.rows[places]))
+                yield from ((index, positions[stretch]) for stretch in stretches(index, sampled.rows[positions]))
 
     def read(self, sampled: SampledClips) -> list[Span | Damage]:
-        """In the order given. Raises OutageError when the storage stays away."""
+        """Return the bytes of each sampled clip, or its `Damage`, in order. Raise OutageError if storage stays away."""
         wanted = list(self.requests(sampled))
         answers = self._map(lambda request: self._stretch(request[0], sampled.rows[request[1]].tolist()), wanted)
         found: list[list[Span | Damage]] = [[] for _ in range(len(sampled))]
-        for (_, places), spans in zip(wanted, answers, strict=True):
-            for place, span in zip(places.tolist(), spans, strict=True):
-                found[place].append(span)
+        for (_, positions), spans in zip(wanted, answers, strict=True):
+            for position, span in zip(positions.tolist(), spans, strict=True):
+                found[position].append(span)
         return list(map(_joined, found))
 
     def _stretch(self, index: Index, rows: list[int]) -> Sequence[Span | Damage]:
@@ -108,7 +119,10 @@ class SpanReader:
 
 
 def _joined(pieces: list[Span | Damage]) -> Span | Damage:
-    """Pieces of tars, end to end, are a piece of a tar."""
+    """Join the spans of one clip into one, or return the first `Damage`.
+
+    Pieces of tars, end to end, are still a tar.
+    """
     spans = [piece for piece in pieces if not isinstance(piece, Damage)]
     if len(spans) < len(pieces):
         return next(piece for piece in pieces if isinstance(piece, Damage))
@@ -116,6 +130,7 @@ def _joined(pieces: list[Span | Damage]) -> Span | Damage:
 
 
 def _fetch(index: Index, rows: list[int], retry_seconds: float) -> list[Span | Damage]:
+    """Read clips that lie side by side in one shard with a single request, and check each against its checksum."""
     shard = index.shard_location(int(index.shard_numbers(np.array(rows[0]))))
     offsets, sizes = index["offset"][rows].tolist(), index["size"][rows].tolist()
     size = max(1, offsets[-1] + sizes[-1] - offsets[0])

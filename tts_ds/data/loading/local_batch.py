@@ -1,4 +1,4 @@
-"""One rank's batch in an update, and how it crosses a socket.
+"""A rank's batch for one update, and the functions that send it through a socket.
 
 The samples are never pickled. They follow as the rows of each padded micro-batch, so the kernel writes them straight
 to where the trainer wants them, in one call that does not hold the interpreter's lock.
@@ -23,21 +23,24 @@ _SIZE_BYTES = 8
 
 @dataclass(frozen=True)
 class LocalBatch:
+    """The clips that one rank trains on in one update, cut into micro-batches."""
+
     update: int
-    # As many on every rank. An empty one stands for a dummy micro-batch.
+    # Every rank has equally many micro-batches. An empty one stands for a dummy.
     micro_batches: list[list[Clip]]
-    # Of the whole update, over all ranks.
+    # The number of clips and their seconds in the whole update, over all ranks.
     clips: int
     seconds: float
     # This rank's clips that are missing from the micro-batches.
     damaged: list[Damage] = field(default_factory=list)
     # Why nothing could be read, if storage stayed away.
     outage: str | None = None
-    # Beside a GPU: each micro-batch's audio by its place, as (clips, samples) in pinned memory.
+    # Each micro-batch's audio by its index, as (clips, samples) in pinned memory. Only a GPU's loader fills it.
     waveforms: dict[int, Any] = field(default_factory=dict)
 
 
 def send_batch(link: socket.socket, batch: LocalBatch) -> None:
+    """Send a batch through a socket: all but its audio as a pickle, and then the audio as padded rows."""
     outlines = [[_outline(clip) for clip in clips] for clips in batch.micro_batches]
     send_pickled(link, pickle.dumps((replace(batch, micro_batches=[]), outlines)))
     for clips in filter(None, batch.micro_batches):
@@ -52,18 +55,21 @@ def send_batch(link: socket.socket, batch: LocalBatch) -> None:
 def receive_batch(
     link: socket.socket, empty: Callable[[tuple[int, int]], Padded]
 ) -> tuple[LocalBatch, dict[int, Padded]]:
-    """The batch, and each micro-batch's audio in the float32 (clips, samples) that `empty` gave. Clips are views."""
+    """Receive a batch, and return it with each micro-batch's padded audio, by index.
+
+    `empty` allocates each float32 (clips, samples) array. The clips' waveforms are views of those arrays.
+    """
     message = receive_pickled(link)
     if isinstance(message, Exception):
         raise message
     batch, outlines = message
     padded: dict[int, Padded] = {}
-    for place, clips in enumerate(outlines):
+    for index, clips in enumerate(outlines):
         batch.micro_batches.append([])
         if not clips:
             continue
-        padded[place] = empty((len(clips), max(samples for samples, _, _ in clips)))
-        rows = np.asarray(padded[place])
+        padded[index] = empty((len(clips), max(samples for samples, _, _ in clips)))
+        rows = np.asarray(padded[index])
         references = np.empty(sum(samples or 0 for _, samples, _ in clips), np.float32)
         _fill(link, rows)
         _fill(link, references)
@@ -71,7 +77,7 @@ def receive_batch(
             reference = None
             if referring is not None:
                 reference, references = references[:referring], references[referring:]
-            batch.micro_batches[place].append(Clip(row[:samples], reference=reference, **rest))
+            batch.micro_batches[index].append(Clip(row[:samples], reference=reference, **rest))
     return batch, padded
 
 
@@ -80,13 +86,14 @@ def send_pickled(link: socket.socket, pickled: bytes) -> None:
 
 
 def receive_pickled(link: socket.socket) -> Any:
-    """Only ever from a process of our own. Raises EOFError if that has gone."""
+    """Receive and unpickle one message, which must be from a process of ours. Raise EOFError if that has gone."""
     _fill(link, size := bytearray(_SIZE_BYTES))
     _fill(link, pickled := bytearray(int.from_bytes(size)))
     return pickle.loads(pickled)
 
 
 def _outline(clip: Clip) -> tuple[int, int | None, dict[str, Any]]:
+    """Return the lengths of a clip's waveform and of its reference, and all its other fields."""
     rest = dict(vars(clip))
     waveform, reference = rest.pop("waveform"), rest.pop("reference")
     return len(waveform), None if reference is None else len(reference), rest

@@ -45,19 +45,20 @@ _BY_CLIP = ("spans", "sizes", "milliseconds", "speakers", "keys")
 
 
 def write_validation_set(path: Path, reader: ClipReader, kept_out: KeptOut) -> None:
+    """Write a new run's copy of its validation clips."""
     rows = {number: source.selection.validation_rows() for number, source in enumerate(reader.spans.sources)}
     _write(path, *_read_clips(reader, rows), kept_out, {})
 
 
 def add_new_sources(path: Path, reader: ClipReader) -> None:
-    """Add the validation clips of the sources that the file has none of."""
+    """Add to a run's validation file the validation clips of every source that it has none of."""
     stored, sources = ValidationSet.open(path), reader.spans.sources
     rows, kept_out = {}, stored.kept_out
     for number, source in enumerate(sources):
-        if source.name not in stored.corpora and len(own := _fresh_rows(source, sources, stored.kept_out)):
-            rows[number] = own
+        if source.name not in stored.corpora and len(fresh := _fresh_rows(source, sources, stored.kept_out)):
+            rows[number] = fresh
             speakers = [name for name in source.index.summary.held_out_speakers if _is_only_in(source, sources, name)]
-            kept_out = replace(kept_out.including(source.index, own), speakers=(*kept_out.speakers, *speakers))
+            kept_out = replace(kept_out.including(source.index, fresh), speakers=(*kept_out.speakers, *speakers))
     if not rows:
         return
     tensors, corpora, languages = _read_clips(reader, rows)
@@ -92,16 +93,18 @@ def _read_clips(
 ) -> tuple[dict[str, NDArray[Any]], list[str], list[str]]:
     """Return the clips' tensors, sources and languages. `rows` are by the number of their source."""
     sources = reader.spans.sources
-    parts = [_some_of(SampledClips.of(sources, number, own), sources[number]) for number, own in rows.items()]
+    parts = [
+        _some_of(SampledClips.of(sources, number, source_rows), sources[number]) for number, source_rows in rows.items()
+    ]
     sampled = SampledClips.joined(parts)
     spans = reader.spans.read(sampled)
-    for place, (number, row) in enumerate(zip(sampled.sources.tolist(), sampled.rows.tolist(), strict=True)):
+    for index, (number, row) in enumerate(zip(sampled.sources.tolist(), sampled.rows.tolist(), strict=True)):
         try:
-            if not isinstance(span := spans[place], Damage):
+            if not isinstance(span := spans[index], Damage):
                 reader.check(span, sources[number].name, sources[number].language(row))
         except (UnreadableTextError, ValueError) as error:
-            spans[place] = damage_of(sources[number].index, row, getattr(error, "detail", str(error)))
-        if isinstance(span := spans[place], Damage):
+            spans[index] = damage_of(sources[number].index, row, getattr(error, "detail", str(error)))
+        if isinstance(span := spans[index], Damage):
             log.warning(f"A validation clip is left out: {span}")
     sampled = sampled[np.flatnonzero([not isinstance(span, Damage) for span in spans])]
     whole = [span for span in spans if not isinstance(span, Damage)]
@@ -137,14 +140,14 @@ def _write(
 
 
 def _some_of(clips: SampledClips, source: Source) -> SampledClips:
-    """In a random order, in which no language is cut off for being rare."""
+    """Return at most MOST_CLIPS of a source's clips in a random order, taking its languages in turn so none is lost."""
     clips = clips[np.argsort(clips.keys)]
     return clips[np.sort(in_turns(source.index["language"][clips.rows].tolist())[:MOST_CLIPS])]
 
 
 @dataclass(frozen=True)
 class ValidationSet:
-    """The file, opened. Within a source the clips are in a random order, so its first few are a fair sample."""
+    """A run's validation file, opened. Each source's clips are in random order, so its first few are a fair sample."""
 
     file: Any
     corpora: list[str]
@@ -171,6 +174,7 @@ class ValidationSet:
             ) from error
 
     def places_in_source(self) -> NDArray[np.intp]:
+        """Return each clip's index among the clips of its source."""
         seen: Counter[str] = Counter()
         indexes = []
         for corpus in self.corpora:
@@ -179,27 +183,31 @@ class ValidationSet:
         return np.array(indexes, np.intp)
 
     def earliest(self, measured: Sequence[T], source_of: Callable[[T], str]) -> list[T]:
-        """Return those whose sources came first. A figure keeps to them, so that an added source does not move it."""
-        additions = [self.additions.get(source_of(each), 0) for each in measured]
+        """Return the measurements from the sources that joined the run first, so that later sources move no figure."""
+        additions = [self.additions.get(source_of(measurement), 0) for measurement in measured]
         first = min(additions, default=0)
-        return [each for each, addition in zip(measured, additions, strict=True) if addition == first]
+        return [measurement for measurement, addition in zip(measured, additions, strict=True) if addition == first]
 
     @cached_property
     def origins(self) -> list[tuple[str, str]]:
-        """Each clip's source and language."""
+        """The source and the language of each clip."""
         return list(zip(self.corpora, map(tag_or_label, self.languages), strict=True))
 
     def column(self, name: str) -> NDArray[Any]:
+        """Return one of the file's arrays, by name."""
         return self.file.get_tensor(name)
 
-    def decoded(self, places: Sequence[int], reader: ClipReader) -> list[Clip]:
-        speakers, keys = (self.column(name)[list(places)].tolist() for name in ("speakers", "keys"))
-        corpora, languages = ([labels[place] for place in places] for labels in (self.corpora, self.languages))
-        return list(map(reader.decode, self.spans(places), corpora, speakers, keys, languages))
+    def decoded(self, chosen: Sequence[int], reader: ClipReader) -> list[Clip]:
+        """Decode the clips at these indexes."""
+        speakers, keys = (self.column(name)[list(chosen)].tolist() for name in ("speakers", "keys"))
+        corpora, languages = ([labels[index] for index in chosen] for labels in (self.corpora, self.languages))
+        return list(map(reader.decode, self.spans(chosen), corpora, speakers, keys, languages))
 
-    def spans(self, places: Sequence[int]) -> list[bytes]:
-        return list(self.each_span(places))
+    def spans(self, chosen: Sequence[int]) -> list[bytes]:
+        """Return the stored bytes of the clips at these indexes."""
+        return list(self.each_span(chosen))
 
-    def each_span(self, places: Sequence[int]) -> Iterator[bytes]:
+    def each_span(self, chosen: Sequence[int]) -> Iterator[bytes]:
+        """Yield the stored bytes of the clips at these indexes, reading one at a time."""
         ends, sizes = np.cumsum(self.column("sizes")).tolist(), self.column("sizes").tolist()
-        return (self.file.get_slice("spans")[ends[place] - sizes[place] : ends[place]].tobytes() for place in places)
+        return (self.file.get_slice("spans")[ends[index] - sizes[index] : ends[index]].tobytes() for index in chosen)

@@ -21,6 +21,7 @@ _LOOK_MILLISECONDS = 1000
 
 
 def main(link: socket.socket, rank_pid: int) -> None:
+    """Make and send the batch of each update that the rank assigns. An error is sent in place of its batch."""
     for number in UNHEEDED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     log_to_stderr()
@@ -43,7 +44,7 @@ def main(link: socket.socket, rank_pid: int) -> None:
 
 
 def _follow_rank(link: socket.socket, rank_pid: int) -> NoReturn:
-    """A byte means that storage is no longer waited for, and the socket's end that the rank has gone."""
+    """Watch the rank, and exit this process when it has gone. A byte from it means: stop waiting for storage."""
     news = select.poll()
     news.register(link, select.POLLIN)
     with suppress(ConnectionError):

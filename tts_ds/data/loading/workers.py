@@ -37,7 +37,10 @@ _FEWEST_WORKERS, _MOST_WORKERS = 2, 6
 
 
 def default_workers() -> int:
-    """For a rank on a GPU. One that is ahead sleeps, so a worker too many costs only its memory."""
+    """Return the number of loader processes for a rank on a GPU, from its share of the node's cores.
+
+    A worker that is ahead sleeps, so one too many costs only its memory.
+    """
     machine = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
     cores = min(allowed, machine // ranks_on_this_node())
@@ -45,13 +48,13 @@ def default_workers() -> int:
 
 
 def from_workers(loader: object, updates: range, count: int, receive: Receive) -> Generator[LocalBatch, None, None]:
-    """`loader.batch` of each update, made by `count` processes in turn, and taken from them on threads."""
+    """Yield `loader.batch` of each update in order. `count` processes make them in turn, and threads receive them."""
     count, pickled = min(count, len(updates)), pickle.dumps(loader)
     # The workers go first, which wakes the threads that wait for them.
     with ThreadPoolExecutor(_BATCHES_AHEAD, thread_name_prefix="loader") as pool, ExitStack() as running:
         workers = [running.enter_context(closing(_Worker())) for _ in range(count)]
-        for place, worker in enumerate(workers):
-            worker.assign(pickled, updates[place::count])
+        for index, worker in enumerate(workers):
+            worker.assign(pickled, updates[index::count])
         turns = (pool.submit(worker.take, receive, update) for update, worker in zip(updates, cycle(workers)))
         # Never more than there are workers, so that no two threads read one socket.
         ahead = deque(islice(turns, min(count, _BATCHES_AHEAD)))
@@ -62,6 +65,7 @@ def from_workers(loader: object, updates: range, count: int, receive: Receive) -
 
 
 def _awaited(batch: Future[LocalBatch], workers: list["_Worker"]) -> LocalBatch:
+    """Wait for a batch. If the rank stops waiting for storage meanwhile, tell the workers to stop too."""
     while not batch.done():
         if storage.GIVE_UP.is_set():
             for worker in workers:
@@ -72,6 +76,8 @@ def _awaited(batch: Future[LocalBatch], workers: list["_Worker"]) -> LocalBatch:
 
 
 class _Worker:
+    """A loader process, and the rank's end of the socket to it."""
+
     def __init__(self) -> None:
         self._link, theirs = socket.socketpair()
         self._link.settimeout(None)
@@ -120,6 +126,7 @@ class _Worker:
         self._link.close()
 
     def _fate(self) -> str:
+        """Return the end of a sentence that says how the process died, and what to do about it."""
         try:
             status = self._process.wait(_EXIT_SECONDS)
         except subprocess.TimeoutExpired:
@@ -127,4 +134,4 @@ class _Worker:
         if status == -signal.SIGKILL:
             return "was killed by SIGKILL, as when the node runs out of memory. Lower data.workers, and resume the run."
         cause = f"died of signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-        return f"{cause}. Its last words, if any, are above. With data.workers=0 the rank reads for itself."
+        return f"{cause}. Its error output, if any, is above. To load without workers, set data.workers=0."

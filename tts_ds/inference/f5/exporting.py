@@ -1,4 +1,4 @@
-"""A trained model as the three files that f5-tts loads."""
+"""Exports a trained flow model as the three files that f5-tts loads."""
 
 import shutil
 from pathlib import Path
@@ -24,6 +24,7 @@ WEIGHTS_FILE = "model.safetensors"
 
 
 def export_f5(source: str | Path, folder: Path) -> None:
+    """Write a flow model's weights, vocab.txt and config.yaml for f5-tts into a new or empty folder."""
     check_free(folder)
     trained = open_model(source)
     family, config = parse_model(trained.recipe.model)
@@ -34,7 +35,7 @@ def export_f5(source: str | Path, folder: Path) -> None:
     ids = vocabulary.exported_ids(tokenizer)
 
     weights = {}
-    parameters = {name: each for name, each in trained.model().named_parameters() if not name.startswith("aid.")}
+    parameters = {name: weight for name, weight in trained.model().named_parameters() if not name.startswith("aid.")}
     # Without its tags, it is the published network.
     has_tags = parameters.pop("text.language.weight", None) is not None
     for name, parameter in parameters.items():

@@ -1,4 +1,4 @@
-"""An f5-tts checkpoint as a bundle."""
+"""Imports an f5-tts checkpoint as a bundle."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,7 +22,7 @@ _LIMITS = "tts_ds reads DiT and UNetT, without qk_norm, long_skip_connection or 
 
 
 def import_f5(checkpoint: Path, bundle: Path, vocab: Path | None = None, config: str | None = None) -> None:
-    """`vocab` and `config` default to the files beside the checkpoint."""
+    """Write an f5-tts checkpoint as a bundle. `vocab` and `config` default to the files beside the checkpoint."""
     check_free(bundle)
     weights = read_weights(checkpoint)
     theirs = settings.read_config(config or settings.config_beside(checkpoint) or _assumed_config(checkpoint, weights))
@@ -46,6 +46,7 @@ def import_f5(checkpoint: Path, bundle: Path, vocab: Path | None = None, config:
 
 
 def _assumed_config(checkpoint: Path, weights: Mapping[str, Tensor]) -> str:
+    """Return the published config that a checkpoint without one must have, or raise UserError if that is unsure."""
     # The published checkpoints lie in folders that are named after their configs.
     if (folder := checkpoint.absolute().parent.name) in settings.PUBLISHED:
         return folder
@@ -59,6 +60,7 @@ def _assumed_config(checkpoint: Path, weights: Mapping[str, Tensor]) -> str:
 
 
 def _fill(model: TrainableModel, weights: Mapping[str, Tensor], checkpoint: Path) -> None:
+    """Copy a checkpoint's weights into the model, or raise UserError with all that are missing, unused or unfit."""
     parameters = {their_name(name, model.config): parameter for name, parameter in model.named_parameters()}
     faults = [f"{name} is unused" for name in weights if name not in parameters and name != FREQUENCIES]
     for name, parameter in parameters.items():

@@ -1,4 +1,4 @@
-"""What f5-tts calls each weight of the flow family, below `transformer.`."""
+"""The names that f5-tts gives the weights of the flow family, below `transformer.`."""
 
 import re
 
@@ -32,7 +32,7 @@ _RENAMINGS = {
     r"\.feed_forward\.3\.": ".ff.ff.2.",
 }
 # A layer of their U-Net is a list of five modules.
-_PLACES = {
+_UNET_MODULES = {
     "weight": "0.weight",
     "attention_norm.weight": "1.g",
     "attn.": "2.",
@@ -42,14 +42,17 @@ _PLACES = {
 
 
 def their_name(name: str, config: FlowConfig) -> str:
+    """Return f5-tts's name for one of a flow model's weights."""
     for ours, theirs in _RENAMINGS.items():
         name = re.sub(ours, theirs, name)
     if not (in_unet := re.fullmatch(r"backbone\.(down|joins|up)\.(\d+)\.(.+)", name)):
         return name
     half, layer, rest = in_unet.groups()
-    start = next(start for start in _PLACES if rest.startswith(start))
-    return f"layers.{int(layer) + (half != 'down') * config.layers // 2}.{_PLACES[start]}{rest.removeprefix(start)}"
+    start = next(start for start in _UNET_MODULES if rest.startswith(start))
+    index = int(layer) if half == "down" else int(layer) + config.layers // 2
+    return f"layers.{index}.{_UNET_MODULES[start]}{rest.removeprefix(start)}"
 
 
 def their_shape(their_name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape that f5-tts stores a weight in, given its name there and our shape."""
     return (1, 1, *shape) if ".grn." in their_name else shape

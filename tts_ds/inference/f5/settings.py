@@ -1,4 +1,7 @@
-"""Between the keys of a recipe and f5-tts's config. Sizes are read off the weights, so a config need not have them."""
+"""Converts between a recipe's keys and f5-tts's config.
+
+Sizes are read off the weights, so a config need not have them.
+"""
 
 import dataclasses
 import re
@@ -46,7 +49,7 @@ _FIXED = {
 
 
 def read_config(name: str) -> dict[str, Any]:
-    """The `arch` and `mel_spec` of a published config or of a YAML file."""
+    """Return the `arch` and `mel_spec` sections of one of f5-tts's published configs, or of a YAML file."""
     if name in PUBLISHED:
         return {"arch": PUBLISHED[name], "mel_spec": {}}
     path = user_path(name)
@@ -65,11 +68,15 @@ def read_config(name: str) -> dict[str, Any]:
 
 
 def is_unet(weights: Mapping[str, Tensor]) -> bool:
+    """Return True if a checkpoint's weights are those of E2 TTS's U-Net transformer, and not of a DiT."""
     return "norm_out.g" in weights
 
 
 def recipe_keys(weights: Mapping[str, Tensor], theirs: Mapping[str, Any]) -> dict[str, Any]:
-    """Dotted keys to lay over flow-f5. Raises a LookupError where a weight that every model has is missing."""
+    """Return the dotted keys that make the recipe flow-f5 match a checkpoint.
+
+    Raise LookupError if it lacks a weight.
+    """
 
     def count(stack: str) -> int:
         return len({found[1] for name in weights if (found := re.match(rf"{stack}\.(\d+)\.", name))})
@@ -96,10 +103,12 @@ def recipe_keys(weights: Mapping[str, Tensor], theirs: Mapping[str, Any]) -> dic
 
 
 def their_config(model: FlowConfig, mel: MelSettings) -> dict[str, Any]:
-    """Refuses a model that f5-tts cannot compute."""
+    """Return f5-tts's config for a flow model, or raise UserError if f5-tts cannot compute that model."""
     keys = dataclasses.asdict(model)
     unlike = [f"model.{key} is {keys[key]}, not {value}" for key, value in _FIXED.items() if keys[key] != value]
-    if unlike := unlike + ([f"audio.f_max is {mel.f_max:g}, not unset"] if mel.f_max else []):
+    if mel.f_max:
+        unlike.append(f"audio.f_max is {mel.f_max:g}, not unset")
+    if unlike:
         problem = "f5-tts cannot run this model. Export one that was imported, or trained with flow-f5 or flow-e2."
         raise UserError("\n  ".join([problem, *unlike]))
     arch = {

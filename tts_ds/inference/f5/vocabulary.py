@@ -1,4 +1,4 @@
-"""vocab.txt: a symbol on each line, whose place is its id. The first is a space."""
+"""Reads and writes f5-tts's vocab.txt, in which the symbol on line n has the id n - 1. The first is a space."""
 
 import re
 import unicodedata
@@ -18,7 +18,7 @@ _FIX = "Give the vocab.txt that the checkpoint was trained with, as --vocab."
 
 
 def read_vocabulary(path: Path, size: int) -> Tokenizer:
-    """`size` is how many tokens the checkpoint has."""
+    """Return a tokenizer from a vocab.txt, checked against the checkpoint's number of tokens, `size`."""
     lines = [_symbol(line) for line in re.split(r"\r*\n|\r", read_text(path, _LARGEST_BYTES, _FIX, _FIX))]
     while len(lines) > size and not lines[-1]:
         lines.pop()
@@ -42,7 +42,7 @@ def read_vocabulary(path: Path, size: int) -> Tokenizer:
 
 
 def exported_ids(tokenizer: Tokenizer) -> list[int]:
-    """For each line of a vocab.txt, the token that it stands for."""
+    """Return the id of our token that each line of the exported vocab.txt stands for."""
     symbols = tokenizer.symbols
     if tokenizer.is_from_f5:
         return list(range(len(symbols)))
@@ -52,12 +52,18 @@ def exported_ids(tokenizer: Tokenizer) -> list[int]:
 
 
 def vocabulary_text(symbols: list[str]) -> str:
-    """Repeats would shrink the table that f5-tts builds. Those that it passes over get names that no text holds."""
-    last = {symbol: place for place, symbol in enumerate(symbols)}
-    return "".join(f"{symbol if last[symbol] == place else f'<{place}>'}\n" for place, symbol in enumerate(symbols))
+    """Return the content of a vocab.txt, with one line for each symbol.
+
+    Repeated lines would shrink the table that f5-tts builds, so all but the last get names that no text holds.
+    """
+    last = {symbol: index for index, symbol in enumerate(symbols)}
+    return "".join(f"{symbol if last[symbol] == index else f'<{index}>'}\n" for index, symbol in enumerate(symbols))
 
 
 def _symbol(line: str) -> str:
-    """A character is kept as it is, even one that Unicode would compose into another."""
+    """Return the symbol on a line of vocab.txt.
+
+    A single character is kept as it is, and a longer one is composed (NFC).
+    """
     symbol = line.strip(" \t") or line[:1]
     return symbol if len(symbol) == 1 else unicodedata.normalize("NFC", symbol)

@@ -1,4 +1,4 @@
-"""The transformer's weights in an f5-tts checkpoint, whether safetensors or torch's own format."""
+"""Reads the transformer's weights from an f5-tts checkpoint, whether in safetensors or in torch's format."""
 
 import pickle
 import struct
@@ -18,7 +18,7 @@ _FIX = "Give a model_*.safetensors or model_*.pt that f5-tts wrote."
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """The averaged weights if there are any, by their names below `transformer.`."""
+    """Return a checkpoint's weights by their names below `transformer.`. The averaged ones are preferred."""
     content = _loaded(path)
     nested = [content.get(key) for key in ("ema_model_state_dict", "model_state_dict")] if type(content) is dict else []
     states = [state for state in (*nested, content) if isinstance(state, dict)]

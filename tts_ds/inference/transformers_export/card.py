@@ -1,4 +1,4 @@
-"""The export's model card. Its program reads all that came from a user out of speech.json, so that stays data."""
+"""The model card of an export for transformers. Its program reads all of a user's values from speech.json, as data."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -102,6 +102,7 @@ _NORMALIZED = (
 
 
 def card(speech: Mapping[str, Any], trained: StoredModel) -> str:
+    """Return the export's README.md, which has a program that goes from a text to a WAV file."""
     return _CARD.format(
         codebooks=speech["codebooks"],
         frame_rate=speech["frame_rate"],

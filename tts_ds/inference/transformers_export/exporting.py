@@ -1,4 +1,4 @@
-"""The export. Its vocabulary is the text's tokens, then the marks, the codes, and the end of speech.
+"""Writes an `lm` for transformers. Its vocabulary is the text's tokens, the marks, the codes, and the end of speech.
 
 FOLDER/
   config.json, generation_config.json, model.safetensors, tokenizer.json, tokenizer_config.json
@@ -38,7 +38,10 @@ _PLAIN_LOGITS = {"final_logit_softcapping": None, "logits_scaling": 1.0, "logit_
 
 
 def export(trained: StoredModel, model: Any, folder: Path) -> None:
-    """`model` need hold no weights. They are read one at a time."""
+    """Write an lm as a transformers folder.
+
+    `model` need hold no weights, as they are read from `trained` one by one.
+    """
     if not isinstance(model, LM):
         family = trained.recipe.model["family"]
         raise UserError(
@@ -77,7 +80,8 @@ def export(trained: StoredModel, model: Any, folder: Path) -> None:
         (staged / CARD_FILE).write_text(card(speech, trained), encoding="utf-8")
 
 
-def _stock_weights(model: LM, own: LazyWeights, stock: Any) -> LazyWeights:
+def _stock_weights(model: LM, ours: LazyWeights, stock: Any) -> LazyWeights:
+    """Return our weights under the names of transformers' model, with its table and head extended to speech."""
     names = {weight: name for name, weight in _tensors(stock).items()}
     table, head = names[stock.get_input_embeddings().weight], names[stock.get_output_embeddings().weight]
     prefix, shapes = f"{stock.base_model_prefix}.", {name: tuple(weight.shape) for weight, name in names.items()}
@@ -89,13 +93,13 @@ def _stock_weights(model: LM, own: LazyWeights, stock: Any) -> LazyWeights:
         if name in biases:
             return torch.zeros(shapes[name])
         if name == head:
-            speech = own["layout.head.weight"]
+            speech = ours["layout.head.weight"]
             # Every other token gets the mean logit, which is far below the best.
             return torch.cat([speech.mean(0).expand(shapes[name][0] - len(speech), -1), speech])
-        values = own["backbone." + name.removeprefix(prefix)]
+        values = ours["backbone." + name.removeprefix(prefix)]
         if name != table:
             return values
-        added = torch.cat([own["marks.weight"], own["layout.embedding.weight"], torch.zeros_like(values[:1])])
+        added = torch.cat([ours["marks.weight"], ours["layout.embedding.weight"], torch.zeros_like(values[:1])])
         return torch.cat([values, added / backbone.embedding_scale(model.backbone)])
 
     return LazyWeights(shapes, read)
@@ -131,10 +135,11 @@ def _tensors(stock: Any) -> dict[str, Tensor]:
 
 
 def _generation(model: LM, first_code: int, end: int) -> Any:
-    own = model.config
-    drawn = {"do_sample": True, "temperature": own.temperature, "top_k": own.top_k, "top_p": own.top_p}
+    """Return the transformers `GenerationConfig` that samples as the model's keys say, and never writes text."""
+    settings = model.config
+    drawn = {"do_sample": True, "temperature": settings.temperature, "top_k": settings.top_k, "top_p": settings.top_p}
     return architecture.transformers().GenerationConfig(
-        **(drawn if own.temperature else {}),
+        **(drawn if settings.temperature else {}),
         eos_token_id=end,
         pad_token_id=end,
         suppress_tokens=list(range(first_code)),

@@ -1,6 +1,6 @@
-"""What transformers 4, and the servers built on it, need of an export that transformers 5 has written.
+"""Adds the settings that transformers 4, and servers built on it, need in an export that transformers 5 has written.
 
-They ignore the keys that they do not know, and take defaults for those that they miss, without a word.
+Those readers silently ignore the keys that they do not know, and take defaults for the ones that they miss.
 """
 
 import json
@@ -19,7 +19,7 @@ _TOP_LEVEL_KEYS = ("rope_theta", "partial_rotary_factor")
 
 
 def add_older_keys(folder: Path) -> None:
-    """Add the older names of their settings to the folder's config.json and tokenizer_config.json."""
+    """Write the settings in an export's config.json and tokenizer_config.json under transformers 4's names too."""
     config = _read(folder / "config.json")
     _write(folder / "config.json", config | {"torch_dtype": config["dtype"]} | _rope_keys(config))
     tokenizer = _read(folder / "tokenizer_config.json")
@@ -30,8 +30,8 @@ def _rope_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return `rope_parameters` as the separate keys that it has replaced."""
     rope = config.get("rope_parameters") or {}
     if config["model_type"] in ("gpt_neox", "gpt_neox_japanese"):
-        own_names = {"rotary_emb_base": rope["rope_theta"], "rotary_pct": rope["partial_rotary_factor"]}
-        return _separate_keys(rope) | own_names
+        neox_names = {"rotary_emb_base": rope["rope_theta"], "rotary_pct": rope["partial_rotary_factor"]}
+        return _separate_keys(rope) | neox_names
     if "rope_theta" in rope:
         return _separate_keys(rope)
     if sliding_key := _SLIDING_BASE_KEYS.get(config["model_type"]):

@@ -1,4 +1,4 @@
-"""Losses that show a filler model where its text is. They serve training alone, and leave its network as it is."""
+"""Extra training losses that show a filler model where its text is. They leave the network itself unchanged."""
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,10 @@ _FRAMES_SCORED = 128
 
 
 class AlignmentAid(nn.Module):
-    """An aligner finds each frame's token. One head must attend to it, and the block's output must name it."""
+    """Two losses that teach a filler model the alignment that a small aligner has found.
+
+    One attention head must attend to each frame's token, and the output of that head's block must name the token.
+    """
 
     def __init__(self, config: FlowConfig, aligner: Aligner, vocabulary_size: int) -> None:
         super().__init__()
@@ -26,32 +29,35 @@ class AlignmentAid(nn.Module):
         self.token = nn.Linear(config.width, vocabulary_size + 1)
 
     def prior(self, update: int) -> float:
+        """Return the strength, at this update, of the aligner's pull towards an even pace."""
         return prior_strength(update - self._config.aid_after, self._config.prior_updates)
 
     def strength(self, update: int) -> float:
-        """Full for the first half of its updates, and then falling to nothing."""
+        """Return the weight of the aid's losses: 1 for the first half of its updates, and then falling to 0."""
         return min(1.0, max(0.0, 2 - 2 * (update - self._config.aid_after) / self._config.aid_updates))
 
     def losses(
         self, tap: Tap, aligned: Aligned, frames: Packing, dropped: Tensor, draws: Draws, update: int
     ) -> dict[str, Loss]:
-        """`dropped` is (clips,) bool, on the host."""
+        """Return the aid's two losses. They leave out clips whose text is `dropped`, a (clips,) bool on the host."""
         counted = to_device(frames.lengths * ~dropped, frames.device)
         errors = zip(("aid_attention", "aid_token"), self(tap, aligned, frames, draws), strict=True)
         return {name: Loss(error * counted, "frames", self.strength(update)) for name, error in errors}
 
     def forward(self, tap: Tap, aligned: Aligned, frames: Packing, draws: Draws) -> tuple[Tensor, Tensor]:
-        """(clips,) twice: the mean cross-entropy of the head's attention, and of the token that is named."""
+        """Return two (clips,) mean cross-entropies: of the head's attention, and of the token that is named."""
         steps = (torch.arange(_FRAMES_SCORED) + draws.uniform("aided frames")[:, None].double()) / _FRAMES_SCORED
         chosen = to_device((steps * frames.lengths[:, None]).long(), frames.device) + frames.offsets[:-1, None]
         token = torch.repeat_interleave(aligned.durations, output_size=frames.rows)[chosen]
         # The silence before a text goes to its first token, and that after it to the first filler.
-        place = (aligned.tokens.packing.position[token] - 1).clamp_min(0).minimum(frames.device_lengths[:, None] - 1)
+        token_frame = (
+            (aligned.tokens.packing.position[token] - 1).clamp_min(0).minimum(frames.device_lengths[:, None] - 1)
+        )
 
         scores = _rows(tap.query, chosen).float() @ frames.pad(tap.key).float().mT * tap.key.shape[1] ** -0.5
         scores = scores.masked_fill(~frames.is_real[:, None], -torch.inf)
         logits = self.token(functional.layer_norm(_rows(tap.output, chosen), tap.output.shape[1:])).float()
-        return _cross_entropy(scores, place), _cross_entropy(logits, aligned.tokens.ids[token])
+        return _cross_entropy(scores, token_frame), _cross_entropy(logits, aligned.tokens.ids[token])
 
 
 def _rows(rows: Tensor, chosen: Tensor) -> Tensor:
@@ -59,5 +65,5 @@ def _rows(rows: Tensor, chosen: Tensor) -> Tensor:
 
 
 def _cross_entropy(logits: Tensor, wanted: Tensor) -> Tensor:
-    """(clips, frames, classes) and (clips, frames) to each clip's mean."""
+    """Return each clip's mean cross-entropy, from (clips, frames, classes) logits and (clips, frames) targets."""
     return functional.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none").view_as(wanted).mean(1)

@@ -21,7 +21,10 @@ _TAP_DEPTH = 0.45
 
 
 class Tap(NamedTuple):
-    """What a block gives, and its first head's query and key, for each frame."""
+    """The inner values of one middle block that the alignment aid trains on.
+
+    For each frame, it has the block's output and the query and key of the block's first attention head.
+    """
 
     output: Tensor
     query: Tensor
@@ -29,8 +32,9 @@ class Tap(NamedTuple):
 
     @classmethod
     def of(cls, shown: tuple[Tensor, ...], attention_context: AttentionContext, frames: Tensor | slice) -> Self:
+        """Make a tap from what a tapped block returns, with its query and key rotated, for the real frames only."""
         output, *head = shown
-        query, key = (rotated(each, attention_context.rotation[:, :1])[frames, 0] for each in head)
+        query, key = (rotated(projection, attention_context.rotation[:, :1])[frames, 0] for projection in head)
         return cls(output[frames], query, key)
 
 
@@ -39,7 +43,7 @@ OnTap = Callable[[Tap], None] | None
 
 
 class Backbone(nn.Module):
-    """The inputs and the output that both transformers share."""
+    """The base class of both flow transformers, with the input and output layers that they share."""
 
     def __init__(self, config: FlowConfig, n_mels: int) -> None:
         super().__init__()
@@ -57,10 +61,10 @@ class Backbone(nn.Module):
     def forward(
         self, noisy: Tensor, prompt: Tensor, text: Tensor, time: Tensor, frames: Packing, on_tap: OnTap = None
     ) -> Tensor:
-        """(frames, n_mels) float32 velocity.
+        """Predict the velocity of each frame, as (frames, n_mels) float32.
 
-        `noisy` and `prompt` are (frames, n_mels), and `text` is (frames, text_width). `time` is (clips,) float32,
-        from 0 at pure noise to 1 at speech. `on_tap` gets a middle block's.
+        `noisy` and `prompt` are (frames, n_mels), and `text` is (frames, text_width). `time` is (clips,) float32, from
+        0 at pure noise to 1 at speech. `on_tap` is called with the `Tap` of a middle block.
         """
         dtype = self.input.weight.dtype
         x = torch.cat([noisy.to(dtype), prompt.to(dtype), text.to(dtype)], dim=1)
@@ -81,7 +85,7 @@ class Backbone(nn.Module):
         return (velocity, *taps[0]) if is_tapped else (velocity,)
 
     def transform(self, x: Tensor, time: Tensor, frames: Packing, on_tap: OnTap) -> Tensor:
-        """(frames, width) and (clips, width) to (frames, width), normalised."""
+        """Run the transformer's blocks and last norm on (frames, width), given the (clips, width) embedded time."""
         raise NotImplementedError
 
     def attention_context(self, x: Tensor, packing: Packing) -> AttentionContext:
@@ -89,6 +93,8 @@ class Backbone(nn.Module):
 
 
 class DiTBlock(nn.Module):
+    """A transformer block whose norms and residual gates are set by the flow's time."""
+
     def __init__(self, config: FlowConfig) -> None:
         super().__init__()
         self.modulation = _zeroed(nn.Linear(config.width, 6 * config.width))
@@ -108,7 +114,7 @@ class DiTBlock(nn.Module):
 
 
 class DiT(Backbone):
-    """Time shifts, scales and gates every layer."""
+    """F5-TTS's diffusion transformer, in which the flow's time shifts, scales and gates every layer."""
 
     def __init__(self, config: FlowConfig, n_mels: int) -> None:
         super().__init__(config, n_mels)
@@ -130,6 +136,8 @@ class DiT(Backbone):
 
 
 class UNetBlock(nn.Module):
+    """A plain pre-norm transformer block, for the U-Net transformer."""
+
     def __init__(self, config: FlowConfig) -> None:
         super().__init__()
         self.attention_norm = _rms_norm(config)
@@ -146,7 +154,10 @@ class UNetBlock(nn.Module):
 
 
 class UNetT(Backbone):
-    """Time is an extra row before each clip, and the later layers also see the inputs of the earlier ones."""
+    """E2 TTS's transformer, whose later layers also see the inputs of the earlier ones, as in a U-Net.
+
+    The flow's time is an extra row before each clip.
+    """
 
     def __init__(self, config: FlowConfig, n_mels: int) -> None:
         super().__init__(config, n_mels)

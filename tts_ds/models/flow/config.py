@@ -9,59 +9,71 @@ from tts_ds.config.validation import bounded, require_multiple, require_odd
 
 @dataclass(frozen=True)
 class FlowConfig:
-    # How text reaches the frames: by a learned alignment, padded with filler tokens, or stretched evenly.
+    """The settings of a flow model. The comment above each field describes its key."""
+
+    # How text reaches the frames: `monotonic` learns an alignment, `filler` pads the text, `stretch` spreads it evenly.
     alignment: Literal["monotonic", "filler", "stretch"] = "monotonic"
-    # F5-TTS's diffusion transformer, or E2 TTS's transformer with U-Net skips.
+    # The transformer: F5-TTS's `dit`, or E2 TTS's `unett` with U-Net skips.
     backbone: Literal["dit", "unett"] = "dit"
 
+    # Width of the transformer.
     width: int = bounded(512, at_least=2)
+    # Layers of the transformer.
     layers: int = bounded(12, at_least=1)
+    # Attention heads of the transformer.
     heads: int = bounded(8, at_least=1)
-    # The inner width of the feed-forward layers, as a multiple of `width`.
+    # Inner width of the feed-forward layers, as a multiple of `model.width`.
     feed_forward_factor: int = bounded(2, at_least=1)
-    # `published` is GELU, and Mish after the convolutions. SiLU for both is faster on a CPU.
+    # Activation function: `published` is GELU and Mish; `silu` is faster on a CPU.
     activation: Literal["published", "silu"] = "published"
-    # How many heads get rotary positions. Unset: all.
+    # Attention heads that get rotary positions. Unset: all.
     rotary_heads: int | None = bounded(None, at_least=0)
-    # The two convolutions that give each frame its neighbourhood before the first layer.
+    # Kernel size of the position convolutions before the transformer.
     position_kernel: int = bounded(31, at_least=1)
+    # Channel groups of the position convolutions before the transformer.
     position_groups: int = bounded(16, at_least=1)
-    # Its random numbers do not follow from the clip, so with dropout a run depends on its ranks.
+    # Dropout rate. Above 0, results depend on the number of ranks.
     dropout: float = bounded(0.0, at_least=0, below=1)
 
+    # Width of the text encoder.
     text_width: int = bounded(256, at_least=2)
-    # ConvNeXt V2 blocks over the text.
+    # ConvNeXt blocks of the text encoder.
     text_layers: int = bounded(4, at_least=0)
-    # For `filler`: whether those blocks see zeros after the text, as from F5-TTS v1 on, or the filler's embedding.
+    # Hide the filler after the text from the text encoder, as F5-TTS v1 does.
     mask_filler: bool = True
-    # For `filler`: losses that show attention where the text is fade out over this many updates. A resume may set it.
+    # Updates for which extra losses teach a `filler` model where its text is. A resume may set it.
     aid_updates: int = bounded(0, at_least=0)
-    # They count from this update. A resume that turns them on sets it.
+    # The update from which `aid_updates` are counted. A resume that turns the aid on sets it.
     aid_after: int = run_state(0)
-    # For `monotonic` and the aid: the aligner and its duration predictor.
+    # Width of the aligner and its duration predictor.
     aligner_width: int = bounded(192, at_least=1)
+    # Layers of the aligner, and of its duration predictor.
     aligner_layers: int = bounded(2, at_least=1)
-    # The aligner's pull towards an even pace fades out over this many updates.
+    # Updates over which the alignment's pull towards an even pace fades out.
     prior_updates: int = bounded(300, at_least=0)
 
-    # The model works on (log mel - mel_mean) / mel_scale.
+    # Value subtracted from log mels, to centre them.
     mel_mean: float = -2.0
+    # Value by which centred log mels are divided.
     mel_scale: float = bounded(2.0, above=0)
-    # A span of at least this fraction of each clip is hidden and learned. The rest is its prompt.
+    # Smallest share of a training clip that is hidden and predicted. The rest is its prompt.
     min_hidden_share: float = bounded(0.7, above=0, at_most=1)
-    # The chance that a clip loses its prompt, and the chance that it loses both prompt and text.
+    # Chance that a clip trains without its audio prompt.
     drop_prompt: float = bounded(0.3, at_least=0, at_most=1)
+    # Chance that a clip trains without text or prompt, for guidance.
     drop_text: float = bounded(0.2, at_least=0, at_most=1)
-    # The chance that a clip loses its language, so that synthesis can do without. At 1 the model takes none.
+    # Chance that a clip trains without its language. At 1 the model takes none.
     drop_language: float = bounded(0.2, at_least=0, at_most=1)
-    # Above 1, more of training is at high noise, where only the text can help. It multiplies the odds of noise.
+    # Factor on the odds of training at high noise, where only the text helps.
     time_shift: float = bounded(1.0, above=0)
 
-    # Defaults for synthesis. A negative `sway` spends more of the steps at high noise.
+    # Default number of solver steps in synthesis.
     steps: int = bounded(32, at_least=1)
+    # Default strength of classifier-free guidance in synthesis.
     guidance: float = bounded(2.0, at_least=0)
+    # Spacing of the synthesis steps. Negative values put more at high noise.
     sway: float = bounded(-1.0, at_least=-1, at_most=1)
-    # The scale of the noise that synthesis starts from. Below 1, speech is plainer and less varied.
+    # Default scale of the starting noise in synthesis. Lower is less varied.
     temperature: float = bounded(1.0, at_least=0)
 
     @property

@@ -43,7 +43,7 @@ _LEAST_ADVISED_AID_UPDATES = 10_000
 
 
 class Flow(MixesVoices, Family):
-    """Learns the velocity on the straight path from noise to a mel, given the text and the frames around it."""
+    """A model that learns the velocity on the straight path from noise to a mel, given text and nearby frames."""
 
     Config = FlowConfig
     inputs = DEFAULT_INPUTS | {"language"}
@@ -87,7 +87,10 @@ class Flow(MixesVoices, Family):
         return [self.backbone]
 
     def flops(self, batch: Batch, step: Step) -> float:
-        """Matrix products, convolutions and attention, with a backward pass at twice the forward one."""
+        """Count the operations of matrix products, convolutions and attention.
+
+        A backward pass counts as two forward.
+        """
         frames, tokens = (float(lengths.sum()) for lengths in (batch.frame_lengths, batch.token_lengths))
         per_frame, per_token = self._weights_applied
         attention = 2 * self.config.layers * self.config.width * float(batch.frame_lengths.square().sum())
@@ -95,7 +98,7 @@ class Flow(MixesVoices, Family):
 
     @cached_property
     def _weights_applied(self) -> tuple[int, int]:
-        """To each frame and to each token. Those applied once a clip are left out."""
+        """The numbers of weights applied to each frame and to each token, leaving out those applied once a clip."""
         once_a_clip = ("modulation", "time")
         backbone = [layer for name, layer in self.backbone.named_modules() if not any(map(name.count, once_a_clip))]
         return _weights(backbone), _weights(self.text.blocks.modules()) + _weights(self.timing.modules())
@@ -168,7 +171,7 @@ class Flow(MixesVoices, Family):
     def read(
         self, batch: Batch, prior: float = 0.0, draws: Draws | None = None
     ) -> tuple[Tensor, AlignedText, dict[str, Loss]]:
-        """The batch's packed mel, its script, and the losses of the aligner if there is one."""
+        """Return the batch's packed mel, its text aligned with the frames, and the aligner's losses if there is one."""
         frames, tokens = Packing(batch.frame_lengths, batch.device), self._tokens(batch, draws)
         mel = frames.pack(batch.mel)
         if not isinstance(self.timing, Aligner):
@@ -177,7 +180,7 @@ class Flow(MixesVoices, Family):
         return mel, AlignedText(aligned.tokens, frames, aligned.durations), aligned.losses
 
     def _tokens(self, batch: Batch, draws: Draws | None = None) -> Tokens:
-        """With `draws`, some clips lose their language."""
+        """Return the batch's packed tokens with their languages. Given `draws`, some clips lose their language."""
         tokens = Tokens.of_batch(batch)
         if self.text.language is None:
             return tokens
@@ -187,7 +190,7 @@ class Flow(MixesVoices, Family):
     def flow_error(
         self, mel: Tensor, aligned_text: AlignedText, task: Infilling, draws: Draws, on_tap: OnTap = None
     ) -> Tensor:
-        """(clips,) the squared error of the velocity, averaged over mel bins and summed over hidden frames."""
+        """Return each clip's squared error of the velocity, averaged over mel bins and summed over hidden frames."""
         frames = aligned_text.frames
         target, noise = self._scaled(mel), self._noise(frames, draws)
         velocity = self._velocity(target, noise, aligned_text, task, on_tap)
@@ -203,11 +206,11 @@ class Flow(MixesVoices, Family):
         return self.backbone(noisy, self.audio_condition(target, task.is_hidden(frames)), text, time, frames, on_tap)
 
     def text_condition(self, aligned_text: AlignedText, dropped: Tensor) -> Tensor:
-        """(frames, text_width) all that the backbone learns of the text. `dropped` is (clips,) bool."""
+        """Return all that the backbone sees of the text, as (frames, text_width). `dropped` is (clips,) bool."""
         return self.text(aligned_text, dropped)
 
     def audio_condition(self, target: Tensor, is_hidden: Tensor) -> Tensor:
-        """(frames, n_mels) all that the backbone sees of the clean audio. `is_hidden` is (frames,) bool."""
+        """Return all that the backbone sees of the clean audio: the target, with its hidden frames zeroed."""
         return target.masked_fill(is_hidden[:, None], 0.0)
 
     @torch.no_grad()
@@ -230,7 +233,7 @@ class Flow(MixesVoices, Family):
     def _integrate(
         self, aligned_text: AlignedText, known: Tensor, is_hidden: Tensor, draws: Draws, options: SpeakOptions
     ) -> Tensor:
-        """Euler steps from noise to the scaled mel, with classifier-free guidance."""
+        """Carry noise to the scaled mel by Euler steps, with classifier-free guidance."""
         config, frames = self.config, aligned_text.frames
         guidance = or_default(options.guidance, config.guidance)
         kept = torch.zeros(frames.clips, dtype=torch.bool, device=frames.device)
@@ -260,7 +263,7 @@ class Flow(MixesVoices, Family):
 
 
 def _weights(modules: Iterable[nn.Module]) -> int:
-    """Counted from the layers' settings, because ZeRO-3 empties their tensors."""
+    """Count the weights of linear and convolutional layers from their settings, since ZeRO-3 empties their tensors."""
     total = 0
     for layer in modules:
         if isinstance(layer, nn.Linear):
@@ -271,6 +274,6 @@ def _weights(modules: Iterable[nn.Module]) -> int:
 
 
 def _times(steps: int, sway: float) -> list[float]:
-    """F5-TTS's sway sampling: the ends of the steps, from 0 to 1."""
+    """Return the times, from 0 to 1, between which the solver steps. They are spaced by F5-TTS's sway sampling."""
     even = [step / steps for step in range(steps + 1)]
     return [time + sway * (math.cos(math.pi / 2 * time) - 1 + time) for time in even]

@@ -14,7 +14,10 @@ from tts_ds.transfer import to_device
 
 @dataclass(frozen=True)
 class Infilling:
-    """Every field is (clips,), on the host. The hidden frames are those that the loss covers."""
+    """The training task of each clip: which frames it must predict, at what time, and with or without its text.
+
+    Every field is (clips,), on the host.
+    """
 
     first_hidden: Tensor
     hidden_frames: Tensor
@@ -23,22 +26,24 @@ class Infilling:
 
     @classmethod
     def drawn(cls, config: FlowConfig, frame_lengths: Tensor, draws: Draws) -> Self:
+        """Draw a random task for each clip, at the rates that the settings give."""
         text_dropped = draws.uniform("drop text") < config.drop_text
         prompt_dropped = text_dropped | (draws.uniform("drop prompt") < config.drop_prompt)
         share = 1 - (1 - config.min_hidden_share) * draws.uniform("hidden share")
         hidden_frames = torch.where(prompt_dropped, frame_lengths, (share * frame_lengths).ceil().long())
-        places = frame_lengths - hidden_frames + 1
-        first_hidden = (draws.uniform("hidden start").double() * places).long()
+        possible_starts = frame_lengths - hidden_frames + 1
+        first_hidden = (draws.uniform("hidden start").double() * possible_starts).long()
         time = draws.uniform("time")
         return cls(first_hidden, hidden_frames, text_dropped, time / (1 + (config.time_shift - 1) * (1 - time)))
 
     @classmethod
     def from_text_alone(cls, frame_lengths: Tensor, time: float) -> Self:
+        """Return the task of predicting every frame from the text, with no prompt, at one time."""
         zeros = torch.zeros_like(frame_lengths)
         return cls(zeros, frame_lengths, zeros.bool(), torch.full(zeros.shape, time, dtype=torch.float32))
 
     def is_hidden(self, frames: Packing) -> Tensor:
-        """(frames,) bool, on the device."""
+        """Return a (frames,) bool mask on the device, true for the frames that must be predicted."""
         span = to_device(torch.stack([self.first_hidden, self.hidden_frames]), frames.device)
         first, count = span[:, frames.clip]
         return (frames.position >= first) & (frames.position < first + count)

@@ -1,4 +1,4 @@
-"""From tokens to one vector for each frame."""
+"""The flow family's text encoders, which turn tokens into one vector for each frame."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _PROGRESS_WAVES = 4
 
 @dataclass(frozen=True)
 class AlignedText:
-    """What is said in each clip, and when."""
+    """The tokens of each clip, with the number of frames that each token lasts."""
 
     tokens: Tokens
     frames: Packing
@@ -27,7 +27,11 @@ class AlignedText:
 
 
 class TextEncoder(nn.Module):
-    """Its forward takes a script and (clips,) bool, true where the text is dropped, to (frames, text_width)."""
+    """The base class of the flow family's text encoders.
+
+    Their `forward` takes an `AlignedText` and a (clips,) bool that is true where the text is dropped, and returns
+    (frames, text_width).
+    """
 
     def __init__(self, config: FlowConfig, vocabulary_size: int, languages: int) -> None:
         super().__init__()
@@ -37,7 +41,7 @@ class TextEncoder(nn.Module):
         self.blocks = nn.ModuleList(ConvNeXtBlock(width, 2 * width) for _ in range(config.text_layers))
 
     def embedded(self, ids: Tensor, rows: Packing, tokens: Tokens) -> Tensor:
-        """Blanks get no language, so a text that is dropped takes its language with it."""
+        """Embed token ids and add their language. Blanks get none, so a dropped text takes its language with it."""
         x = self.embedding(ids)
         return x if self.language is None else x + self.language(tokens.languages, rows) * (ids != BLANK)[:, None]
 
@@ -54,7 +58,7 @@ class TextEncoder(nn.Module):
 
 
 class FillerText(TextEncoder):
-    """The tokens lie on the first frames, and attention has to find them (E2 TTS, F5-TTS)."""
+    """A text encoder that lays the tokens on the first frames and filler on the rest, as E2 TTS and F5-TTS do."""
 
     def __init__(self, config: FlowConfig, vocabulary_size: int, languages: int) -> None:
         super().__init__(config, vocabulary_size, languages)
@@ -83,7 +87,7 @@ def _with_positions(x: Tensor, rows: Packing) -> Tensor:
 
 
 class TimedText(TextEncoder):
-    """Each frame gets its own token, and how far into that token it lies."""
+    """A text encoder that gives each frame its aligned token, and how far into that token the frame lies."""
 
     def __init__(self, config: FlowConfig, vocabulary_size: int, languages: int) -> None:
         super().__init__(config, vocabulary_size, languages)

@@ -1,4 +1,4 @@
-"""When each token is said: found in recordings for training, and planned for new texts."""
+"""The flow family's timing: how many frames each token gets, in a recording or in new speech."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ _MAX_PROMPT_STRETCH = 2.0
 
 
 class Pace(nn.Module):
-    """The corpus's frames per token, for models that have no duration predictor."""
+    """A running average of the corpus's frames per token, for models that have no duration predictor."""
 
     totals: Tensor
 
@@ -31,6 +31,7 @@ class Pace(nn.Module):
         self.register_buffer("totals", torch.tensor([frames_per_second / _INITIAL_TOKENS_PER_SECOND, 1.0]))
 
     def add(self, frames_and_tokens: Tensor) -> None:
+        """Add one update's totals of frames and of tokens to the average."""
         self.totals.mul_(_PACE_DECAY).add_(frames_and_tokens.to(self.totals))
 
     def frames_per_token(self) -> float:

@@ -1,4 +1,4 @@
-"""Vector quantisation with moving averages (van den Oord et al., 2017), changed once an update from whole sums."""
+"""Vector quantisation with moving averages (van den Oord et al., 2017), updated from sums over the whole update."""
 
 from collections.abc import Mapping
 
@@ -7,11 +7,13 @@ from torch import Tensor, nn
 
 # A code that nothing has chosen for so many updates counts as unused, and moves to where the data is.
 _IDLE_UPDATES = 100
-# One vector in so many offers itself to a random code as that new place.
+# One vector in so many offers itself to a random code as where it would move to.
 _OFFER_EVERY = 8
 
 
 class Codebook(nn.Module):
+    """The vectors that the VAE's latents are rounded to. They are buffers, moved by averages and not by gradients."""
+
     vectors: Tensor  # (codes, width)
     recent_counts: Tensor  # (codes,) the moving average of each code's count
     idle_updates: Tensor  # (codes,)
@@ -25,12 +27,15 @@ class Codebook(nn.Module):
 
     @torch.no_grad()
     def nearest(self, latents: Tensor) -> Tensor:
-        """(rows, width) float32 to (rows,) int64."""
+        """Return the index of the nearest codebook vector to each of (rows, width) float32 latents."""
         return torch.addmm(self.vectors.square().sum(1), latents, self.vectors.T, alpha=-2).argmin(1)
 
     @torch.no_grad()
     def sums(self, latents: Tensor, codes: Tensor, uniforms: Tensor) -> dict[str, Tensor]:
-        """For `advance`: each code's latents added up, and then their count. `uniforms` is (rows,) in (0, 1)."""
+        """Return the sum and count of the latents that chose each code, and of a few that are offered to random codes.
+
+        `advance` takes the totals of these over the whole update. `uniforms` is (rows,) in (0, 1).
+        """
         size = len(self.vectors)
         counted = torch.cat([latents, latents.new_ones(len(latents), 1)], dim=1)
 
@@ -41,6 +46,7 @@ class Codebook(nn.Module):
         return {"chosen": by_code(codes), "offered": by_code((uniforms * size * _OFFER_EVERY).long().clamp_max(size))}
 
     def advance(self, sums: Mapping[str, Tensor]) -> None:
+        """Move each vector towards the latents that chose it, and each unused one to those offered to it."""
         (chosen, counts), (offered, offers) = (sums[name].tensor_split([-1], dim=1) for name in ("chosen", "offered"))
         self.recent_counts.lerp_(counts[:, 0], 1 - self._decay)
         pull = (1 - self._decay) / self.recent_counts[:, None].clamp_min(1e-12)
@@ -51,6 +57,7 @@ class Codebook(nn.Module):
         self.recent_counts.masked_fill_(moves, 0)
 
     def metrics(self) -> dict[str, Tensor]:
+        """Return the share of codes that are in use, and the perplexity of their recent counts."""
         shares = self.recent_counts / self.recent_counts.sum().clamp_min(1e-12)
         return {
             "codebook_use": (self.idle_updates < _IDLE_UPDATES).float().mean(),

@@ -7,44 +7,58 @@ from tts_ds.config.validation import bounded, require_multiple
 
 @dataclass(frozen=True)
 class GPTConfig:
-    # The share of train.updates in which only the VAE trains. With 0 it stays as finetune.source has it.
+    """The settings of a gpt model. The comment above each field describes its key."""
+
+    # Share of `train.updates` in which only the VAE trains. 0 keeps a fine-tuning source's VAE.
     vae_share: float = bounded(0.2, at_least=0, below=1)
-    # Multiplies optimizer.learning_rate in that phase.
+    # Factor on the learning rate while the VAE trains.
     vae_learning_rate_factor: float = bounded(3.0, above=0)
-    # The VAE and its codebook. `vae_width` is at half the frame rate, and doubles where the residual blocks are.
+    # Width of the VAE's outer layers. Its residual blocks have twice this.
     vae_width: int = bounded(512, at_least=1)
+    # Residual blocks in each half of the VAE.
     vae_blocks: int = bounded(3, at_least=0)
+    # Entries in the VAE's codebook.
     codes: int = bounded(8192, at_least=2)
+    # Width of a codebook entry.
     code_width: int = bounded(512, at_least=1)
+    # Decay of the moving average that updates the codebook.
     codebook_decay: float = bounded(0.99, at_least=0, below=1)
+    # Weight of the loss that keeps the VAE's encoder near its codebook.
     commitment_weight: float = bounded(0.25, at_least=0)
-    # The model works on (log mel - mel_mean) / mel_scale.
+    # Value subtracted from log mels, to centre them.
     mel_mean: float = -5.0
+    # Value by which centred log mels are divided.
     mel_scale: float = bounded(2.0, above=0)
-    # Each frame's mean is then multiplied by this. Below 1, a small codebook goes to sounds and not to their loudness.
+    # Factor on each mel frame's mean. Below 1, codes go to sounds more than to loudness.
     loudness_scale: float = bounded(1.0, above=0)
 
+    # Width of the GPT.
     width: int = bounded(1024, at_least=2)
+    # Layers of the GPT.
     layers: int = bounded(30, at_least=1)
+    # Attention heads of the GPT.
     heads: int = bounded(16, at_least=1)
-    # Its random numbers do not follow from the clip, so with dropout a run depends on its ranks.
+    # Dropout rate. Above 0, results depend on the number of ranks.
     dropout: float = bounded(0.0, at_least=0, below=1)
-    # The code loss has weight 1.
+    # Weight of the loss on text tokens. The loss on codes has 1.
     text_weight: float = bounded(0.01, at_least=0)
-    # Text positions that have their own embedding. Later ones share the last.
+    # Text positions that have an embedding. Later ones share the last.
     text_positions: int = bounded(404, at_least=1)
-    # Synthesis stops here, with a warning. Codes have their own position embeddings up to here.
+    # Longest speech that the model makes of one passage.
     max_seconds: float = bounded(30.0, above=0, at_most=600)
 
-    # The conditioning encoder hears this much of another clip of the speaker.
+    # Seconds of another clip of the speaker that the voice encoder hears.
     reference_seconds: float = bounded(6.0, above=0, at_most=60)
+    # Attention layers of the voice encoder.
     reference_layers: int = bounded(6, at_least=0)
-    # The chance that a clip loses its reference, so that the model also speaks without a prompt.
+    # Chance that a clip trains without another clip of its speaker.
     drop_reference: float = bounded(0.1, at_least=0, at_most=1)
 
-    # Defaults for synthesis.
+    # Default sampling temperature in synthesis.
     temperature: float = bounded(0.8, at_least=0)
+    # Default share of probability that synthesis samples from.
     top_p: float = bounded(0.8, at_least=0, at_most=1)
+    # Default penalty in synthesis on codes that were already said.
     repetition_penalty: float = bounded(2.0, at_least=1)
 
     def __post_init__(self) -> None:

@@ -37,6 +37,8 @@ VAE = "vae"
 
 
 class GPT(MixesVoices, Family):
+    """A discrete VAE that turns mels into codes, and a GPT that continues a voice and a text with those codes."""
+
     Config = GPTConfig
     packs_clips = True
     reads_prompts_text = False
@@ -53,7 +55,7 @@ class GPT(MixesVoices, Family):
 
     @classmethod
     def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, float]:
-        """Training the VAE again would change what the codes mean."""
+        """Skip the VAE's phase in a fine-tuning run, because training it again would change what the codes mean."""
         return {"vae_share": 0.0}
 
     def parts(self) -> Mapping[str, Sequence[str]]:
@@ -99,7 +101,7 @@ class GPT(MixesVoices, Family):
         return self.vae.codebook.metrics() if sums else {}
 
     def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
-        """A code is never in view when it is predicted, so `noise` changes nothing."""
+        """Return each clip's mean loss on its codes. No code is in view, so `noise` changes nothing."""
         _, errors, codes = self._errors(batch, self._voice(None).expand(len(batch), -1), draws)
         return errors / (codes.device_lengths + 1)
 
@@ -146,6 +148,7 @@ class GPT(MixesVoices, Family):
         )
 
     def _errors(self, batch: Batch, voices: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Packing]:
+        """Encode the batch with the VAE. Return the GPT's summed losses on text and codes, and the codes' packing."""
         grid = Grid.drawn(batch.frame_lengths, draws, batch.device)
         with torch.no_grad():
             codes = self.vae.codebook.nearest(self.vae.encoder(self._scaled(grid.filled(batch.mel)), grid.codes))
@@ -161,6 +164,7 @@ class GPT(MixesVoices, Family):
         return self.voice(self._scaled(mels.to(device)), is_given).mean(0)
 
     def _decoded(self, codes: Tensor, speed: float) -> Tensor:
+        """Decode codes to a log mel, stretched in time to the given speed."""
         scaled = self.vae.decoder(self.vae.codebook.vectors[codes], Packing(torch.tensor([len(codes)]), codes.device))
         paced = functional.interpolate(scaled.T[None], max(1, round(len(scaled) / speed)), mode="linear")[0].T
         return _louder(paced, 1 / self.config.loudness_scale) * self.config.mel_scale + self.config.mel_mean
@@ -170,4 +174,5 @@ class GPT(MixesVoices, Family):
 
 
 def _louder(mel: Tensor, factor: float) -> Tensor:
+    """Multiply the mean of each mel frame by `factor`, and keep the frame's shape."""
     return mel + (factor - 1) * mel.mean(-1, keepdim=True)

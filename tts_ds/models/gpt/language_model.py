@@ -1,4 +1,4 @@
-"""The GPT. A clip's sequence is its voice, its text between two blanks, a start, and its codes."""
+"""The gpt family's language model, which reads a voice and a text and continues them with codes."""
 
 import math
 from collections.abc import Sequence
@@ -18,6 +18,8 @@ _INITIAL_SCALE = 0.02
 
 
 class LanguageModel(nn.Module):
+    """A GPT whose sequence for a clip is its voice, its text between two blanks, a start mark, and its codes."""
+
     def __init__(self, config: GPTConfig, vocabulary_size: int, most_codes: int) -> None:
         super().__init__()
         width = config.width
@@ -32,7 +34,7 @@ class LanguageModel(nn.Module):
         self.next_code = nn.Linear(width, config.codes + 1)
 
     def errors(self, voices: Tensor, text: Tokens, codes: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
-        """(clips,) twice: the summed cross-entropy of the text and its end, and of the codes and theirs."""
+        """Return two (clips,) sums of cross-entropy: of the text and its end, and of the codes and their end."""
         spoken, slots = packing.widened(1, 0)
         edges = codes.new_full((spoken.rows,), self.edge)
         x, whole, text_rows, code_rows = self.sequence(voices, text, edges.index_copy(0, slots, codes), spoken)
@@ -50,7 +52,7 @@ class LanguageModel(nn.Module):
     def sequence(
         self, voices: Tensor, text: Tokens, codes: Tensor, spoken: Packing
     ) -> tuple[Tensor, Packing, Tensor, Tensor]:
-        """The packed inputs, their packing, and the rows of the text and of the codes."""
+        """Embed and pack each clip's sequence. Return the inputs, their packing, and the rows of text and of codes."""
         written = text.packing
         whole = Packing(1 + written.lengths + spoken.lengths, spoken.device)
         starts = whole.offsets[:-1].long()
@@ -66,6 +68,7 @@ class LanguageModel(nn.Module):
         return self.hidden(with_rows(x, rows.rows), [attention_context] * len(self.blocks))[: packing.rows]
 
     def hidden(self, x: Tensor, attendings: Sequence[AttentionFunction]) -> Tensor:
+        """Run the blocks and the last norm on (rows, width), with one attention function for each block."""
         given, x = x.dtype, x.to(self._blocks_dtype)
         for block, attention_context in zip(self.blocks, attendings, strict=True):
             x = block(x, attention_context)
@@ -77,7 +80,7 @@ class LanguageModel(nn.Module):
 
 
 class Block(nn.Module):
-    """As in GPT-2."""
+    """A transformer block like GPT-2's."""
 
     def __init__(self, config: GPTConfig) -> None:
         super().__init__()
@@ -98,6 +101,8 @@ class Block(nn.Module):
 
 
 class _Positioned(nn.Module):
+    """An embedding table with learned positions. Positions past its last share that one's row."""
+
     def __init__(self, size: int, positions: int, width: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(size, width)

@@ -1,4 +1,4 @@
-"""Drawing codes from the GPT, one after another."""
+"""The gpt family's sampling of codes, one after another."""
 
 from dataclasses import dataclass
 
@@ -16,12 +16,14 @@ _COLDEST = 1e-4
 
 @dataclass(frozen=True)
 class Sampler:
+    """The settings with which codes are sampled from the GPT, and the loop that samples them."""
+
     temperature: float
     top_p: float
     repetition_penalty: float
 
     def codes(self, model: LanguageModel, voices: Tensor, text: Tokens, uniforms: Tensor) -> list[Tensor]:
-        """Each clip's codes, up to its end. `uniforms` is (clips, most codes) in (0, 1), and sets the limit."""
+        """Sample each clip's codes, up to its end. `uniforms` is (clips, most codes) in (0, 1), and sets the limit."""
         clips, device = len(voices), voices.device
         code = torch.full((clips,), model.edge, device=device)
         x, whole, _, last_rows = model.sequence(
@@ -41,10 +43,13 @@ class Sampler:
             if was_said.scatter_(1, code[:, None], True)[:, model.edge].all():
                 break
             x = model.hidden(model.codes(code, torch.full_like(code, len(said))), caches)
-        return [own[own != model.edge] for own in torch.stack(said, dim=1)]
+        return [clip[clip != model.edge] for clip in torch.stack(said, dim=1)]
 
     def choose(self, logits: Tensor, was_said: Tensor, uniforms: Tensor) -> Tensor:
-        """(clips, codes) twice and (clips,) to (clips,) int64. The penalty is that of Keskar et al. (2019)."""
+        """Sample one code for each clip from (clips, codes) logits, using (clips,) uniform numbers.
+
+        Codes that `was_said` marks get the repetition penalty of Keskar et al. (2019).
+        """
         lowered = torch.where(logits > 0, logits / self.repetition_penalty, logits * self.repetition_penalty)
         logits = torch.where(was_said, lowered, logits) / max(self.temperature, _COLDEST)
         chances, order = logits.softmax(1).sort(dim=1, descending=True, stable=True)

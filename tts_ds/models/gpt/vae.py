@@ -1,4 +1,4 @@
-"""The discrete VAE: a code for every four frames of a mel, and the way back."""
+"""The gpt family's discrete VAE, which turns every four frames of a mel into a code, and back."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -19,7 +19,10 @@ FRAMES_A_CODE = 4
 
 @dataclass(frozen=True)
 class Grid:
-    """How clips are cut into codes. Their first and last frames are repeated to fill the outer ones."""
+    """The division of each clip into groups of four frames.
+
+    The first and last frames repeat to fill the outer groups.
+    """
 
     frame_lengths: Tensor  # (clips,) on the host
     leads: Tensor  # (clips,) frames added before each, on the host
@@ -27,18 +30,22 @@ class Grid:
 
     @classmethod
     def drawn(cls, frame_lengths: Tensor, draws: Draws, device: torch.device) -> Self:
-        """A clip is cut in other places each time, so that the GPT cannot learn its codes by heart as soon."""
+        """Divide each clip at a random offset, so that the GPT cannot learn its codes by heart as soon."""
         leads = (draws.uniform("lead") * FRAMES_A_CODE).long()
         return cls(frame_lengths, leads, Packing(-(-(frame_lengths + leads) // FRAMES_A_CODE), device))
 
     def filled(self, mel: Tensor) -> Tensor:
-        """A batch's (clips, frames, n_mels) to (4 * codes, n_mels)."""
+        """Pack a batch's (clips, frames, n_mels) mel into whole groups of four frames, as (4 * codes, n_mels)."""
         frames = _finer(self.codes, FRAMES_A_CODE)
-        leads, lengths = (to_device(each, frames.device)[frames.clip] for each in (self.leads, self.frame_lengths))
+        leads, lengths = (
+            to_device(per_clip, frames.device)[frames.clip] for per_clip in (self.leads, self.frame_lengths)
+        )
         return mel[frames.clip, torch.minimum(frames.position - leads, lengths - 1).clamp_min(0)]
 
 
 class DiscreteVAE(nn.Module):
+    """The encoder, codebook and decoder that turn mels into codes and back."""
+
     def __init__(self, config: GPTConfig, n_mels: int) -> None:
         super().__init__()
         self.encoder = _Encoder(config, n_mels)
@@ -55,7 +62,7 @@ class _Encoder(nn.Module):
         self.out = nn.Linear(2 * width, config.code_width)
 
     def forward(self, mel: Tensor, codes: Packing) -> Tensor:
-        """(4 * codes, n_mels) to (codes, code_width), in float32."""
+        """Encode (4 * codes, n_mels) frames as (codes, code_width) latents, in float32."""
         x = mel.to(self.out.weight.dtype)
         # The first keeps even rows and the second odd ones, which centres a code's view on its four frames.
         for first, (conv, factor) in enumerate(zip(self.halve, (4, 2), strict=True)):
@@ -75,7 +82,7 @@ class _Decoder(nn.Module):
         self.out = nn.Linear(width, n_mels)
 
     def forward(self, vectors: Tensor, codes: Packing) -> Tensor:
-        """(codes, code_width) to (4 * codes, n_mels), in float32."""
+        """Decode (codes, code_width) vectors to (4 * codes, n_mels) frames, in float32."""
         x = self.into(vectors.to(self.into.weight.dtype))
         for block in self.blocks:
             x = block(x, codes)
@@ -96,4 +103,5 @@ class _Residual(nn.Module):
 
 
 def _finer(codes: Packing, factor: int) -> Packing:
+    """Return the packing of the same clips with `factor` rows for each code."""
     return Packing(codes.lengths * factor, codes.device)

@@ -1,4 +1,4 @@
-"""The conditioning encoder: one vector for a voice, from a stretch of its speech."""
+"""The gpt family's voice encoder, which Tortoise calls the conditioning encoder."""
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,8 @@ from tts_ds.nn.packing import Packing
 
 
 class VoiceEncoder(nn.Module):
+    """A network that sums up a stretch of speech as one vector for its voice."""
+
     def __init__(self, config: GPTConfig, n_mels: int) -> None:
         super().__init__()
         self._heads = config.heads
@@ -21,7 +23,10 @@ class VoiceEncoder(nn.Module):
         self.any_voice = nn.Parameter(torch.randn(config.width) * 0.02)
 
     def forward(self, mels: Tensor, is_given: Tensor) -> Tensor:
-        """(clips, frames, n_mels) and (clips,) bool to (clips, width)."""
+        """Return (clips, width) voices for (clips, frames, n_mels).
+
+        Where `is_given` is false, a learned one stands in.
+        """
         clips, frames, _ = mels.shape
         x = self.into(mels.flatten(0, 1).to(self.any_voice.dtype))
         attention_context = AttentionContext(Packing(torch.full((clips,), frames), x.device), x, self._heads)

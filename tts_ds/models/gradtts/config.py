@@ -9,38 +9,49 @@ from tts_ds.errors import UserError
 
 @dataclass(frozen=True)
 class GradTTSConfig:
+    """The settings of a gradtts model. The comment above each field describes its key."""
+
+    # Width of the text encoder.
     text_width: int = bounded(192, at_least=2)
-    # The text encoder: the width of its feed-forward layers, its layers and its heads.
+    # Feed-forward width of the text encoder.
     text_inner_width: int = bounded(768, at_least=1)
+    # Layers of the text encoder.
     text_layers: int = bounded(6, at_least=0)
+    # Attention heads of the text encoder.
     text_heads: int = bounded(2, at_least=1)
-    # Convolutions before that encoder, the duration predictor's width, and that of a speaker's embedding.
+    # Convolutions before the text encoder.
     prenet_layers: int = bounded(3, at_least=0)
+    # Width of the duration predictor.
     duration_width: int = bounded(256, at_least=1)
+    # Width of a speaker's embedding.
     speaker_width: int = bounded(64, at_least=1)
-    # Its random numbers do not follow from the clip, so with dropout a run depends on its ranks.
+    # Dropout rate. Above 0, results depend on the number of ranks.
     dropout: float = bounded(0.0, at_least=0, below=1)
-    # Whether a blank lies between any two tokens. Each takes a frame, which leaves too few below some 80 a second.
+    # Put a blank token between any two tokens. This needs about 80 frames a second.
     blanks: bool = True
-    # The alignment's pull towards an even pace fades out over this many updates.
+    # Updates over which the alignment's pull towards an even pace fades out.
     prior_updates: int = bounded(2000, at_least=0)
 
-    # The U-Net's channels at each resolution, from the finest.
+    # Channels of the U-Net at each resolution, from the finest.
     unet_widths: tuple[int, ...] = bounded((64, 128, 256), at_least=1)
+    # Attention heads of the U-Net.
     attention_heads: int = bounded(4, at_least=1)
+    # Width of each attention head of the U-Net.
     attention_head_width: int = bounded(32, at_least=1)
-    # SiLU is faster on a CPU.
+    # Activation function of the U-Net: `mish`, or `silu`, which is faster on a CPU.
     activation: Literal["mish", "silu"] = "mish"
-    # The decoder trains on this much of each clip.
+    # Seconds of each clip that the decoder trains on.
     segment_seconds: float = bounded(2.0, above=0, at_most=60)
-    # The rate at which noise is added rises from the one to the other.
+    # Rate at which the diffusion adds noise at its start.
     beta_start: float = bounded(0.05, above=0)
+    # Rate at which the diffusion adds noise at its end.
     beta_end: float = bounded(20.0, above=0)
-    # The model works on log mels less this.
+    # Value subtracted from log mels, to centre them.
     mel_mean: float = -5.0
 
-    # Defaults for synthesis. The temperature scales the first noise, so it is the inverse of the paper's.
+    # Default number of solver steps in synthesis.
     steps: int = bounded(10, at_least=1)
+    # Default scale of the starting noise in synthesis: the inverse of the paper's temperature.
     temperature: float = bounded(0.667, at_least=0)
 
     def __post_init__(self) -> None:

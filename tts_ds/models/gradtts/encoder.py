@@ -1,4 +1,4 @@
-"""From tokens and a speaker to a spectrum and a duration for each token."""
+"""Grad-TTS's text encoder."""
 
 import math
 
@@ -13,6 +13,8 @@ from tts_ds.nn.tokens import Tokens
 
 
 class Encoder(nn.Module):
+    """A network that predicts a spectrum and a duration for each token, from the text and its speaker."""
+
     def __init__(self, config: GradTTSConfig, setup: ModelSetup) -> None:
         super().__init__()
         width = config.text_width
@@ -32,7 +34,7 @@ class Encoder(nn.Module):
             nn.init.constant_(head.bias, start)
 
     def forward(self, tokens: Tokens, voices: Tensor) -> tuple[Tensor, Tensor]:
-        """(tokens, n_mels) and (tokens,) frames, in float32. `voices` is (clips, speaker_width)."""
+        """Return (tokens, n_mels) spectra and (tokens,) frames, in float32. `voices` is (clips, speaker_width)."""
         packing = tokens.packing
         x = self.prenet(self.embedding(tokens), packing) + packing.spread(self.speaker(voices))
         x = self.transformer(x, packing)

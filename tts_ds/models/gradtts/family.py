@@ -34,7 +34,7 @@ from tts_ds.transfer import to_device
 
 @dataclass(frozen=True)
 class _Encoded:
-    """A batch, aligned with its texts."""
+    """A batch after Grad-TTS has encoded its texts and aligned them with the frames."""
 
     tokens: Tokens
     frames: Packing
@@ -46,11 +46,13 @@ class _Encoded:
     scores: Tensor  # (clips, tokens, frames)
 
     def prior_error(self) -> Tensor:
-        """(clips,) the negative log-likelihood under unit Gaussians, without its constant."""
+        """Return each clip's negative log-likelihood under unit Gaussians at the tokens' spectra, less its constant."""
         return self.frames.sum((self.mel - self.prior_mean).square().mean(1)) / 2
 
 
 class GradTTS(MixesVoices, Family):
+    """A model that aligns a rough mel with the text, and refines it by diffusion."""
+
     Config = GradTTSConfig
     packs_clips = True
     trains_on_segments = True
@@ -100,10 +102,10 @@ class GradTTS(MixesVoices, Family):
         read = self._read(batch)
         time = torch.full((1,), self.decoder.time_at(noise), device=batch.device)
         noises, fits = self._noises(read.frames, draws), []
-        for place, own in enumerate(zip(*map(read.frames.split, (read.mel, read.prior_mean)), strict=True)):
-            mel, prior_mean = (wrapped(each, noises[place].shape[1])[None] for each in own)
-            error, _ = self.decoder.errors(mel, prior_mean, read.voices[place, None], noises[place], time)
-            fits.append(error[0, : len(own[0])].mean())
+        for index, mel_and_prior in enumerate(zip(*map(read.frames.split, (read.mel, read.prior_mean)), strict=True)):
+            mel, prior_mean = (wrapped(frames, noises[index].shape[1])[None] for frames in mel_and_prior)
+            error, _ = self.decoder.errors(mel, prior_mean, read.voices[index, None], noises[index], time)
+            fits.append(error[0, : len(mel_and_prior[0])].mean())
         return torch.stack(fits)
 
     def text_embedding(self) -> nn.Embedding:
@@ -130,10 +132,8 @@ class GradTTS(MixesVoices, Family):
         return speeches
 
     def _read(self, batch: Batch, prior: float = 0.0) -> _Encoded:
-        tokens, frames = (
-            Tokens.of_batch(batch).with_blanks(self.config.blanks),
-            Packing(batch.frame_lengths, batch.device),
-        )
+        tokens = Tokens.of_batch(batch).with_blanks(self.config.blanks)
+        frames = Packing(batch.frame_lengths, batch.device)
         voices, centred = self.speakers(batch.speakers), batch.mel - self.config.mel_mean
         spectra, predicted = self.encoder(tokens, voices)
         scores = alignment.log_likelihood(tokens.packing.pad(spectra), centred) / alignment.MEL_SPREAD**2
@@ -142,11 +142,15 @@ class GradTTS(MixesVoices, Family):
         return _Encoded(tokens, frames, voices, frames.pack(centred), prior_mean, durations, predicted, scores)
 
     def _noises(self, frames: Packing, draws: Draws) -> list[Tensor]:
-        """(1, frames, n_mels) for each whole clip. They go through the U-Net alone, as its norms would see padding."""
+        """Return (1, frames, n_mels) noise for each clip.
+
+        Clips go through the U-Net alone, as its norms see padding.
+        """
         noise = draws.normal("noise", self._fitting_unet(frames.longest), self.setup.mel.n_mels)
         return [
-            noise[place, None, : self._fitting_unet(length)] for place, length in enumerate(frames.lengths.tolist())
+            noise[index, None, : self._fitting_unet(length)] for index, length in enumerate(frames.lengths.tolist())
         ]
 
     def _fitting_unet(self, frames: int) -> int:
+        """Round a number of frames up to one that the U-Net can take."""
         return frames + -frames % self.decoder.unet.stride

@@ -16,6 +16,8 @@ _TIME_WAVES = 32
 
 
 class UNet(nn.Module):
+    """The U-Net that predicts the diffusion's direction from a noisy mel, the rough mel, the speaker and the time."""
+
     def __init__(self, config: GradTTSConfig, n_mels: int) -> None:
         super().__init__()
         widths = config.unet_widths
@@ -31,7 +33,7 @@ class UNet(nn.Module):
         self.out = nn.Sequential(_conv_block(config, widths[0], widths[0]), nn.Conv2d(widths[0], 1, 1))
 
     def forward(self, noisy: Tensor, prior_mean: Tensor, voices: Tensor, time: Tensor) -> Tensor:
-        """Two of (clips, frames, n_mels) to one, in float32. `frames` is a multiple of `stride`."""
+        """Return the prediction as float32 (clips, frames, n_mels). `frames` must be a multiple of `stride`."""
         if self.training and len(noisy) == 1:
             # The compiler treats a size of one as a case of its own, and would stall the job to compile it.
             return self.forward(*(torch.cat([tensor, tensor]) for tensor in (noisy, prior_mean, voices, time)))[:1]
@@ -52,6 +54,8 @@ class UNet(nn.Module):
 
 
 class Level(nn.Module):
+    """The layers of the U-Net at one resolution: two residual blocks and linear attention."""
+
     def __init__(self, config: GradTTSConfig, inputs: int, width: int) -> None:
         super().__init__()
         self.first = _Residual(config, inputs, width)
@@ -75,7 +79,7 @@ class _Residual(nn.Module):
 
 
 class _LinearAttention(nn.Module):
-    """Each head pools the whole image into one small matrix, which every pixel then reads (Shen et al., 2021)."""
+    """Attention in which each head pools the image into a small matrix that all pixels read (Shen et al., 2021)."""
 
     def __init__(self, width: int, heads: int, head_width: int) -> None:
         super().__init__()

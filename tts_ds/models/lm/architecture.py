@@ -1,4 +1,4 @@
-"""The backbone's configuration. A run keeps it as JSON, so that it never depends on the hub again."""
+"""The configuration of an lm's backbone. A run keeps it as JSON, so that it never depends on the hub again."""
 
 import json
 from typing import Any
@@ -20,37 +20,46 @@ _RANDOM = ("dropout", "pdrop", "layerdrop", "jitter_noise")
 
 
 def transformers() -> Any:
+    """Import and return the transformers package, or say how to install it."""
     return import_extra("transformers", "lm", "The lm family")
 
 
 def source_of(config: LMConfig) -> Pretrained:
+    """Return the hub repository or the folder that `model.backbone` names."""
     return Pretrained(str(config.backbone), "model.backbone", _WANTED, "lm", also_needs="transformers", way_round="")
 
 
 def described(config: LMConfig, inherited: str = "") -> str:
-    """`inherited` is the description of a fine-tuning's source."""
-    own, source = dict(config.architecture), source_of(config)
+    """Return the backbone's whole configuration as JSON, with `model.architecture` applied and dropout turned off.
+
+    `inherited` is the same JSON of the model that a run fine-tunes, if there is one.
+    """
+    overrides, source = dict(config.architecture), source_of(config)
     if inherited:
         keys, base = json.loads(inherited), parsed(inherited, 2)
-        own.pop("model_type", None)
+        overrides.pop("model_type", None)
     elif config.backbone:
         base = source.part("AutoConfig")
         if hasattr(base, "quantization_config"):
             raise source.refusal("is quantized, and cannot be trained")
         keys = json.loads(source.file("config.json").read_bytes())  # type: ignore[union-attr]
     else:
-        keys = {"model_type": own.pop("model_type", "llama")}
+        keys = {"model_type": overrides.pop("model_type", "llama")}
         base = parsed(json.dumps(keys), 2)
     known = {*base.to_dict(), *base.attribute_map} - {"vocab_size"}
-    for key in own.keys() - known:
+    if unknown := overrides.keys() - known:
+        key = min(unknown)
         raise UserError(f"model.architecture.{key} is not a key of {base.model_type}. {suggest(key, known)}")
-    whole = parsed(json.dumps(keys | own), 2).to_dict()
+    whole = parsed(json.dumps(keys | overrides), 2).to_dict()
     rates = {key: 0.0 for key, value in whole.items() if isinstance(value, float) and key.endswith(_RANDOM)}
     return json.dumps(_kept(whole | rates), sort_keys=True)
 
 
 def parsed(description: str, vocabulary_size: int) -> Any:
-    """The description may come with a stranger's bundle."""
+    """Return the transformers configuration for a backbone's JSON, or raise UserError if it is no plain decoder.
+
+    The JSON may come from a stranger's bundle, so keys that name code are dropped.
+    """
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as DECODERS
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES as ENCODERS
 

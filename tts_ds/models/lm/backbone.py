@@ -1,4 +1,4 @@
-"""A decoder of transformers without its head: built, run on packed clips, and run step by step."""
+"""Functions that build a transformers decoder without its head, and run it on packed clips or step by step."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -19,7 +19,10 @@ _SPECIAL_ATTENTION = ("attn_logit_softcapping", "kv_lora_rank", "attention_chunk
 
 
 def build(config: Any, will_be_loaded: bool) -> Any:
-    """Random values for billions of weights take minutes, so those that will be replaced get zeros."""
+    """Build a backbone from its configuration.
+
+    Random values for billions of weights take minutes, so those that `will_be_loaded` get zeros.
+    """
     from transformers.initialization import no_init_weights
 
     with no_init_weights() if will_be_loaded else nullcontext():
@@ -35,7 +38,7 @@ def build(config: Any, will_be_loaded: bool) -> Any:
 
 
 def can_pack(backbone: Any) -> bool:
-    """Whether plain causal attention is all that joins its rows. Any other backbone gets padded batches."""
+    """Return True if a backbone mixes its rows only by plain causal attention, so that clips can be packed."""
     config = backbone.config
     kinds = getattr(config, "layer_types", None) or [
         "other" if getattr(config, "sliding_window", 0) else "full_attention"
@@ -49,11 +52,12 @@ def can_pack(backbone: Any) -> bool:
 
 
 def layers_of(backbone: nn.Module) -> Sequence[nn.Module]:
-    return list(max((each for each in backbone.modules() if isinstance(each, nn.ModuleList)), key=_size))
+    """Return a backbone's transformer layers, which are taken to be its largest `ModuleList`."""
+    return list(max((module for module in backbone.modules() if isinstance(module, nn.ModuleList)), key=_size))
 
 
 def hidden_states(backbone: Any, x: Tensor, packing: Packing) -> Tensor:
-    """(rows, width) to the same. No clip sees another."""
+    """Run a backbone on packed (rows, width) embeddings, and return its last hidden states. No clip sees another."""
     given, x = x.dtype, x.to(_layers_dtype(backbone))
     if backbone.config._attn_implementation == _PACKED:
         return _packed_hidden_states(backbone, packing, x).to(given)
@@ -71,7 +75,10 @@ def _packed_hidden_states(backbone: Any, packing: Packing, x: Tensor) -> Tensor:
         x = with_rows(x, packing.rows)
     kernel = fastest_kernel(x.device, x.dtype, head_width(config), is_causal=True)
     # Made on first use inside a compiled block, these would break the graph there.
-    _ = packing.bound_offsets if kernel is attend_variable_length else packing.is_real if kernel is attend_padded else 0
+    if kernel is attend_variable_length:
+        _ = packing.bound_offsets
+    elif kernel is attend_padded:
+        _ = packing.is_real
     positions = packing.position.clamp_max(most_positions(config) - 1)[None]
     given = {"use_cache": False, "clips": packing, "clip_kernel": kernel}
     return backbone(inputs_embeds=x[None], position_ids=positions, **given).last_hidden_state[0, :rows]
@@ -82,16 +89,20 @@ def head_width(config: Any) -> int:
 
 
 def embedding_scale(backbone: Any) -> float:
-    """Gemma's table scales what it gives."""
+    """Return the factor by which a backbone's token table scales its rows. It is 1 except in models like Gemma."""
     return float(getattr(backbone.get_input_embeddings(), "scalar_embed_scale", 1))
 
 
 def most_positions(config: Any) -> int:
+    """Return the longest sequence that a backbone's configuration allows."""
     return getattr(config, "max_position_embeddings", None) or 1 << 20
 
 
 class Decoder:
-    """Step by step from a cache, as transformers' own `generate` does: padded on the left, with a mask."""
+    """A backbone that is run one step at a time from a key-value cache.
+
+    Clips are padded on the left and masked, as in transformers' `generate`. `hidden` is each clip's latest output.
+    """
 
     def __init__(self, backbone: Any, beginnings: Tensor, packing: Packing) -> None:
         self._backbone, self._dtype = backbone, _layers_dtype(backbone)
@@ -102,14 +113,14 @@ class Decoder:
         self.hidden = self._run(padded)
 
     def step(self, x: Tensor) -> None:
-        """(clips, width) is each clip's next row."""
+        """Feed the backbone each clip's next row, as (clips, width), and update `hidden`."""
         self._is_real = nn.functional.pad(self._is_real, (0, 1), value=True)
         self.hidden = self._run(x[:, None])
 
     def _run(self, x: Tensor) -> Tensor:
         positions = (self._is_real.cumsum(1) - 1).clamp(0, most_positions(self._backbone.config) - 1)[:, -x.shape[1] :]
         given = {"attention_mask": self._is_real.long(), "position_ids": positions, "use_cache": True}
-        with _own_attention(self._backbone.config), without_cudnn():
+        with _stock_attention(self._backbone.config), without_cudnn():
             output = self._backbone(inputs_embeds=x.to(self._dtype), **given, **self._cache)
         # Its name differs between kinds of model, and between releases.
         self._cache = {name: value for name, value in output.items() if name != "last_hidden_state"}
@@ -117,7 +128,8 @@ class Decoder:
 
 
 @contextmanager
-def _own_attention(config: Any) -> Iterator[None]:
+def _stock_attention(config: Any) -> Iterator[None]:
+    """Switch a backbone from our packed attention to transformers' own, for the length of the block."""
     chosen = config._attn_implementation
     config._attn_implementation = "sdpa" if chosen == _PACKED else chosen
     try:
@@ -130,7 +142,11 @@ def _attend_packed(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None,
     *, clips: Packing, clip_kernel: Kernel, scaling: float | None = None, **_: Any,
 ) -> tuple[Tensor, None]:  # fmt: skip
-    """(1, heads, rows, head_width) to (1, rows, heads, head_width). Without `clips` it fails, and never mixes them."""
+    """Compute causal attention within each packed clip, in the form that transformers calls.
+
+    The inputs are (1, heads, rows, head_width), and the output is (1, rows, heads, head_width). `clips` has no default,
+    so that a call without it fails and never mixes clips.
+    """
     query, key, value = (x[0].transpose(0, 1) for x in (query, key, value))
     groups = query.shape[1] // key.shape[1]
     if groups > 1 and clip_kernel is not attend_variable_length:

@@ -12,39 +12,50 @@ from tts_ds.utils.files import user_path
 
 @dataclass(frozen=True)
 class LMConfig:
-    # A decoder of transformers, by hub name or folder. Unset: one is made from model.architecture alone.
+    """The settings of an lm model. The comment above each field describes its key."""
+
+    # Hub name or folder of a transformers decoder to build on. Unset: `model.architecture` defines one.
     backbone: str | None = None
-    # Values for its configuration, under transformers' names, such as model.architecture.hidden_size.
+    # Overrides of the backbone's transformers configuration, such as `model.architecture.hidden_size`.
     architecture: dict[str, Any] = field(default_factory=dict)
-    # Whether the backbone starts from its own weights, or from random ones.
+    # Start the backbone from its published weights, not random ones.
     pretrained: bool = True
-    # Whether it keeps its own tokenizer. If not, the keys under `text` make one, with a new table.
+    # Use the backbone's tokenizer, not one made from the `text` keys.
     keeps_tokenizer: bool = True
-    # `flat` takes a step for each code. `depth` takes one for each frame, and small layers add the other codebooks.
+    # How codes are predicted: `flat` takes a backbone step per code; `depth` takes one per frame, and small layers add
+    # the other codebooks.
     layout: Literal["flat", "depth"] = "flat"
-    # How many of the stored codebooks it learns. Unset: all.
+    # Number of the stored codebooks that the model learns. Unset: all.
     codebooks: int | None = bounded(None, at_least=1)
-    # The weight of the other codebooks' losses. The first has 1, and says most about the words.
+    # Loss weight of every codebook after the first, which has 1.
     other_codebooks_weight: float = bounded(1.0, above=0)
-    # The small layers of `depth`.
+    # Width of the `depth` layout's small transformer.
     depth_width: int = bounded(512, at_least=1)
+    # Layers of the `depth` layout's small transformer.
     depth_layers: int = bounded(3, at_least=1)
+    # Attention heads of the `depth` layout's small transformer.
     depth_heads: int = bounded(8, at_least=1)
-    # Above 0, the backbone is frozen, and adapters of this rank train in its linear layers.
+    # Rank of LoRA adapters, which train while the backbone is frozen. 0 means none.
     lora_rank: int = bounded(0, at_least=0)
+    # Scale of the LoRA adapters, divided by their rank.
     lora_alpha: float = bounded(32.0, above=0)
-    # The chances that a clip trains without its text, for guidance, and without its language tag.
+    # Chance that a clip trains without its text, for guidance.
     drop_text: float = bounded(0.1, at_least=0, at_most=1)
+    # Chance that a clip trains without its language tag.
     drop_language: float = bounded(0.2, at_least=0, at_most=1)
-    # The chance that a frame is hidden from those after it. It keeps a small corpus from being learned by heart.
+    # Chance that a frame is hidden from later ones in training, against overfitting.
     drop_frames: float = bounded(0.0, at_least=0, at_most=1)
-    # The defaults of synthesis. A top_k of 0 keeps all codes, and a guidance of 0 is none.
+    # Default sampling temperature in synthesis.
     temperature: float = bounded(0.8, at_least=0)
+    # Number of likeliest codes that synthesis samples from. 0 means all.
     top_k: int = bounded(50, at_least=0)
+    # Default share of probability that synthesis samples from.
     top_p: float = bounded(0.95, at_least=0, at_most=1)
+    # Default divisor of the chance of repeating a code from the last second.
     repetition_penalty: float = bounded(1.0, at_least=1)
+    # Default strength of classifier-free guidance in synthesis.
     guidance: float = bounded(0.0, at_least=0)
-    # Speech is cut off after a second, and so much for each token of its text.
+    # Limit of speech length: one second, plus this for each text token.
     max_seconds_per_token: float = bounded(0.8, above=0, at_most=10)
 
     def __post_init__(self) -> None:
@@ -62,11 +73,12 @@ class LMConfig:
 
     @property
     def loads_weights(self) -> bool:
+        """True if a new run starts from the backbone's published weights."""
         return bool(self.backbone and self.pretrained)
 
 
 def _typed(value: Any) -> Any:
-    """A command line gives text."""
+    """Parse a value as JSON if it is a string that holds JSON, since the command line gives only strings."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except ValueError:

@@ -1,4 +1,4 @@
-"""The lm family. The comments in config.py explain its keys."""
+"""The lm family: its losses, its pretrained weights, and how it speaks. The comments in config.py explain its keys."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -42,6 +42,8 @@ _SPARE_SECONDS = 1
 
 
 class LM(MixesVoices, Family):
+    """A causal language model that continues a text with a codec's codes."""
+
     Config = LMConfig
     inputs = frozenset({"tokens", "language", FEATURES + CODES})
     packs_clips = True
@@ -61,17 +63,15 @@ class LM(MixesVoices, Family):
         self.marks = nn.Embedding(NO_LANGUAGE + 1 + len(setup.languages), table.embedding_dim)
         nn.init.normal_(self.marks.weight, std=0.02)
         self.layout = layout_of(config, table.embedding_dim, self.codes.channels, self.codes.codebook_size)
-        layers = [(each.numel(), each.requires_grad) for layer in self.blocks() for each in layer.parameters()]
+        layers = [(weight.numel(), weight.requires_grad) for layer in self.blocks() for weight in layer.parameters()]
         # A frozen weight has no gradient of its own to compute.
         self._row_flops = sum(size * (6 if trains else 4) for size, trains in layers)
 
     @classmethod
     def own_tokenizer(cls, config: LMConfig) -> bytes | None:
-        return (
-            HubTokenizer.of(architecture.source_of(config)).stored()
-            if config.backbone and config.keeps_tokenizer
-            else None
-        )
+        if config.backbone and config.keeps_tokenizer:
+            return HubTokenizer.of(architecture.source_of(config)).stored()
+        return None
 
     @classmethod
     def completed_setup(cls, config: LMConfig, setup: ModelSetup) -> ModelSetup:
@@ -97,7 +97,10 @@ class LM(MixesVoices, Family):
 
     @classmethod
     def check_longest(cls, config: LMConfig, setup: ModelSetup, clips: Iterable[Clip]) -> None:
-        """A shorter clip with many more tokens may still overrun by a few rows, which share the last position."""
+        """Raise UserError if one of the corpus's longest clips needs more positions than the backbone has.
+
+        A shorter clip with many more tokens may still overrun by a few rows, which then share the last position.
+        """
         codes, most = setup.features[CODES], backbone.most_positions(architecture.parsed(setup.architecture, 2))
         for clip in clips:
             frames = len(clip.features[CODES])
@@ -118,12 +121,12 @@ class LM(MixesVoices, Family):
             return {}
         source = architecture.source_of(self.config)
         stored = {_BACKBONE + name: read for name, read in weights.stored_weights(source, self.backbone).items()}
-        shapes = {name: tuple(each.shape) for name, each in (*self.named_parameters(), *self.named_buffers())}
+        shapes = {name: tuple(tensor.shape) for name, tensor in (*self.named_parameters(), *self.named_buffers())}
         table = next(name for name, weight in self.named_parameters() if weight is self.text_embedding().weight)
         moments = cache(lambda: torch.std_mean(stored[table](), dim=0))
 
         def drawn(name: str, rows: int, added: int = 1) -> Tensor:
-            """Sums of so many of these rows are like those that the backbone knows."""
+            """Draw random rows such that a sum of `added` of them has the mean and spread of the pretrained tokens."""
             noise = torch.randn(rows, shapes[name][1], generator=torch.Generator().manual_seed(len(name)))
             return noise * moments()[0] / math.sqrt(added) + moments()[1] / added
 
@@ -135,7 +138,7 @@ class LM(MixesVoices, Family):
             values = stored[name]()
             if name == table and values.shape[1:] == shapes[name][1:]:
                 # Published tables have rows to spare, and a corpus may have added tokens.
-                values = values[: rows * self.config.keeps_tokenizer]
+                values = values[: rows if self.config.keeps_tokenizer else 0]
                 values = values if len(values) == rows else torch.cat([values, drawn(name, rows - len(values))])
             if values.shape != shapes[name]:
                 raise source.refusal(f"has {list(values.shape)} in {name}, and model.architecture {list(shapes[name])}")
@@ -144,7 +147,7 @@ class LM(MixesVoices, Family):
         return LazyWeights({name: shapes[name] for name in (*stored, *_NEW_TABLES)}, read)
 
     def taken_from(self, source: LazyWeights, config: Any) -> LazyWeights:
-        """Adapters go on as they are, or are folded into the weights beneath them."""
+        """Return the weights to fine-tune from. LoRA adapters are kept if their settings match, and else merged in."""
         if not isinstance(config, LMConfig):
             return source
         if config.backbone and self.config.backbone not in (None, config.backbone):
@@ -154,11 +157,12 @@ class LM(MixesVoices, Family):
         if (config.lora_rank, config.lora_alpha) == (self.config.lora_rank, self.config.lora_alpha):
             return source
         plain = self.without_adapters(source, config)
-        own = {weights.plain_name(name): name for name, _ in self.named_parameters()}
-        shapes = {own.get(name, name): shape for name, shape in plain.shapes.items()}
+        names = {weights.plain_name(name): name for name, _ in self.named_parameters()}
+        shapes = {names.get(name, name): shape for name, shape in plain.shapes.items()}
         return LazyWeights(shapes, lambda name: plain[weights.plain_name(name)])
 
     def without_adapters(self, stored: LazyWeights, config: LMConfig) -> LazyWeights:
+        """Return stored weights with their LoRA adapters merged into the layers beneath."""
         is_transposed = any(type(module).__name__ == "Conv1D" for module in self.backbone.modules())
         return weights.merged(stored, config, is_transposed)
 
@@ -189,7 +193,10 @@ class LM(MixesVoices, Family):
         return Output({"first_codebook": Loss(first, "codes"), **rest})
 
     def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
-        """Of the first codebook, which says most about the words. No code is in view, so `noise` changes nothing."""
+        """Return each clip's mean loss on the first codebook, which says most about the words.
+
+        No code is in view when it is predicted, so `noise` changes nothing.
+        """
         everything = [True] * len(batch)
         first, _ = self._clip_losses(batch, everything, everything, None, with_others=False)
         return first / (batch.target.lengths + 1).to(first.device)
@@ -251,12 +258,15 @@ class LM(MixesVoices, Family):
         is_seen: Tensor | None,
         with_others: bool = True,
     ) -> tuple[Tensor, Tensor | None]:
-        """(clips,) sums: of the first codebook with the end, and of the others. `is_seen` is (clips, frames)."""
+        """Return two (clips,) sums of cross-entropy: of the first codebook with the end of speech, and of the others.
+
+        `is_seen` is (clips, frames), false for a frame that is hidden from the later ones.
+        """
         layout, (padded, lengths) = self.layout, batch.target
         frames = Packing(lengths, batch.device)
-        texts = [clip.tokens * keeps for clip, keeps in zip(batch.clips, keeps_text, strict=True)]
+        texts = [clip.tokens if keeps else () for clip, keeps in zip(batch.clips, keeps_text, strict=True)]
         tags = [language_id(clip.language, self.setup.languages) for clip in batch.clips]
-        tags = [tag * keeps for tag, keeps in zip(tags, keeps_tag, strict=True)]
+        tags = [tag if keeps else 0 for tag, keeps in zip(tags, keeps_tag, strict=True)]
         sequences = Sequences(texts, tags, lengths.tolist(), layout.steps, batch.device)
         codes = frames.pack(padded)
         steps = layout.inputs(codes)
@@ -277,6 +287,6 @@ class LM(MixesVoices, Family):
         return draws.uniform("drop text") >= self.config.drop_text
 
     def _attention_flops(self) -> int:
-        """For each pair of rows, of which half are computed."""
+        """Return the operations that attention takes for each pair of rows, given that only half are computed."""
         shape = self.backbone.config
         return 6 * len(self.blocks()) * getattr(shape, "num_attention_heads", 0) * backbone.head_width(shape)

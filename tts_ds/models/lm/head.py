@@ -1,4 +1,4 @@
-"""The speech head, whose loss never holds more than a chunk of its logits."""
+"""The lm's output layer for speech, whose loss never holds more than a chunk of the logits in memory."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +15,7 @@ _CHUNK = {"cpu": 1 << 20, "cuda": 1 << 26}
 
 
 class Head(nn.Module):
-    """It has no bias, which stock decoders could not take."""
+    """A linear layer from hidden states to the logits of codes. It has no bias, as transformers' decoders have none."""
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
@@ -23,14 +23,14 @@ class Head(nn.Module):
         nn.init.normal_(self.weight, std=0.5 / width)
 
     def forward(self, x: Tensor, targets: Tensor | None = None) -> Tensor:
-        """(rows, width) to the (rows,) cross-entropy of `targets`, or without them to log-probabilities. Float32."""
+        """Return the (rows,) cross-entropy of `targets`, or log-probabilities if there are none, in float32."""
         if targets is None:
             return functional.linear(x, self.weight).float().log_softmax(1)
         return _CrossEntropy.apply(x, self.weight, targets)
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """The backward pass computes each chunk's logits again."""
+    """A linear layer and cross-entropy, computed in chunks of rows. The backward pass computes the logits again."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, targets: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""How a frame's codes become steps of the backbone, and how they are predicted from its outputs."""
+"""The lm's layouts, which decide how a frame's codes become steps of the backbone, and how they are predicted."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,14 +10,18 @@ from tts_ds.models.lm.config import LMConfig
 from tts_ds.models.lm.head import Head
 from tts_ds.nn.attention import SelfAttention, attend_batched
 
-# From a codebook's number and its log-probabilities, the end's last in the first, to each row's code.
+# A function that picks each clip's code, given a codebook's number and its log-probabilities. In the first codebook,
+# the last of those is for the end of speech.
 Choose = Callable[[int, Tensor], Tensor]
-# From each row's next input to the backbone's output there.
+# A function that feeds the backbone each clip's next input, and returns its output.
 Advance = Callable[[Tensor], Tensor]
 
 
 class Layout(nn.Module, ABC):
-    """Code c of codebook k has the id k * size + c. The first codebook also has the end of speech, as code `size`."""
+    """The base class of the layouts, which embed a frame's codes and predict the next frame's.
+
+    Code c of codebook k has the id k * size + c. The first codebook also has the end of speech, as code `size`.
+    """
 
     # Steps of the backbone for each frame.
     steps: int
@@ -29,19 +33,23 @@ class Layout(nn.Module, ABC):
         nn.init.normal_(self.embedding.weight, std=0.02)
 
     def ids(self, codes: Tensor) -> Tensor:
+        """Return the row in the embedding table of each of (..., codebooks) codes."""
         return codes + self.size * torch.arange(codes.shape[-1], device=codes.device)
 
     @abstractmethod
     def inputs(self, codes: Tensor) -> Tensor:
-        """(frames, codebooks) to (frames, steps, width)."""
+        """Embed (frames, codebooks) codes as the backbone's inputs, (frames, steps, width)."""
 
     @abstractmethod
     def first_losses(self, hidden: Tensor, codes: Tensor) -> Tensor:
-        """(rows, width) and (rows,) codes of the first codebook, or ends, to (rows,)."""
+        """Return the (rows,) cross-entropy of codes of the first codebook, or ends, given (rows, width) states."""
 
     @abstractmethod
     def other_losses(self, hidden: Tensor, codes: Tensor) -> Tensor:
-        """(frames, steps, width) from before each step, and (frames, codebooks), to (frames,)."""
+        """Return each frame's cross-entropy, summed over all codebooks but the first.
+
+        `hidden` is (frames, steps, width), the backbone's output before each step. `codes` is (frames, codebooks).
+        """
 
     @abstractmethod
     def next_frame(self, hidden: Tensor, choose: Choose, advance: Advance) -> Tensor:
@@ -49,11 +57,14 @@ class Layout(nn.Module, ABC):
 
     @abstractmethod
     def products(self) -> int:
-        """The multiplications of its own for one frame."""
+        """Count the multiplications that the layout itself does for one frame, besides the backbone's."""
 
 
 class Flat(Layout):
-    """One softmax spans all codebooks, so the model learns their order too, and needs no code of ours to be served."""
+    """A layout with one backbone step for each code, and one softmax over all codebooks.
+
+    The model learns the order of the codebooks too, so it can be served without any code of ours.
+    """
 
     def __init__(self, width: int, codebooks: int, size: int) -> None:
         super().__init__(width, codebooks, size)
@@ -72,8 +83,8 @@ class Flat(Layout):
     def next_frame(self, hidden: Tensor, choose: Choose, advance: Advance) -> Tensor:
         for book in range(self.codebooks):
             every = self.head(hidden)
-            own = every[:, book * self.size : (book + 1) * self.size]
-            code = choose(book, own if book else torch.cat([own, every[:, self.end :]], 1))
+            in_book = every[:, book * self.size : (book + 1) * self.size]
+            code = choose(book, in_book if book else torch.cat([in_book, every[:, self.end :]], 1))
             hidden = advance(self.embedding(code + book * self.size))
         return hidden
 
@@ -82,7 +93,7 @@ class Flat(Layout):
 
 
 class Depth(Layout):
-    """The backbone reads the sum of a frame's embeddings, and predicts the first codebook of the next."""
+    """A layout with one backbone step for each frame, which predicts the first codebook. Small layers add the rest."""
 
     steps = 1
 
@@ -119,11 +130,16 @@ class Depth(Layout):
         return self._products
 
     def _inner(self, hidden: Tensor, codes: Tensor) -> Tensor:
-        """(frames, width) and (frames, known) to (frames, known, depth_width). Each predicts the codebook after it."""
+        """Run the small transformer, and return (frames, known, depth_width). Each state predicts the next codebook.
+
+        `hidden` is the backbone's (frames, width), and `codes` the (frames, known) codes that are chosen so far.
+        """
         return self.norm(self.layers(self.project(hidden)[:, None] + self.inner_embedding(self.ids(codes))))
 
 
 class _WithinFrames:
+    """Causal attention among the codebooks of each frame."""
+
     def __init__(self, frames: int) -> None:
         self._frames = frames
 
@@ -147,9 +163,7 @@ class _Layer(nn.Module):
 
 
 def layout_of(config: LMConfig, width: int, codebooks: int, size: int) -> Layout:
-    """With one codebook, the two are the same."""
-    return (
-        Flat(width, codebooks, size)
-        if config.layout == "flat" or codebooks == 1
-        else Depth(width, codebooks, size, config)
-    )
+    """Build the layout that the settings ask for. With one codebook both are the same, and the flat one is used."""
+    if config.layout == "flat" or codebooks == 1:
+        return Flat(width, codebooks, size)
+    return Depth(width, codebooks, size, config)

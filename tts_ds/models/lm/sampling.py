@@ -1,4 +1,4 @@
-"""Drawing codes for several texts at once, frame by frame."""
+"""The lm's sampling of codes for several texts at once, frame by frame."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ SPARE_DRAWS = 1
 
 @dataclass(frozen=True)
 class Sampling:
+    """The settings with which codes are sampled."""
+
     temperature: float
     top_k: int
     top_p: float
@@ -24,7 +26,7 @@ class Sampling:
     guidance: float
 
     def draw(self, scores: Tensor, uniforms: Tensor) -> Tensor:
-        """(clips, codes) and (clips,) in (0, 1) to (clips,)."""
+        """Sample one code for each clip from its (clips, codes) scores, using (clips,) uniform numbers in (0, 1)."""
         if not self.temperature:
             return scores.argmax(1)
         best, order = scores.topk(min(self.top_k or scores.shape[1], scores.shape[1]))
@@ -34,12 +36,18 @@ class Sampling:
 
 
 class Generation:
-    """With guidance, the decoder has each clip twice: with its text, and after all of those, without."""
+    """The state of a batch while its codes are sampled.
+
+    With guidance, the decoder holds each clip twice: first all with their texts, and then all without.
+    """
 
     def __init__(
         self, layout: Layout, decoder: Decoder, sampling: Sampling, limits: Sequence[int], uniforms: Tensor, rate: float
     ) -> None:
-        """`limits` are in frames. `uniforms` is (clips, more frames than any limit, codebooks + SPARE_DRAWS)."""
+        """Prepare to sample clips of at most `limits` frames, at `rate` frames a second.
+
+        `uniforms` is (clips, more frames than any limit, codebooks + SPARE_DRAWS).
+        """
         self._layout, self._decoder, self._sampling, self._uniforms = layout, decoder, sampling, uniforms
         self._window, self._frame = round(_LOOP_SECONDS * rate), 0
         clips, device = len(limits), uniforms.device
@@ -49,7 +57,7 @@ class Generation:
         self._lengths = self._limits + 1
 
     def run(self) -> list[tuple[Tensor, bool]]:
-        """Each clip's (frames, codebooks), and whether it was cut short."""
+        """Sample until all clips end. Return each clip's (frames, codebooks), and whether it was cut short."""
         hidden = self._decoder.hidden
         while (self._lengths > self._frame).any():
             hidden = self._layout.next_frame(hidden, self._choose, self._advance)
@@ -62,6 +70,7 @@ class Generation:
         return self._decoder.hidden
 
     def _choose(self, book: int, log_probabilities: Tensor) -> Tensor:
+        """Sample and record each clip's code for one codebook of the current frame, with guidance and penalties."""
         sampling, frame, end = self._sampling, self._frame, self._layout.size
         scores, *without_text = log_probabilities.split(len(self._codes))
         scores = scores + sampling.guidance * (scores - without_text[0]) if without_text else scores.clone()

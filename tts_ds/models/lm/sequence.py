@@ -1,4 +1,4 @@
-"""Where each part of a clip lies among the backbone's rows.
+"""The order in which a clip's marks, text and codes are laid out as rows of the lm's backbone.
 
 START  LANGUAGE  text ...  SPEECH  the frames' steps ...
 
@@ -25,7 +25,7 @@ MARKS_A_CLIP = 3
 
 @dataclass(frozen=True)
 class Sequences:
-    """All of it is worked out on the host."""
+    """The layout of a batch's marks, tokens and codes among the backbone's rows, worked out on the host."""
 
     texts: Sequence[Sequence[int]]
     languages: Sequence[int]
@@ -39,21 +39,24 @@ class Sequences:
 
     @property
     def marks(self) -> Tensor:
-        return self._on_device([mark for each in self.languages for mark in (START, NO_LANGUAGE + each, SPEECH)])
+        """The ids of each clip's three marks, end to end."""
+        return self._on_device(
+            [mark for language in self.languages for mark in (START, NO_LANGUAGE + language, SPEECH)]
+        )
 
     @property
     def tokens(self) -> Tensor:
-        """With one to spare at the end, so that the table is used even where every text is dropped."""
+        """The tokens of all texts and one spare, so that the token table is used even if every text is dropped."""
         return self._on_device([*chain(*self.texts), 0])
 
     def joined(self, marks: Tensor, tokens: Tensor, steps: Tensor) -> Tensor:
-        """The embeddings of the three kinds, to (rows, width)."""
+        """Interleave the embeddings of marks, tokens and codes into the backbone's (rows, width) input."""
         kinds = np.repeat(np.tile([0, 1, 0, 2], len(self.texts)), self._sizes.ravel())
         source = np.argsort(np.argsort(kinds, kind="stable"))
         return torch.cat([marks, tokens[:-1], steps]).index_select(0, self._on_device(source))
 
     def before_steps_and_ends(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs that predict the steps, as (frames, steps, width), and the ends, as (clips, width)."""
+        """Return the outputs that predict the steps, as (frames, steps, width), and the ends, as (clips, width)."""
         ends = np.cumsum(self._sizes.sum(1)) - 1
         rows = [np.arange(end - steps, end) for end, steps in zip(ends, self._sizes[:, 3], strict=True)]
         chosen = hidden.index_select(0, self._on_device(np.concatenate([*rows, ends])))

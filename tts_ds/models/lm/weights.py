@@ -1,4 +1,4 @@
-"""A pretrained backbone's weights, read one at a time, and adapters added to them or folded into them."""
+"""Functions that read a pretrained backbone's weights one at a time, and add or merge LoRA adapters."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ _BASE, _DOWN, _UP = ".base_layer.", ".lora_A.default.", ".lora_B.default."
 
 
 def add_adapters(backbone: nn.Module, config: LMConfig) -> None:
-    """They start at zero, and all else is frozen."""
+    """Add LoRA adapters, which start at zero, to a backbone's linear layers, and freeze all its other weights."""
     peft = import_extra("peft", "lm", "model.lora_rank")
     logging.getLogger("peft").setLevel(logging.ERROR)
     is_transposed = not any(isinstance(module, nn.Linear) for module in backbone.modules())
@@ -32,6 +32,7 @@ def add_adapters(backbone: nn.Module, config: LMConfig) -> None:
 
 
 def plain_name(name: str) -> str:
+    """Return the name that a weight would have in the same model without LoRA adapters."""
     return name.replace(_BASE, ".")
 
 
@@ -40,7 +41,7 @@ def is_adapter(name: str) -> bool:
 
 
 def merged(weights: LazyWeights, config: LMConfig, is_transposed: bool) -> LazyWeights:
-    """Those of the same model without adapters. GPT-2 stores its matrices transposed."""
+    """Return the weights with each LoRA adapter merged into its layer. GPT-2's matrices are `is_transposed`."""
     names = {plain_name(name): name for name in weights if not is_adapter(name)}
 
     def read(plain: str) -> Tensor:
@@ -54,7 +55,7 @@ def merged(weights: LazyWeights, config: LMConfig, is_transposed: bool) -> LazyW
 
 
 def stored_weights(source: Pretrained, backbone: Any) -> Mapping[str, Callable[[], Tensor]]:
-    """A reader for each of the backbone's own weights."""
+    """Return a function for each of the backbone's weights, by name, that reads its pretrained values."""
     files = _files(source)
     wanted = [name for name, _ in backbone.named_parameters() if not is_adapter(name)]
     wanted += persistent_buffers(backbone)
@@ -69,10 +70,11 @@ def stored_weights(source: Pretrained, backbone: Any) -> Mapping[str, Callable[[
         log.info(f"note:       transformers converts the files of {source.name}, so each rank loads it whole first")
         return source.model("AutoModel")
 
-    return {name: partial(lambda own: whole().state_dict()[own].float(), plain_name(name)) for name in wanted}
+    return {name: partial(lambda plain: whole().state_dict()[plain].float(), plain_name(name)) for name in wanted}
 
 
 def _files(source: Pretrained) -> dict[str, Path]:
+    """Return the safetensors file that holds each pretrained weight, by name. Empty if there are no such files."""
     if listing := source.file("model.safetensors.index.json"):
         names = json.loads(listing.read_bytes())["weight_map"]
         paths = {file: source.file(Path(file).name) for file in set(names.values())}

@@ -1,4 +1,4 @@
-"""The first stage: text encoder, style encoder and decoder."""
+"""The networks of StyleTTS 2's first stage: the text encoder, the style encoder and the decoder."""
 
 import itertools
 import math
@@ -17,7 +17,9 @@ from tts_ds.nn.waveform.decoder import WaveformDecoder
 from tts_ds.nn.waveform.normed import NormedConv1d, NormedConv2d
 
 
-class TextEncoder(nn.Module):
+class AcousticTextEncoder(nn.Module):
+    """Convolutions and an LSTM that encode the tokens for the decoder."""
+
     def __init__(self, config: StyleTTS2Config, vocabulary_size: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary_size + 1, config.width)
@@ -25,11 +27,13 @@ class TextEncoder(nn.Module):
         self.lstm = BiLSTM(config.width, config.width)
 
     def forward(self, tokens: Tokens) -> Tensor:
-        """(tokens, width)."""
+        """Encode the tokens as (tokens, width)."""
         return self.lstm(self.convs(self.embedding(tokens.ids), tokens.packing), tokens.packing)
 
 
 class StyleEncoder(nn.Module):
+    """A convolutional network that sums up a stretch of a mel as one style vector."""
+
     def __init__(self, config: StyleTTS2Config) -> None:
         super().__init__()
         widths = config.style_encoder_widths
@@ -39,7 +43,7 @@ class StyleEncoder(nn.Module):
         self.out = nn.Linear(widths[-1], config.style_width)
 
     def forward(self, mels: Tensor) -> Tensor:
-        """(clips, frames, n_mels) to (clips, style_width)."""
+        """Encode (clips, frames, n_mels) mels as (clips, style_width) styles."""
         x = self.into(mels[:, None]).contiguous(memory_format=torch.channels_last)
         x = self.last(functional.leaky_relu(self.blocks(x), SLOPE))
         return self.out(functional.leaky_relu(x.mean((2, 3)), SLOPE))
@@ -57,7 +61,9 @@ class _Halving(nn.Module):
         return (inner + self.shortcut(functional.avg_pool2d(x, 2, ceil_mode=True))) / math.sqrt(2)
 
 
-class Decoder(nn.Module):
+class StyledDecoder(nn.Module):
+    """The network that makes a waveform from aligned text, pitch, energy and a style."""
+
     def __init__(self, config: StyleTTS2Config, mel: MelSettings) -> None:
         super().__init__()
         self._mel, self._harmonics = mel, config.harmonics
@@ -66,13 +72,16 @@ class Decoder(nn.Module):
         self.first = AdaINBlock(config.width + 3, width, style_width)
         self.reminder = NormedConv1d(config.width, reminder_width, 1)
         outputs = [*[width] * (config.frame_blocks - 1), config.decoder_width]
-        self.blocks = nn.ModuleList(AdaINBlock(width + reminder_width + 3, each, style_width) for each in outputs)
+        self.blocks = nn.ModuleList(AdaINBlock(width + reminder_width + 3, output, style_width) for output in outputs)
         self.waveform = WaveformDecoder(config, config.decoder_width, mel.hop_length, style_width)
 
     def forward(
         self, text: Tensor, contours: Contours, styles: Tensor, noise: Tensor, tune: Contours | None = None
     ) -> Tensor:
-        """(clips, frames, width) to (clips, samples), as `noise` is. The source follows `tune`, if it is given."""
+        """Decode (clips, frames, width) aligned text to (clips, samples), which is also the shape of `noise`.
+
+        The harmonic source follows the pitch of `tune` if that is given, and else that of `contours`.
+        """
         text, channels = text.mT, self.contours(contours.channels())
         x, reminder = self.first(torch.cat([text, channels], dim=1), styles), self.reminder(text)
         for block in self.blocks:

@@ -29,6 +29,8 @@ _LAYER_NAMES = {
 
 
 class Bert(nn.Module):
+    """The transformer that encodes the tokens for the prediction of prosody and style."""
+
     def __init__(self, config: StyleTTS2Config, vocabulary_size: int) -> None:
         super().__init__()
         self._config, narrow = config, config.bert_embedding_width
@@ -44,7 +46,7 @@ class Bert(nn.Module):
             nn.init.normal_(table.weight, std=_INITIAL_SCALE)
 
     def forward(self, tokens: Tokens) -> Tensor:
-        """(tokens, bert_width)."""
+        """Encode the tokens as (tokens, bert_width)."""
         config, packing = self._config, tokens.packing
         x = self.embedding(tokens.ids) + self.positions(packing.position.clamp_max(config.bert_positions - 1))
         x = self.widen(self.norm(x))
@@ -70,7 +72,7 @@ class _Layer(nn.Module):
 
 
 def pretrained_bert(config: StyleTTS2Config, symbols: Sequence[str]) -> dict[str, Tensor]:
-    """`Bert`'s weights from `model.pretrained_text`. A symbol that its tokenizer lacks gets a new, random row."""
+    """Return weights for `Bert` from `model.pretrained_text`. A symbol that its tokenizer lacks gets a random row."""
     source = pretrained(config.pretrained_text or "", "model.pretrained_text", "a BERT or ALBERT, with its tokenizer")
     settings = source.part("AutoConfig")
     if settings.model_type not in ("albert", "bert") or _has_several_groups(settings):
@@ -84,9 +86,9 @@ def pretrained_bert(config: StyleTTS2Config, symbols: Sequence[str]) -> dict[str
     table, tokenizer = theirs["embeddings.word_embeddings.weight"], source.part("AutoTokenizer")
     known = {piece: row for piece, row in tokenizer.get_vocab().items() if row < len(table)}
     rows = torch.randn(len(symbols) + 1, table.shape[1], generator=torch.Generator().manual_seed(0)) * table.std()
-    for place, symbol in enumerate([tokenizer.cls_token or "", *symbols]):
+    for index, symbol in enumerate([tokenizer.cls_token or "", *symbols]):
         if found := next((piece for piece in _spellings(symbol) if piece in known), None):
-            rows[place] = table[known[found]]
+            rows[index] = table[known[found]]
     positions = theirs["embeddings.position_embeddings.weight"] + theirs["embeddings.token_type_embeddings.weight"][0]
     return weights | {"embedding.weight": rows, "positions.weight": positions}
 
@@ -96,6 +98,7 @@ def _has_several_groups(settings: Any) -> bool:
 
 
 def _shape(settings: Any) -> dict[str, Any]:
+    """Return the values of the `bert_` keys that match a transformers configuration."""
     return {
         "bert_width": settings.hidden_size,
         "bert_inner_width": settings.intermediate_size,
@@ -108,6 +111,7 @@ def _shape(settings: Any) -> dict[str, Any]:
 
 
 def _modules(config: StyleTTS2Config) -> Iterator[tuple[str, str]]:
+    """Yield the name of each module of `Bert`, with its name in transformers."""
     yield "norm", "embeddings.LayerNorm"
     if config.bert_shares_layers:
         yield "widen", "encoder.embedding_hidden_mapping_in"
@@ -119,6 +123,9 @@ def _modules(config: StyleTTS2Config) -> Iterator[tuple[str, str]]:
 
 
 def _spellings(symbol: str) -> list[str]:
-    """SentencePiece marks the pieces that start a word, and WordPiece those that do not."""
+    """Return the ways in which another tokenizer may spell one of our symbols, best first.
+
+    SentencePiece marks the pieces that start a word, and WordPiece those that do not.
+    """
     marked = [symbol, symbol[1:] or " "] if symbol.startswith(_WORD_START) else [f"##{symbol}", symbol]
     return [*marked, *map(str.lower, marked)]

@@ -13,79 +13,104 @@ from tts_ds.nn.waveform.config import WaveformConfig
 
 @dataclass(frozen=True)
 class StyleTTS2Config(WaveformConfig):
-    # The shares of train.updates of the first three phases. The joint phase has the rest.
+    """The settings of a styletts2 model. The comment above each field describes its key."""
+
+    # Share of `train.updates` for the first phase, `acoustic`.
     acoustic_share: float = bounded(0.17, at_least=0, at_most=1)
+    # Share of `train.updates` for the second phase, `adversarial`.
     adversarial_share: float = bounded(0.5, at_least=0, at_most=1)
+    # Share of `train.updates` for the third phase, `prosody`. The `joint` phase has the rest.
     prosody_share: float = bounded(0.16, at_least=0, at_most=1)
-    # Multiplies optimizer.learning_rate in the joint phase.
+    # Factor on the learning rate in the `joint` phase.
     joint_learning_rate_factor: float = bounded(0.1, above=0)
 
-    # The width of the text encoder and the prosody predictor, that encoder's layers, and the aligner's size.
+    # Width of the text encoder and the prosody predictor.
     width: int = bounded(512, at_least=2)
+    # Convolutions of the text encoder.
     text_layers: int = bounded(3, at_least=0)
+    # Width of the aligner.
     aligner_width: int = bounded(256, at_least=1)
+    # Layers of the aligner.
     aligner_layers: int = bounded(2, at_least=1)
-    # The aligner's pull towards an even pace fades out over this many updates.
+    # Updates over which the alignment's pull towards an even pace fades out.
     prior_updates: int = bounded(2000, at_least=0)
-    # The acoustic and the prosodic style each have this width, and an encoder with these channels.
+    # Width of each style vector, acoustic and prosodic.
     style_width: int = bounded(128, at_least=1)
+    # Channels of each layer of a style encoder.
     style_encoder_widths: tuple[int, ...] = bounded((64, 128, 256, 512, 512), at_least=1)
-    # A style is heard from this much of a clip.
+    # Seconds of a clip that a style encoder hears.
     style_seconds: float = bounded(3.0, above=0, at_most=60)
-    # The encoders work on (log mel - mel_mean) / 4.
+    # Value subtracted from log mels, to centre them.
     mel_mean: float = -4.0
 
-    # The AdaIN blocks before the upsampling.
+    # Width of the decoder's blocks before upsampling.
     frame_width: int = bounded(1024, at_least=1)
+    # Number of the decoder's blocks before upsampling.
     frame_blocks: int = bounded(4, at_least=1)
-    # Sine waves in the decoder's source.
+    # Harmonics of the pitch in the decoder's source signal.
     harmonics: int = bounded(9, at_least=1)
     decoder: Literal["hifigan", "istft"] = "istft"
     upsample_rates: tuple[int, ...] = bounded((10, 6), at_least=1)
     segment_seconds: float = bounded(3.0, above=0, at_most=60)
-    # The windows of the spectrogram discriminators, and their channels.
+    # Window length of each spectrogram discriminator.
     resolution_seconds: tuple[float, ...] = bounded((0.01, 0.025, 0.05), above=0, at_most=1)
+    # Channels of a spectrogram discriminator.
     resolution_width: int = bounded(32, at_least=1)
 
-    # A BERT or ALBERT model to start the prosodic text encoder from: a folder or a name on the hub.
+    # Hub name or folder of a BERT or ALBERT that the prosodic text encoder starts from.
     pretrained_text: str | None = None
-    # That encoder's shape. With `bert_shares_layers` it is an ALBERT, as PL-BERT is.
+    # Width of the BERT that encodes text for prosody.
     bert_width: int = bounded(768, at_least=2)
+    # Feed-forward width of the BERT.
     bert_inner_width: int = bounded(2048, at_least=1)
+    # Width of the BERT's token embeddings.
     bert_embedding_width: int = bounded(128, at_least=1)
+    # Layers of the BERT.
     bert_layers: int = bounded(12, at_least=1)
+    # Attention heads of the BERT.
     bert_heads: int = bounded(12, at_least=1)
+    # Share weights among the BERT's layers, as ALBERT and PL-BERT do.
     bert_shares_layers: bool = True
-    # Later positions share the last one's embedding.
+    # Text positions that the BERT embeds. Later ones share the last.
     bert_positions: int = bounded(512, at_least=1)
-    # The prosody predictor's layers, the longest duration that it gives, and the style denoiser's size.
+    # LSTM layers of the duration predictor.
     prosody_layers: int = bounded(3, at_least=1)
+    # Longest duration that a token can be given.
     longest_token_seconds: float = bounded(1.25, above=0, at_most=10)
+    # Layers of the style diffusion's network.
     denoiser_layers: int = bounded(3, at_least=1)
+    # Attention heads of the style diffusion's network.
     denoiser_heads: int = bounded(8, at_least=1)
-    # The chances that the style diffusion loses the other clip of the speaker, and the text.
+    # Chance that the style diffusion trains without another clip of the speaker.
     drop_reference: float = bounded(0.1, at_least=0, at_most=1)
+    # Chance that the style diffusion trains without the text, for guidance.
     drop_text: float = bounded(0.1, at_least=0, at_most=1)
 
-    # The frozen speech model: WavLM or a relative of wav2vec 2.0, or Whisper, whose encoder is used.
+    # Frozen model whose features a discriminator judges: WavLM, wav2vec 2.0, HuBERT or Whisper.
     speech_model: str = "microsoft/wavlm-base-plus"
-    # Its width, and how many of its layers to run.
+    # Width of the frozen speech model.
     speech_model_width: int = bounded(768, at_least=1)
+    # Layers of the frozen speech model that are run.
     speech_model_layers: int = bounded(12, at_least=1)
-    # It hears this much of each clip. The discriminator on its features starts with these channels.
+    # Seconds of each clip that the frozen speech model hears.
     speech_seconds: float = bounded(3.0, at_least=0.05, at_most=30)
+    # First width of the discriminator on the speech model's features.
     speech_discriminator_width: int = bounded(64, at_least=1)
 
+    # Weight of the adversarial loss on the speech model's features.
     speech_weight: float = bounded(1.0, at_least=0)
-    # Of pitch, voicing and energy.
+    # Weight of the pitch, voicing and energy losses.
     contour_weight: float = bounded(10.0, at_least=0)
 
-    # Defaults for synthesis. The first three are of the style diffusion.
+    # Default number of style diffusion steps in synthesis.
     steps: int = bounded(4, at_least=1)
+    # Default strength of classifier-free guidance in the style diffusion.
     guidance: float = bounded(0.0, at_least=0)
+    # Default scale of the style diffusion's noise.
     temperature: float = bounded(1.0, at_least=0)
-    # With a prompt: how much of each style is sampled for the text, and not taken from the prompt.
+    # Share of the acoustic style that is sampled, and not taken from the prompt.
     sampled_acoustic_share: float = bounded(0.3, at_least=0, at_most=1)
+    # Share of the prosodic style that is sampled, and not taken from the prompt.
     sampled_prosodic_share: float = bounded(0.7, at_least=0, at_most=1)
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ _SINE, _NOISE_IF_VOICED, _NOISE_IF_UNVOICED = 0.1, 0.003, 0.033
 
 
 class Contours(NamedTuple):
-    """Each is (clips, frames) float32."""
+    """The pitch, voicing and energy of each frame. Every field is (clips, frames) float32."""
 
     octaves: Tensor  # above the middle pitch
     voicing: Tensor  # from 0 to 1
@@ -23,7 +23,10 @@ class Contours(NamedTuple):
 
     @classmethod
     def heard(cls, waveform: Tensor, lengths: Tensor, positions: Tensor, scaled_mel: Tensor, mel: MelSettings) -> Self:
-        """At (clips, frames) `positions` on the host, whose mels are `scaled_mel`. `lengths` count samples."""
+        """Measure the contours of recordings, at the frames that (clips, frames) `positions` on the host give.
+
+        `scaled_mel` has the mel of those frames, and `lengths` count samples.
+        """
         hertz = track_pitch(waveform, lengths, positions, mel)
         is_voiced = hertz > 0
         # The log of the mel's root mean square, in the scaled mel's units.
@@ -31,12 +34,12 @@ class Contours(NamedTuple):
         return cls(torch.where(is_voiced, hertz / _MIDDLE_HERTZ, 1.0).log2(), is_voiced.float(), energy)
 
     def channels(self) -> Tensor:
-        """(clips, 3, frames)."""
+        """Return the three contours as the channels of one (clips, 3, frames) tensor."""
         return torch.stack([self.octaves * self.voicing, self.voicing, self.energy], dim=1)
 
     @torch.no_grad()
     def source(self, harmonics: int, mel: MelSettings, noise: Tensor) -> Tensor:
-        """(clips, samples) like `noise`: harmonics of the pitch where it is voiced, and noise elsewhere."""
+        """Return the decoder's (clips, samples) source: harmonics of the pitch where voiced, and noise elsewhere."""
         hertz = (_MIDDLE_HERTZ * self.octaves.exp2()).clamp(LOWEST_HERTZ, HIGHEST_HERTZ)
         per_frame = torch.stack([hertz, (self.voicing > 0.5).float()], dim=1)
         # Each frame's values hold from half a hop before it.

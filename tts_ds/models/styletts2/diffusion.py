@@ -26,6 +26,8 @@ _SLOWEST_RATE = 0.02
 
 @dataclass(frozen=True)
 class Condition:
+    """The inputs that the style diffusion is conditioned on: the text, and the style of another clip of the speaker."""
+
     text: Tensor  # (tokens, bert_width)
     tokens: Packing
     references: Tensor  # (clips, 2 * style_width)
@@ -44,7 +46,7 @@ class Condition:
 
 
 class StyleDiffusion(nn.Module):
-    """Styles are (clips, 2 * style_width) in float32."""
+    """A diffusion model that samples a clip's two styles, joined as (clips, 2 * style_width) in float32."""
 
     mean: Tensor
     variance: Tensor
@@ -65,7 +67,7 @@ class StyleDiffusion(nn.Module):
         self.register_buffer("updates", torch.zeros(()))
 
     def error(self, styles: Tensor, condition: Condition, draws: Draws) -> Tensor:
-        """(clips,) weighted so that it starts near 1 at every noise level."""
+        """Return each clip's denoising loss at a random noise level, weighted to start near 1 at every level."""
         clean, level = self._scaled(styles), torch.exp(_LOG_MEAN + _LOG_SPREAD * draws.normal("style level", 1))
         denoised = self._denoised(clean + level * draws.normal("style noise", styles.shape[1]), level, condition)
         return ((denoised - clean).square() * (1 + level**-2)).mean(1)
@@ -84,10 +86,8 @@ class StyleDiffusion(nn.Module):
             return (x - denoised - guidance * (denoised - blind)) / level
 
         first, *noises = (temperature * draws.normal("style", steps + 1, len(self.mean))).unbind(1)
-        x, roots = (
-            _MOST_NOISE * first,
-            torch.linspace(_MOST_NOISE ** (1 / _POWER), _LEAST_NOISE ** (1 / _POWER), steps + 1),
-        )
+        x = _MOST_NOISE * first
+        roots = torch.linspace(_MOST_NOISE ** (1 / _POWER), _LEAST_NOISE ** (1 / _POWER), steps + 1)
         for (level, following), noise in zip(itertools.pairwise((roots**_POWER).tolist()), noises, strict=True):
             down = following**2 / level
             middle = (level + down) / 2
@@ -96,10 +96,12 @@ class StyleDiffusion(nn.Module):
         return x * self.variance.sqrt() + self.mean
 
     def sums(self, styles: Tensor) -> dict[str, Tensor]:
+        """Return the count, sum and sum of squares of the styles around their running mean, for `advance`."""
         offsets = styles.detach() - self.mean
         return {"style_moments": torch.stack([torch.ones_like(offsets), offsets, offsets.square()]).sum(1)}
 
     def advance(self, moments: Tensor) -> None:
+        """Update the running mean and variance of the styles from the whole update's `sums`."""
         count, offset, square = moments
         rate = (1 / self.updates.add_(1)).clamp_min(_SLOWEST_RATE)
         self.variance.lerp_((square / count - rate * (offset / count).square()).mean().clamp_min(1e-4), rate)
@@ -109,7 +111,7 @@ class StyleDiffusion(nn.Module):
         return (styles - self.mean) / self.variance.sqrt()
 
     def _denoised(self, noisy: Tensor, level: Tensor, condition: Condition) -> Tensor:
-        """`level` is (clips, 1)."""
+        """Estimate the clean styles from noisy ones, whose noise has the (clips, 1) scale `level`."""
         tokens, dtype, spread = condition.tokens, condition.text.dtype, (1 + level.square()).sqrt()
         has_reference = condition.has_reference[:, None]
         heard = torch.cat([self._scaled(condition.references) * has_reference, has_reference], dim=1)

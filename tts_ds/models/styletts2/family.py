@@ -28,7 +28,7 @@ from tts_ds.contract import (
 )
 from tts_ds.frozen import Frozen
 from tts_ds.models.styletts2 import prosody
-from tts_ds.models.styletts2.acoustic import Decoder, StyleEncoder, TextEncoder
+from tts_ds.models.styletts2.acoustic import AcousticTextEncoder, StyledDecoder, StyleEncoder
 from tts_ds.models.styletts2.bert import Bert, pretrained_bert
 from tts_ds.models.styletts2.config import StyleTTS2Config
 from tts_ds.models.styletts2.contours import Contours
@@ -57,7 +57,7 @@ _SAMPLING_STEPS, _GRADIENT_SHARE = 2, 0.01
 
 @dataclass(frozen=True)
 class _Encoded:
-    """A batch, aligned with its texts."""
+    """A batch after StyleTTS 2 has encoded its texts and aligned them with the frames."""
 
     aligned: Aligned
     frames: Packing
@@ -70,6 +70,8 @@ class _Encoded:
 
 
 class StyleTTS2(MixesVoices, Family):
+    """A model that makes waveforms from text and a sampled style, trained in four phases."""
+
     Config = StyleTTS2Config
     packs_clips = True
     reads_prompts_text = False
@@ -86,22 +88,24 @@ class StyleTTS2(MixesVoices, Family):
         self._losses = WaveformLosses(config, mel, is_relativistic=True)
         self._style_frames = frames_in(config.style_seconds, mel)
         self.aligner = Aligner(size, mel.n_mels, config.aligner_width, config.aligner_layers)
-        self.text_encoder = TextEncoder(config, size)
+        self.text_encoder = AcousticTextEncoder(config, size)
         self.acoustic_style = StyleEncoder(config)
-        self.decoder = Decoder(config, mel)
+        self.decoder = StyledDecoder(config, mel)
         self.bert = Bert(config, size)
         self.prosodic_style = StyleEncoder(config)
         self.durations = prosody.DurationPredictor(config, frames_in(config.longest_token_seconds, mel))
         self.contours = prosody.ContourPredictor(config)
         self.diffusion = StyleDiffusion(config)
         windows = [round(seconds * mel.sample_rate) for seconds in config.resolution_seconds]
-        self.discriminators = nn.ModuleList(PeriodDiscriminator(each, config.period_widths) for each in config.periods)
+        self.discriminators = nn.ModuleList(
+            PeriodDiscriminator(period, config.period_widths) for period in config.periods
+        )
         self.discriminators.extend(ResolutionDiscriminator(window, config.resolution_width) for window in windows)
         self.speech_discriminator = speech_discriminator(config)
 
     @classmethod
     def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, Any]:
-        """A source that knows the text goes straight to joint training. New symbols need the first stage too."""
+        """Go straight to joint training if the base model knows the text. New symbols need the first stage too."""
         shares = (0.0, 0.0, 0.0) if knows_text else (0.0, 0.4, 0.3)
         keys = dict(zip(("acoustic_share", "adversarial_share", "prosody_share"), shares, strict=True))
         return keys | {"joint_learning_rate_factor": 1.0, "prior_updates": fine_tuning_prior(updates, knows_text)}
@@ -150,30 +154,35 @@ class StyleTTS2(MixesVoices, Family):
             real, made = self.speech_discriminator(handover["speech_features"])[-1].chunk(2)
             return Output({"speech_discrimination": Loss(squared_miss(real, 1) + squared_miss(made, 0), "clips")})
         aligns = "aligner" not in step.phase.frozen
-        read = self._read(batch, step.draws, prior_strength(step.update, self.config.prior_updates) * aligns)
+        prior = prior_strength(step.update, self.config.prior_updates) if aligns else 0.0
+        read = self._read(batch, step.draws, prior)
         segments = Segments.drawn(read.frames, frames_in(self.config.segment_seconds, self.setup.mel), step.draws)
         heard = Contours.heard(
             batch.waveform, batch.sample_lengths, segments.positions, segments.of(read.mel), self.setup.mel
         )
         acoustic = self.acoustic_style(read.style_mels)
         aligners = {f"aligner_{name}": loss for name, loss in read.aligned.losses.items() if aligns}
-        contours, own = heard, Output({})
+        contours, second_stage = heard, Output({})
         if step.phase.speaks:
-            contours, own = self._second_stage(batch, step, read, segments, heard, acoustic)
+            contours, second_stage = self._second_stage(batch, step, read, segments, heard, acoustic)
         real = segments.of_waveform(batch.waveform, self.setup.mel.hop_length)
         noise = step.draws.normal("source", real.shape[1])
         # The source has no gradient, and at a predicted pitch its harmonics would only miss the recording's.
         made = self.decoder(segments.of(read.per_frame(read.text)), contours, acoustic, noise, tune=heard)
         judges = self.discriminators if DISCRIMINATOR in step.phase.parts else ()
         sound = self._losses.of_generator(real, made, step.draws, judges)
-        return Output({**sound.losses, **aligners, **own.losses}, {**sound.handover, **own.handover}, own.sums)
+        return Output(
+            {**sound.losses, **aligners, **second_stage.losses},
+            {**sound.handover, **second_stage.handover},
+            second_stage.sums,
+        )
 
     def advance(self, sums: Mapping[str, Tensor]) -> None:
         if sums:
             self.diffusion.advance(sums["style_moments"])
 
     def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
-        """The decoder's mel loss. It never sees the recording's frames, so `noise` changes nothing."""
+        """Return the decoder's mel loss on each clip. It never sees the recording's frames, so `noise` is unused."""
         read, made = self._read(batch, draws), []
         styles, sources = self.acoustic_style(read.style_mels), self._source_noises(read.frames, draws)
         texts, mels = read.frames.split(read.per_frame(read.text)), read.frames.split(read.mel)
@@ -200,11 +209,11 @@ class StyleTTS2(MixesVoices, Family):
         acoustic, prosodic = styles.to(text.dtype).chunk(2, dim=1)
         styled, logits = self.durations(text, prosodic, tokens.packing)
         durations, frames = planned_frames(logits.sigmoid().sum(1), tokens.packing, options.speed)
-        said, paced = (frames.split(per_frame(each, durations, frames)) for each in (self.text_encoder(tokens), styled))
+        said, paced = (frames.split(per_frame(rows, durations, frames)) for rows in (self.text_encoder(tokens), styled))
         speeches = []
-        for place, noise in enumerate(self._source_noises(frames, draws)):
-            contours = self.contours(paced[place][None], prosodic[place, None])
-            speeches.append(Speech(waveform=self.decoder(said[place][None], contours, acoustic[place, None], noise)[0]))
+        for index, noise in enumerate(self._source_noises(frames, draws)):
+            contours = self.contours(paced[index][None], prosodic[index, None])
+            speeches.append(Speech(waveform=self.decoder(said[index][None], contours, acoustic[index, None], noise)[0]))
         return speeches
 
     def _read(self, batch: Batch, draws: Draws, prior: float = 0.0) -> _Encoded:
@@ -217,7 +226,7 @@ class StyleTTS2(MixesVoices, Family):
     def _second_stage(
         self, batch: Batch, step: Step, read: _Encoded, segments: Segments, heard: Contours, acoustic: Tensor
     ) -> tuple[Contours, Output]:
-        """The predicted contours of the segments, and the losses of all that predicts."""
+        """Return the predicted contours of the segments, and the losses of the predictors and the style diffusion."""
         config, draws, tokens = self.config, step.draws, read.aligned.tokens.packing
         text, prosodic = self.bert(read.aligned.tokens), self.prosodic_style(read.style_mels)
         styled, logits = self.durations(text, prosodic, tokens)
@@ -240,7 +249,10 @@ class StyleTTS2(MixesVoices, Family):
         return contours, Output({**losses, **judged.losses}, judged.handover, self.diffusion.sums(styles))
 
     def _speech_loss(self, batch: Batch, draws: Draws, read: _Encoded, condition: Condition) -> Output:
-        """Of speech that is made as in synthesis, from the text and a sampled style, with a gradient all the way."""
+        """Return the adversarial loss on the frozen speech model's features of newly made speech.
+
+        The speech is made as in synthesis, from the text and a sampled style, with a gradient all the way.
+        """
         mel, tokens, dtype = self.setup.mel, condition.tokens, condition.text.dtype
         length = frames_in(self.config.speech_seconds, mel)
         acoustic, prosodic = _damped(self.diffusion.sample(condition, draws, _SAMPLING_STEPS)).to(dtype).chunk(2, dim=1)
@@ -251,7 +263,7 @@ class StyleTTS2(MixesVoices, Family):
         noise = draws.normal("made source", length * mel.hop_length)
         made = self.decoder(shares @ tokens.pad(read.text), contours, acoustic, noise)
         real = Segments.drawn(read.frames, length, draws, "real segment").of_waveform(batch.waveform, mel.hop_length)
-        of_real, of_made = (self.speech_model(dithered(each, draws), dtype) for each in (real, made))
+        of_real, of_made = (self.speech_model(dithered(waveform, draws), dtype) for waveform in (real, made))
         loss = Loss(squared_miss(self.speech_discriminator(of_made)[-1], 1), "clips", self.config.speech_weight)
         return Output({"speech": loss}, {"speech_features": torch.cat([of_real, of_made.detach()])})
 
@@ -279,19 +291,21 @@ class StyleTTS2(MixesVoices, Family):
 
     @torch.no_grad()
     def _styles_of(self, mels: Tensor) -> Tensor:
+        """Return the acoustic and the prosodic style of each mel, joined."""
         return torch.cat(
-            [each(self._scaled(mels)) for each in (self.acoustic_style, self.prosodic_style)], dim=1
+            [encoder(self._scaled(mels)) for encoder in (self.acoustic_style, self.prosodic_style)], dim=1
         ).float()
 
     def _source_noises(self, frames: Packing, draws: Draws) -> list[Tensor]:
-        """(1, samples) for each whole clip. They go through the decoder alone, as its norms would see padding."""
+        """Return (1, samples) noise for each clip. Clips go through the decoder alone, as its norms see padding."""
         hop = self.setup.mel.hop_length
         noise = draws.normal("source", frames.longest * hop)
-        return [noise[place, None, : length * hop] for place, length in enumerate(frames.lengths.tolist())]
+        return [noise[index, None, : length * hop] for index, length in enumerate(frames.lengths.tolist())]
 
     def _scaled(self, mel: Tensor) -> Tensor:
         return (mel - self.config.mel_mean) / _MEL_SCALE
 
 
 def _damped(x: Tensor) -> Tensor:
+    """Return the same values, with only a small share of their gradient."""
     return torch.lerp(x.detach(), x, _GRADIENT_SHARE)

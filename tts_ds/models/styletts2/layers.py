@@ -1,4 +1,4 @@
-"""Layers that several of the model's parts use."""
+"""Layers that several of StyleTTS 2's networks use."""
 
 import math
 
@@ -14,7 +14,7 @@ SLOPE = 0.2
 
 
 class BiLSTM(nn.Module):
-    """Each clip is reversed within its own length, so neither direction reads padding before it reads the clip."""
+    """A bidirectional LSTM over packed clips. Each is reversed within its length, so no padding is read before it."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
@@ -22,7 +22,7 @@ class BiLSTM(nn.Module):
         self.backwards = nn.LSTM(inputs, width // 2, batch_first=True)
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        """(rows, inputs) to (rows, width)."""
+        """Read (rows, inputs) in both directions, and return (rows, width)."""
         mirror = packing.offsets[packing.clip + 1] - 1 - packing.position
 
         def read(lstm: nn.Module, rows: Tensor) -> Tensor:
@@ -33,17 +33,21 @@ class BiLSTM(nn.Module):
 
 
 class StyledLayerNorm(nn.Module):
+    """A layer norm whose scale and offset come from each clip's style."""
+
     def __init__(self, width: int, style_width: int) -> None:
         super().__init__()
         self.affine = nn.Linear(style_width, 2 * width)
 
     def forward(self, x: Tensor, styles: Tensor, packing: Packing) -> Tensor:
-        """(rows, width) and (clips, style_width) to the former."""
+        """Normalise (rows, width), and scale and shift each row by its clip's entry in (clips, style_width)."""
         scale, offset = packing.spread(self.affine(styles)).chunk(2, dim=1)
         return torch.addcmul(offset, functional.layer_norm(x, x.shape[1:]), 1 + scale)
 
 
 class AdaINBlock(nn.Module):
+    """A residual block of two convolutions, each after a normalisation that the style steers."""
+
     def __init__(self, inputs: int, outputs: int, style_width: int) -> None:
         super().__init__()
         self.norms = nn.ModuleList(AdaIN(width, style_width) for width in (inputs, outputs))
@@ -51,7 +55,7 @@ class AdaINBlock(nn.Module):
         self.shortcut = NormedConv1d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
 
     def forward(self, x: Tensor, styles: Tensor) -> Tensor:
-        """(clips, inputs, frames) to (clips, outputs, frames)."""
+        """Turn (clips, inputs, frames) into (clips, outputs, frames)."""
         inner = x
         for norm, conv in zip(self.norms, self.convs, strict=True):
             inner = conv(functional.leaky_relu(norm(inner, styles), SLOPE))

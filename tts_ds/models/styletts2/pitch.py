@@ -1,4 +1,4 @@
-"""Pitch by YIN (de Cheveigné and Kawahara, 2002), for all frames of a batch at once and on its device."""
+"""Pitch tracking by YIN (de Cheveigné and Kawahara, 2002), for all frames of a batch at once and on its device."""
 
 import math
 
@@ -23,7 +23,7 @@ _FFT_ROWS = 128
 
 @torch.no_grad()
 def track_pitch(waveform: Tensor, sample_lengths: Tensor, positions: Tensor, mel: MelSettings) -> Tensor:
-    """Float32 hertz at each of (clips, frames) `positions` in (clips, samples) `waveform`, or 0 if unvoiced.
+    """Return the pitch in hertz at (clips, frames) `positions` of a (clips, samples) waveform, or 0 if unvoiced.
 
     The lengths and positions are on the host, which never waits for the device.
     """
@@ -40,7 +40,10 @@ def track_pitch(waveform: Tensor, sample_lengths: Tensor, positions: Tensor, mel
 
 
 def _windows(waveform: Tensor, lengths: Tensor, centres: Tensor, factor: int, size: int) -> Tensor:
-    """(clips * centres, size) float64 without their means, after averaging each `factor` samples."""
+    """Cut a window of `size` around each centre, after averaging every `factor` samples into one.
+
+    The result is (clips * centres, size) in float64, and each window has its mean taken off.
+    """
     device, steps = waveform.device, waveform.shape[1] // factor
     slower = functional.avg_pool1d(waveform.double(), factor)
     # A clip's last few samples must not be averaged with its padding.
@@ -51,7 +54,10 @@ def _windows(waveform: Tensor, lengths: Tensor, centres: Tensor, factor: int, si
 
 
 def _normalised_difference(windows: Tensor, longest: int) -> Tensor:
-    """(windows, longest), for the lags from 1: each one's squared difference over the mean of those up to it."""
+    """Return YIN's curve for each window, as (windows, longest), for the lags from 1.
+
+    It is each lag's squared difference, divided by the mean of those up to that lag.
+    """
     count, size = windows.shape
     # Room for every lag, so that none wraps round.
     points = -(-(size + longest) // 64) * 64
@@ -65,14 +71,17 @@ def _normalised_difference(windows: Tensor, longest: int) -> Tensor:
 
 
 def _period(difference: Tensor, shortest: int) -> Tensor:
-    """(windows, 1) in samples: the first deep trough or else the lowest, placed between lags by a parabola."""
+    """Return each window's period in samples, as (windows, 1): the first deep trough of its curve, or else the lowest.
+
+    A parabola through the trough's neighbours places it between whole lags.
+    """
     curve = difference[:, shortest - 1 :]
     walled = functional.pad(curve, (1, 1), value=math.inf)
     before, after = walled[:, :-2], walled[:, 2:]
     is_deep = (curve < before) & (curve <= after) & (curve < _DEEP_TROUGH)
     # Of equal values, argmin gives the first.
     lag = curve.masked_fill(is_deep, -math.inf).argmin(1, keepdim=True)
-    left, middle, right = (each.gather(1, lag) for each in (before, curve, after))
+    left, middle, right = (values.gather(1, lag) for values in (before, curve, after))
     slope, bend = (right - left) / 2, left + right - 2 * middle
     # At either end both are infinite, and the lag stands.
     return shortest + lag - torch.where(slope.abs() < bend.abs(), slope / bend, 0.0)

@@ -20,12 +20,15 @@ _WHISPER_RANGE = 8.0
 
 
 def speech_discriminator(config: StyleTTS2Config) -> Discriminator:
+    """Build the discriminator that tells real speech from made speech by the frozen speech model's features."""
     inputs, width = config.speech_model_width * (config.speech_model_layers + 1), config.speech_discriminator_width
     convs = [NormedConv1d(*pair, 5) for pair in itertools.pairwise([width, 2 * width, 4 * width, 4 * width])]
     return Discriminator([NormedConv1d(inputs, width, 1), *convs, NormedConv1d(4 * width, 1, 3)])
 
 
 class SpeechModel(nn.Module):
+    """A pretrained WavLM, wav2vec 2.0, HuBERT or Whisper encoder that gives the features of its first layers."""
+
     def __init__(self, name: str, width: int, layers: int, sample_rate: int) -> None:
         super().__init__()
         source = pretrained(name, "model.speech_model", "a WavLM, wav2vec 2.0, HuBERT or Whisper model")
@@ -46,7 +49,7 @@ class SpeechModel(nn.Module):
         self._filters = nn.Buffer(torch.tensor(self._front.mel_filters if self._is_whisper else []).float())
 
     def forward(self, waveform: Tensor, dtype: torch.dtype) -> Tensor:
-        """(clips, samples) to (clips, width * (layers + 1), frames). On a GPU it computes in `dtype`."""
+        """Turn (clips, samples) into (clips, width * (layers + 1), frames) features. A GPU computes in `dtype`."""
         device = waveform.device
         heard = self._resample(waveform)
         heard = self._log_mel(heard) if self._is_whisper else self._normalised(heard)
@@ -64,13 +67,13 @@ class SpeechModel(nn.Module):
         return functional.layer_norm(waveform, waveform.shape[1:], eps=1e-7) if self._front.do_normalize else waveform
 
     def _log_mel(self, waveform: Tensor) -> Tensor:
-        """Whisper's own features, but with a gradient."""
+        """Compute Whisper's input features in torch, so that they have a gradient."""
         power = spectra.magnitudes(spectra.analysed(waveform, self._front.hop_length, self._front.n_fft)).square()
         decades = (power[:, :-1] @ self._filters).clamp_min(1e-10).log10().mT
         return torch.maximum(decades, decades.detach().amax((1, 2), keepdim=True) - _WHISPER_RANGE) / 4 + 1
 
     def _whisper(self, mel: Tensor) -> list[Tensor]:
-        """Its `forward` insists on 30 seconds."""
+        """Run Whisper's encoder layer by layer and return every state, since its `forward` insists on 30 seconds."""
         encoder = self._model
         x = functional.gelu(encoder.conv2(functional.gelu(encoder.conv1(mel)))).mT
         states = [x + encoder.embed_positions.weight[: x.shape[1]]]

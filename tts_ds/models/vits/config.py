@@ -1,4 +1,4 @@
-"""The keys under `model.` for the vits family, beside those of nn/waveform/config.py. The defaults are published."""
+"""The keys under `model.` for the vits family, beside those of nn/waveform/config.py. The defaults are the paper's."""
 
 from dataclasses import dataclass
 
@@ -8,33 +8,46 @@ from tts_ds.nn.waveform.config import WaveformConfig
 
 @dataclass(frozen=True)
 class VITSConfig(WaveformConfig):
-    # The widths of the encoders and flows, of the latents, and of a speaker's embedding.
+    """The settings of a vits model. The comment above each field describes its key."""
+
+    # Width of the encoders and flows.
     width: int = bounded(192, at_least=2)
+    # Channels of the latent frames.
     latent_width: int = bounded(192, at_least=2)
+    # Width of a speaker's embedding.
     speaker_width: int = bounded(256, at_least=1)
-    # The text encoder: the width of its feed-forward layers, its layers and its heads.
+    # Feed-forward width of the text encoder.
     text_inner_width: int = bounded(768, at_least=1)
+    # Layers of the text encoder.
     text_layers: int = bounded(6, at_least=0)
+    # Attention heads of the text encoder.
     text_heads: int = bounded(2, at_least=1)
-    # In the text encoder. Its random numbers do not follow from the clip, so with it a run depends on its ranks.
+    # Dropout rate of the text encoder. Above 0, results depend on the number of ranks.
     dropout: float = bounded(0.0, at_least=0, below=1)
-    # The sizes of the posterior encoder, the flows, the duration predictor and the scale discriminator.
+    # Layers of the encoder from spectrograms to latents.
     posterior_layers: int = bounded(16, at_least=1)
+    # Coupling steps of the flow between latents and text.
     flows: int = bounded(4, at_least=1)
+    # WaveNet layers in each coupling step.
     flow_layers: int = bounded(4, at_least=1)
+    # Width of the duration predictor.
     duration_width: int = bounded(192, at_least=1)
+    # Spline steps in the duration predictor's flows.
     duration_flows: int = bounded(4, at_least=1)
+    # Convolutions in each block of the duration predictor.
     duration_layers: int = bounded(3, at_least=1)
+    # Channels of each layer of the scale discriminator.
     scale_widths: tuple[int, ...] = bounded((16, 64, 256, 1024, 1024), at_least=1)
-    # Whether a blank lies between any two tokens. Each takes a frame, which leaves too few below some 80 a second.
+    # Put a blank token between any two tokens. This needs about 80 frames a second.
     blanks: bool = True
-    # The alignment's pull towards an even pace fades out over this many updates.
+    # Updates over which the alignment's pull towards an even pace fades out.
     prior_updates: int = bounded(2000, at_least=0)
-    # Of the KL loss.
+    # Weight of the KL loss.
     kl_weight: float = bounded(1.0, at_least=0)
 
-    # Defaults for synthesis: the scales of the noise in the latents and in the durations.
+    # Default scale of the latents' noise in synthesis.
     temperature: float = bounded(0.667, at_least=0)
+    # Scale of the durations' noise in synthesis.
     duration_temperature: float = bounded(0.8, at_least=0)
 
     def __post_init__(self) -> None:

@@ -19,8 +19,11 @@ _KERNEL = 3
 _COPIES = 16
 
 
-class DurationPredictor(nn.Module):
-    """`text` is (tokens, width), `voices` (clips, speaker_width) and `noise` (tokens, 2)."""
+class StochasticDurations(nn.Module):
+    """VITS's stochastic duration predictor, from which each token's number of frames is sampled.
+
+    In its methods, `text` is (tokens, width), `voices` is (clips, speaker_width) and `noise` is (tokens, 2).
+    """
 
     def __init__(self, config: VITSConfig) -> None:
         super().__init__()
@@ -33,7 +36,7 @@ class DurationPredictor(nn.Module):
         self.posterior = _PairFlow(config)
 
     def bound(self, durations: Tensor, text: Tensor, voices: Tensor, tokens: Packing, noise: Tensor) -> Tensor:
-        """(tokens,) the variational bound on the negative log-likelihood."""
+        """Return each token's loss: the variational bound on the negative log-likelihood of its duration."""
         condition, frames = self._condition(text, voices, tokens), durations.clamp_min(1).float()
         heard = condition + self.durations(frames.log()[:, None].to(text.dtype), tokens)
         (logit, spare), posterior_stretch = self.posterior(noise.unbind(1), heard, tokens)
@@ -48,17 +51,17 @@ class DurationPredictor(nn.Module):
         return (first.square() + second.square()) / 2 - stretch + log_frames + log_posterior
 
     def sample(self, text: Tensor, voices: Tensor, tokens: Packing, noise: Tensor, temperature: float) -> Tensor:
-        """Return (tokens,) frames, in float32. The temperature changes their variety, and not the pace."""
+        """Sample each token's frames, in float32. The temperature changes their variety, and not the pace."""
         condition = self._condition(text, voices, tokens)
         frames = self._frames(noise * temperature, condition, tokens)
         if temperature == 1:
             return frames
         # Less noise in the log of a duration lowers its mean, so each text is stretched back to its mean length.
-        natural, tempered = (tokens.sum(self._mean_frames(condition, tokens, each)) for each in (1.0, temperature))
+        natural, tempered = (tokens.sum(self._mean_frames(condition, tokens, scale)) for scale in (1.0, temperature))
         return frames * (natural / tempered)[tokens.clip]
 
     def mean(self, text: Tensor, voices: Tensor, tokens: Packing) -> Tensor:
-        """Return (tokens,) the mean of the frames that `sample` gives at temperature 1."""
+        """Return each token's mean number of frames, over what `sample` gives at temperature 1."""
         return self._mean_frames(self._condition(text, voices, tokens), tokens, 1.0)
 
     def _frames(self, noise: Tensor, condition: Tensor, tokens: Packing) -> Tensor:
@@ -66,7 +69,7 @@ class DurationPredictor(nn.Module):
         return from_log_frames(log_frames).ceil().clamp_min(1)
 
     def _mean_frames(self, condition: Tensor, tokens: Packing, temperature: float) -> Tensor:
-        """Return (tokens,) the mean over fixed noise, from one pass over copies of the texts."""
+        """Return each token's mean number of frames over fixed noise, from one pass over copies of the texts."""
         copies = Packing(tokens.lengths.repeat(_COPIES), tokens.device)
         noise = _even_noise(tokens.longest, tokens.device)[:, tokens.position].flatten(0, 1)
         frames = self._frames(noise * temperature, condition.repeat(_COPIES, 1), copies)
@@ -84,6 +87,8 @@ def _even_noise(positions: int, device: torch.device) -> Tensor:
 
 
 class _PairFlow(nn.Module):
+    """A normalising flow of splines over two numbers for each token."""
+
     def __init__(self, config: VITSConfig) -> None:
         super().__init__()
         self.affine = _Affine()
@@ -94,26 +99,29 @@ class _PairFlow(nn.Module):
         self._scale = 1 / math.sqrt(config.duration_width)
 
     def forward(self, pair: Sequence[Tensor], condition: Tensor, tokens: Packing) -> tuple[list[Tensor], Tensor]:
-        """Two of (tokens,) to two, and the log of the determinant."""
+        """Transform a pair of (tokens,) values. Return the new pair, and the log of the Jacobian's determinant."""
         *values, stretch = self.affine(*pair, inverse=False)
-        for place in range(len(self.splines)):
-            changed, parameters = self._step(place, values, condition, tokens)
+        for index in range(len(self.splines)):
+            changed, parameters = self._step(index, values, condition, tokens)
             values[changed], log_slope = spline.transform(values[changed], parameters)
             stretch = stretch + log_slope
         return values, stretch
 
     def invert(self, pair: Sequence[Tensor], condition: Tensor, tokens: Packing) -> Sequence[Tensor]:
         values = list(pair)
-        for place in reversed(range(len(self.splines))):
-            changed, parameters = self._step(place, values, condition, tokens)
+        for index in reversed(range(len(self.splines))):
+            changed, parameters = self._step(index, values, condition, tokens)
             values[changed] = spline.invert(values[changed], parameters)
         return self.affine(*values, inverse=True)[:2]
 
-    def _step(self, place: int, values: Sequence[Tensor], condition: Tensor, tokens: Packing) -> tuple[int, Tensor]:
-        """Which of the two it changes, and how. The last step changes the first, so that one step is enough."""
-        changed = (len(self.splines) - 1 - place) % 2
+    def _step(self, index: int, values: Sequence[Tensor], condition: Tensor, tokens: Packing) -> tuple[int, Tensor]:
+        """Return which of the two values a step of the flow changes, and the parameters of its spline.
+
+        The last step changes the first value, so that a flow of one step is enough.
+        """
+        changed = (len(self.splines) - 1 - index) % 2
         kept = values[1 - changed][:, None].to(condition.dtype)
-        return changed, self.splines[place](kept, tokens, condition).float() * self._scale
+        return changed, self.splines[index](kept, tokens, condition).float() * self._scale
 
 
 class _Affine(nn.Module):

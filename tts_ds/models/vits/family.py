@@ -24,8 +24,8 @@ from tts_ds.contract import (
     or_default,
 )
 from tts_ds.models.vits.config import VITSConfig
-from tts_ds.models.vits.durations import DurationPredictor
-from tts_ds.models.vits.latents import Flow, PosteriorEncoder, TextEncoder
+from tts_ds.models.vits.durations import StochasticDurations
+from tts_ds.models.vits.latents import LatentFlow, PosteriorEncoder, PriorEncoder
 from tts_ds.nn import alignment
 from tts_ds.nn.durations import planned_frames
 from tts_ds.nn.packing import Packing, per_frame
@@ -38,7 +38,10 @@ from tts_ds.nn.waveform.losses import DISCRIMINATOR, WaveformLosses
 
 @dataclass(frozen=True)
 class _Encoded:
-    """A batch, aligned with its texts. The last five are (frames, latent_width)."""
+    """A batch after VITS has encoded it and aligned it with its texts.
+
+    The last five fields are (frames, latent_width).
+    """
 
     tokens: Tokens
     frames: Packing
@@ -53,12 +56,14 @@ class _Encoded:
     text_log_scales: Tensor
 
     def divergence(self) -> Tensor:
-        """(clips,) from the text's distribution, estimated at the latents that were drawn."""
+        """Return each clip's KL divergence from the text's distribution, estimated at the latents that were drawn."""
         distance = ((self.flowed - self.text_means) * torch.exp(-self.text_log_scales)).square()
         return self.frames.sum((self.text_log_scales - self.log_scales + (distance - 1) / 2).sum(1))
 
 
 class VITS(MixesVoices, Family):
+    """A conditional VAE that makes waveforms from text, trained against discriminators."""
+
     inputs = frozenset({"waveform", "tokens", "speaker"})
     Config = VITSConfig
     packs_clips = True
@@ -72,10 +77,10 @@ class VITS(MixesVoices, Family):
         self._spectrogram = MelSpectrogram(setup.mel)
         self._losses = WaveformLosses(config, setup.mel)
         self.speakers = nn.Embedding(setup.speakers, config.speaker_width)
-        self.text_encoder = TextEncoder(config, setup.vocabulary_size)
+        self.text_encoder = PriorEncoder(config, setup.vocabulary_size)
         self.posterior = PosteriorEncoder(config, setup.mel.n_fft // 2 + 1)
-        self.flow = Flow(config)
-        self.durations = DurationPredictor(config)
+        self.flow = LatentFlow(config)
+        self.durations = StochasticDurations(config)
         self.decoder_speaker = nn.Linear(config.speaker_width, config.decoder_width)
         self.decoder = WaveformDecoder(config, config.latent_width, setup.mel.hop_length)
         periods = [PeriodDiscriminator(period, config.period_widths) for period in config.periods]
@@ -105,16 +110,17 @@ class VITS(MixesVoices, Family):
             read.durations, read.text, read.voices, tokens, _noise(draws, "duration", tokens, 2)
         )
         segments = Segments.drawn(read.frames, frames_in(config.segment_seconds, mel), draws)
-        real, made = (
-            segments.of_waveform(batch.waveform, mel.hop_length),
-            self._decoded(segments.of(read.latents), read.voices),
-        )
+        real = segments.of_waveform(batch.waveform, mel.hop_length)
+        made = self._decoded(segments.of(read.latents), read.voices)
         output = self._losses.of_generator(real, made, draws, self.discriminators)
-        own = {"kl": Loss(read.divergence(), "frames", config.kl_weight), "duration": Loss(tokens.sum(bound), "tokens")}
-        return replace(output, losses={**output.losses, **own})
+        latent_losses = {
+            "kl": Loss(read.divergence(), "frames", config.kl_weight),
+            "duration": Loss(tokens.sum(bound), "tokens"),
+        }
+        return replace(output, losses={**output.losses, **latent_losses})
 
     def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
-        """The mel loss of speech whose latents are that fraction of the way from the recording's to the text's."""
+        """Return the mel loss of speech whose latents lie `noise` of the way from the recording's to the text's."""
         read = self._read(batch)
         made = self._waveforms(torch.lerp(read.flowed, read.text_means, noise), read.voices, read.frames)
         return self._losses.whole_clip_errors(batch, made, draws)
@@ -144,11 +150,9 @@ class VITS(MixesVoices, Family):
         return [Speech(waveform=waveform) for waveform in self._waveforms(flowed, voices, frames)]
 
     def _read(self, batch: Batch, draws: Draws | None = None, prior: float = 0.0) -> _Encoded:
-        """Without `draws`, the latents are their means."""
-        tokens, frames = (
-            Tokens.of_batch(batch).with_blanks(self.config.blanks),
-            Packing(batch.frame_lengths, batch.device),
-        )
+        """Encode a batch and align it with its texts. Without `draws`, the latents are their means."""
+        tokens = Tokens.of_batch(batch).with_blanks(self.config.blanks)
+        frames = Packing(batch.frame_lengths, batch.device)
         voices = self.speakers(batch.speakers)
         text, gaussians = self.text_encoder(tokens)
         magnitudes = frames.pack(self._spectrogram.magnitudes(batch.waveform, batch.sample_lengths))
@@ -164,10 +168,10 @@ class VITS(MixesVoices, Family):
 
     def _waveforms(self, flowed: Tensor, voices: Tensor, frames: Packing) -> list[Tensor]:
         latents = frames.split(self.flow(flowed, voices, frames, towards_text=False))
-        return [self._decoded(own[None], voice[None])[0] for own, voice in zip(latents, voices, strict=True)]
+        return [self._decoded(clip[None], voice[None])[0] for clip, voice in zip(latents, voices, strict=True)]
 
     def _decoded(self, latents: Tensor, voices: Tensor) -> Tensor:
-        """(clips, frames, latent_width) to (clips, samples)."""
+        """Decode (clips, frames, latent_width) latents to (clips, samples)."""
         return self.decoder(latents.mT, self.decoder_speaker(voices))
 
 

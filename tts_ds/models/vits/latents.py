@@ -1,4 +1,4 @@
-"""The three ways into the latents: from a spectrogram, from text, and the flow that joins the two."""
+"""The networks that give VITS its latents: an encoder of spectrograms, one of text, and the flow that joins them."""
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,9 @@ _KERNEL = 5
 _MAGNITUDE_FLOOR, _LOG_MEAN, _LOG_SPREAD = 1e-4, -4.0, 3.0
 
 
-class TextEncoder(nn.Module):
+class PriorEncoder(nn.Module):
+    """A transformer that predicts a Gaussian over the latents for each token."""
+
     def __init__(self, config: VITSConfig, vocabulary_size: int) -> None:
         super().__init__()
         self.embedding = TokenEmbedding(vocabulary_size, config.width)
@@ -27,12 +29,14 @@ class TextEncoder(nn.Module):
         nn.init.zeros_(self.out.bias)
 
     def forward(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
-        """(tokens, width), and in float32 (tokens, 2 * latent_width): means, then log scales."""
+        """Return (tokens, width) hidden states, and float32 (tokens, 2 * latent_width): means, then log scales."""
         hidden = self.transformer(self.embedding(tokens), tokens.packing)
         return hidden, self.out(hidden).float()
 
 
 class PosteriorEncoder(nn.Module):
+    """A WaveNet that predicts a Gaussian over the latents for each frame of a spectrogram."""
+
     def __init__(self, config: VITSConfig, bins: int) -> None:
         super().__init__()
         self.into = nn.Linear(bins, config.width)
@@ -40,13 +44,13 @@ class PosteriorEncoder(nn.Module):
         self.out = nn.Linear(config.width, 2 * config.latent_width)
 
     def forward(self, magnitudes: Tensor, voices: Tensor, frames: Packing) -> tuple[Tensor, ...]:
-        """(frames, bins) to means and log scales, (frames, latent_width) in float32."""
+        """Encode (frames, bins) magnitudes as means and log scales, each (frames, latent_width) in float32."""
         scaled = ((magnitudes + _MAGNITUDE_FLOOR).log() - _LOG_MEAN) / _LOG_SPREAD
         return self.out(self.wavenet(self.into(scaled.to(voices.dtype)), voices, frames)).float().chunk(2, dim=1)
 
 
-class Flow(nn.Module):
-    """Couplings that only shift, so that it keeps volumes."""
+class LatentFlow(nn.Module):
+    """An invertible map between a recording's latents and the text's. Its couplings only shift, so it keeps volumes."""
 
     def __init__(self, config: VITSConfig) -> None:
         super().__init__()
@@ -54,9 +58,10 @@ class Flow(nn.Module):
 
     def forward(self, latents: Tensor, voices: Tensor, frames: Packing, towards_text: bool) -> Tensor:
         halves = list(latents.chunk(2, dim=1))
-        for place in range(len(self.shifts))[:: 1 if towards_text else -1]:
-            kept, changed = place % 2, 1 - place % 2
-            shift = self.shifts[place](halves[kept], voices, frames)
+        order = range(len(self.shifts))
+        for index in order if towards_text else reversed(order):
+            kept, changed = index % 2, 1 - index % 2
+            shift = self.shifts[index](halves[kept], voices, frames)
             halves[changed] = halves[changed] + shift if towards_text else halves[changed] - shift
         return torch.cat(halves, dim=1)
 
@@ -87,9 +92,9 @@ class _WaveNet(nn.Module):
 
     def forward(self, x: Tensor, voices: Tensor, frames: Packing) -> Tensor:
         gated: list[Tensor] = []
-        for place, offset in enumerate(self.speaker(voices).chunk(len(self.convs), dim=1)):
+        for index, offset in enumerate(self.speaker(voices).chunk(len(self.convs), dim=1)):
             if gated:
-                x = x + self.residuals[place - 1](gated[-1])
-            signal, gate = (self.convs[place](x, frames) + frames.spread(offset)).chunk(2, dim=1)
+                x = x + self.residuals[index - 1](gated[-1])
+            signal, gate = (self.convs[index](x, frames) + frames.spread(offset)).chunk(2, dim=1)
             gated.append(signal.tanh() * gate.sigmoid())
         return self.skip(torch.cat(gated, dim=1))

@@ -15,7 +15,10 @@ PARAMETERS = 3 * _BINS - 1
 
 
 def transform(x: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
-    """(rows,) and (rows, PARAMETERS) to the values and the logs of the slopes."""
+    """Apply a spline to each of (rows,) values. Return the results and the logs of the slopes there.
+
+    `parameters` is (rows, PARAMETERS).
+    """
     inside = x.clamp(-_BOUND, _BOUND)
     left, bottom, first, width, height, last = _piece(inside, parameters, axis=0)
     mean, along = height / width, (inside - left) / width
@@ -27,6 +30,7 @@ def transform(x: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def invert(y: Tensor, parameters: Tensor) -> Tensor:
+    """Return the (rows,) values that `transform` maps to `y` under the same parameters."""
     inside = y.clamp(-_BOUND, _BOUND)
     left, bottom, first, width, height, last = _piece(inside, parameters, axis=1)
     mean, rise = height / width, inside - bottom
@@ -36,7 +40,10 @@ def invert(y: Tensor, parameters: Tensor) -> Tensor:
 
 
 def _piece(value: Tensor, parameters: Tensor, axis: int) -> tuple[Tensor, ...]:
-    """Of the piece that holds each value on that axis: its first x, y and slope, its two sizes, and its last slope."""
+    """Find the piece of the spline that holds each value, along x (`axis` 0) or y (`axis` 1).
+
+    Return the piece's first x, first y, first slope, width, height and last slope.
+    """
     shares = parameters[:, : 2 * _BINS].unflatten(1, (2, _BINS)).softmax(2) * (1 - _BINS * _LEAST) + _LEAST
     knots = functional.pad(shares.cumsum(2), (1, 0)) * 2 * _BOUND - _BOUND
     slopes = functional.pad(functional.softplus(parameters[:, 2 * _BINS :] + _UNIT_SLOPE) + _LEAST, (1, 1), value=1.0)

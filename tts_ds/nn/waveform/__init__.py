@@ -1,1 +1,1 @@
-"""What families that make their own waveforms share: decoders, discriminators and their losses."""
+"""The decoders, discriminators and losses of families that make their own waveforms."""

@@ -1,4 +1,4 @@
-"""From frames to samples: the generator of HiFi-GAN (Kong et al., 2020) or of iSTFTNet (Kaneko et al., 2022)."""
+"""The waveform generator of HiFi-GAN (Kong et al., 2020) and of iSTFTNet (Kaneko et al., 2022)."""
 
 import math
 
@@ -22,8 +22,10 @@ _LOUDEST_LOG_MAGNITUDE = 6.0
 
 
 class WaveformDecoder(nn.Module):
+    """A convolutional network that upsamples frames to samples, directly or through spectra."""
+
     def __init__(self, config: WaveformConfig, inputs: int, hop_length: int, style_width: int = 0) -> None:
-        """With a `style_width` it is StyleTTS 2's: styles steer its blocks, and it shapes a harmonic source."""
+        """Build the decoder. A `style_width` makes it StyleTTS 2's, which takes styles and shapes a harmonic source."""
         super().__init__()
         rates = config.upsample_rates
         self._hop = _hop_left(config, hop_length)
@@ -37,12 +39,14 @@ class WaveformDecoder(nn.Module):
             _Stage(config, widths[stage], widths[stage + 1], rate, style_width, bins, math.prod(rates[stage + 1 :]))
             for stage, rate in enumerate(rates)
         )
-        self.out = NormedConv1d(widths[-1], bins * (1 + self._makes_spectra), _KERNEL if bins <= _FEW_BINS else 1)
+        self.out = NormedConv1d(
+            widths[-1], 2 * bins if self._makes_spectra else bins, _KERNEL if bins <= _FEW_BINS else 1
+        )
 
     def forward(
         self, x: Tensor, offset: Tensor | None = None, style: Tensor | None = None, source: Tensor | None = None
     ) -> Tensor:
-        """(clips, inputs, frames) to (clips, frames * hop_length) in float32.
+        """Decode (clips, inputs, frames) to (clips, frames * hop_length) samples in float32.
 
         `offset` is (clips, decoder_width), `style` (clips, style_width), and `source` shaped like the result.
         """
@@ -61,7 +65,7 @@ class WaveformDecoder(nn.Module):
         return spectra.synthesised(torch.complex(magnitude * phase.cos(), magnitude * phase.sin()), self._hop)
 
     def _heard(self, source: Tensor) -> tuple[Tensor, Tensor | None]:
-        """(clips, bins, steps) for the stages, and the phase that the output's is an offset from."""
+        """Return the source signal as (clips, bins, steps) for the stages, and its phase for an iSTFT decoder."""
         if not self._makes_spectra:
             return source[:, None], None
         spectrum = spectra.analysed(source, self._hop)[:, :-1]
@@ -90,14 +94,14 @@ class _Stage(nn.Module):
 class _Residual(nn.Module):
     def __init__(self, config: WaveformConfig, width: int, kernel: int, style_width: int) -> None:
         super().__init__()
-        dilations = [each for dilation in config.residual_dilations for each in (dilation, 1)]
+        dilations = [step for dilation in config.residual_dilations for step in (dilation, 1)]
         self.convs = nn.ModuleList(NormedConv1d(width, width, kernel, dilation) for dilation in dilations)
         self.snakes = nn.ModuleList(StyledSnake(width, style_width) for _ in dilations if style_width)
 
     def forward(self, x: Tensor, style: Tensor | None) -> Tensor:
-        def layer(place: int, inner: Tensor) -> Tensor:
-            return self.convs[place](
-                self.snakes[place](inner, style) if self.snakes else functional.leaky_relu(inner, SLOPE)
+        def layer(index: int, inner: Tensor) -> Tensor:
+            return self.convs[index](
+                self.snakes[index](inner, style) if self.snakes else functional.leaky_relu(inner, SLOPE)
             )
 
         for first in range(0, len(self.convs), 2):
@@ -106,7 +110,7 @@ class _Residual(nn.Module):
 
 
 def _hop_left(config: WaveformConfig, hop_length: int) -> int:
-    """How many samples each step of the last stage stands for."""
+    """Return how many samples each step of the decoder's last stage stands for, or raise UserError if none fits."""
     product = math.prod(config.upsample_rates)
     if hop_length % product or (config.decoder == "hifigan" and product != hop_length):
         wanted = "equal" if config.decoder == "hifigan" else "divide"

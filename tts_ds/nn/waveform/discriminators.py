@@ -15,12 +15,14 @@ _HOPS_A_WINDOW = 5
 
 
 class Discriminator(nn.Module):
+    """A stack of layers that scores a signal as real or made, and also returns every layer's output."""
+
     def __init__(self, layers: Iterable[nn.Module]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
 
     def view(self, x: Tensor) -> Tensor:
-        """What the first layer takes. A clip's rows stay together."""
+        """Rearrange the input as the first layer takes it. The rows of one clip must stay together."""
         return x
 
     def forward(self, heard: Tensor) -> list[Tensor]:
@@ -32,7 +34,7 @@ class Discriminator(nn.Module):
 
 
 class PeriodDiscriminator(Discriminator):
-    """Hears every n-th sample, from each of the n starts (Kong et al., 2020)."""
+    """A discriminator that hears every n-th sample, from each of the n starts (Kong et al., 2020)."""
 
     def __init__(self, period: int, widths: Sequence[int]) -> None:
         strided = [NormedConv1d(*pair, 5, stride=3) for pair in itertools.pairwise((1, *widths))]
@@ -45,7 +47,7 @@ class PeriodDiscriminator(Discriminator):
 
 
 class ScaleDiscriminator(Discriminator):
-    """Hears the samples in order, through long, grouped kernels (Kumar et al., 2019)."""
+    """A discriminator that hears the samples in order, through long, grouped kernels (Kumar et al., 2019)."""
 
     def __init__(self, widths: Sequence[int]) -> None:
         strided = [
@@ -59,7 +61,7 @@ class ScaleDiscriminator(Discriminator):
 
 
 class ResolutionDiscriminator(Discriminator):
-    """Sees a spectrogram with windows of so many samples (Jang et al., 2021)."""
+    """A discriminator that sees a spectrogram with windows of a given length (Jang et al., 2021)."""
 
     def __init__(self, window: int, width: int) -> None:
         narrowing = [NormedConv2d(width, width, (3, 9), (1, 2)) for _ in range(3)]

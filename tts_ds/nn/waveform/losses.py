@@ -18,7 +18,7 @@ _TRUNCATION = 0.04
 
 
 class WaveformLosses:
-    """Waveforms are (clips, samples)."""
+    """The mel, adversarial and feature-matching losses of a waveform decoder. Waveforms are (clips, samples)."""
 
     def __init__(self, config: WaveformConfig, mel: MelSettings, is_relativistic: bool = False) -> None:
         self._config = config
@@ -26,7 +26,10 @@ class WaveformLosses:
         self._is_relativistic = is_relativistic
 
     def of_generator(self, real: Tensor, made: Tensor, draws: Draws, discriminators: Iterable[nn.Module]) -> Output:
-        """With no discriminators, the mel loss alone."""
+        """Return the decoder's losses, and both waveforms for the discriminators' turn.
+
+        With no discriminators, there is only the mel loss.
+        """
         config, real, made = self._config, dithered(real, draws), dithered(made, draws)
         losses = {"mel": Loss(self._mel_error(real, made), "clips", config.mel_weight)}
         real, made = self._judged(real, draws), self._judged(made, draws)
@@ -36,13 +39,14 @@ class WaveformLosses:
                 of_real = discriminator(real)
             of_made = discriminator(made)
             fooled.append(squared_miss(of_made[-1], 1) + self._relativistic(of_made[-1], of_real[-1]))
-            features += [(own - wanted).abs().float().mean(1) for own, wanted in zip(of_made, of_real, strict=True)]
+            features += [(found - wanted).abs().float().mean(1) for found, wanted in zip(of_made, of_real, strict=True)]
         if fooled:
             losses["adversarial"] = Loss(torch.stack(fooled).sum(0), "clips", config.adversarial_weight)
             losses["features"] = Loss(torch.stack(features).sum(0), "clips", config.feature_weight)
         return Output(losses, {"real": real, "made": made})
 
     def of_discriminators(self, handover: Mapping[str, Tensor], discriminators: Iterable[nn.Module]) -> Output:
+        """Return the discriminators' loss on the real and the made waveforms that `of_generator` handed over."""
         both, errors = torch.cat([handover["real"], handover["made"]]), []
         for discriminator in discriminators:
             real, made = discriminator(both)[-1].chunk(2)
@@ -50,11 +54,11 @@ class WaveformLosses:
         return Output({"discrimination": Loss(torch.stack(errors).sum(0), "clips")})
 
     def whole_clip_errors(self, batch: Batch, made: Iterable[Tensor], draws: Draws) -> Tensor:
-        """(clips,) the mel loss of a (samples,) waveform for each clip."""
+        """Return the (clips,) mel loss between each whole recording and a (samples,) waveform that was made for it."""
         dither, errors = dithered(torch.zeros_like(batch.waveform), draws), []
-        for place, own in enumerate(made):
-            span = slice(place, place + 1), slice(min(len(own), int(batch.sample_lengths[place])))
-            errors.append(self._mel_error(batch.waveform[span] + dither[span], own[span[1]] + dither[span]))
+        for index, waveform in enumerate(made):
+            span = slice(index, index + 1), slice(min(len(waveform), int(batch.sample_lengths[index])))
+            errors.append(self._mel_error(batch.waveform[span] + dither[span], waveform[span[1]] + dither[span]))
         return torch.cat(errors)
 
     def _mel_error(self, real: Tensor, made: Tensor) -> Tensor:
@@ -62,6 +66,7 @@ class WaveformLosses:
         return (self._mel(made, lengths) - self._mel(real, lengths)).abs().mean((1, 2))
 
     def _judged(self, waveform: Tensor, draws: Draws) -> Tensor:
+        """Return the random stretch of each waveform that the discriminators hear."""
         seconds, samples = self._config.judged_seconds, waveform.shape[1]
         if seconds is None or (judged := max(1, round(seconds * self._mel.settings.sample_rate))) >= samples:
             return waveform
@@ -69,7 +74,7 @@ class WaveformLosses:
         return waveform.gather(1, starts[:, None] + torch.arange(judged, device=waveform.device))
 
     def _relativistic(self, higher: Tensor, lower: Tensor) -> Tensor | float:
-        """Of the half of the scores whose lead is below the median."""
+        """Return the relativistic loss: the squared shortfall of `higher - lower` below its median in each clip."""
         if not self._is_relativistic:
             return 0.0
         lead = higher.float() - lower.float()
@@ -78,7 +83,7 @@ class WaveformLosses:
 
 
 def dithered(waveform: Tensor, draws: Draws) -> Tensor:
-    """With noise as faint as the rounding to 16 bits, which is the same for a clip's real and made waveform.
+    """Add noise as faint as the rounding to 16 bits. A clip's real and made waveforms get the same noise.
 
     Digital silence would be a bottomless target for the mel loss, and an easy win for a discriminator.
     """
@@ -86,5 +91,5 @@ def dithered(waveform: Tensor, draws: Draws) -> Tensor:
 
 
 def squared_miss(scores: Tensor, wanted: float) -> Tensor:
-    """(clips, scores) to (clips,): the least-squares adversarial loss."""
+    """Return each clip's least-squares adversarial loss: the mean squared distance of its scores from `wanted`."""
     return (scores.float() - wanted).square().mean(1)

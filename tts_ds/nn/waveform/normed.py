@@ -16,8 +16,10 @@ _INITIAL_GAIN = 3**-0.5
 
 
 class NormedConv1d(nn.Conv1d):
+    """A 1-D convolution with weight normalisation."""
+
     def __init__(self, inputs: int, outputs: int, kernel: int, dilation: int = 1, **options: Any) -> None:
-        """Padded to keep the length, but for its stride."""
+        """Make a convolution that is padded to keep the input's length, divided by any stride."""
         super().__init__(inputs, outputs, kernel, padding=kernel // 2 * dilation, dilation=dilation, **options)
         self.gain = nn.Parameter(torch.full((outputs,), _INITIAL_GAIN))
 
@@ -26,6 +28,8 @@ class NormedConv1d(nn.Conv1d):
 
 
 class NormedConv2d(nn.Conv2d):
+    """A 2-D convolution with weight normalisation, padded to keep the input's size, divided by its stride."""
+
     def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int], stride: tuple[int, int] = (1, 1)) -> None:
         super().__init__(inputs, outputs, kernel, stride, padding=(kernel[0] // 2, kernel[1] // 2))
         self.gain = nn.Parameter(torch.full((outputs,), _INITIAL_GAIN))
@@ -35,7 +39,7 @@ class NormedConv2d(nn.Conv2d):
 
 
 class Upsample(nn.ConvTranspose1d):
-    """Makes exactly `rate` times as many steps."""
+    """A transposed convolution with weight normalisation, which makes exactly `rate` times as many steps."""
 
     def __init__(self, inputs: int, outputs: int, rate: int) -> None:
         super().__init__(inputs, outputs, 2 * rate, stride=rate)

@@ -6,7 +6,9 @@ from torch.nn import functional
 
 
 class AdaIN(nn.Module):
-    """Normalises each channel over time, and gives it the style's scale and offset (Huang and Belongie, 2017)."""
+    """A layer that normalises each channel over time, and gives it a style's scale and offset (Huang and Belongie,
+    2017).
+    """
 
     def __init__(self, width: int, style_width: int) -> None:
         super().__init__()
@@ -18,7 +20,7 @@ class AdaIN(nn.Module):
 
 
 class StyledSnake(nn.Module):
-    """AdaIN, and then an activation with a learned period (Ziyin et al., 2020)."""
+    """An AdaIN layer followed by the snake activation, which has a learned period (Ziyin et al., 2020)."""
 
     def __init__(self, width: int, style_width: int) -> None:
         super().__init__()
