@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     text, language = arguments.text, checked_tag(arguments.language, "--language")
     check_text(text, "--text")
-    trained = open_model(arguments.model).tokenizer
+    trained = open_model(arguments.model, weights=False).tokenizer
     tokenizer = trained.for_speaking()
     objections = [tokenizer.front_end.objection_to(language)]
     language = language or main_language(text, "", tokenizer.front_end)

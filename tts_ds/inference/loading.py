@@ -96,13 +96,16 @@ class StoredModel:
         return self.stored.tensors(BUFFERS_FILE)
 
 
-def open_model(source: str | Path) -> StoredModel:
-    """Open a bundle, a checkpoint, or the newest undamaged checkpoint of a run. A hub name is downloaded first."""
+def open_model(source: str | Path, weights: bool = True) -> StoredModel:
+    """Open a bundle, a checkpoint, or the newest undamaged checkpoint of a run. A hub name is downloaded first.
+
+    A caller that reads no `weights` is spared the time that it takes to verify those of a checkpoint.
+    """
     repository = Repository.unless_local(str(source))
     folder = _downloaded(repository) if repository else user_path(source)
     if repository or bundle.is_bundle(folder):
         return StoredModel(Bundle(folder))
-    checkpoint = Checkpoint.find(source)
+    checkpoint = Checkpoint.find(source, weights)
     check_installed(checkpoint.state, folder, must_define=False)
     return StoredModel(checkpoint)
 

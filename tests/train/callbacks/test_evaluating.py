@@ -97,7 +97,7 @@ def test_an_added_source_is_validated_and_moves_no_earlier_figure(runs):
         assert line["eval/best_update"] == before["eval/best_update"]
     stored = ValidationSet.open(runs["two sources again"].folder.held_out)
     assert stored.corpora == ["m"] * 10 + ["a"] * 4
-    assert stored.places_in_source().tolist() == [*range(10), *range(4)]
+    assert stored.indexes_in_source().tolist() == [*range(10), *range(4)]
 
 
 def test_the_losses_and_shares_of_the_sources_add_up_over_the_ranks(runs):

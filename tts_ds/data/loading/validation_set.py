@@ -173,7 +173,7 @@ class ValidationSet:
                 f"{path} is damaged ({error}). Restore it. If the run's data has never changed, deleting it will do."
             ) from error
 
-    def places_in_source(self) -> NDArray[np.intp]:
+    def indexes_in_source(self) -> NDArray[np.intp]:
         """Return each clip's index among the clips of its source."""
         seen: Counter[str] = Counter()
         indexes = []
@@ -205,9 +205,9 @@ class ValidationSet:
 
     def spans(self, chosen: Sequence[int]) -> list[bytes]:
         """Return the stored bytes of the clips at these indexes."""
-        return list(self.each_span(chosen))
+        return list(self.iter_spans(chosen))
 
-    def each_span(self, chosen: Sequence[int]) -> Iterator[bytes]:
+    def iter_spans(self, chosen: Sequence[int]) -> Iterator[bytes]:
         """Yield the stored bytes of the clips at these indexes, reading one at a time."""
         ends, sizes = np.cumsum(self.column("sizes")).tolist(), self.column("sizes").tolist()
         return (self.file.get_slice("spans")[ends[index] - sizes[index] : ends[index]].tobytes() for index in chosen)

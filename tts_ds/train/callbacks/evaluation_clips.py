@@ -55,7 +55,7 @@ class EvaluationClips:
         listed: list[Listed] = [_ListedClip(stored, place, features.get(stored.corpora[place], {})) for place in every]
         cloning = ""
         if is_prompted:
-            names = [parse_sample(span).speaker for span in stored.each_span(every)]
+            names = [parse_sample(span).speaker for span in stored.iter_spans(every)]
             # Two sources may each have a speaker 1.
             speakers = [name and f"{corpus}/{name}" for corpus, name in zip(stored.corpora, names, strict=True)]
             unseen = {

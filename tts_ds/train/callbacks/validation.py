@@ -71,7 +71,7 @@ class ValidationClips:
 
     @cached_property
     def _longest_first(self) -> NDArray[np.intp]:
-        places = np.flatnonzero(self.stored.places_in_source() < self.clips_per_source)
+        places = np.flatnonzero(self.stored.indexes_in_source() < self.clips_per_source)
         return places[np.argsort(-self.stored.column("milliseconds")[places], kind="stable")]
 
 
