@@ -50,3 +50,26 @@ def write_corpus(folder, clips):
         "audio_file|text\n" + "".join(f"{name}.flac|{text}\n" for name, (_, text) in clips.items())
     )
     return folder
+
+
+def opus(samples, generator):
+    options = {"subtype": "OPUS", "compression_level": generator.uniform(0.93, 0.98)}
+    soundfile.write(file := io.BytesIO(), np.clip(samples, -1, 1), RATE, format="OGG", **options)
+    return soundfile.read(io.BytesIO(file.getvalue()))[0]
+
+
+def telephone(samples, generator):
+    soundfile.write(file := io.BytesIO(), soxr.resample(samples, RATE, 8000).clip(-1, 1), 8000, "ULAW", format="WAV")
+    return soxr.resample(soundfile.read(io.BytesIO(file.getvalue()))[0], 8000, RATE)
+
+
+def padded(samples, generator):
+    return np.pad(samples, generator.integers(0, 2 * RATE, 2))
+
+
+def chime(seconds=1):
+    """Return a loud tune of four notes a second, as announcements begin with."""
+    times = np.arange(RATE // 4) / RATE
+    pitches = [523, 659, 784, 1046, 880, 587, 698, 988, 440, 1175, 622, 831][: 4 * seconds]
+    shape = 0.6 * np.exp(-12 * times) * np.minimum(1, 200 * times)
+    return np.concatenate([shape * np.sin(2 * np.pi * hertz * times) for hertz in pitches])

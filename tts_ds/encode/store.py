@@ -10,6 +10,7 @@ import io
 import json
 import zlib
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tts_ds.data.format import storage
+from tts_ds.data.format.arrays import writing_array
 from tts_ds.data.format.features import FEATURES_FOLDER, folder_name
 from tts_ds.data.format.index import COLUMNS, SUMMARY_FILE, Index, Shard, column_file
 from tts_ds.data.format.sample import Sample, as_webdataset, key_at
@@ -81,19 +83,12 @@ class Store:
         """Write the index, if every part is there."""
         if len(self.finished_parts()) < self.parts:
             return
-        shards, columns = [], {name: np.zeros(len(self.shards), COLUMNS[name]) for name in _COLUMNS}
-        for part, rows in enumerate(self._rows):
-            try:
-                shard, table = self._work.read(part, partial(_parse_record, clips=len(rows)))
-            except UserError:
-                if self.is_finished():  # another task has merged the parts, and removed their records
-                    return
-                raise
-            shards.append(shard)
-            for name, values in zip(_COLUMNS, table.T, strict=True):
-                columns[name][rows.start : rows.stop] = values
-        for name, column in columns.items():
-            storage.write(self._path(column_file(name)), _npy(column))
+        try:
+            shards = self._write_columns()
+        except UserError:
+            if self.is_finished():  # another task has merged the parts, and removed their records
+                return
+            raise
         summary = dataclasses.replace(
             self.shards.summary,
             shards=shards,
@@ -103,6 +98,20 @@ class Store:
         )
         storage.write(self._path(SUMMARY_FILE), summary.to_json().encode())
         self._work.remove()
+
+    def _write_columns(self) -> list[Shard]:
+        """Join the parts' records into the columns of the index, one part at a time, and return the parts' tars."""
+        shards = []
+        with ExitStack() as stack:
+            writers = [
+                stack.enter_context(writing_array(self._path(column_file(name)), COLUMNS[name])) for name in _COLUMNS
+            ]
+            for part, rows in enumerate(self._rows):
+                shard, table = self._work.read(part, partial(_parse_record, clips=len(rows)))
+                shards.append(shard)
+                for writer, values in zip(writers, table.T, strict=True):
+                    writer.append(values)
+        return shards
 
     def _path(self, name: str) -> str:
         return storage.joined(self.location, name)

@@ -13,75 +13,95 @@ from numpy.typing import NDArray
 from tts_ds.data.format import scores, storage
 from tts_ds.data.format.index import Index
 from tts_ds.errors import UserError
-from tts_ds.score.duplicates import originals
+from tts_ds.score import measures
+from tts_ds.score.duplicates import choose_originals, pairs_of_copies
+from tts_ds.score.likeness import Fingerprints
 from tts_ds.score.parts import samples_at
 
-KINDS = "test", "validation", "training"
+# The kinds of clip, in the order in which they are kept.
+_KINDS = "test", "validation", "training"
+_TEST, _VALIDATION, _TRAINING = range(len(_KINDS))
 
+# One line of a list of duplicates.
 Line = dict[str, Any]
 
 
-def mark_duplicates(indexes: Sequence[Index], tests: Sequence[Index]) -> list[dict[str, Any]]:
-    """Of each group, a test or validation clip stays, or else the one that sounds best. Returns the others.
+def mark_duplicates(indexes: Sequence[Index], tests: Sequence[Index], prints: Fingerprints) -> list[Line]:
+    """Mark the training clips that are copies of other clips, and return a line for each.
 
-    A clip that was marked as a copy of one in other shards than these stays so.
+    Of each group of copies, the test and validation clips stay, or else the one that sounds best. A clip that was
+    marked as a copy of one in other shards than these stays marked. `prints` are those of `indexes`, then of `tests`.
     """
-    everything = [*indexes, *tests]
-    firsts = np.cumsum([0, *map(len, everything)])
-    kinds = np.concatenate([*(2 - each["held_out"] for each in indexes), *(np.zeros(len(each), int) for each in tests)])
-    quality = np.concatenate([*(_newest(each, "quality") for each in indexes), np.zeros(sum(map(len, tests)))])
-    lengths = np.concatenate([each["milliseconds"] for each in everything]).astype(np.int64)
-    ranks = np.argsort(np.lexsort((-lengths, -quality.round(1), kinds)))
-    kept = originals(np.concatenate([_newest(each, scores.FINGERPRINT) for each in everything]), ranks)
-    copies = np.flatnonzero((kept != np.arange(len(kept))) & (kinds == KINDS.index("training")))
+    folders = [*indexes, *tests]
+    pairs = pairs_of_copies(prints)
+    # Only the clips that have a copy are looked at from here on.
+    clips = np.unique(pairs)
+    numbers = np.searchsorted(prints.first_clips, clips, side="right") - 1
+    rows = clips - prints.first_clips[numbers]
+    kinds, sound, lengths = np.full(len(clips), _TEST), np.zeros(len(clips)), np.zeros(len(clips), np.int64)
+    all_have_quality = all(scores.newest(index, "quality") for index in indexes)
+    sources: list[str | None] = []
+    for number, index in enumerate(folders):
+        is_here = numbers == number
+        lengths[is_here] = index["milliseconds"][rows[is_here]]
+        sources += [sample.source if sample else None for sample in samples_at(index, rows[is_here])]
+        if number < len(indexes):
+            kinds[is_here] = np.where(index["held_out"][rows[is_here]], _VALIDATION, _TRAINING)
+            sound[is_here] = _sound_scores(index, rows[is_here], all_have_quality)
+    order = np.lexsort((-lengths, -sound.round(1), kinds))
+    copies, originals = np.searchsorted(clips, choose_originals(prints, pairs, clips[order], kinds[order] != _TRAINING))
 
-    named, places = np.union1d(copies, kept[copies]), dict[int, Line]()
-    for number, index in enumerate(everything):
-        own = named[(named >= firsts[number]) & (named < firsts[number + 1])]
-        for place, sample in zip(own.tolist(), samples_at(index, own - firsts[number]), strict=True):
-            where = {
-                "shards": index.location,
-                "fingerprint": index.summary.fingerprint,
-                "row": int(place - firsts[number]),
+    found: list[list[Line]] = [[] for _ in indexes]
+    for copy, original in zip(copies.tolist(), originals.tolist(), strict=True):
+        found[numbers[copy]].append(
+            {
+                "source": sources[copy],
+                "shards": folders[numbers[copy]].location,
+                "row": int(rows[copy]),
+                "of": sources[original],
+                "kind": _KINDS[kinds[original]],
+                "of_shards": folders[numbers[original]].location,
+                "of_fingerprint": folders[numbers[original]].summary.fingerprint,
             }
-            places[place] = {"source": sample.source if sample else None, **where}
-    lines = [
-        {"source": places[copy]["source"], "shards": places[copy]["shards"], "row": places[copy]["row"]}
-        | {"of": places[original]["source"], "kind": KINDS[kinds[original]]}
-        | {f"of_{key}": places[original][key] for key in ("shards", "fingerprint")}
-        for copy, original in zip(copies.tolist(), kept[copies].tolist(), strict=True)
-    ]
-    compared = {index.summary.fingerprint for index in everything}
-    return [
-        line
-        for index in indexes
-        for line in _store(index, [it for it in lines if it["shards"] == index.location], compared)
-    ]
+        )
+    compared = {index.summary.fingerprint for index in folders}
+    return [line for index, lines in zip(indexes, found, strict=True) for line in _store(index, lines, compared)]
 
 
-def _newest(index: Index, name: str) -> NDArray[Any]:
-    return scores.values(index, name, scores.newest(index, name) or 1)
+def _sound_scores(index: Index, rows: NDArray[np.int64], has_quality: bool) -> NDArray[np.floating]:
+    """Return how good each clip sounds: by its `quality`, or else by its bandwidth and clipping alone."""
+
+    def newest(name: str) -> NDArray[np.float32]:
+        return scores.values(index, name, scores.newest(index, name) or 1)[rows]
+
+    return newest("quality") if has_quality else -measures.penalty(newest("bandwidth"), newest("clipping"))
 
 
 def _store(index: Index, found: list[Line], compared: Collection[str]) -> list[Line]:
+    """Write a new edition of the folder's marks if they have changed, and return its lines.
+
+    `compared` holds the fingerprints of the folders that were searched. Earlier marks for any other folder are kept.
+    """
     edition = scores.newest(index, scores.DUPLICATE) or 0
-    earlier = _listed(index, edition) if edition else []
+    earlier = _read_list(index, edition) if edition else []
     lasting = [line | {"shards": index.location} for line in earlier if line["of_fingerprint"] not in compared]
-    # Of two lines for a clip, a leak comes last and counts.
+    # If a clip has two lines, that of a validation or test clip is sorted last, and so is the one that counts.
     by_row = {line["row"]: line for line in sorted([*lasting, *found], key=lambda line: line["kind"] != "training")}
-    lines, marks = [by_row[row] for row in sorted(by_row)], np.zeros(len(index), np.float32)
-    for line in lines:
-        marks[line["row"]] = scores.COPY if line["kind"] == "training" else scores.LEAK
+    lines = [by_row[row] for row in sorted(by_row)]
     if not edition or lines != earlier:
         listing = "".join(json.dumps(line) + "\n" for line in lines)
         storage.write(scores.location(index, scores.DUPLICATE, edition + 1, "jsonl"), listing.encode())
-        scores.add(index, scores.DUPLICATE, edition + 1, marks, "1")
+        marks = np.zeros(len(index), np.float32)
+        for line in lines:
+            marks[line["row"]] = scores.COPY if line["kind"] == "training" else scores.LEAK
+        with scores.writing(index, scores.DUPLICATE, edition + 1, "2") as column:
+            column.append(marks)
     return lines
 
 
-def _listed(index: Index, edition: int) -> list[Line]:
-    where = scores.location(index, scores.DUPLICATE, edition, "jsonl")
+def _read_list(index: Index, edition: int) -> list[Line]:
+    location = scores.location(index, scores.DUPLICATE, edition, "jsonl")
     try:
-        return [json.loads(line) for line in storage.read_whole(where).splitlines()]
+        return [json.loads(line) for line in storage.read_whole(location).splitlines()]
     except (storage.MissingError, ValueError) as error:
-        raise UserError(f"{where} is damaged ({error}). Restore it, or empty it to forget those marks.") from error
+        raise UserError(f"{location} is damaged ({error}). Restore it, or empty it to forget those marks.") from error

@@ -1,18 +1,15 @@
 """Scoring one folder of shards in parts, which any number of processes may share.
 
-SHARDS/scores/work-HASH/NNNNNN.npz   a finished part's stretch of each column. HASH is of what is being measured.
+SHARDS/scores/work-HASH/NNNNNN.npz   a finished part's rows of each column. HASH covers what is being measured.
 """
 
 import io
-import zipfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cached_property
+from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from tts_ds.audio.decode import AudioError, read_recording
@@ -23,141 +20,155 @@ from tts_ds.data.format.index import Index
 from tts_ds.data.format.sample import Sample, parse_sample
 from tts_ds.data.loading.fetch import Damage, fetch_rows
 from tts_ds.errors import UserError
-from tts_ds.evaluation.cases import Case
-from tts_ds.evaluation.models import EvalModels, EvalModelSettings
+from tts_ds.jobs.read_ahead import decoding_threads, read_ahead
 from tts_ds.jobs.share import rows_of_parts
-from tts_ds.pretrained.mos import DISTILLMOS, MOSModel
+from tts_ds.jobs.work_folder import WorkFolder
 from tts_ds.score import fingerprint, measures
+from tts_ds.score.models import Models
+from tts_ds.score.options import Options
+from tts_ds.score.stored_prints import StoredPrints
 from tts_ds.utils import rng
 
-_CLIPS_A_BATCH = 16
-_THREADS = {"cuda": 8, "cpu": 1}
-_METHODS = {"quality": "1", "mos": DISTILLMOS, "bandwidth": "1", "clipping": "1", "speaking_rate": "1"}
+_CLIPS_PER_BATCH = 16
+_CLIPS_PER_READ = 256
+# Each column is stored with the name of its method, and is measured again when that changes.
+_SIGNAL_METHODS = {"bandwidth": "1", "clipping": "1", "speaking_rate": "1"}
+_MOS_METHODS = {"quality": "1", "mos": "distillmos, fewest windows"}
+# This earlier method is slower and no worse, so its scores are kept.
+_EQUIVALENT_METHODS = {"distillmos": _MOS_METHODS["mos"]}
 
-Values = dict[str, Any]
+
+def wanted_methods(options: Options) -> dict[str, str]:
+    """Return the columns that the options ask for, each with the name of its method."""
+    methods = dict(_SIGNAL_METHODS)
+    if options.wants_mos:
+        methods |= _MOS_METHODS
+    if options.asr:
+        methods["wer"] = options.asr
+    return methods
 
 
-class Models:
-    def __init__(self, asr: str | None, device: torch.device) -> None:
-        self.asr, self.device = asr, device
+@dataclass
+class _MeasuredClip:
+    """A decoded clip, and what has been measured of it so far."""
 
-    @cached_property
-    def mos(self) -> MOSModel:
-        (model := MOSModel(DISTILLMOS, "`score`")).to(self.device)
-        return model
-
-    @cached_property
-    def recogniser(self) -> EvalModels:
-        (models := EvalModels(EvalModelSettings(self.asr, None, False, None))).to(self.device)
-        return models
+    row: int
+    sound: Sound
+    text: str
+    values: dict[str, float]
+    fingerprint: fingerprint.Fingerprint | None
 
 
 class FolderScorer:
-    def __init__(self, index: Index, models: Models, is_test: bool) -> None:
-        """Of a test set, only the fingerprints are needed."""
-        self.index, self._models = index, models
-        wanted = {} if is_test else _METHODS | ({"wer": models.asr} if models.asr else {})
-        # The edition to write, and its method, for each column that is missing or was measured otherwise.
-        self.due: dict[str, tuple[int, str]] = {}
-        for name, how in (wanted | {scores.FINGERPRINT: fingerprint.METHOD}).items():
-            if not (edition := scores.newest(index, name) or 0) or scores.method(index, name, edition) != how:
-                self.due[name] = edition + 1, how
-        self.parts = rows_of_parts(len(index)) if self.due else []
-        key = rng.key_of(repr(wanted), fingerprint.METHOD, index.summary.fingerprint)
-        self._work = storage.joined(index.location, f"{scores.FOLDER}/work-{key >> 32:08x}")
+    """Measures whatever a folder of shards lacks of the wanted columns and of its fingerprints."""
 
-    def finished_parts(self) -> set[int]:
-        stems = (name.removesuffix(".npz") for name in storage.names_in(self._work))
-        return {int(stem) for stem in stems if stem.isdigit()}
+    def __init__(self, prints: StoredPrints, methods: dict[str, str], models: Models) -> None:
+        self.index, self._prints, self._methods, self._models = prints.index, prints, methods, models
+        # The edition to write, for each column that is missing or was measured by another method.
+        self._editions = {}
+        for name, method in methods.items():
+            edition = scores.newest(self.index, name) or 0
+            stored = scores.method(self.index, name, edition) if edition else ""
+            if method not in (stored, _EQUIVALENT_METHODS.get(stored)):
+                self._editions[name] = edition + 1
+        self._needs_prints = not prints.exist()
+        self.needs_mos = bool(self._editions.keys() & _MOS_METHODS.keys())
+        self.needs_asr = "wer" in self._editions
+        self.parts = rows_of_parts(len(self.index)) if self._editions or self._needs_prints else []
+        key = rng.key_of(repr(methods), fingerprint.VERSION, self.index.summary.fingerprint)
+        self.work = WorkFolder(storage.joined(prints.home.location, f"{scores.FOLDER}/work-{key >> 32:08x}"), "npz")
 
     def is_finished(self) -> bool:
-        return all(storage.exists(scores.location(self.index, name, due[0], "json")) for name, due in self.due.items())
+        """Return whether everything is stored, by this process or by another."""
+        has_columns = all(scores.exists(self.index, name, edition) for name, edition in self._editions.items())
+        return has_columns and self._prints.exist()
 
     def score(self, part: int) -> None:
-        if storage.exists(self._record(part)) or self.is_finished():
+        """Measure the clips of one part and store its record, unless another process has done so."""
+        if self.work.has(part) or self.is_finished():
             return
-        rows, found = np.array(self.parts[part]), list[Values]()
-        batches = np.array_split(rows, -(-len(rows) // _CLIPS_A_BATCH))
-        with ThreadPoolExecutor(_THREADS[self._models.device.type], thread_name_prefix="decode") as pool:
-            # The next few batches are read and measured while the device works on this one.
-            for first in range(0, len(batches), 16):
-                for clips in pool.map(self._read, batches[first : first + 16]):
-                    found += self._with_models(clips)
-        columns: Any = {name: _column(name, found) for name in self.due}
+        rows = np.array(self.parts[part])
+        columns: dict[str, Any] = {name: np.full(len(rows), np.nan, np.float32) for name in self._editions}
+        prints = [fingerprint.blank_fingerprint()] * len(rows)
+        batches = np.array_split(rows, -(-len(rows) // _CLIPS_PER_BATCH))
+        for clips in read_ahead(self._read_and_measure, batches, decoding_threads(self._models.device_type)):
+            self._add_model_scores(clips)
+            for clip in clips:
+                for name in self._editions:
+                    columns[name][clip.row - rows[0]] = clip.values[name]
+                if clip.fingerprint:
+                    prints[clip.row - rows[0]] = clip.fingerprint
+        if self._needs_prints:
+            columns["fingerprint"] = np.stack([of_clip.record for of_clip in prints])
+            columns["envelopes"] = np.concatenate([of_clip.envelope for of_clip in prints])
         np.savez(content := io.BytesIO(), **columns)
-        storage.write(self._record(part), content.getvalue())
+        self.work.write(part, content.getvalue())
 
     def finish(self) -> bool:
-        """Write the columns, if every part is there."""
-        if self.due and len(self.finished_parts()) == len(self.parts):
+        """Join the parts if all are there, and return whether the folder is then finished."""
+        if self.parts and len(self.work.finished()) == len(self.parts):
             try:
-                columns = {name: self._joined(name) for name in self.due}
-            except (storage.MissingError, ValueError, KeyError, zipfile.BadZipFile) as error:
-                if self.is_finished():
-                    return True
-                raise UserError(
-                    f"A part in {self._work} is damaged ({error}). Delete it, and run this again."
-                ) from error
-            for name, (edition, how) in self.due.items():
-                scores.add(self.index, name, edition, columns[name], how)
+                self._join_parts()
+            except UserError:
+                # Another task may have joined the parts meanwhile, and removed them.
+                if not self.is_finished():
+                    raise
         if is_finished := self.is_finished():
-            storage.remove_folder(self._work)
+            self.work.remove()
         return is_finished
 
-    def _joined(self, name: str) -> NDArray[Any]:
-        records = (io.BytesIO(storage.read_whole(self._record(part))) for part in range(len(self.parts)))
-        return np.concatenate([np.load(record, allow_pickle=False)[name] for record in records])
+    def _join_parts(self) -> None:
+        """Write the columns and the fingerprints, with one part in memory at a time."""
+        with ExitStack() as stack:
+            writers = {
+                name: stack.enter_context(scores.writing(self.index, name, edition, self._methods[name]))
+                for name, edition in self._editions.items()
+            }
+            append_prints = stack.enter_context(self._prints.writing()) if self._needs_prints else None
+            for part in range(len(self.parts)):
+                arrays = self.work.read(part, self._parse_record)
+                for name, writer in writers.items():
+                    writer.append(arrays[name])
+                if append_prints:
+                    append_prints(arrays["fingerprint"], arrays["envelopes"])
 
-    def _record(self, part: int) -> str:
-        return storage.joined(self._work, f"{part:06d}.npz")
+    def _parse_record(self, content: bytes) -> dict[str, NDArray[Any]]:
+        names = [*self._editions, "fingerprint", "envelopes"] if self._needs_prints else list(self._editions)
+        arrays = np.load(io.BytesIO(content), allow_pickle=False)
+        return {name: arrays[name] for name in names}
 
-    def _read(self, rows: NDArray[np.intp]) -> list[tuple[Case | None, Values]]:
-        """A damaged clip has no case, and no values."""
-        clips: list[tuple[Case | None, Values]] = []
+    def _read_and_measure(self, rows: NDArray[np.intp]) -> list[_MeasuredClip]:
+        """Decode the clips and measure what needs no model. Damaged clips are left out."""
+        clips = []
         for row, sample in zip(rows.tolist(), samples_at(self.index, rows), strict=True):
-            clips.append((None, {}))
-            with suppress(AudioError):
-                if sample:
-                    sound = Sound((recording := read_recording(sample.audio)).samples, recording.sample_rate)
-                    language = self.index.summary.languages[self.index["language"][row]]
-                    clips[-1] = Case(sample.source, sample.text, language, sound), self._measured(sound, sample.text)
+            if sample is None:
+                continue
+            try:
+                recording = read_recording(sample.audio)
+            except AudioError:
+                continue
+            sound = Sound(recording.samples, recording.sample_rate)
+            values = measures.signal_measures(sound, sample.text) if self._editions.keys() - {"wer"} else {}
+            prints = fingerprint.fingerprint(sound) if self._needs_prints else None
+            clips.append(_MeasuredClip(row, sound, sample.text, values, prints))
         return clips
 
-    def _measured(self, sound: Sound, text: str) -> Values:
-        values: Values = {scores.FINGERPRINT: fingerprint.fingerprint(sound)} if scores.FINGERPRINT in self.due else {}
-        if self.due.keys() & _METHODS.keys():
-            values |= {"bandwidth": measures.bandwidth(sound), "clipping": measures.clipping(sound)}
-            values["speaking_rate"] = measures.speaking_rate(sound, text)
-        return values
-
-    def _with_models(self, clips: Sequence[tuple[Case | None, Values]]) -> list[Values]:
-        cases = {place: case for place, (case, _) in enumerate(clips) if case}
-        sounds = {place: case.recording for place, case in cases.items() if case.recording}
-        for place, sound in sounds.items() if self.due.keys() & {"mos", "quality"} else ():
-            values = clips[place][1]
-            values["mos"] = self._models.mos.predict(sound)
-            values["quality"] = measures.quality(values["mos"], values["bandwidth"], values["clipping"])
-        if "wer" in self.due and cases:
-            self._models.recogniser.assume_language_of(list(cases.values()))
-            for found in self._models.recogniser.score(cases, sounds):
-                errors, words = found.tallies.get("wer", (np.nan, 1))
-                clips[found.place][1]["wer"] = errors / words
-        return [values for _, values in clips]
-
-
-def _column(name: str, clips: Sequence[Values]) -> NDArray[Any]:
-    lacking = (
-        np.zeros((fingerprint.MOMENTS, fingerprint.WORDS), np.uint32)
-        if name == scores.FINGERPRINT
-        else np.float32("nan")
-    )
-    return np.array([each.get(name, lacking) for each in clips], lacking.dtype)
+    def _add_model_scores(self, clips: Sequence[_MeasuredClip]) -> None:
+        if self.needs_mos:
+            for clip, mos in zip(clips, self._models.opinion_scores([clip.sound for clip in clips]), strict=True):
+                penalty = measures.penalty(clip.values["bandwidth"], clip.values["clipping"])
+                clip.values |= {"mos": mos, "quality": mos - float(penalty)}
+        if self.needs_asr and clips:
+            languages = self.index.summary.languages
+            spoken = [(clip.sound, clip.text, languages[self.index["language"][clip.row]]) for clip in clips]
+            for clip, rate in zip(clips, self._models.word_error_rates(spoken), strict=True):
+                clip.values["wer"] = rate
 
 
 def samples_at(index: Index, rows: NDArray[np.intp]) -> Iterator[Sample | None]:
-    """None for a damaged clip."""
-    for first in range(0, len(rows), 256):
-        for span in fetch_rows(index, rows[first : first + 256], DataConfig.retry_seconds):
+    """Yield the stored clip of each row, or None where it is damaged."""
+    for first in range(0, len(rows), _CLIPS_PER_READ):
+        for span in fetch_rows(index, rows[first : first + _CLIPS_PER_READ], DataConfig.retry_seconds):
             try:
                 yield None if isinstance(span, Damage) else parse_sample(span)
             except ValueError:

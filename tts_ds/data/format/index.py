@@ -128,8 +128,9 @@ class Index:
     def __getitem__(self, column: str) -> NDArray[Any]:
         return self.array(column_file(column))
 
-    def array(self, column: str) -> NDArray[Any]:
-        """Any file of the folder that has a row for each clip."""
+    def array(self, column: str, rows: int | None = None) -> NDArray[Any]:
+        """Map a .npy file of the folder into memory. It must have a row for each clip, unless `rows` says otherwise."""
+        rows = len(self) if rows is None else rows
         if column not in self._columns:
             path = self._local(column)
             try:
@@ -138,8 +139,8 @@ class Index:
                 if storage.is_remote(self.location):
                     path.unlink(missing_ok=True)  # this node's copy, which would outlive a repair
                 raise self._damaged(path, error) from error
-            if values.shape[:1] != (len(self),):
-                raise self._damaged(path, f"it should have {len(self)} rows")
+            if values.shape[:1] != (rows,):
+                raise self._damaged(path, f"it should have {rows} rows")
             self._columns[column] = np.asarray(values)
         return self._columns[column]
 

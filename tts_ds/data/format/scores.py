@@ -5,13 +5,13 @@
       scores/NAME-N.npy        edition N of a score, from 1. No edition ever changes, so a run can stay with its own.
       scores/NAME-N.json       the format version, the shards' fingerprint, and how it was measured; written last
 
-All are float32, with NaN where a clip has no value. The one that is not, `fingerprint`, is for finding duplicates.
+All are float32, with NaN where a clip has no value. The other files in scores/ are those of the search for duplicates.
 """
 
-import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tts_ds.data.format import storage
+from tts_ds.data.format.arrays import ArrayWriter, writing_array
 from tts_ds.data.format.index import Index
 from tts_ds.errors import UserError, check_version
 
@@ -58,11 +59,9 @@ def newest(index: Index, name: str) -> int | None:
     """Found by asking for each in turn, as a web server need not list its folders."""
     if name in index.summary.columns:
         return OWN
-    if name not in (*MEASURES, DUPLICATE, FINGERPRINT):
+    if name not in (*MEASURES, DUPLICATE):
         return None
-    return (
-        next(edition for edition in count() if not storage.exists(location(index, name, edition + 1, "json"))) or None
-    )
+    return next(edition for edition in count() if not exists(index, name, edition + 1)) or None
 
 
 def available(index: Index) -> dict[str, int]:
@@ -90,10 +89,16 @@ def method(index: Index, name: str, edition: int) -> str:
     )
 
 
-def add(index: Index, name: str, edition: int, column: NDArray[Any], how: str) -> None:
-    np.save(content := io.BytesIO(), column)
-    storage.write(location(index, name, edition, "npy"), content.getvalue())
-    described = {"version": FORMAT_VERSION, "fingerprint": index.summary.fingerprint, "method": how}
+def exists(index: Index, name: str, edition: int) -> bool:
+    return storage.exists(location(index, name, edition, "json"))
+
+
+@contextmanager
+def writing(index: Index, name: str, edition: int, method_name: str) -> Iterator[ArrayWriter]:
+    """Yield a writer for a new edition of a score. The edition exists once the block has ended without an error."""
+    with writing_array(location(index, name, edition, "npy"), np.float32) as column:
+        yield column
+    described = {"version": FORMAT_VERSION, "fingerprint": index.summary.fingerprint, "method": method_name}
     storage.write(location(index, name, edition, "json"), json.dumps(described).encode())
 
 

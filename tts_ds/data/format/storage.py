@@ -5,19 +5,21 @@ import os
 import random
 import re
 import shutil
+import tempfile
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from tts_ds.data.format import s3_errors
 from tts_ds.distributed.launcher import GIVE_UP
 from tts_ds.errors import ExplainedError, UserError
 from tts_ds.utils.console import log
-from tts_ds.utils.files import write_atomically
+from tts_ds.utils.files import publish, write_atomically
 
 T = TypeVar("T")
 
@@ -177,9 +179,42 @@ def write(location: str, content: bytes) -> None:
         except OSError as error:
             if is_remote(location) and not _is_forbidden(error):
                 raise
-            raise UserError(f"{location} cannot be written ({error}). Check the permissions and the room.") from error
+            raise _unwritable(location, error) from error
 
     with_retries(attempt, location, _PATIENCE_SECONDS)
+
+
+@contextmanager
+def writing(location: str) -> Iterator[BinaryIO]:
+    """Yield a file for content that is too large for memory. It appears at `location` if the block ends well."""
+    folder = Path(tempfile.gettempdir()) if is_remote(location) else Path(location).parent
+    temporary = folder / f".{location.rpartition('/')[2]}.{uuid.uuid4().hex[:12]}.tmp"
+
+    def upload() -> None:
+        try:
+            _filesystem(location).put_file(str(temporary), location)
+        except OSError as error:
+            if not _is_forbidden(error):
+                raise
+            raise _unwritable(location, error) from error
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with temporary.open("wb") as file:
+            yield file
+        if is_remote(location):
+            with_retries(upload, location, _PATIENCE_SECONDS)
+        else:
+            publish(temporary, Path(location))
+    except OSError as error:
+        raise _unwritable(str(folder), error) from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def _unwritable(location: str, error: OSError) -> UserError:
+    return UserError(f"{location} cannot be written ({error}). Check the permissions and the free space.")
 
 
 def remove_folder(folder: str) -> None:
