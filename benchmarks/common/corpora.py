@@ -22,6 +22,7 @@ _PROMPTS = {"spanish": "es", "english": "en", "french": "fr", "italian": "it", "
 
 
 def rows_of(name: str, work: Path) -> Rows:
+    """Return the (audio path, text) rows of a corpus, or exit with what to install if it is missing."""
     if name == "digits":
         return _digits(work / "digit-strings")
     if name == "sentences":
@@ -32,6 +33,7 @@ def rows_of(name: str, work: Path) -> Rows:
 
 
 def shards_of(rows: Rows, folder: Path, options: PrepareOptions | None = None) -> Path:
+    """Prepare rows as shards inside `folder`, unless that has been done, and return the shards' folder."""
     if not (folder / "shards" / SUMMARY_FILE).exists():
         folder.mkdir(parents=True, exist_ok=True)
         lines = ["audio_file|text", *("|".join(row) for row in rows)]

@@ -1,4 +1,4 @@
-"""The trainer's loader, without a trainer."""
+"""Builds the trainer's loader without a trainer."""
 
 from tts_ds.config.schema import DataConfig, TextConfig, TrainConfig
 from tts_ds.data.loading.decode import ClipReader
@@ -12,7 +12,10 @@ from tts_ds.text.front_end import FrontEnd
 
 
 def loader_of(data: DataConfig, rank: int = 0, ranks: int = 1) -> Loader:
-    """With the default micro-batch, for a family that pads. With `data.workers` unset, the caller's thread reads."""
+    """Return a rank's loader with the default micro-batch, for a family that pads.
+
+    With `data.workers` unset, it reads on the caller's thread.
+    """
     sources = open_sources(data)
     tokenizer = CorpusText.of(sources, data, FrontEnd()).tokenizer(TextConfig())
     reader = ClipReader(SpanReader(sources, data), tokenizer, sources[0].index.summary.sample_rate)

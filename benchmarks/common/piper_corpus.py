@@ -1,4 +1,4 @@
-"""A synthetic wide-band corpus: the sentences of the demo's grammar, spoken by Piper's LJ Speech voice.
+"""Writes a synthetic wide-band corpus: the sentences of the demo's grammar, spoken by Piper's LJ Speech voice.
 
 pip install piper-tts; python -m benchmarks.common.piper_corpus FOLDER
 
@@ -36,10 +36,10 @@ def main(folder: Path) -> None:
         return f"{path.name}|{text}\n"
 
     texts = list(islice(sentences_of_grammar(), TEST + TRAIN))
-    for name, own in (("test", texts[:TEST]), ("train", texts[TEST:])):
+    for name, sentences in (("test", texts[:TEST]), ("train", texts[TEST:])):
         (folder / name).mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(2) as pool:
-            rows = pool.map(speak, (folder / name / f"{number:04d}.wav" for number in range(len(own))), own)
+            rows = pool.map(speak, (folder / name / f"{number:04d}.wav" for number in range(len(sentences))), sentences)
         (folder / name / "metadata.csv").write_text("audio_file|text\n" + "".join(rows), encoding="utf-8")
 
 

@@ -1,1 +1,4 @@
-"""The GPU kit: docs/internals/gpu-kit.md. Only modules with processes of their own import more than Python has."""
+"""The GPU kit, which docs/internals/gpu-kit.md describes.
+
+The runner imports only Python's own library. The modules that run as separate processes may import more.
+"""

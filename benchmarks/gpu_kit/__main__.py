@@ -40,7 +40,10 @@ _CLOSING_SECONDS = GRACE_SECONDS + 5
 
 
 def run_steps(steps: Mapping[str, Callable[[Step], None]], node: Node, out: Path, seconds: float, since: float) -> bool:
-    """Whether all passed. The first step's time runs from `since`. The results are written after each."""
+    """Run the steps, write the results after each, and return whether all passed.
+
+    Each step may take `seconds`. The first step's time is counted from `since`.
+    """
     results = _results_so_far(node, out)
     for name, work in steps.items():
         print(f"{name}:", flush=True)
@@ -59,7 +62,7 @@ def run_steps(steps: Mapping[str, Callable[[Step], None]], node: Node, out: Path
 
 
 def _results_so_far(node: Node, out: Path) -> dict:
-    """Steps that are run singly add to one file, if they are of one kit on one kind of machine."""
+    """Return the results that earlier commands left in `out`. Those of another kit or machine are refused."""
     commit = (KIT / MARKER).read_text(encoding="utf-8") if (KIT / MARKER).exists() else "unknown"
     results = {"version": FORMAT_VERSION, "commit": commit, "machine": node.machine}
     try:

@@ -15,7 +15,7 @@ MOST_MEBIBYTES = 60
 COPIED = ("tts_ds", "ds_configs", "tests", "benchmarks", "pyproject.toml")
 # These are published as source only, and are plain Python.
 BUILT_HERE = ("deepspeed", "encodec==0.1.1")
-# It marks a folder that may be replaced.
+# This file marks a folder that may be replaced.
 MARKER = "kit-commit.txt"
 
 

@@ -48,7 +48,7 @@ SHAPES = (
 
 
 class Pass:
-    """Random inputs for clips that fill about so many seconds, in the buckets that training uses."""
+    """Random inputs to one layer's attention, for clips that fill about so many seconds."""
 
     def __init__(self, shape: Shape, seconds: float, seed: int) -> None:
         durations = np.random.default_rng(seed).lognormal(math.log(_MEDIAN_CLIP_SECONDS), 0.5, 200).clip(None, 30)
@@ -60,8 +60,8 @@ class Pass:
             torch.randn(self._packing.rows, heads, shape.head_width, generator=generator).to(DEVICE, dtype)
             for heads in (shape.heads, shape.key_heads, shape.key_heads, shape.heads)
         )
-        for each in self._inputs:
-            each.requires_grad_()
+        for tensor in self._inputs:
+            tensor.requires_grad_()
         # Two products forward and four backward. A causal pass needs half of each.
         pairs = float(lengths.double().square().sum()) / (2 if shape.is_causal else 1)
         self.flops = 12 * pairs * shape.heads * shape.head_width
@@ -81,8 +81,8 @@ def milliseconds(passes: list[Pass], method: str, rounds: int) -> float:
     for _ in range(rounds):
         _wait_for_gpu()
         started = time.perf_counter()
-        for each in passes:
-            getattr(each, method)()
+        for one_pass in passes:
+            getattr(one_pass, method)()
         _wait_for_gpu()
         times.append(time.perf_counter() - started)
     return 1000 * statistics.median(times) / len(passes)
@@ -97,7 +97,7 @@ def measure(passes: list[Pass]) -> dict[str, Any]:
         "first_ms": first,
         "forward_ms": forward,
         "backward_ms": both - forward,
-        "teraflops": statistics.fmean(each.flops for each in passes) / both / 1e9,
+        "teraflops": statistics.fmean(one_pass.flops for one_pass in passes) / both / 1e9,
     }
 
 
@@ -117,7 +117,7 @@ def compare(passes: list[Pass]) -> dict[str, dict[str, Any]]:
                 figures = measure(passes)
                 if name == "cuDNN" and not runs_on_cudnn(passes[0]):
                     raise varlen.KernelUnavailableError("torch does not give it this shape")
-                results = torch.cat([each.flatten() for each in passes[0].both_ways()]).float()
+                results = torch.cat([tensor.flatten() for tensor in passes[0].both_ways()]).float()
         except varlen.KernelUnavailableError as error:
             found[name] = {"unavailable": str(error)}
         except RuntimeError as error:

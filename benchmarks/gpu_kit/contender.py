@@ -111,25 +111,30 @@ def measure(updates: Iterator[Done]) -> dict[str, Any]:
 
 
 def gpu_wait_share(updates: Iterator[Done], count: int, frames_per_second: float) -> float | None:
-    """Tracing slows the host and not the kernels, so their time is set against that of the untraced rounds."""
+    """Return the fraction of an update in which the GPU is idle, or None without a GPU.
+
+    Tracing slows the host and not the kernels, so the kernels' time is set against that of the untraced rounds.
+    """
     with profile(activities=[ProfilerActivity.CUDA if ON_GPU else ProfilerActivity.CPU]) as trace:
         frames = sum(update.frames for update in itertools.islice(updates, count))
         _wait_for_gpu()
     on_gpu = [event for event in trace.events() if event.device_type == DeviceType.CUDA]
     busy = traces.covered(
-        (each.time_range.start, each.time_range.end) for each in on_gpu if not each.is_user_annotation
+        (event.time_range.start, event.time_range.end) for event in on_gpu if not event.is_user_annotation
     )
     return max(0.0, 1 - busy / 1e6 / (frames / frames_per_second)) if busy else None
 
 
 def write_profile(updates: Iterator[Done], stem: str | None) -> dict[str, bool]:
-    with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * ON_GPU]) as trace:
+    """Profile one update, write its trace and its costliest operations, and return which fast paths it took."""
+    activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if ON_GPU else [ProfilerActivity.CPU]
+    with profile(activities=activities) as trace:
         next(updates)
         _wait_for_gpu()
     operations = trace.key_averages()
     if stem:
         trace.export_chrome_trace(f"{stem}.trace.json.gz")
-        orders = [*["self_device_time_total"] * ON_GPU, "self_cpu_time_total"]
+        orders = ["self_device_time_total", "self_cpu_time_total"] if ON_GPU else ["self_cpu_time_total"]
         shown = [operations.table(order, _OPERATIONS_SHOWN, max_name_column_width=100) for order in orders]
         Path(f"{stem}.txt").write_text("\n".join(shown), encoding="utf-8")
     return traces.fast_paths(operation.key for operation in operations)

@@ -1,4 +1,4 @@
-"""The step `tests`: those that are marked gpu."""
+"""The kit's step `tests`, which runs the tests that are marked gpu."""
 
 from pathlib import Path
 from xml.etree import ElementTree
@@ -13,7 +13,10 @@ _REHEARSED = "draws_what_a_cpu_does or attention_and_its_gradient or on_gpus_it_
 
 
 def marked_files() -> list[Path]:
-    """Named one by one, as some of the other files import what the node lacks. The trainer's come first."""
+    """Return the test files that have a GPU test, with the trainer's first.
+
+    They are named one by one, as some of the other files import what the node lacks.
+    """
     files = [path for path in KIT.glob("tests/**/test_*.py") if "mark.gpu" in path.read_text(encoding="utf-8")]
     return sorted(files, key=lambda path: (not path.is_relative_to(KIT / "tests/train"), path))
 

@@ -1,4 +1,4 @@
-"""The word error rate of the speech that the kit brought back, on any machine that has a recogniser.
+"""Measures the word error rate of the speech that the kit brought back, on any machine that has a recogniser.
 
 python -m benchmarks.gpu_kit.judge RESULTS/train.zip
 """
@@ -22,7 +22,7 @@ def read_speech(path: str, language: str) -> list[Utterance]:
     try:
         with zipfile.ZipFile(path) as archive:
             texts = archive.read("speech/texts.txt").decode().splitlines()
-            files = [archive.read(f"speech/{place:05d}.wav") for place in range(len(texts))]
+            files = [archive.read(f"speech/{index:05d}.wav") for index in range(len(texts))]
     except (OSError, KeyError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} is not the train.zip of a step that spoke ({error}).") from error
     return [Utterance(Sound(decode(file, RATE), RATE), text, language) for file, text in zip(files, texts, strict=True)]

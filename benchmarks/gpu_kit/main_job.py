@@ -1,4 +1,4 @@
-"""The step `train`: the job that users run, by the commands that they type."""
+"""The kit's step `train`, which trains, resumes and speaks with the commands that users type."""
 
 import csv
 import json
@@ -16,7 +16,7 @@ PAUSED = 75
 class Size(NamedTuple):
     recipe: list[str]
     sample_rate: int
-    # Where each start stops. From the second on, the first that ends in `learning` is the last.
+    # The update at which each start stops. After the first start, a verdict of `learning` ends the step.
     stops: tuple[int, ...]
     sentences: int
 
@@ -27,7 +27,7 @@ ON_GPUS = Size(["flow-small", "train.precision=bf16", "data.batch_seconds=200", 
 ON_CPU = Size(["flow-tiny", "cluster.device=cpu"], 16_000, (100, 120, 400, 800), 4)
 # For the last probe, saving and speaking.
 _CLOSING_SECONDS = 90
-# A CPU has only the first.
+# A CPU has only the first of these.
 _FAST_PATHS = ("compiled blocks", "variable-length attention", "the alignment kernel")
 
 

@@ -1,4 +1,4 @@
-"""The machine that the kit runs on, and how a step starts programs there."""
+"""Describes the machine that the kit runs on, and starts a step's programs there."""
 
 import json
 import os
@@ -20,7 +20,7 @@ import json, os, platform, torch
 found = {"python": platform.python_version(), "torch": torch.__version__, "cores": len(os.sched_getaffinity(0))}
 try:
     torch.cuda.init()
-    found["gpus"] = [torch.cuda.get_device_name(place) for place in range(torch.cuda.device_count())]
+    found["gpus"] = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
 except Exception as error:
     found |= {"gpus": [], "no_gpu": str(error).partition(". Please")[0].rstrip(".")}
 print(json.dumps(found))
@@ -28,7 +28,7 @@ print(json.dumps(found))
 
 
 class KitError(Exception):
-    """A failure whose message says it all."""
+    """A failure of the kit whose message needs no traceback."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def find_node(work: Path, on_cpu: bool) -> Node:
 
 
 def install_wheels(node: Node) -> None:
-    """Into the work folder, so that the node's own packages stay as they are. A checkout has no wheels."""
+    """Install the kit's wheels into the work folder, so that the node's own packages stay as they are."""
     if wheels := sorted(KIT.glob("wheels/*.whl")):
         words = ["install", "--no-index", "--no-deps", "--no-compile", "--target", node.work / "site", *wheels]
         version = node.machine["python"].rpartition(".")[0]
@@ -75,7 +75,7 @@ def install_wheels(node: Node) -> None:
 
 
 def _output(words: list[Any], environment: dict[str, str], fix: str) -> str:
-    """The last line that the command prints."""
+    """Run a command, and return the last line that it prints."""
     done = subprocess.run(words, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise KitError(f"{words[0]} failed: {_last_line(done.stderr)}. {fix}")
@@ -88,7 +88,7 @@ def _last_line(text: str) -> str:
 
 @dataclass
 class Step:
-    """One step at work. All that it leaves in `folder` goes into its zip file."""
+    """A running step of the kit, with its deadline, figures and problems. Its `folder` becomes a zip file."""
 
     node: Node
     folder: Path
@@ -104,7 +104,10 @@ class Step:
         return self.run(name, sys.executable, *words, fine=fine, seconds=seconds)
 
     def run(self, name: str, *words: object, fine: tuple[int, ...] = (0,), seconds: float | None = None) -> str:
-        """What the command prints, which NAME.log keeps. It is stopped after `seconds`, or at the step's deadline."""
+        """Run a command, and return its output, which NAME.log keeps too.
+
+        It is stopped after `seconds`, or at the step's deadline. A status that is not in `fine` is an error.
+        """
         seconds = min(seconds or self.seconds_left, self.seconds_left)
         if seconds <= 0:
             raise KitError(f"No time was left for {name}.")
@@ -130,7 +133,7 @@ class Step:
 
     @contextmanager
     def going_on(self) -> Iterator[None]:
-        """A failure inside is noted, and what follows still runs."""
+        """Note a failure within this context as a problem of the step, and go on after it."""
         try:
             yield
         except Exception as error:
@@ -138,7 +141,7 @@ class Step:
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    """With all that it started, as a rank that is left would hold its GPU."""
+    """End a process with all that it started, as a rank that is left would hold its GPU."""
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):

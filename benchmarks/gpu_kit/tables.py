@@ -1,4 +1,4 @@
-"""results.md: the results as tables for the manual."""
+"""Writes the kit's results as the Markdown tables of results.md."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ def page(results: Figures) -> str:
         f"Python {machine['python']}, torch {machine['torch']}, commit {results['commit']}.",
         _table(
             ["Step", "Outcome", "Seconds", "Found"],
-            ([name, own["outcome"], own["seconds"], "; ".join(_found(own))] for name, own in steps.items()),
+            ([name, step["outcome"], step["seconds"], "; ".join(_found(step))] for name, step in steps.items()),
         ),
     ]
     for name, step in steps.items():
@@ -45,20 +45,22 @@ def _found(step: Figures) -> Iterator[str]:
 
 
 def _contenders(step: str, contenders: list[Figures]) -> str:
-    on_one = {own["name"]: own for own in contenders if own["ranks"] == 1}
+    on_one = {figures["name"]: figures for figures in contenders if figures["ranks"] == 1}
     rival = {"speed": "f5-tts", "settings": "flow-base", "lm": "Trainer"}.get(step)
 
-    def row(own: Figures) -> list[object]:
-        speed, base = own["frames_per_second"], on_one.get(rival or own["name"])
+    def row(figures: Figures) -> list[object]:
+        speed, base = figures["frames_per_second"], on_one.get(rival or figures["name"])
         # A peer has the network of one of ours, and the same clips.
-        flops = own["flops_a_frame"] or on_one.get("lm-base" if step == "lm" else "flow-f5", {}).get("flops_a_frame")
-        mfu = speed * flops / own["peak_flops"] if flops and own["peak_flops"] else None
-        shares = (own["spread"], mfu, own.get("gpu_wait_share"), own["data_wait_share"])
+        flops = figures["flops_a_frame"] or on_one.get("lm-base" if step == "lm" else "flow-f5", {}).get(
+            "flops_a_frame"
+        )
+        mfu = speed * flops / figures["peak_flops"] if flops and figures["peak_flops"] else None
+        shares = (figures["spread"], mfu, figures.get("gpu_wait_share"), figures["data_wait_share"])
         return [
-            f"`{own['name']}`", own["ranks"], f"{own['frames_an_update']:,}", f"{speed:,}",
+            f"`{figures['name']}`", figures["ranks"], f"{figures['frames_an_update']:,}", f"{speed:,}",
             f"{speed / base['frames_per_second']:.2f}" if base else "-",
-            *("-" if share is None else f"{share:.0%}" for share in shares), f"{own['peak_memory_gigabytes']:.1f}",
-            "yes" if own.get("fast_paths", {}).get("CUDA graphs") else "no",
+            *("-" if share is None else f"{share:.0%}" for share in shares), f"{figures['peak_memory_gigabytes']:.1f}",
+            "yes" if figures.get("fast_paths", {}).get("CUDA graphs") else "no",
         ]  # fmt: skip
 
     unit = "Tokens" if step == "lm" else "Frames"
@@ -66,12 +68,12 @@ def _contenders(step: str, contenders: list[Figures]) -> str:
     return _table([*titles, "Spread", "MFU", "GPU waits", "Data wait", "Peak GB", "Graphs"], map(row, contenders))
 
 
-def _kernel_row(own: Figures) -> list[object]:
-    named = [f"`{own['recipe']}`", own["pass_seconds"], own["kernel"]]
-    if reason := own.get("unavailable") or own.get("failure"):
+def _kernel_row(figures: Figures) -> list[object]:
+    named = [f"`{figures['recipe']}`", figures["pass_seconds"], figures["kernel"]]
+    if reason := figures.get("unavailable") or figures.get("failure"):
         return [*named, "-", "-", "-", "-", f"not timed: {reason.replace('|', ' ')}"]
-    figures = (f"{own[key]:.3g}" for key in ("forward_ms", "backward_ms", "teraflops", "first_ms"))
-    return [*named, *figures, f"{own['difference']:.1%}"]
+    timings = (f"{figures[key]:.3g}" for key in ("forward_ms", "backward_ms", "teraflops", "first_ms"))
+    return [*named, *timings, f"{figures['difference']:.1%}"]
 
 
 def _table(titles: list[str], rows: Iterable[list[object]]) -> str:

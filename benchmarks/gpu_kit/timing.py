@@ -11,7 +11,7 @@ _ON_RANKS = (
     "import sys; from tts_ds.distributed.launcher import run_ranks; sys.exit(run_ranks(sys.argv[2:], int(sys.argv[1])))"
 )
 _REHEARSAL_RANKS = 2
-# Of the norm of the output and the gradients, in bf16.
+# How far two kernels may differ in bf16, as a fraction of the norm of the output and the gradients.
 _KERNEL_TOLERANCE = 0.02
 _PEERS = ("f5-tts", "Trainer")
 # A short pass is bound by its host, so it is the one that must not go without graphs.
@@ -19,11 +19,11 @@ _NEEDS_GRAPHS = "short-pass"
 
 
 def speed(step: Step) -> None:
-    _time_each(step, ["flow-base", "f5-tts", "flow-f5"])
+    _time_contenders(step, ["flow-base", "f5-tts", "flow-f5"])
 
 
 def settings(step: Step) -> None:
-    _time_each(step, ["flow-base", "long-update", "short-pass", "zero2", "no-graphs", "short-pass-no-graphs"])
+    _time_contenders(step, ["flow-base", "long-update", "short-pass", "zero2", "no-graphs", "short-pass-no-graphs"])
 
 
 def attention(step: Step) -> None:
@@ -42,7 +42,7 @@ def language_model(step: Step) -> None:
     _write_clips(step)
     codec = "benchmarks.common.noise_codec:NoiseCodec"
     step.python("encode", "-m", "tts_ds.encode", step.node.work / "clips/shards", "--codec", codec)
-    _time_each(step, ["lm-base", "Trainer"])
+    _time_contenders(step, ["lm-base", "Trainer"])
 
 
 def scaling(step: Step) -> None:
@@ -60,7 +60,7 @@ def scaling(step: Step) -> None:
                 _time(step, name, count, f"{name}-on-{count}")
 
 
-def _time_each(step: Step, names: list[str]) -> None:
+def _time_contenders(step: Step, names: list[str]) -> None:
     _write_clips(step)
     for name in names:
         with step.going_on():

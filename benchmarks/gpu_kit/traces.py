@@ -1,4 +1,4 @@
-"""Reading the profiler's traces."""
+"""Reads the profiler's traces."""
 
 import gzip
 import json
@@ -12,7 +12,10 @@ def names_in(trace: Path) -> set[str]:
 
 
 def fast_paths(names: Iterable[str]) -> dict[str, bool]:
-    """Which of them ran. Each has a slower way that gives the same result, so only a trace can tell."""
+    """Return which fast paths ran, given the names of the events in a trace.
+
+    Each has a slower fallback that gives the same result, so only a trace can tell.
+    """
     # A replayed graph shows its kernels, and not the operations that queued them.
     marks = {
         "compiled blocks": ("CompiledFunctionBackward", "triton_poi_", "triton_red_", "triton_per_"),
@@ -21,11 +24,11 @@ def fast_paths(names: Iterable[str]) -> dict[str, bool]:
         "CUDA graphs": ("cudaGraphLaunch",),
     }
     joined = "\n".join(names)
-    return {path: any(mark in joined for mark in own) for path, own in marks.items()}
+    return {path: any(mark in joined for mark in path_marks) for path, path_marks in marks.items()}
 
 
 def covered(spans: Iterable[tuple[float, float]]) -> float:
-    """The time that lies within at least one of the spans."""
+    """Return the total time that lies within at least one of the spans."""
     total, reached = 0.0, float("-inf")
     for start, end in sorted(spans):
         total += max(0.0, end - max(start, reached))

@@ -1,4 +1,4 @@
-"""What `tts-ds doctor` says of a rank's memory, beside the `peak_memory_gigabytes` of the run that follows.
+"""Compares a rank's memory as `tts-ds doctor` predicts it with the `peak_memory_gigabytes` of the real run.
 
 python -m benchmarks.memory.doctor_memory [--cases tiny small] [--work FOLDER]
 """

@@ -1,4 +1,4 @@
-"""Each of three ranks' peak memory under ZeRO-3, in each stage of a run of the lm family, against a whole fp32 model.
+"""Measures the peak memory of three ranks under ZeRO-3 in each stage of an lm run, against a whole fp32 model.
 
 python -m benchmarks.memory.lm_memory [KEY=VALUE ...]
 
@@ -28,25 +28,25 @@ def _megabytes(field: str) -> float:
 
 
 class Peaks(Callback):
-    """After the first update, it has the run's own callbacks validate, probe, speak and save, one at a time."""
+    """A callback that makes the run validate, probe, speak and save one at a time, and logs the memory of each."""
 
     def on_update_end(self, result: UpdateResult) -> None:
         trainer, module = self.trainer, self.trainer.module
         if trainer.update != 1:
             return
-        own, (last, trainer.update) = trainer.callbacks, (1, trainer.last_update)
+        callbacks, (last, trainer.update) = trainer.callbacks, (1, trainer.last_update)
 
         def save() -> None:
             trainer.should_save = True
-            own["checkpointer"].on_update_end(result)
-            own["checkpointer"].on_phase_end()
+            callbacks["checkpointer"].on_update_end(result)
+            callbacks["checkpointer"].on_phase_end()
 
         def copy_whole() -> None:
             torch.ones(sum(map(math.prod, module.shapes.values())))
 
         stages = {
-            "validation": lambda: own["validation"].on_update_end(result),
-            "a probe with samples": lambda: own["monitor"].on_update_end(result),
+            "validation": lambda: callbacks["validation"].on_update_end(result),
+            "a probe with samples": lambda: callbacks["monitor"].on_update_end(result),
             "a save": save,
             "a whole fp32 copy, to compare": copy_whole,
         }

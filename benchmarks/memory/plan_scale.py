@@ -1,4 +1,4 @@
-"""The sampler at 10,000 and 100,000 hours: time and memory to a rank's first batch, balance, and requests.
+"""Measures the sampler at 10,000 and 100,000 hours: time and memory to the first batch, balance, and requests.
 
     python -m benchmarks.memory.plan_scale [--work DIR]
 
@@ -49,7 +49,7 @@ def first_batch(shards: str, update: int) -> None:
 
 
 def real_shard(work: Path) -> Path:
-    """Tones of 2 to 30 s, 9 s on average, which take little room."""
+    """Write one shard of tones of 2 to 30 s, 9 s on average, which take little disk space."""
     import numpy as np
 
     from benchmarks.common.corpora import shards_of
@@ -92,7 +92,7 @@ def balance(shards: Path, ranks: int, seconds: float) -> str:
     data = DataConfig(str(shards), batch_seconds=seconds)
     plan, excess, reads, clips = GlobalSampler(open_sources(data), data, seed=0), [], [], []
     for planned in map(plan.update, range(1, 101 if ranks < RANKS else 6)):
-        shares = [planned[places] for places in balance(planned.milliseconds, ranks)]
+        shares = [planned[indexes] for indexes in balance(planned.milliseconds, ranks)]
         loads = [cost(share.milliseconds).sum() for share in shares]
         excess.append(max(loads) / np.mean(loads) - 1)
         reads.append(sum(len(list(SpanReader(plan.sources, data).requests(share))) for share in shares))

@@ -1,4 +1,4 @@
-"""Peak memory of `prepare`, summed over its processes, on a synthetic corpus and on ten times that corpus.
+"""Measures the peak memory of `prepare`, over all its processes, on a synthetic corpus and on ten times as much.
 
 python -m benchmarks.memory.prepare_memory [--clips 2000] [--shard-clips 500] [--workers 2]
 """
@@ -21,7 +21,7 @@ SAMPLE_EVERY_SECONDS = 0.05
 
 
 def write_corpus(folder: Path, clips: int) -> list[str]:
-    """Half a second of noise a clip, and a speaker for every 20. Returns the list's rows."""
+    """Write clips of half a second of noise, with a speaker for every 20, and return the rows of their list."""
     rng, rows = np.random.default_rng(0), []
     for number in range(clips):
         soundfile.write(folder / f"{number}.wav", rng.integers(-8000, 8000, RATE // 2, np.int16), RATE)
@@ -30,12 +30,14 @@ def write_corpus(folder: Path, clips: int) -> list[str]:
 
 
 def peak_bytes(command: list[str]) -> tuple[int, int]:
-    """The largest sum of the resident memory of a command and its children, and the clips that it reports."""
+    """Run `prepare`, and return the peak resident memory of all its processes together, and its number of clips."""
     with tempfile.TemporaryFile() as output:
         process, peak = psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL), 0
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+                peak = max(
+                    peak, sum(member.memory_info().rss for member in [process, *process.children(recursive=True)])
+                )
             time.sleep(SAMPLE_EVERY_SECONDS)
         if process.returncode:
             sys.exit(f"{' '.join(command)} ended with status {process.returncode}.")

@@ -1,4 +1,4 @@
-"""Peak memory of a rank at each ZeRO stage, beside the arithmetic of tts_ds/doctor/estimate/memory.py.
+"""Measures a rank's peak memory at each ZeRO stage, beside the arithmetic of tts_ds/doctor/estimate/memory.py.
 
 python -m benchmarks.memory.rank_memory [--layouts 2:zero0 4:zero3 ...] [--recipe flow-base] [KEY=VALUE ...]
 
@@ -25,13 +25,13 @@ KEYS += ["cluster.stall_seconds=1800", "train.peak_teraflops=1", "checkpoint.spa
 VARIABLES = {"CUDA_VISIBLE_DEVICES": "", "THP_MEM_ALLOC_ENABLE": "1"}
 
 
-def own_bytes(field: str) -> int:
+def status_bytes(field: str) -> int:
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(status[field].split()[0]) * 1024
 
 
 def be_a_rank(notes: Path, name: str, keys: list[str]) -> None:
-    """The trainer itself, between two readings of this process's memory."""
+    """Train as one rank, and note the process's memory before the run and at its peak."""
     from tts_ds.config.load import load_recipe
     from tts_ds.distributed.rendezvous import join_world
     from tts_ds.train.engine.internals import import_deepspeed
@@ -39,9 +39,9 @@ def be_a_rank(notes: Path, name: str, keys: list[str]) -> None:
 
     with join_world() as world:
         import_deepspeed(world)
-        before = own_bytes("VmRSS")
+        before = status_bytes("VmRSS")
         train(load_recipe(name, keys), world)
-        readings = world.gather((before, own_bytes("VmHWM")))
+        readings = world.gather((before, status_bytes("VmHWM")))
         if world.is_main:
             notes.write_text(json.dumps([max(column) for column in zip(*readings, strict=True)]))
 

@@ -1,4 +1,4 @@
-"""Checkpoints of the f5-tts package through `tts-ds f5 import` and back, against that package. Run by `make f5-test`.
+"""Checks `tts-ds f5 import` and `export` against the f5-tts package itself. `make f5-test` runs it.
 
     python -m benchmarks.proofs.f5_exchange [--layers N]
 
@@ -72,13 +72,13 @@ def their_ids(model: Any, text: str) -> Tensor:
 
 
 def task(mel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The noisy mel, the prompt and the time."""
+    """Return the inputs that both sides get for a mel: the noisy mel, the prompt and the time."""
     noise = torch.randn(mel.shape, generator=torch.Generator().manual_seed(1))
     return noise.lerp(mel, 0.3), mel * (torch.arange(len(mel)) < len(mel) // 3)[:, None], torch.tensor([0.3])
 
 
 def their_output(model: Any, waveform: Tensor, text: str = SPOKEN) -> tuple[Tensor, Tensor]:
-    """The mel, and the velocity with the text and without."""
+    """Return f5-tts's mel of a waveform, and its velocity with the text and without."""
     mel = model.mel_spec(waveform[None])[0].T
     noisy, prompt, time = task(mel)
     inputs = {"x": noisy[None], "cond": prompt[None], "text": their_ids(model, text), "time": time}

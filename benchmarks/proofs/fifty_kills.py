@@ -1,4 +1,4 @@
-"""The test of five kills (tests/harness/kills.py), with fifty on one layout and fifty on changing ones.
+"""Kills a run fifty times on one layout and fifty times on changing ones, as tests/harness/kills.py does five times.
 
 python -m benchmarks.proofs.fifty_kills
 """

@@ -1,4 +1,4 @@
-"""flow-mini on the mock of CUDA, under the deepspeed launcher: it trains, resumes and speaks, beside a run on the CPU.
+"""Trains, resumes and speaks with flow-mini on the mock of CUDA, and compares it with a run on the CPU.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.proofs.mock_run WORK
 
@@ -44,11 +44,11 @@ def main() -> None:
     # Compiled code gives no values on the mock.
     keys = ["flow-mini", f"data.path={shards}", "train.precision=bf16", "train.compile=false"]
     for stop in STOPS:
-        own = [f"run.dir={mock}", f"train.stop_at={stop}", "train.cuda_graphs=true"]
-        run(*LAUNCHER, "--module", "tests.cuda", "-m", "tts_ds.train", *keys, *own)
+        run_keys = [f"run.dir={mock}", f"train.stop_at={stop}", "train.cuda_graphs=true"]
+        run(*LAUNCHER, "--module", "tests.cuda", "-m", "tts_ds.train", *keys, *run_keys)
     run(sys.executable, *ON_THE_MOCK, "tts_ds", "synth", mock, "--text", "It is a fine day.", "--out", work / "day.wav")
-    own = [f"run.dir={cpu}", f"train.stop_at={STOPS[-1]}", "monitor.enabled=false", "cluster.device=cpu"]
-    run(sys.executable, "-m", "tts_ds", "train", *keys, *own, "--nproc", 1)
+    run_keys = [f"run.dir={cpu}", f"train.stop_at={STOPS[-1]}", "monitor.enabled=false", "cluster.device=cpu"]
+    run(sys.executable, "-m", "tts_ds", "train", *keys, *run_keys, "--nproc", 1)
 
     on_mock, on_cpu = ([line["loss"] for line in read_lines(RunFolder(path).metrics)] for path in (mock, cpu))
     apart = np.abs(np.divide(on_mock, on_cpu) - 1)

@@ -1,4 +1,4 @@
-"""The examples of the monitor in other packages' loops: their verdicts, and their losses with it and without.
+"""Runs the examples of the monitor in other packages' loops, and checks their verdicts and their losses.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.proofs.monitor_examples [f5_tts] [transformers] [--work DIR]
 

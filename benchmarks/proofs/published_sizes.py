@@ -1,4 +1,4 @@
-"""A real update in every phase of each published-size recipe, on a few seconds of real speech.
+"""Makes a real update in every phase of a published-size recipe, on a few seconds of real speech.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.proofs.published_sizes RECIPE [KEY=VALUE ...]
 

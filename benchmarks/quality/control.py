@@ -1,4 +1,4 @@
-"""Whether a voice crosses languages, a lexicon changes the word that is heard, and a timed pause lasts its time.
+"""Checks that a voice crosses languages, a lexicon changes the word that is heard, and a pause lasts its time.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.control [--work DIR] [--run RUN]
 
@@ -87,8 +87,10 @@ def trained(work: Path) -> Path:
     # A plus marks the stress in these texts.
     rows = {"en": rows_of("sentences", work), "ru": [(audio, text.replace("+", "")) for audio, text in russian]}
     keys = [f"run.dir={work / 'run'}", f"train.updates={UPDATES}", "monitor.enabled=false", "train.held_out_every=0"]
-    for language, own in rows.items():
-        shards = shards_of(own, work / language, PrepareOptions(workers=1, sample_rate=JUDGE_RATE, language=language))
+    for language, language_rows in rows.items():
+        shards = shards_of(
+            language_rows, work / language, PrepareOptions(workers=1, sample_rate=JUDGE_RATE, language=language)
+        )
         keys.append(f"data.sources.{language}.path={shards}")
     once(work / "seconds.json", lambda: python("-m", "tts_ds", "train", "flow-mini", *keys, "--nproc", 1))
     return work / "run"
@@ -105,7 +107,9 @@ def across_languages(run: Path, work: Path, listener: Listener) -> dict[str, Any
     for name, flags in (("english_prompt", prompt), ("no_prompt", [])):
         speech = spoken(run, RUSSIAN, work / name, "--language", "ru", *flags)
         heard = listener.heard(speech, "ru")
-        likeness = [torch.cosine_similarity(voice, encoder.embedding(Sound(each, JUDGE_RATE)), 0) for each in speech]
+        likeness = [
+            torch.cosine_similarity(voice, encoder.embedding(Sound(samples, JUDGE_RATE)), 0) for samples in speech
+        ]
         result[name] = {
             "character_error_rate": round(jiwer.cer(list(map(plain, RUSSIAN)), list(map(plain, heard))), 3),
             "similarity_to_prompt": round(float(torch.stack(likeness).mean()), 3),

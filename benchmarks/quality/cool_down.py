@@ -1,4 +1,4 @@
-"""A stable run with a cool-down branch, against a cosine run of the same length, by their last validation loss.
+"""Compares the last validation loss of a stable run plus a cool-down branch with that of a cosine run.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.cool_down [KEY=VALUE ...] [--updates N] [--work DIR]
 

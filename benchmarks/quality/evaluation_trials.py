@@ -1,4 +1,4 @@
-"""Two trials of evaluation, on strings of spoken digits.
+"""Runs two trials of evaluation, on strings of spoken digits.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.evaluation_trials agreement RUN [--test N] [--work DIR]
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.evaluation_trials over-training [KEY=VALUE ...] [--work DIR]
@@ -56,7 +56,7 @@ def agreement(run: str, strings: int, work: Path) -> dict[str, Any]:
     (work / "texts.txt").write_text("\n".join(texts) + "\n")
     python("-m", "tts_ds", "synth", run, "--texts", work / "texts.txt", "--out", work / "speech")
     heard = Judge().transcribe(
-        [decode(work / "speech" / f"{place:05d}.wav", JUDGE_RATE) for place in range(len(texts))]
+        [decode(work / "speech" / f"{index:05d}.wav", JUDGE_RATE) for index in range(len(texts))]
     )
     (work / "heard.json").write_text(json.dumps(list(zip(texts, heard, strict=True))))
     separate = {"wer": jiwer.wer(texts, heard), "cer": jiwer.cer(texts, heard)}

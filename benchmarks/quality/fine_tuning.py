@@ -1,4 +1,4 @@
-"""Whether fine-tuning the demo's model beats training from scratch, on 200 strings of spoken digits.
+"""Measures whether fine-tuning the demo's model beats training from scratch, on 200 strings of spoken digits.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.fine_tuning [--work DIR]
 

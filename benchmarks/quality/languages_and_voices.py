@@ -1,4 +1,4 @@
-"""Whether a model reads its language tag and takes its prompt's voice, and whether the predicted MOS tells damage.
+"""Checks that a model reads its language tag and takes its prompt's voice, and that the MOS model hears damage.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.languages_and_voices [KEY=VALUE ...] [--work DIR]
 
@@ -80,13 +80,13 @@ def validation_losses(synthesizer: Synthesizer, run: Path) -> dict[str, float]:
     samples = map(parse_sample, stored.spans(range(VALIDATION_CLIPS)))
     clips = [
         Clip(
-            decode(each.audio, synthesizer.sample_rate),
-            each.text,
-            synthesizer.tokenizer.encode(each.text),
-            language=each.language,
+            decode(sample.audio, synthesizer.sample_rate),
+            sample.text,
+            synthesizer.tokenizer.encode(sample.text),
+            language=sample.language,
             key=key,
         )
-        for key, each in enumerate(samples)
+        for key, sample in enumerate(samples)
     ]
     found = {}
     for name, tag in {"own": str, "none": lambda _: "", "swapped": other.get}.items():
@@ -97,17 +97,17 @@ def validation_losses(synthesizer: Synthesizer, run: Path) -> dict[str, float]:
         units, losses = model.units(batch, step), model.losses(step.phase.parts[0], batch, step, {}).losses.values()
         found[name] = sum(loss.weight * loss.per_clip / units[loss.unit] for loss in losses)
     rise = found["swapped"] - found["own"]
-    return {name: float(each.sum()) for name, each in found.items()} | {
+    return {name: float(values.sum()) for name, values in found.items()} | {
         "standard_error_of_rise": float(rise.std() * len(rise) ** 0.5)
     }
 
 
 def readings(synthesizer: Synthesizer, rows: Rows) -> dict[str, dict[str, float]]:
-    """The word error rate of speech in each language, against what each language makes of its text."""
+    """Return the word error rate of speech in each language, against each language's reading of the text."""
     texts, judge, found = [text for _, text, _ in rows[:TEXTS_JUDGED]], Judge(), {}
     for language in (ENGLISH, SHIFTED):
         speech = synthesizer.speak(texts, language=language)
-        heard = judge.transcribe([Sound(each, synthesizer.sample_rate).at(JUDGE_RATE) for each in speech])
+        heard = judge.transcribe([Sound(samples, synthesizer.sample_rate).at(JUDGE_RATE) for samples in speech])
         found[language] = {
             name: jiwer.wer([shifted(text, by) for text in texts], heard)
             for name, by in ((ENGLISH, 0), (SHIFTED, SHIFT))
@@ -117,26 +117,28 @@ def readings(synthesizer: Synthesizer, rows: Rows) -> dict[str, dict[str, float]
 
 @torch.no_grad()
 def voices(synthesizer: Synthesizer, rows: Rows) -> dict[str, Any]:
-    """How often speech is nearest to its prompt's speaker, each of whom is the mean of their other recordings."""
+    """Return how often speech is nearest to its prompt's speaker. A speaker is the mean of their other recordings."""
     encoder, rate, by_speaker = (
         load_speaker_model(RESEMBLYZER, "The speaker model"),
         synthesizer.sample_rate,
         defaultdict(list),
     )
-    for place, (_, _, speaker) in enumerate(rows):
-        by_speaker[speaker].append(place)
+    for index, (_, _, speaker) in enumerate(rows):
+        by_speaker[speaker].append(index)
 
     def embedded(samples: Any) -> torch.Tensor:
         return torch.nn.functional.normalize(encoder.embedding(Sound(samples, rate)), dim=0)
 
     real = torch.stack([embedded(decode(Path(audio), rate)) for audio, _, _ in rows])
     hits = defaultdict(list)
-    for place, (audio, text, speaker) in enumerate(rows):
-        (speech,) = synthesizer.speak([rows[place - 1][1]], synthesizer.prompt(audio, text), seed=place)
-        means = torch.stack([real[[each for each in own if each != place]].mean(0) for own in by_speaker.values()])
-        for name, embedding in (("speech", embedded(speech)), ("recordings", real[place])):
+    for index, (audio, text, speaker) in enumerate(rows):
+        (speech,) = synthesizer.speak([rows[index - 1][1]], synthesizer.prompt(audio, text), seed=index)
+        means = torch.stack(
+            [real[[other for other in indexes if other != index]].mean(0) for indexes in by_speaker.values()]
+        )
+        for name, embedding in (("speech", embedded(speech)), ("recordings", real[index])):
             hits[name].append(list(by_speaker)[int(torch.cosine_similarity(means, embedding).argmax())] == speaker)
-    return {name: {"share": float(np.mean(own)), "cases": len(own)} for name, own in hits.items()}
+    return {name: {"share": float(np.mean(found)), "cases": len(found)} for name, found in hits.items()}
 
 
 def opinion_scores(folder: Path) -> dict[str, Any]:
@@ -149,11 +151,11 @@ def opinion_scores(folder: Path) -> dict[str, Any]:
             scores[name].append(model.predict(Sound(samples, JUDGE_RATE)))
     return {
         name: {
-            "mean": float(np.mean(own)),
-            "below_own_recording": int(np.less(own, scores["recordings"]).sum()),
-            "clips": len(own),
+            "mean": float(np.mean(values)),
+            "below_own_recording": int(np.less(values, scores["recordings"]).sum()),
+            "clips": len(values),
         }
-        for name, own in scores.items()
+        for name, values in scores.items()
     }
 
 

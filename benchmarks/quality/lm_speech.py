@@ -1,4 +1,4 @@
-"""lm-tiny from scratch on two cores, judged by Whisper on unseen texts, and again with shuffled transcripts.
+"""Trains lm-tiny from scratch and judges it by Whisper on unseen texts, then trains it on shuffled transcripts.
 
 python -m benchmarks.common.piper_corpus WORK/piper; python -m benchmarks.quality.lm_speech WORK [KEY=VALUE ...]
 

@@ -1,4 +1,4 @@
-"""Healthy and broken runs under the same monitor settings, and the verdict on each.
+"""Trains healthy and broken runs under the same monitor settings, and checks the verdict on each.
 
     python -m benchmarks.quality.monitor_trials [--work DIR] [--jobs N] [WORD ...]
 
@@ -153,7 +153,7 @@ def updates_without_text(trial: Trial) -> int:
 
 @cache
 def world() -> World:
-    """One for all of a process's trials."""
+    """Return the world of one rank that all the trials of this process share."""
     return _OPEN.enter_context(join_world())
 
 

@@ -1,4 +1,4 @@
-"""How often the normaliser is silently wrong, on 100 sentences with numbers in each of six languages.
+"""Measures how often the normaliser is silently wrong, on 100 sentences with numbers in each of six languages.
 
     python -m benchmarks.quality.spoken_accuracy [--normalizer standard|nemo]
 

@@ -1,4 +1,4 @@
-"""Training time until the digit strings are spoken with a word error rate of 0.3, for each way of aligning text.
+"""Measures the training time until digit strings are spoken with a word error rate of 0.3, for each alignment.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.time_to_speech [ALIGNMENT ...] [--stops MINUTES ...] [--work DIR]
 
@@ -38,7 +38,7 @@ FIRST_UPDATES = 100
 
 
 def error_rate(judge: Judge, run: Path, texts: list[str], give_up_above: float) -> float | None:
-    """None as soon as the errors so far put the whole above `give_up_above`."""
+    """Return a run's word error rate on the texts, or None as soon as it is sure to exceed `give_up_above`."""
     voice, errors, words = Synthesizer.load(run), 0, sum(len(text.split()) for text in texts)
     speech = (resample(samples, voice.sample_rate, JUDGE_RATE) for samples in voice.speak(texts))
     for first in range(0, len(texts), JUDGE_BATCH):

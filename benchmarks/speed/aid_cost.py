@@ -1,4 +1,4 @@
-"""What the aid of filler models adds to a forward and backward pass, side by side in one process.
+"""Measures the time that the aid of filler models adds to a forward and backward pass, in one process.
 
     python -m benchmarks.speed.aid_cost [RECIPE] [--seconds S] [--clips N] [--rounds N]
 

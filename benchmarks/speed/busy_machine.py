@@ -1,4 +1,4 @@
-"""What a run's threads cost beside other work: as tts_ds sets them, with OpenMP's own spinning, and as one thread.
+"""Times a run beside other work: with threads as tts_ds sets them, with OpenMP's spinning, and with one thread.
 
     python -m benchmarks.speed.busy_machine [--busy N] [--rounds N]
 

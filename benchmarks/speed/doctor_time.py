@@ -1,4 +1,4 @@
-"""What `tts-ds doctor` says an update takes, beside the run that follows: on 1 and 2 ranks, and on two slow nodes.
+"""Compares an update's time as `tts-ds doctor` predicts it with real runs: on 1 and 2 ranks, and on two nodes.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.speed.doctor_time [KEY=VALUE ...] [--megabits N] [--work FOLDER]
 
@@ -75,8 +75,8 @@ def main() -> None:
             node.throttle(arguments.megabits)
         flags = ["--nodes", "2", *on_nodes(nodes, "tts_ds.doctor.link").split()[-2:]]
         for stage, precision in OVER_THE_LINK:
-            own = [*keys, f"train.deepspeed={stage}", f"train.precision={precision}"]
-            errors.append(compare(f"two nodes, {flags[-1]} Gbit/s, `{stage}` in {precision}", own, flags, nodes))
+            trial_keys = [*keys, f"train.deepspeed={stage}", f"train.precision={precision}"]
+            errors.append(compare(f"two nodes, {flags[-1]} Gbit/s, `{stage}` in {precision}", trial_keys, flags, nodes))
     if max(map(abs, errors)) > TOLERANCE:
         sys.exit(f"Some are more than {TOLERANCE:.0%} from the run.")
 

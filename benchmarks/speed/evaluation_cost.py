@@ -1,4 +1,4 @@
-"""What evaluation adds to a run of flow-base at its defaults, from times that are measured in one process.
+"""Estimates the time that evaluation adds to a run of flow-base, from times that are measured in one process.
 
     python -m benchmarks.speed.evaluation_cost
 

@@ -1,4 +1,4 @@
-"""What one rank of 64 asks of its host for a pass of flow-base and of lm-base, on the mock of CUDA.
+"""Measures the host's work for one pass of flow-base and of lm-base, as one rank of 64, on the mock of CUDA.
 
     python -m benchmarks.speed.host_time [RECIPE ...] [--before COMMIT]
 
@@ -54,7 +54,7 @@ def lengths_of_updates(recipe: str, work: Path) -> list[list[list[int]]]:
     column.flush()
     sampler = plan_of(index, load_recipe(recipe).data)
     updates = [sampler.update(update).milliseconds for update in range(1, UPDATES + 1)]
-    return [[lengths[own].tolist() for own in balance(lengths, RANKS)] for lengths in updates]
+    return [[lengths[indexes].tolist() for indexes in balance(lengths, RANKS)] for lengths in updates]
 
 
 def made_up_clip(milliseconds: int, recipe: str, key: int, sample_rate: int) -> Clip:
@@ -81,7 +81,9 @@ def passes(recipe: str, work: Path) -> Iterator[dict[str, float]]:
         with closing(context.train_module(None)) as module:
             rate = module.model.setup.mel.sample_rate
             for update, lengths in enumerate(json.loads((work / f"{recipe}.json").read_text()), 1):
-                clips = [made_up_clip(own, recipe, 100 * update + index, rate) for index, own in enumerate(lengths)]
+                clips = [
+                    made_up_clip(length, recipe, 100 * update + index, rate) for index, length in enumerate(lengths)
+                ]
                 # As the loader gives it: padded, and in pinned memory.
                 audio = empty_on_host((len(clips), max(clip.samples for clip in clips)), torch.float32, world.device)
                 batch = replace(first, update=update, micro_batches=[clips], waveforms={0: audio})
@@ -100,7 +102,7 @@ def passes(recipe: str, work: Path) -> Iterator[dict[str, float]]:
 
 
 def serve(recipe: str, work: str) -> None:
-    """For each line of the input, print the costs of so many further passes."""
+    """Read a number from each line of the input, make that many passes, and print their costs."""
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     costs = passes(recipe, Path(work))
@@ -139,9 +141,9 @@ def race(recipe: str, sources: dict[str, Path], work: Path) -> dict[str, dict[st
 
     figures = {
         name: {
-            key: round(statistics.median(cost[key] for cost in own), 1) for key in ("calls", "waits", "milliseconds")
+            key: round(statistics.median(cost[key] for cost in costs), 1) for key in ("calls", "waits", "milliseconds")
         }
-        for name, own in timed.items()
+        for name, costs in timed.items()
     }
     most_replays = max(cost["replays"] for cost in later)
     figures["now"] |= {
@@ -162,10 +164,10 @@ def fit_of_all_ranks(updates: list[list[list[int]]], rows_a_second: float) -> di
     from tts_ds.train.engine.graphs import WATCHED_UPDATES
 
     def shape_of(milliseconds: list[int]) -> Shape:
-        rows = [int(own * rows_a_second / 1000) for own in milliseconds]
+        rows = [int(length * rows_a_second / 1000) for length in milliseconds]
         return Shape(sum(rows), len(rows), max(rows))
 
-    shapes = [[shape_of(own) for own in ranks] for ranks in updates]
+    shapes = [[shape_of(lengths) for lengths in ranks] for ranks in updates]
     planned = planned_shapes([shape for ranks in shapes[:WATCHED_UPDATES] for shape in ranks])
     later = [shape for ranks in shapes[WATCHED_UPDATES:] for shape in ranks]
     chosen = [next((graph for graph in planned if graph.holds(shape)), None) for shape in later]

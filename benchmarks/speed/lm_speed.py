@@ -1,4 +1,4 @@
-"""The lm family beside a padded transformers Trainer and beside encoding in the loop, and `encode` beside bare Mimi.
+"""Times the lm family against a padded Trainer and against encoding in the loop, and `encode` against bare Mimi.
 
 python -m benchmarks.speed.lm_speed [trainer] [loop] [encode] [--clips N]
 
@@ -34,16 +34,16 @@ CODEC, ROUNDS, CLIPS_AN_UPDATE = "kyutai/mimi", 3, 5
 
 
 def race(unit: str, contenders: Mapping[str, Callable[[], float]]) -> None:
-    """Each does a round and returns its amount. The first round warms up."""
+    """Run the contenders in turns and print their rates. Each call does one round, and returns its amount of work."""
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(ROUNDS + 1):
         for name, work in contenders.items():
             started = time.perf_counter()
             rates[name].append(work() / (time.perf_counter() - started))
     first = statistics.median(next(iter(rates.values()))[1:])
-    for name, (_, *own) in rates.items():
-        shown = ", ".join(f"{rate:.4g}" for rate in own)
-        print(f"{name}: {shown} {unit} a second. The first has {first / statistics.median(own):.2f} times that.")
+    for name, (_, *timed) in rates.items():
+        shown = ", ".join(f"{rate:.4g}" for rate in timed)
+        print(f"{name}: {shown} {unit} a second. The first has {first / statistics.median(timed):.2f} times that.")
 
 
 def tokens(updates: Iterator[Done]) -> Callable[[], float]:
@@ -64,7 +64,7 @@ def race_against_encoding(world: World, recipe: str, keys: list[str]) -> None:
 
 
 def race_encoders(rows: list[tuple[str, str]], shards: Path, device: torch.device) -> None:
-    """Without the seconds in which either loads the codec."""
+    """Race `encode` against bare Mimi, without the time in which either loads the codec."""
     codec = load_extractor(CODEC, "codec").to(device)
     features, index = codec.features(), Index(shards)
     codec.keep_codebooks(8)
@@ -111,7 +111,7 @@ def main() -> None:
             context = lm.context_for(world, "lm-small", *keys)
             sorting = {"train_sampling_strategy": "group_by_length"}
             peers = {"Trainer": lm.trainer(context), "Trainer, grouped by length": lm.trainer(context, **sorting)}
-            race("tokens", {name: tokens(each) for name, each in {"lm-small": lm.ours(context), **peers}.items()})
+            race("tokens", {name: tokens(updates) for name, updates in {"lm-small": lm.ours(context), **peers}.items()})
         if "loop" in races:
             for recipe in ("lm-tiny", "lm-small"):
                 race_against_encoding(world, recipe, [*keys, "audio.sample_rate=24000"])

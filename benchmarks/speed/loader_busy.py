@@ -1,4 +1,4 @@
-"""The loader beside a busy training thread: on threads, and in worker processes.
+"""Times the loader beside a busy training thread, both on threads and in worker processes.
 
     TTS_DS_CORPORA=FOLDER python -m benchmarks.speed.loader_busy
 
@@ -100,8 +100,10 @@ def measure(loader: Loader, work: Callable[[], None], seconds: float, cores: lis
 
     def clocks() -> np.ndarray:
         in_workers = sum(sum(child.cpu_times()[:2]) for child in children)
-        own = time.thread_time()
-        return np.array([time.perf_counter(), own, time.process_time() - own + in_workers, sum(delivered)])
+        this_thread = time.thread_time()
+        return np.array(
+            [time.perf_counter(), this_thread, time.process_time() - this_thread + in_workers, sum(delivered)]
+        )
 
     with ThreadPoolExecutor(1) as pool:
         draining = pool.submit(drain)
@@ -153,7 +155,7 @@ def main() -> None:
             for way in [*ways] * arguments.rounds:
                 rounds[way].append(measure(replace(loaders[kind], **ways[way]), work, arguments.seconds, cores))
             for way, found in rounds.items():
-                row = {name: statistics.median(each[name] for each in found) for name in found[0]}
+                row = {name: statistics.median(figures[name] for figures in found) for name in found[0]}
                 row["bound_on_8_cores"] = 1 / max(1 / (SPARE_CORES * row["a_core"]), row["cost"])
                 results[name := f"{kind}, {work.__name__.replace('_', ' ')}, {way}"] = row
                 print(

@@ -1,4 +1,4 @@
-"""Audio delivered on one core: our loader beside a bare webdataset loop and Lhotse Shar, on the same FLAC clips.
+"""Times our loader on one core, beside a bare webdataset loop and Lhotse Shar, on the same FLAC clips.
 
     make bench-loader      (installs lhotse, for this benchmark only)
 

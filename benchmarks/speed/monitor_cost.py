@@ -1,4 +1,4 @@
-"""What the monitor adds to a run of a recipe at its defaults, from the cost of a probe and of an update.
+"""Estimates the time that the monitor adds to a recipe's run, from the cost of a probe and of an update.
 
     python -m benchmarks.speed.monitor_cost [RECIPE] [--work DIR]
 

@@ -1,4 +1,4 @@
-"""The share of an lm-base run in twelve languages that the monitor's probes and samples take.
+"""Estimates the share of an lm-base run in twelve languages that the monitor's probes and samples take.
 
     python -m tests.cuda --no-values -m benchmarks.speed.monitor_share [--ranks 64] [--mfu 0.45] [--work DIR]
 
@@ -56,7 +56,7 @@ DRIVER_SECONDS = 4e-6
 
 @dataclass(frozen=True)
 class StepTimes:
-    """Seconds on one rank."""
+    """The seconds that each step of training and monitoring takes on one rank."""
 
     update: float
     # The text gap of a rank's clips, and the statistics of the embedding.
@@ -221,8 +221,8 @@ def main() -> int:
         results: dict[str, Any] = {"ranks": ranks, "mfu": arguments.mfu, "step_seconds": asdict(times)}
         for name, stretch in (("samples as long as their recordings", 1), ("samples that never end", 2)):
             lengths = [min(stretch * seconds, LONGEST_SECONDS) for seconds in recordings]
-            each = [seconds * times.speech_second + times.sample_files for seconds in lengths]
-            rounds = [max(each[first : first + ranks]) for first in range(0, len(each), ranks)]
+            sample_times = [seconds * times.speech_second + times.sample_files for seconds in lengths]
+            rounds = [max(sample_times[first : first + ranks]) for first in range(0, len(sample_times), ranks)]
             results[name] = whole_run(context, times, times.listing + sum(rounds))
     print(json.dumps(results, indent=1))
     return 0

@@ -56,8 +56,8 @@ def main() -> int:
     english, ratios = plain_sentences(), []
     for language in LANGUAGES:
         with_numbers = sentences_of(language)
-        own = [re.sub(r"\S*\d\S*" if language != "zh" else r"\d", "", text) for text in with_numbers]
-        ratios.append(compare("plain", english if language == "en" else own * 10, language))
+        without_numbers = [re.sub(r"\S*\d\S*" if language != "zh" else r"\d", "", text) for text in with_numbers]
+        ratios.append(compare("plain", english if language == "en" else without_numbers * 10, language))
         compare("with numbers", with_numbers, language)
     return int(max(ratios) > NOISE)
 

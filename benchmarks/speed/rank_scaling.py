@@ -1,4 +1,4 @@
-"""Two ranks of one job against two independent jobs that run at once, one thread each, on flow-small.
+"""Times two ranks of one flow-small job against two independent jobs that run at once, with one thread each.
 
     python -m benchmarks.speed.rank_scaling [KEY=VALUE ...] [--updates N] [--work DIR]
 

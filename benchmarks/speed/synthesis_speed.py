@@ -1,4 +1,4 @@
-"""How fast flow-small speaks in bf16 and in fp32, on one thread of a CPU that has bf16.
+"""Times flow-small's speech in bf16 and in fp32, on one thread of a CPU that has bf16.
 
     python -m benchmarks.speed.synthesis_speed [--before COMMIT]
 
@@ -23,7 +23,7 @@ TEXTS = {"one": ["abcdefgh" * 5], "four": ["abcdefgh" * 3, "hgfedcba" * 5, "aceg
 
 
 def serve(run: str, precision: str) -> None:
-    """For each line of the input, speak those texts, and print the seconds that it took and that it gave."""
+    """Speak the set of texts that each line of the input names, and print the seconds taken and the seconds spoken."""
     from tts_ds import Synthesizer
 
     options = {} if precision == "default" else {"precision": precision}
@@ -88,7 +88,7 @@ def main() -> None:
 
     figures = {}
     for texts, by_way in costs.items():
-        medians = {name: statistics.median(own) for name, own in by_way.items()}
+        medians = {name: statistics.median(rounds) for name, rounds in by_way.items()}
         figures[texts] = {
             name: {"seconds for a second": round(cost, 2), "over bf16": round(cost / medians["bf16"], 2)}
             for name, cost in medians.items()

@@ -1,4 +1,4 @@
-"""Frames trained on each second: our trainer beside the f5-tts package, with the same model and the same clips.
+"""Measures the frames that our trainer and the f5-tts package train on in a second, with the same model and clips.
 
     make bench-train      (installs f5-tts, for this benchmark only)
 
@@ -103,10 +103,10 @@ def summary(passes: list[Round]) -> dict[str, object]:
 def print_table(figures: dict[str, dict], peak_frames_per_second: float) -> None:
     print("| Trainer | Parameters | Frames a round | Seconds | Frames a second | Spread | Of peak | Over f5-tts |")
     print("|---" * 8 + "|")
-    for name, own in figures.items():
-        frames = ", ".join(f"{count:,}" for count in dict.fromkeys(own["frames"]))
-        speed, seconds = own["frames_per_second"], ", ".join(map(str, own["seconds"]))
-        cells = [name, f"{own['parameters']:,}", frames, seconds, f"{speed:,.0f}", f"{own['spread']:.0%}"]
+    for name, row in figures.items():
+        frames = ", ".join(f"{count:,}" for count in dict.fromkeys(row["frames"]))
+        speed, seconds = row["frames_per_second"], ", ".join(map(str, row["seconds"]))
+        cells = [name, f"{row['parameters']:,}", frames, seconds, f"{speed:,.0f}", f"{row['spread']:.0%}"]
         cells += [f"{speed / peak_frames_per_second:.0%}", f"{speed / figures[PEER]['frames_per_second']:.2f}"]
         print(f"| {' | '.join(cells)} |")
 

@@ -1,4 +1,4 @@
-"""Clips of 2 to 30 s, chosen so that the peer pads them as little as it would in a large corpus."""
+"""Makes clips of 2 to 30 s, chosen so that f5-tts pads them as little as it would in a large corpus."""
 
 import numpy as np
 import soundfile
@@ -13,7 +13,7 @@ _LETTERS_A_SECOND = 14
 
 
 def write_batches(trial: Trial, count: int) -> list[list[Recording]]:
-    """`count` of the peer's batches, spread evenly from the shortest clips to the longest, also written as shards.
+    """Write `count` of f5-tts's batches as audio files and as shards, spread evenly from short clips to long.
 
     What a clip says changes no shape, so they hold noise and random letters.
     """
@@ -27,7 +27,7 @@ def write_batches(trial: Trial, count: int) -> list[list[Recording]]:
         letters = rng.choice(list("abcdefghijklmnopqrstuvwxyz"), round(seconds * _LETTERS_A_SECOND))
         return Recording(str(path), "".join(letters), seconds)
 
-    chosen = [list(map(write, batches[int((place + 0.5) / count * len(batches))])) for place in range(count)]
+    chosen = [list(map(write, batches[int((index + 0.5) / count * len(batches))])) for index in range(count)]
     rows = [(clip.path, clip.text) for batch in chosen for clip in batch]
     shards_of(rows, trial.work, PrepareOptions(held_out=0, workers=1))
     return chosen

@@ -1,4 +1,4 @@
-"""Whole updates of the lm family, and of transformers' Trainer on the same decoder and clips. They count tokens."""
+"""Makes whole updates with the lm family, and with transformers' Trainer on the same decoder and clips."""
 
 import itertools
 import json
@@ -37,7 +37,7 @@ QWEN3_SMALLEST = {
 
 
 class EncodingLM(LM):
-    """What training would be without stored codes."""
+    """The lm family with its audio encoded in every pass, as training would be without stored codes."""
 
     inputs = LM.inputs | {"waveform"}
 
@@ -45,12 +45,12 @@ class EncodingLM(LM):
         (codec := codec_of(self.codes).to(batch.device)).keep_codebooks(self.codes.channels)
         codes = codec.encode_clips([clip.waveform for clip in batch.clips], batch.device)
         padded = torch.nn.utils.rnn.pad_sequence(codes, batch_first=True)[..., : self.codes.channels]
-        batch.features["codes"] = Padded(padded.to(batch.device), torch.tensor([len(own) for own in codes]))
+        batch.features["codes"] = Padded(padded.to(batch.device), torch.tensor([len(of_clip) for of_clip in codes]))
         return super().losses(part, batch, step, handover)
 
 
 def write_shape(folder: Path, shape: Mapping[str, Any]) -> Path:
-    """A backbone without weights, whose tokenizer has bytes, and is filled up to the published size."""
+    """Write a backbone's folder without weights. Its tokenizer has the bytes, and filler up to the published size."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
@@ -81,7 +81,7 @@ def ours(context: TrainingContext) -> Iterator[Done]:
 
 
 def trainer(context: TrainingContext, accumulation: int = 1, **settings: Any) -> Iterator[Done]:
-    """As people train such a model with it: the codes are added to the vocabulary, and each batch is padded.
+    """Yield the updates of transformers' Trainer, with the codes added to the vocabulary and each batch padded.
 
     Its loop runs on a thread, which stops after each update until the next is asked for.
     """
@@ -104,7 +104,7 @@ def trainer(context: TrainingContext, accumulation: int = 1, **settings: Any) ->
 
     def padded(examples: Sequence[dict[str, list[int]]]) -> dict[str, Tensor]:
         batch = {
-            name: torch.nn.utils.rnn.pad_sequence([torch.tensor(each[name]) for each in examples], True, filler)
+            name: torch.nn.utils.rnn.pad_sequence([torch.tensor(row[name]) for row in examples], True, filler)
             for name, filler in (("input_ids", -1), ("labels", -100))
         }
         return batch | {

@@ -1,4 +1,4 @@
-"""Our trainer's whole updates: from shards, through DeepSpeed, to the EMA."""
+"""Makes whole updates with the tts_ds trainer: from shards, through DeepSpeed, to the EMA."""
 
 import itertools
 import time
@@ -19,7 +19,7 @@ from tts_ds.utils.gpus import known_teraflops
 
 
 def updates(trial: Trial, batches: list[list[Recording]], recipe: str, *overrides: str) -> Iterator[Done]:
-    """Unless `overrides` set the batch, a round has as many updates as the peer has batches."""
+    """Yield a recipe's updates. Unless `overrides` set the batch, a round has as many as f5-tts has batches."""
     seconds = sum(clip.seconds for batch in batches for clip in batch)
     keys = {
         "model.width": trial.width,

@@ -1,4 +1,4 @@
-"""The rate of large matrix products, which stands in for a data sheet where there is none."""
+"""Measures the speed of large matrix products, which stands in for a data sheet where there is none."""
 
 import time
 

@@ -19,7 +19,7 @@ _CLIPS_AT_MOST = 64
 
 
 def _import_package() -> None:
-    """Without its trainer and its reader of corpora. Neither is timed, and what they need would not fit in the kit."""
+    """Import f5-tts without its trainer and its reader of corpora, whose dependencies would not fit in the kit."""
     unused = {
         "f5_tts.model.trainer": SimpleNamespace(Trainer=None),
         "datasets": SimpleNamespace(Dataset=None, load_from_disk=None),
@@ -36,8 +36,8 @@ def sorted_batches(seconds: list[float], frames: int) -> list[list[int]]:
     from torch.utils.data import SequentialSampler
 
     class Lengths(list):
-        def get_frame_len(self, place: int) -> float:
-            return self[place] * RATE / HOP
+        def get_frame_len(self, index: int) -> float:
+            return self[index] * RATE / HOP
 
     return DynamicBatchSampler(SequentialSampler(Lengths(seconds)), frames, _CLIPS_AT_MOST).batches
 
@@ -53,7 +53,7 @@ def updates(trial: Trial, batches: list[list[Recording]], compiled: bool = False
         dim=trial.width, depth=trial.layers, heads=trial.heads, ff_mult=2, dropout=0.0, text_num_embeds=32,
         text_dim=trial.text_width, conv_layers=4, attn_mask_enabled=False,
     )  # fmt: skip
-    model = CFM(transformer, vocab_char_map={chr(ord("a") + place): place for place in range(26)})
+    model = CFM(transformer, vocab_char_map={chr(ord("a") + index): index for index in range(26)})
 
     def item(clip: Recording) -> dict[str, object]:
         waveform = torch.from_numpy(soundfile.read(clip.path, dtype="float32")[0])
@@ -67,8 +67,9 @@ def updates(trial: Trial, batches: list[list[Recording]], compiled: bool = False
     ready = list(map(collated, batches))
     model.to(device)
     ema = EMA(model, include_online_model=False, update_after_step=0).to(device)
-    for block in transformer.transformer_blocks if compiled else ():
-        block.compile(dynamic=True)
+    if compiled:
+        for block in transformer.transformer_blocks:
+            block.compile(dynamic=True)
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
     half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(trial.precision)
     parameters = sum(parameter.numel() for parameter in model.parameters())

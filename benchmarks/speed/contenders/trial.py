@@ -1,4 +1,4 @@
-"""What the contenders share."""
+"""The settings and the records that all the contenders share."""
 
 import math
 from collections.abc import Iterator
@@ -40,12 +40,12 @@ class Recording:
 
 @dataclass(frozen=True)
 class Done:
-    """What one rank did in one update."""
+    """The record of one update on one rank."""
 
     parameters: int
     frames: int
     loss: float
-    # Of all ranks. The peer does not count them.
+    # The operations of all ranks together. The peer does not count them.
     flops: float = math.nan
     waited_seconds: float = 0.0
     # A round takes every clip once.
