@@ -94,7 +94,7 @@ def test_segments_expand_unless_the_user_set_the_allocator(monkeypatch, given, e
     monkeypatch.setattr(devices.platform, "release", lambda: "6.8.0")
     monkeypatch.setattr(os, "environ", given)
     devices.use_expandable_segments()
-    assert calls == ["expandable_segments:True"] * expected
+    assert calls == (["expandable_segments:True"] if expected else [])
 
 
 ALL = 2**128 - 1

@@ -1,4 +1,4 @@
-"""How well and how fast `tts-ds audit` finds wrong transcripts in the corpus that its model was trained on.
+"""Measures how well and how fast `tts-ds audit` finds wrong transcripts in the corpus that a model trained on.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.audit_auc [CORPUS] [--beside COMMIT] [--work DIR]
 

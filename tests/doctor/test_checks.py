@@ -46,7 +46,7 @@ def test_every_missing_or_cut_tar_is_named(examined, shards, tmp_path, is_remote
     (shards / "shard-000000.tar").unlink()
     (shards / "shard-000002.tar").write_bytes(b"cut short")
     with serving(shards) as server:
-        keys = [f"data.path={server.url}", f"data.cache_dir={tmp_path}/cache"] * is_remote
+        keys = [f"data.path={server.url}", f"data.cache_dir={tmp_path}/cache"] if is_remote else []
         message = only_problem(examined(*keys), "shards")
     assert "2 of the 3 tars" in message
     assert "shard-000000.tar cannot be read" in message

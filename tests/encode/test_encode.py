@@ -258,9 +258,8 @@ def test_tars_of_codes_and_no_audio_are_prepared(saved, named_to, tmp_path, caps
     tar = write_tar(
         tmp_path / "codes.tar", [{"npy": saved(c), "json": d} for c, d in zip(CODES, described, strict=True)]
     )
-    assert (
-        main(["prepare", str(tar), str(tmp_path / "shards"), *["--codec", TONE_CODEC] * (named_to == "prepare")]) == 0
-    )
+    flags = ["--codec", TONE_CODEC] if named_to == "prepare" else []
+    assert main(["prepare", str(tar), str(tmp_path / "shards"), *flags]) == 0
     said = capsys.readouterr()
     assert "as codes" in said.out
     assert "Hz" not in said.out
@@ -268,7 +267,8 @@ def test_tars_of_codes_and_no_audio_are_prepared(saved, named_to, tmp_path, caps
     if named_to == "train":
         with pytest.raises(UserError, match=r"Add data.codec=NAME"):
             context_of(tmp_path / "shards")
-    clips = every_clip(context_of(tmp_path / "shards", *[f"data.codec={TONE_CODEC}"] * (named_to == "train")))
+    keys = [f"data.codec={TONE_CODEC}"] if named_to == "train" else []
+    clips = every_clip(context_of(tmp_path / "shards", *keys))
     assert all(np.array_equal(clip.features["codes"], codes) for clip, codes in zip(clips, CODES, strict=True))
     with pytest.raises(UserError, match="this model needs audio"):
         context_of(tmp_path / "shards", recipe="flow-tiny")

@@ -34,9 +34,10 @@ class CheckedModule(context.TrainModule):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         checkpoint = arguments[-1]
-        for piece in self.state.owned if checkpoint else ():
-            for kind, restored in piece.tensors.items():
-                assert torch.equal(restored, checkpoint.read(kind, piece.name)[piece.start : piece.stop])
+        if checkpoint:
+            for piece in self.state.owned:
+                for kind, restored in piece.tensors.items():
+                    assert torch.equal(restored, checkpoint.read(kind, piece.name)[piece.start : piece.stop])
 
 
 def main(keys, variables):

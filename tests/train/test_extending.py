@@ -81,7 +81,8 @@ def shards_with_codes(folder, every=1):
         np.save(codes := io.BytesIO(), np.full((3 + number, 2), 1 + number % 2, np.int16))
         fields = json.dumps({"text": "a" + " b" * (1 + number % 4), "language": ["German", "fr"][number % 2]}).encode()
         members += [(f"{number}.flac", sound(number)), (f"{number}.json", fields)]
-        members += [(f"{number}.codes.npy", codes.getvalue())] * (number % every == 0)
+        if number % every == 0:
+            members.append((f"{number}.codes.npy", codes.getvalue()))
     prepare(write_tar(folder / "codes.tar", members), folder / "coded", PrepareOptions(held_out=2, workers=1))
     return folder / "coded"
 

@@ -63,7 +63,9 @@ def random_rows(rng, script, sentences):
 
 
 def written(rows, columns, separator, has_header, rng):
-    table = [[row[column] for column in columns] for row in [HEADERS] * has_header + rows]
+    if has_header:
+        rows = [HEADERS, *rows]
+    table = [[row[column] for column in columns] for row in rows]
     if separator == "," and (has_header or rng.random() < 0.5):
         csv.writer(text := io.StringIO()).writerows(table)
         return text.getvalue()
@@ -76,7 +78,10 @@ def outcome(folder, content, rows, columns):
     except UserError:
         return "refused"
     has_speaker, has_language = "speaker" in columns, "language" in columns
-    meant = [(r["audio"], r["text"], r["speaker"] * has_speaker, r["language"].lower() * has_language) for r in rows]
+    meant = [
+        (r["audio"], r["text"], r["speaker"] if has_speaker else "", r["language"].lower() if has_language else "")
+        for r in rows
+    ]
     found = [(entry.audio, entry.text, entry.speaker, entry.language) for entry in entries]
     if found == meant and not any(entry.problem for entry in entries):
         return "read"

@@ -83,7 +83,8 @@ def test_half_the_files_missing_stops_it(tmp_path, prepare, fix):
         shutil.copytree(whole, corpus, dirs_exist_ok=True)
     if fix == "shorten":
         (corpus / "metadata.csv").write_text("".join((whole / "metadata.csv").read_text().splitlines(True)[:5]))
-    assert prepare(corpus, "--shard-clips=2", *["--allow-skipped"] * (fix == "flag"))[0] == 0
+    flags = ["--allow-skipped"] if fix == "flag" else []
+    assert prepare(corpus, "--shard-clips=2", *flags)[0] == 0
     assert len(stored(tmp_path)) == (8 if fix == "restore" else 4)
 
 

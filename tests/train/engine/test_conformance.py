@@ -104,7 +104,7 @@ def assert_conforms(outcome, plain):
 
 
 @pytest.mark.parametrize(
-    "stage", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK_STAGES)) for n in ON_TWO_RANKS]
+    "stage", [pytest.param(n, marks=[] if n in QUICK_STAGES else [pytest.mark.slow]) for n in ON_TWO_RANKS]
 )
 def test_two_ranks_with_micro_batches_of_one_clip_equal_plain_pytorch(request, plain, family, stage):
     outcome = request.getfixturevalue("quick" if stage in QUICK_STAGES else "rest")[f"{family}-{stage}"]
