@@ -160,12 +160,12 @@ def race(recipe: str, sources: dict[str, Path], work: Path) -> dict[str, dict[st
 
 def fit_of_all_ranks(updates: list[list[list[int]]], rows_a_second: float) -> dict[str, float]:
     """Return how well the shapes that all ranks plan together hold their later passes through the blocks."""
-    from tts_ds.train.engine.graph_shapes import Shape, planned_shapes
+    from tts_ds.train.engine.graph_shapes import PassShape, planned_shapes
     from tts_ds.train.engine.graphs import WATCHED_UPDATES
 
-    def shape_of(milliseconds: list[int]) -> Shape:
+    def shape_of(milliseconds: list[int]) -> PassShape:
         rows = [int(length * rows_a_second / 1000) for length in milliseconds]
-        return Shape(sum(rows), len(rows), max(rows))
+        return PassShape(sum(rows), len(rows), max(rows))
 
     shapes = [[shape_of(lengths) for lengths in ranks] for ranks in updates]
     planned = planned_shapes([shape for ranks in shapes[:WATCHED_UPDATES] for shape in ranks])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tts_ds.train.engine.graph_shapes import Shape, planned_shapes
+from tts_ds.train.engine.graph_shapes import PassShape, planned_shapes
 
 
 def drawn_passes(random, count, rows):
@@ -17,7 +17,7 @@ def drawn_passes(random, count, rows):
 
 
 def shape_of(lengths):
-    return Shape(sum(lengths), len(lengths), max(lengths))
+    return PassShape(sum(lengths), len(lengths), max(lengths))
 
 
 @pytest.mark.parametrize("rows", [4800, 18_000])

@@ -18,7 +18,7 @@ _HEADROOM = (1.06, 1.12, 1.25, 1.4)
 _CLOSE_BOUNDS = 2
 
 
-class Shape(NamedTuple):
+class PassShape(NamedTuple):
     """The size of a packed pass: its rows, its number of clips, and the rows of its longest clip."""
 
     rows: int
@@ -29,7 +29,7 @@ class Shape(NamedTuple):
     def of(cls, packing: Packing) -> Self:
         return cls(packing.rows, packing.clips, packing.longest)
 
-    def holds(self, other: "Shape") -> bool:
+    def holds(self, other: "PassShape") -> bool:
         """Return whether `other` fits, with enough clips to spare for the rows that it leaves."""
         spare_rows, spare_clips = self.rows - other.rows, self.clips - other.clips
         return other.longest <= self.longest and spare_clips >= 0 and 0 <= spare_rows <= spare_clips * self.longest
@@ -41,7 +41,7 @@ class Shape(NamedTuple):
         return torch.tensor([*lengths, *filler])
 
 
-def planned_shapes(seen: Sequence[Shape]) -> list[Shape]:
+def planned_shapes(seen: Sequence[PassShape]) -> list[PassShape]:
     """Return shapes that hold passes like those seen, and somewhat larger ones, cheapest first."""
     rows = [shape.rows for shape in seen]
     usual_rows = {bucket(int(size)) for size in np.quantile(rows, np.linspace(0, 1, _QUANTILES + 1)[1:])}
@@ -49,8 +49,8 @@ def planned_shapes(seen: Sequence[Shape]) -> list[Shape]:
     bounds = Counter((bucket(shape.clips + 1, per_octave=1), bucket(shape.longest, per_octave=1)) for shape in seen)
     most_clips, longest = (2 * max(sizes) for sizes in zip(*bounds, strict=True))
 
-    shapes = {Shape(size, most_clips, longest) for size in usual_rows | rare_rows}
+    shapes = {PassShape(size, most_clips, longest) for size in usual_rows | rare_rows}
     for close, _ in bounds.most_common(_CLOSE_BOUNDS):
-        shapes |= {Shape(size, *close) for size in usual_rows}
+        shapes |= {PassShape(size, *close) for size in usual_rows}
     possible = [shape for shape in shapes if shape.rows <= shape.clips * shape.longest]
     return sorted(possible, key=lambda shape: (shape.rows, shape.clips * shape.longest, shape.clips))

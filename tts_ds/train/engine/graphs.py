@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from tts_ds.distributed.world import World
 from tts_ds.nn.stacks import Result, StackCall, stacks_run_by
 from tts_ds.train.engine.gradients import ReduceScatter
-from tts_ds.train.engine.graph_shapes import Shape, planned_shapes
+from tts_ds.train.engine.graph_shapes import PassShape, planned_shapes
 from tts_ds.train.engine.replay import StackGraphs, as_tuple, tensors_of, with_tensors
 from tts_ds.train.engine.replay_check import check_replay
 from tts_ds.utils.console import log
@@ -34,7 +34,7 @@ class Graphs:
         self._world, self._reducer = world, reducer
         self._names = {module: name for name, module in model.named_modules()}
         self._updates = self._passes = 0
-        self._seen: defaultdict[Hashable, list[Shape]] = defaultdict(list)
+        self._seen: defaultdict[Hashable, list[PassShape]] = defaultdict(list)
         # The largest call of each stack so far.
         self._samples: dict[Hashable, StackCall] = {}
         self._recorded: dict[Hashable, StackGraphs] = {}
@@ -91,7 +91,7 @@ class Graphs:
         """Run a call without a graph, and note its shape."""
         result = call.run()
         if call.owner in self._names and all(output.requires_grad for output in as_tuple(result)):
-            self._seen[key].append(Shape.of(call.packing))
+            self._seen[key].append(PassShape.of(call.packing))
             if key not in self._samples or call.packing.rows > self._samples[key].packing.rows:
                 # A batch that is not finite says nothing about a graph.
                 finite = [tensor.detach().nan_to_num(0, 0, 0) for tensor in tensors_of(call)]
@@ -101,7 +101,7 @@ class Graphs:
     def _record_on_all_ranks(self) -> None:
         """Plan shapes from what all ranks saw, and record them. If any rank cannot, none uses graphs."""
         world = self._world
-        seen: defaultdict[Hashable, list[Shape]] = defaultdict(list)
+        seen: defaultdict[Hashable, list[PassShape]] = defaultdict(list)
         for of_rank in world.gather(dict(self._seen)):
             for key, shapes in of_rank.items():
                 seen[key] += shapes
@@ -121,7 +121,7 @@ class Graphs:
         self._reducer.share_sums()
         world.info(f"recorded CUDA graphs of {sum(map(len, plans.values()))} shapes, which agree with the plain pass")
 
-    def _record(self, plans: dict[Hashable, list[Shape]]) -> str | None:
+    def _record(self, plans: dict[Hashable, list[PassShape]]) -> str | None:
         """Record and check this rank's graphs. Return why they cannot be used, if that is so."""
         if not plans:
             return "the model has no stack that every pass calls"

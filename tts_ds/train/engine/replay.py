@@ -16,7 +16,7 @@ from torch.func import functional_call
 
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.stacks import Result, StackCall
-from tts_ds.train.engine.graph_shapes import Shape
+from tts_ds.train.engine.graph_shapes import PassShape
 from tts_ds.transfer import to_device
 
 
@@ -59,7 +59,7 @@ def gradients_of(
 class StackGraphs:
     """The CUDA graphs of one stack of layers, with the buffers that they read and write."""
 
-    def __init__(self, sample: StackCall, shapes: Sequence[Shape], sums: Mapping[nn.Parameter, Tensor]) -> None:
+    def __init__(self, sample: StackCall, shapes: Sequence[PassShape], sums: Mapping[nn.Parameter, Tensor]) -> None:
         """Record `shapes` for calls like `sample`. `sums` are the fp32 tensors in which gradients add up."""
         self._sample, self._shapes = sample, shapes
         self._device = sample.packing.device
@@ -93,20 +93,20 @@ class StackGraphs:
                 self._sums[alias] = sums[weight]
         # Autograd calls a backward pass only if an input asks for a gradient, and the weights are no inputs here.
         self._anchor = torch.zeros((), device=self._device, requires_grad=True)
-        self._graphs: dict[Shape, tuple[torch.cuda.CUDAGraph, torch.cuda.CUDAGraph]] = {}
+        self._graphs: dict[PassShape, tuple[torch.cuda.CUDAGraph, torch.cuda.CUDAGraph]] = {}
         self._record()
 
-    def shapes_for(self, packing: Packing) -> Iterator[Shape]:
+    def shapes_for(self, packing: Packing) -> Iterator[PassShape]:
         """Yield the recorded shapes that hold a pass, cheapest first."""
-        wanted = Shape.of(packing)
+        wanted = PassShape.of(packing)
         return (shape for shape in self._shapes if shape.holds(wanted))
 
-    def replay(self, call: StackCall, shape: Shape) -> Result:
+    def replay(self, call: StackCall, shape: PassShape) -> Result:
         """Return the call's result, which is part of autograd's graph like any other."""
         outputs = _Replay.apply(self, shape, call.packing, self._anchor, *tensors_of(call))
         return outputs if self._returns_tuple else outputs[0]
 
-    def forward(self, shape: Shape, packing: Packing, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    def forward(self, shape: PassShape, packing: Packing, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """Replay the forward graph on these inputs, and return copies of its outputs."""
         self._set_lengths(shape, packing.lengths.tolist())
         for buffer, tensor in zip(self._inputs_of(shape), tensors, strict=True):
@@ -114,7 +114,7 @@ class StackGraphs:
         self._graphs[shape][0].replay()
         return tuple(output[: packing.rows].clone() for output in self._outputs)
 
-    def backward(self, shape: Shape, sizes: Sequence[int], gradients: Sequence[Tensor]) -> list[Tensor | None]:
+    def backward(self, shape: PassShape, sizes: Sequence[int], gradients: Sequence[Tensor]) -> list[Tensor | None]:
         """Replay the backward graph, and return the gradients of the inputs, which had `sizes` rows."""
         for buffer, gradient in zip(self._output_gradients, gradients, strict=True):
             _fill(buffer[: shape.rows], gradient)
@@ -149,7 +149,7 @@ class StackGraphs:
         finally:
             torch.cuda.synchronize(self._device)
 
-    def _run_forward(self, shape: Shape) -> tuple[StackCall, tuple[Tensor, ...]]:
+    def _run_forward(self, shape: PassShape) -> tuple[StackCall, tuple[Tensor, ...]]:
         packing = Packing(self._lengths[: shape.clips], self._device, fixed=(shape.rows, shape.longest))
         call = dataclasses.replace(with_tensors(self._sample, self._inputs_of(shape)), packing=packing)
         outputs = as_tuple(functional_call(_Runner(call.owner), self._aliases, (call,)))
@@ -157,7 +157,7 @@ class StackGraphs:
             buffer[: shape.rows] = output.detach()
         return call, outputs
 
-    def _run_backward(self, shape: Shape, call: StackCall, outputs: Sequence[Tensor]) -> None:
+    def _run_backward(self, shape: PassShape, call: StackCall, outputs: Sequence[Tensor]) -> None:
         given = [gradient[: shape.rows] for gradient in self._output_gradients]
         of_inputs, of_weights = gradients_of(call, outputs, given, list(self._sums))
         for buffer, gradient in zip(self._input_gradients.values(), of_inputs, strict=True):
@@ -165,11 +165,11 @@ class StackGraphs:
         for weight, gradient in of_weights.items():
             self._sums[weight].add_(gradient)
 
-    def _inputs_of(self, shape: Shape) -> list[Tensor]:
+    def _inputs_of(self, shape: PassShape) -> list[Tensor]:
         pairs = zip(self._inputs, self._is_per_clip, strict=True)
         return [buffer[: shape.clips if is_per_clip else shape.rows] for buffer, is_per_clip in pairs]
 
-    def _set_lengths(self, shape: Shape, lengths: Sequence[int]) -> None:
+    def _set_lengths(self, shape: PassShape, lengths: Sequence[int]) -> None:
         self._lengths[: shape.clips] = to_device(shape.filled(lengths), self._device)
 
 
@@ -189,7 +189,7 @@ class _Replay(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, graphs: StackGraphs, shape: Shape, packing: Packing, anchor: Tensor, *tensors: Tensor
+        ctx: Any, graphs: StackGraphs, shape: PassShape, packing: Packing, anchor: Tensor, *tensors: Tensor
     ) -> tuple[Tensor, ...]:
         ctx.graphs, ctx.shape, ctx.sizes = graphs, shape, [len(tensor) for tensor in tensors]
         return graphs.forward(shape, packing, tensors)
