@@ -28,7 +28,7 @@ class SpikeCounter(Callback):
         # It reaches metrics.jsonl, W&B and every other logger.
         result.metrics["spikes"] = self.spikes
         if self.spikes >= self.most_spikes:
-            self.trainer.stop_reason = f"Stopped after {self.spikes} spikes of the loss."
+            self.trainer.request_stop(f"Stopped after {self.spikes} spikes of the loss.")
 
     def state_dict(self) -> list[float]:
         return [self.average, self.spikes]

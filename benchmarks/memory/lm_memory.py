@@ -37,9 +37,8 @@ class Peaks(Callback):
         callbacks, (last, trainer.update) = trainer.callbacks, (1, trainer.last_update)
 
         def save() -> None:
-            trainer.should_save = True
-            callbacks["checkpointer"].on_update_end(result)
-            callbacks["checkpointer"].on_phase_end()
+            trainer.save()
+            trainer.checkpointer.end_phase()
 
         def copy_whole() -> None:
             torch.ones(sum(map(math.prod, module.shapes.values())))
@@ -70,7 +69,7 @@ def main() -> int:
         shards = shards_of(rows_of("sentences", work)[:12], work, PrepareOptions(held_out=3, workers=1))
         keys = [f"data.path={shards}", f"run.dir={work}/run", "data.batch_seconds=9", "train.micro_batch_seconds=5"]
         keys += ["model.layout=depth", "model.pretrained=false", "model.architecture.num_hidden_layers=90"]
-        keys += ["checkpoint.spare_memory=0"]
+        keys += ["callbacks.tight.class=benchmarks.memory.no_spare_memory:NoSpareMemory"]
         keys += ["train.deepspeed=zero3", "train.updates=2"]
         keys += ["callbacks.peaks.class=benchmarks.memory.lm_memory:Peaks", *sys.argv[1:]]
         return tts_ds(["encode", str(shards), "--codec", "kyutai/mimi"]) or tts_ds(

@@ -13,6 +13,7 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 from benchmarks.common.corpora import rows_of, shards_of
 from tts_ds.config.load import load_recipe
@@ -26,7 +27,6 @@ from tts_ds.monitor.schedule import is_due
 from tts_ds.train.callbacks import UpdateResult
 from tts_ds.train.start.build import build_context
 from tts_ds.train.step import TrainStep
-from tts_ds.train.trainer import Trainer
 
 SCALE, BATCH_SECONDS = 32, 12
 
@@ -48,8 +48,8 @@ def main() -> None:
             context.run.path.mkdir(exist_ok=True)
             write_validation_set(context.run.held_out, context.loader.reader, KeptOut.of([Index(shards)]))
             monitor = context.text_monitor()
-            monitor.trainer = Trainer(world, context.run, context.loader, context.train_module, {}, None, 1, 1)
-            monitor.trainer.module, share = module, context.loader.batch(1)
+            monitor.trainer = SimpleNamespace(world=world, module=module, update=1, last_update=1, stop_reason=None)
+            share = context.loader.batch(1)
             step, start = TrainStep(module, share), time.process_time()
             step.forward_backward()
             update = (time.process_time() - start) * shipped.data.batch_seconds / share.seconds

@@ -1,4 +1,4 @@
-import sys
+"""A run warns at its start about hardware that it was given and does not use."""
 
 from tts_ds.train.metrics.banner import hardware_warnings
 
@@ -13,9 +13,3 @@ def test_missing_ranks_and_idle_gpus_are_named(monkeypatch):
     fewer, idle = hardware_warnings({"a": 8, "b": 1}, {"a": 8, "b": 8}, "nccl")
     assert "16 tasks, but only 9 ranks" in fewer
     assert "7 of 8 on b." in idle
-
-
-def test_windows_without_nccl_is_pointed_to_wsl2(monkeypatch):
-    monkeypatch.setattr(sys, "platform", "win32")
-    (warning,) = hardware_warnings({"a": 2}, {"a": 2}, "gloo")
-    assert "WSL2" in warning

@@ -21,6 +21,7 @@ from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.jsonl import read_lines
 from tts_ds.train.start.data_state import DataState
+from tts_ds.train.start.kind import Start
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +87,7 @@ def test_changed_data_keeps_the_optimizer_the_schedule_and_the_held_out_set(runs
     assert outcome.metrics[-1]["held_out_loss"] > 0
     kept, original = (ValidationSet.open(each.folder.held_out) for each in (outcome, runs["whole"]))
     assert kept.spans([0, 1]) == original.spans([0, 1])
-    plan = DataState.open(last.recipe, outcome.folder, last).sampler
+    plan = DataState.open(last.recipe, Start("resume", outcome.folder, last)).sampler
     rows = {row for update in range(5, 60) for row in plan.update(update).rows}
     trained_on = set(plan.sources[0].index["audio_hash"][sorted(rows)])
     assert len(trained_on) == 68

@@ -36,6 +36,14 @@ class StopsOnRankOne(Callback):
             self.trainer.stop_reason = "Rank 1 has had enough."
 
 
+class ProtectsOnRankOne(Callback):
+    def on_update_end(self, result):
+        if self.trainer.world.rank == 1 and self.trainer.update == 1:
+            self.trainer.request_save()
+            self.trainer.protect(1)
+            self.trainer.request_stop("Protected.")
+
+
 class StoppingLogger(Logger):
     def log(self, result):
         if self.trainer.update == 2:
@@ -101,6 +109,8 @@ def runs(tone_shards, tmp_path_factory):
         "half": [*toy, *SPIKES, "train.stop_at=3"],
         "resumed": [*toy, f"run.dir={folder}/half", "callbacks.spikes.most_spikes=4"],
         "one rank stops": [*toy, f"callbacks.stop.class={HERE}:StopsOnRankOne"],
+        "protects": [*toy, f"callbacks.keep.class={HERE}:ProtectsOnRankOne", "checkpoint.keep=2"],
+        "protects again": [*toy, f"run.dir={folder}/protects", "callbacks.keep.class=", "checkpoint.every=1"],
         "logger stops": [*toy, f"callbacks.stop.class={HERE}:StoppingLogger"],
         "broken logger": [*toy, f"callbacks.a.class={HERE}:BrokenLogger", *SPIKES],
         "wrong key": [*toy, *SPIKES, "callbacks.spikes.factr=2"],
@@ -130,6 +140,12 @@ def test_a_callback_takes_keys_adds_a_metric_keeps_its_state_and_stops_the_run(r
     assert [line["spikes"] for line in runs["resumed"].metrics] == [0, 1, 2, 3, 4]
     assert "4 spikes" in runs["resumed"].log
     assert Checkpoint.find(runs["resumed"].folder.path).update == 5
+
+
+def test_a_checkpoint_that_one_rank_protects_outlasts_a_resume(runs):
+    folder = runs["protects again"].folder
+    assert "Protected." in runs["protects"].log
+    assert [folder.update_of(path) for path in folder.saved()] == [1, 5, 6]
 
 
 @pytest.mark.parametrize("name", ["one rank stops", "logger stops"])

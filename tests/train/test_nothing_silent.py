@@ -11,16 +11,15 @@ import torch
 from tests.harness.ranks import ROOT, TINY_FLOW, TOY, train_all
 from tests.support.tones import LETTERS, write_tone_corpus
 from tts_ds.cli import main
-from tts_ds.config.schema import Recipe
+from tts_ds.config.schema import Recipe, RunConfig
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.inference.loading import open_model
 from tts_ds.report.status import describe, read_status
 from tts_ds.runs.checkpoint import KINDS, Checkpoint
-from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.jsonl import read_lines
-from tts_ds.train.checkpointing import resume
+from tts_ds.train.start.kind import find_start
 
 pytestmark = pytest.mark.slow
 RUSSIAN = "абвгдежз"
@@ -114,7 +113,9 @@ def test_a_run_whose_checkpoints_are_gone_does_not_start_over(runs, tmp_path, mo
     run = shutil.copytree(runs["choir"].folder.path, tmp_path / "run")
     (run / moved).rename((run / moved).with_name("good"))
     with pytest.raises(UserError, match="has saved"):
-        resume.find(RunFolder(run), Recipe(), World(0, 1, torch.device("cpu"), "gloo", torch.distributed.HashStore()))
+        find_start(
+            Recipe(run=RunConfig(str(run))), World(0, 1, torch.device("cpu"), "gloo", torch.distributed.HashStore())
+        )
 
 
 def test_history_is_never_wiped(runs):

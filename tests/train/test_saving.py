@@ -1,6 +1,10 @@
 """A checkpoint that is written late holds the update at which it was asked for."""
 
-import time
+import threading
+from dataclasses import dataclass
+from unittest import mock
+
+import safetensors.numpy
 
 from tests.harness.ranks import TOY, train_all
 from tts_ds.runs.checkpoint import rank_file
@@ -8,24 +12,49 @@ from tts_ds.train.callbacks import Callback
 from tts_ds.utils import host_memory
 
 
+@dataclass
 class SlowDisk(Callback):
-    """Holds the writer back, and notes whether training went on meanwhile."""
+    """Holds the first write back until the next update is done, and notes whether that update ever came."""
 
-    steps = 0
+    spare_bytes: int = 0
+    patience_seconds: float = 0.0
 
-    def before_optimizer_step(self, batch, flags):
-        self.steps += 1
-        if self.steps == 2:
-            self.held = self.trainer.callbacks["checkpointer"].saver._thread.submit(time.sleep, 3)
-        elif self.steps == 3:
-            (self.trainer.run.path / ("waited" if self.held.done() else "went on")).touch()
+    def on_start(self):
+        self.went_on, save_file = threading.Event(), safetensors.numpy.save_file
+
+        def save_late(tensors, path, *metadata):
+            note = self.trainer.run.path / "went on"
+            if str(path).endswith(rank_file(0)) and not note.exists():
+                note.write_text(str(self.went_on.wait(self.patience_seconds)))
+            save_file(tensors, path, *metadata)
+
+        self.patches = [
+            mock.patch.object(safetensors.numpy, "save_file", save_late),
+            mock.patch.object(host_memory, "spare_bytes", return_value=self.spare_bytes),
+        ]
+        for patch in self.patches:
+            patch.start()
+
+    def on_update_end(self, result):
+        if self.trainer.update == 3:
+            self.went_on.set()
+
+    def close(self):
+        for patch in self.patches:
+            patch.stop()
 
 
 def test_training_goes_on_only_beside_a_copy(tone_shards, tmp_path):
     keys = [TOY, f"data.path={tone_shards}", "checkpoint.every=2", "train.updates=8"]
     slow = [*keys, f"callbacks.slow.class={__name__}:SlowDisk"]
-    runs = train_all(1, {"plain": keys, "copy": slow, "no room": [*slow, "checkpoint.spare_memory=0"]}, tmp_path)
-    assert (tmp_path / "copy/went on").exists() and (tmp_path / "no room/waited").exists()
+    # Neither outcome depends on the clock: the long wait ends with the event, and the event cannot come in the short.
+    jobs = {
+        "plain": keys,
+        "copy": [*slow, f"callbacks.slow.spare_bytes={10**12}", "callbacks.slow.patience_seconds=120"],
+        "no room": [*slow, "callbacks.slow.patience_seconds=0.5"],
+    }
+    runs = train_all(1, jobs, tmp_path)
+    assert [(tmp_path / name / "went on").read_text() for name in ("copy", "no room")] == ["True", "False"]
     saved = {name: (run.folder.checkpoint(2) / rank_file(0)).read_bytes() for name, run in runs.items()}
     assert saved["copy"] == saved["no room"] == saved["plain"]
 

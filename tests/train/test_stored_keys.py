@@ -7,7 +7,8 @@ import pytest
 from tts_ds.errors import UserError
 from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.stored_keys import load_run_recipe
-from tts_ds.train.checkpointing import resume
+from tts_ds.train.start.folder import write_description
+from tts_ds.train.start.kind import Start
 
 
 @pytest.fixture
@@ -18,7 +19,7 @@ def start(tmp_path):
     def started(name, *keys):
         recipe = load_run_recipe(str(name), [f"run.dir={run.path}", *keys])
         run.checkpoint(1).mkdir(parents=True, exist_ok=True)
-        resume.claim(run, recipe, 1, None)
+        write_description(Start("new", run), recipe, recipe)
         return recipe
 
     return started
@@ -78,3 +79,13 @@ def test_a_run_of_format_1_asks_once_where_its_file_and_its_last_start_differ(st
 
 def test_a_job_waits_for_as_long_as_a_read_is_tried(start):
     assert start("flow-tiny", "data.retry_seconds=3600").cluster.stall_seconds == 4200
+
+
+def test_a_removed_key_is_dropped_from_a_stored_run_and_refused_from_the_user(start, tmp_path):
+    first = start("flow-tiny")
+    described = json.loads((tmp_path / "run/run.json").read_text())
+    described["recipe"]["checkpoint"]["spare_memory"] = 0.0
+    (tmp_path / "run/run.json").write_text(json.dumps(described))
+    assert start("flow-tiny") == first
+    with pytest.raises(UserError, match="spare_memory is no longer a recipe key"):
+        start("flow-tiny", "checkpoint.spare_memory=0")

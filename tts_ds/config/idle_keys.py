@@ -80,7 +80,7 @@ def refuse_idle_keys(recipe: Recipe, stored: Recipe | None) -> None:
     given = recipe.given
     values, defaults = config.flatten(recipe.to_dict()), config.flatten(Recipe().to_dict())
     before = config.flatten(stored.to_dict()) if stored else {}
-    own = {*given.written, *given.typed}
+    own = given.by_user()
     for rule in _RULES:
         if rule.have_effect(recipe) or (rule.is_on_off and rule.switch in own):
             continue

@@ -18,6 +18,8 @@ from tts_ds.utils import documents
 from tts_ds.utils.files import user_path
 
 _FOLDER = Path(__file__).parents[1] / "recipes"
+# Earlier releases had these keys, so stored recipes may hold them.
+REMOVED_KEYS = ("checkpoint.spare_memory",)
 _MOST_KEYS = 5000
 _SECONDS_TO_SAVE = 600
 
@@ -43,6 +45,10 @@ def given_keys(name: str | Path, overrides: Sequence[str]) -> Given:
 
 
 def recipe_of(keys: Mapping[str, Any], given: Given) -> Recipe:
+    """Parse and check dotted keys as a recipe, and record in it where they came from."""
+    for key in REMOVED_KEYS:
+        if key in keys:
+            raise UserError(f"{key} is no longer a recipe key, as tts_ds decides it. Leave it out.")
     try:
         recipe = replace(config.parse(Recipe, config.nested(keys)), given=given)
     except config.UnknownKeyError as error:

@@ -1,11 +1,12 @@
 """The keys of a recipe. docs/reference/recipe-keys.md is made from the comments on their fields."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tts_ds.config import bounded
+from tts_ds.config import bounded, flatten
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class DataConfig:
     max_seconds: float = bounded(30.0, above=0)
     # Keep only clips in these languages. `en` takes in `en-US`.
     languages: tuple[str, ...] = ()
-    # Leave out clips that score lower: by their corpus's own quality, or else that of `tts-ds score`.
-    min_quality: float | None = None
+    # The lowest quality of a clip that is kept: by a corpus's own column, or else by the score of data.min.quality.
+    min_quality: float | None = field(default=None, metadata={"is_documented": False})
     # The same for any score or numeric column, as in data.min.mos=3.5 and data.max.wer=0.2. Clips without one stay.
     min: dict[str, float | None] = field(default_factory=dict)
     max: dict[str, float | None] = field(default_factory=dict)
@@ -182,8 +183,6 @@ class CheckpointConfig:
     # The newest few stay, and so does every update that is a multiple of `milestone_every`.
     keep: int = bounded(3, at_least=2)
     milestone_every: int | None = bounded(50_000, at_least=1)
-    # On a CPU, or with offload: the share of spare memory that a save's copy may take. Without one, training waits.
-    spare_memory: float = bounded(0.5, at_least=0, at_most=1)
 
 
 @dataclass(frozen=True)
@@ -320,5 +319,18 @@ class Recipe:
     callbacks: dict[str, dict[str, Any]] = field(default_factory=dict)
     given: Given = field(default_factory=Given, compare=False, repr=False, metadata={"is_key": False})
 
+    @property
+    def last_update(self) -> int:
+        """The last update that this start is to make."""
+        return min(self.train.updates, self.train.stop_at or self.train.updates)
+
     def to_dict(self) -> dict[str, Any]:
+        """Return every key's value by section, as run.json and checkpoints store them."""
         return {name: values for name, values in dataclasses.asdict(self).items() if name != "given"}
+
+    def changes_to(self, other: "Recipe") -> dict[str, str]:
+        """Return a sentence such as "train.seed was 0 and is now 1" for each dotted key that differs in `other`."""
+        # JSON turns tuples into lists, as it has done in a recipe that was stored.
+        old, new = (flatten(json.loads(json.dumps(recipe.to_dict()))) for recipe in (self, other))
+        changed = [key for key in old | new if old.get(key) != new.get(key)]
+        return {key: f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed}

@@ -25,14 +25,9 @@ class Parent:
 
     @classmethod
     def to_start_from(cls, given: str, run: RunFolder) -> Self | None:
-        """None once the branch has a checkpoint of its own: the same command then resumes it, without its parent."""
+        """Return the parent that run.branch_from names, or None once the branch has a checkpoint of its own."""
+        cls.refuse_another_run(given, run)
         path, recorded = files.user_path(given).absolute(), cls.recorded_in(run)
-        is_same = recorded and (str(path) == recorded.given or str(path.resolve()) == recorded.checkpoint)
-        if not is_same and (run.description.exists() or run.saved()):
-            raise UserError(
-                f"{run.path} holds another run, and a branch overwrites nothing. Choose a new run.dir, "
-                "or leave run.branch_from out to resume that run."
-            )
         if run.saved():
             return None
         checkpoint = _checkpoint_at(Path(recorded.checkpoint) if recorded else path)
@@ -52,6 +47,17 @@ class Parent:
             ) from error
 
     @classmethod
+    def refuse_another_run(cls, given: str, run: RunFolder) -> None:
+        """Refuse a folder that holds any run but the branch of this parent."""
+        path, recorded = files.user_path(given).absolute(), cls.recorded_in(run)
+        is_same = recorded and (str(path) == recorded.given or str(path.resolve()) == recorded.checkpoint)
+        if not is_same and (run.description.exists() or run.saved()):
+            raise UserError(
+                f"{run.path} holds another run, and a branch overwrites nothing. Choose a new run.dir, "
+                "or leave run.branch_from out to resume that run."
+            )
+
+    @classmethod
     def recorded_in(cls, run: RunFolder) -> Self | None:
         with suppress(OSError, ValueError, KeyError, TypeError):
             return cls(**documents.read_json(run.description)["parent"])
@@ -61,7 +67,7 @@ class Parent:
     def run(self) -> RunFolder:
         return RunFolder(self.folder)
 
-    def hand_down(self, branch: RunFolder) -> None:
+    def copy_files_to(self, branch: RunFolder) -> None:
         """What a run keeps beside its checkpoints, and a branch needs to be judged as its parent is."""
         for path in (self.run.held_out, self.run.initial_embedding):
             if path.exists():

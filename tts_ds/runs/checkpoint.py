@@ -36,7 +36,7 @@ from tts_ds.frozen import expect_digests
 from tts_ds.runs import slices
 from tts_ds.runs.code_guard import check_stored_code, classes_of_model
 from tts_ds.runs.folder import STATE_FILE, TOKENIZER_FILE, RunFolder
-from tts_ds.runs.migrations import migrated
+from tts_ds.runs.migrations import migrated_state
 from tts_ds.utils import documents
 from tts_ds.utils.console import log
 from tts_ds.utils.state_dict import ShapeMismatchError, check_shapes
@@ -110,12 +110,10 @@ class Checkpoint:
         self._files: dict[int, Any] = {}
         self._mapped_elements = 0
         try:
-            self.state: dict[str, Any] = documents.read_json(path / STATE_FILE)
-            check_version(path, self.state["version"], FORMAT_VERSION)
-            self.state = migrated(self.state)
-            self.update: int = self.state["update"]
-            self.setup: dict[str, Any] = self.state["setup"]
-            self.index: dict[str, list[list[int]]] | None = self.state.get("slices")
+            stored = documents.read_json(path / STATE_FILE)
+            check_version(path, stored["version"], FORMAT_VERSION)
+            self.state = migrated_state(stored)
+            self.update, self.setup, self.index = self.state["update"], self.state["setup"], self.state["slices"]
             self.recipe = config.parse(Recipe, self.state["recipe"])
             self.tokenizer = (path / TOKENIZER_FILE).read_bytes()
             classes = classes_of_model(self.state)
@@ -136,10 +134,14 @@ class Checkpoint:
             raise UserError(f"{run.path} {problem}. Give the run.dir of a run that has saved at least once.")
         return cls(newest_whole(saved, partial(fault_in, weights=weights), log.warning))
 
+    def callback_state(self, name: str) -> Any:
+        """Return the state that the callback of this name saved, or None."""
+        return self.state.get(name)
+
     def read(self, kind: str, name: str, start: int = 0, stop: int | None = None) -> Tensor:
         """A range of the flattened parameter `name`, or all of it."""
         stop = math.prod(self.state["parameters"][name]) if stop is None else stop
-        kind = "weights" if kind == "ema" and not self.state.get("has_ema", True) else kind
+        kind = "weights" if kind == "ema" and not self.state["has_ema"] else kind
         values = torch.empty(stop - start)
         found = 0
         if self._mapped_elements > _MAPPED_ELEMENTS:
@@ -196,7 +198,7 @@ class Checkpoint:
             check_shapes(saved, {name: tensor.shape for name, tensor in (parameters | buffers).items()})
         except ShapeMismatchError as error:
             raise UserError(f"In {self.path}, {error}. Use the recipe that it was trained with.") from error
-        expect_digests(model, self.state.get("frozen", {}))
+        expect_digests(model, self.state["frozen"])
         with torch.no_grad():
             for name, buffer in buffers.items():
                 buffer.copy_(saved_buffers[name])

@@ -10,6 +10,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+# A resume first looks for its update in this much of a file's end, and then in more and more.
+_TAIL_BYTES = 1 << 16
+
 
 class Follower:
     """Iterating gives the whole lines that are new since the last time. The file may be missing, or being written."""
@@ -22,9 +25,8 @@ class Follower:
             file.seek(self.end)
             for raw in takewhile(lambda raw: raw.endswith(b"\n"), file):
                 self.end += len(raw)
-                with suppress(ValueError, RecursionError):
-                    if isinstance(line := json.loads(raw), dict) and "update" in line:
-                        yield line
+                if line := _parsed(raw):
+                    yield line
 
 
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:
@@ -43,13 +45,40 @@ def append_line(path: Path, line: Mapping[str, Any]) -> None:
 
 def cut_after(path: Path, update: int) -> None:
     """Move the lines of later updates, which are about to be trained again, to NAME.replaced.jsonl."""
-    lines = Follower(path)
-    kept = max((lines.end for line in lines if line["update"] <= update), default=0)
-    if path.exists() and path.stat().st_size > kept:
+    if not path.exists():
+        return
+    kept = _end_of_update(path, update)
+    if path.stat().st_size > kept:
         with path.open("rb") as file, path.with_suffix(".replaced.jsonl").open("ab") as replaced:
             file.seek(kept)
             replaced.writelines(line for line in file if line.endswith(b"\n"))
         os.truncate(path, kept)
+
+
+def _end_of_update(path: Path, update: int) -> int:
+    """Return the offset after the last whole line of this update or an earlier one. The file is read from its end."""
+    with path.open("rb") as file:
+        size, window = file.seek(0, os.SEEK_END), _TAIL_BYTES
+        while True:
+            first = file.seek(max(0, size - window))
+            *lines, unfinished = file.read(size - first).split(b"\n")
+            end = size - len(unfinished)
+            # The window may begin in the middle of its first line.
+            for raw in reversed(lines[1:] if first else lines):
+                if (line := _parsed(raw)) and line["update"] <= update:
+                    return end
+                end -= len(raw) + 1
+            if not first:
+                return 0
+            window *= 16
+
+
+def _parsed(raw: bytes) -> dict[str, Any] | None:
+    """Return a line's object, or None if the line is damaged or has no `update`."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(line := json.loads(raw), dict) and "update" in line:
+            return line
+    return None
 
 
 def _strict(value: Any) -> Any:

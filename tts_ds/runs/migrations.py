@@ -1,15 +1,18 @@
-"""What an earlier checkpoint's state, run.json or bundle's manifest meant, in today's fields."""
+"""Brings a stored state.json, run.json or bundle's manifest up to today's fields, with the meaning that it had."""
 
-from typing import Any
+from typing import Any, cast
+
+from tts_ds.config.load import REMOVED_KEYS
+from tts_ds.runs.state import State
 
 _ADDED_IN_2 = {
     "front_end": 1,
     "unseen_tokens": [],
-    # Languages and excluded paths were compared as they were spelled, so the run drew on fewer clips, or more.
+    # Format 1 compared languages and excluded paths as they were spelled, which selects other clips than today.
     "matches_as_spelled": True,
 }
 _WITHOUT_NORMALIZER = {"spoken_forms": 1, "text_libraries": None, "text_language": "", "languages": None}
-# Keys whose default is not what a run did before it had them.
+# What runs did before these keys existed, where that is not today's default.
 _EARLIER_KEYS: dict[str, dict[str, Any]] = {
     "text": {"normalizer": "none"},
     "optimizer": {"name": "adamw"},
@@ -19,8 +22,23 @@ _EARLIER_KEYS: dict[str, dict[str, Any]] = {
 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the stored document with the text settings and recipe keys that its release did not write."""
     stored = _WITHOUT_NORMALIZER | (_ADDED_IN_2 if stored["version"] < 2 else {}) | stored
-    if not isinstance(recipe := stored.get("recipe"), dict):
+    if not isinstance(stored.get("recipe"), dict):
         return stored
-    sections = {name: keys | recipe[name] for name, keys in _EARLIER_KEYS.items() if isinstance(recipe.get(name), dict)}
-    return stored | {"recipe": recipe | sections}
+    recipe = dict(stored["recipe"])
+    for section, earlier in _EARLIER_KEYS.items():
+        if isinstance(recipe.get(section), dict):
+            recipe[section] = earlier | recipe[section]
+    for key in REMOVED_KEYS:
+        section, _, name = key.partition(".")
+        if isinstance(recipe.get(section), dict):
+            recipe[section] = {other: value for other, value in recipe[section].items() if other != name}
+    return stored | {"recipe": recipe}
+
+
+def migrated_state(stored: dict[str, Any]) -> State:
+    """Return a checkpoint's state with every field of today's format."""
+    absent: dict[str, Any] = {"given": None, "parent": None, "rate": None, "slices": None}
+    absent |= {"has_ema": True, "speaks": True, "frozen": {}, "phase_starts": {}, "protected": []}
+    return cast(State, absent | migrated(stored))

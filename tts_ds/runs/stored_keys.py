@@ -35,7 +35,9 @@ def load_run_recipe(name: str, overrides: Sequence[str]) -> Recipe:
     last = _first_readable(Path(parent.checkpoint) / STATE_FILE) if parent else _last_start(run)
     if not last:
         return load_recipe(name, overrides)
-    saved = {key: value for key, value in config.flatten(last["recipe"]).items() if not key.startswith(_OF_ONE_START)}
+    # run.json shows what the last start decided for itself. This start goes on from what had been asked for.
+    asked = config.flatten(last["recipe"]) | last.get("asked", {})
+    saved = {key: value for key, value in asked.items() if not key.startswith(_OF_ONE_START)}
     changes = {key: value for key, value in given.by_key().items() if key.startswith(_OF_ONE_START)}
     if parent:
         saved = {key: value for key, value in saved.items() if not key.startswith(_NOT_INHERITED)}
@@ -73,7 +75,8 @@ def _first_readable(*paths: Path) -> Keys | None:
     for path in paths:
         with suppress(OSError, ValueError, KeyError, TypeError):
             described = documents.read_json(path)
-            if isinstance(described["recipe"]["model"]["family"], str):
+            has_family = isinstance(described["recipe"]["model"]["family"], str)
+            if has_family and isinstance(described.get("asked", {}), dict):
                 return migrated(described)
     return None
 

@@ -13,7 +13,7 @@ def phases_after(checkpoint: Checkpoint | None, planned: Sequence[Phase]) -> Seq
     """Phases that have begun keep their starts. Otherwise a longer train.updates would send the run back to one."""
     if checkpoint is None:
         return planned
-    starts: dict[str, int] = checkpoint.state.get("phase_starts", {})
+    starts = checkpoint.state["phase_starts"]
     begun = {name: first for name, first in starts.items() if first <= checkpoint.update}
     if not begun.keys() & {phase.name for phase in planned}:
         return planned

@@ -40,10 +40,10 @@ class Rate:
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self:
         state, recipe = checkpoint.state, checkpoint.recipe
-        if "rate" in state:
+        if state["rate"]:
             return cls(**state["rate"])
         # In format 1 it was always on schedule.
-        starts = [1, *state.get("phase_starts", {}).values(), recipe.train.updates + 1]
+        starts = [1, *state["phase_starts"].values(), recipe.train.updates + 1]
         first = max(start for start in starts if start <= checkpoint.update)
         length = min(start for start in starts if start > checkpoint.update) - first
         value = learning_rate(recipe.optimizer, checkpoint.update - first + 1, length)

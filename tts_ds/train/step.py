@@ -19,6 +19,7 @@ from tts_ds.data.sampling.balance import micro_batch_order
 from tts_ds.train import schedule
 from tts_ds.train.metrics.meter import Meter
 from tts_ds.train.metrics.stream_losses import StreamSums
+from tts_ds.train.passes import run_parts
 from tts_ds.train.train_module import TrainModule
 from tts_ds.transfer import to_device
 from tts_ds.utils import rng
@@ -64,9 +65,8 @@ class TrainStep:
         # Only dropout draws from the global generator. Seeded here, it too is the same after a resume.
         torch.manual_seed(rng.key_of(settings.seed, self._batch.update, self._world.rank))
         for current in self.micro_batches:
-            handover: dict[str, Tensor] = {}
-            for part in module.phase.parts:
-                self._accumulate(part, current, handover)
+            for part, forward in run_parts(module.model, current.batch, current.step):
+                self._accumulate(part, forward, current)
             self._meter.count(module.model, *current)
         with record_function("metrics"):
             flags = self._reduce({**own_flags(), "damaged clips": len(self._batch.damaged)})
@@ -123,13 +123,11 @@ class TrainStep:
         batch = module.collate(clips or [module.dummy_clip], padded=self._batch.waveforms.get(place))
         return MicroBatch(batch, module.step(batch, self._batch.update), float(bool(clips)))
 
-    def _accumulate(self, part: str, current: MicroBatch, handover: dict[str, Tensor]) -> None:
+    def _accumulate(self, part: str, forward: Callable[[], Output], current: MicroBatch) -> None:
         def compute_loss() -> Tensor:
             graphs = self._module.graphs
             with record_function("forward"), self._meter.own_work(), graphs.forward_pass() if graphs else nullcontext():
-                output = self._module.model.losses(part, current.batch, current.step, dict(handover))
-                handover.update({key: tensor.detach() for key, tensor in output.handover.items()})
-                loss = self._record(self._prefix(part) + "loss", output, current)
+                loss = self._record(self._prefix(part) + "loss", forward(), current)
             # All that the engine does from here on.
             until_done.enter_context(record_function("backward"))
             # The sum over ranks is wanted, not their mean. The second term spoils the gradient of an infinite

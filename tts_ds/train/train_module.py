@@ -2,13 +2,12 @@
 
 import gc
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from tts_ds.batch import Batch
 from tts_ds.clip import Clip
@@ -25,6 +24,7 @@ from tts_ds.train.engine.graphs import Graphs
 from tts_ds.train.engine.init_weights import ModelSource, ShardedWeights, WholeWeights
 from tts_ds.train.engine.malloc import keep_freed_memory, keep_no_freed_memory, return_freed_memory
 from tts_ds.train.engine.sharded_state import ShardedState
+from tts_ds.train.passes import run_parts
 from tts_ds.train.phases import check_freeze, is_trained, phase_at, phases_after
 from tts_ds.train.plain_copy import PlainCopy, move_buffers
 from tts_ds.train.schedule import Rate
@@ -48,9 +48,7 @@ class TrainModule:
     ) -> None:
         self.recipe, self.world, self.zero_stage = recipe, setup.world, setup.deepspeed.stage
         self.collate, self.dummy_clip = collate, dummy_clip
-        self._inference_precision = recipe.eval.precision
-        if recipe.eval.precision == "auto":
-            self._inference_precision = "bf16" if setup.precision == "bf16" else "fp32"
+        self._inference_precision = inference_precision(recipe, setup.precision)
         if checkpoint:
             # The engines of the phase before are full of cycles, and would hold their memory beside this one's.
             gc.collect()
@@ -175,17 +173,22 @@ class TrainModule:
     def _backward_orders(self) -> dict[str, list[str]]:
         """For each part of the phase, the parameters that get a gradient."""
         batch = self.collate([self.dummy_clip], device=torch.device("cpu"))
-        handover: Mapping[str, Tensor] = {}
         orders = {}
-        for part in self.phase.parts:
-            output = self.model.losses(part, batch, self.step(batch, self.phase.first_update), handover)
-            handover = {**handover, **{name: tensor.detach() for name, tensor in output.handover.items()}}
+        for part, forward in run_parts(self.model, batch, self.step(batch, self.phase.first_update)):
+            output = forward()
             children = tuple(f"{child}." for child in self.model.parts()[part])
             own = {
                 name: p for name, p in self.model.named_parameters() if p.requires_grad and name.startswith(children)
             }
             orders[part] = backward_order(torch.stack([loss.per_clip.sum() for loss in output.losses.values()]), own)
         return orders
+
+
+def inference_precision(recipe: Recipe, training_precision: str) -> str:
+    """Return the precision of the model's large layers in evaluation, probes and samples."""
+    if recipe.eval.precision != "auto":
+        return recipe.eval.precision
+    return "bf16" if training_precision == "bf16" else "fp32"
 
 
 def fetch_once(world: World, fetch: Callable[[], None]) -> None:

@@ -15,6 +15,7 @@ from tts_ds.report.status import describe, read_status
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.jsonl import read_lines
 from tts_ds.train.start.data_state import DataState
+from tts_ds.train.start.kind import Start
 
 WITHOUT_MODELS = ["eval.speaker_model=none", "eval.mos_model=none", "eval.prompts=false"]
 
@@ -103,7 +104,7 @@ def test_an_added_source_is_validated_and_moves_no_earlier_figure(runs):
 def test_the_losses_and_shares_of_the_sources_add_up_over_the_ranks(runs):
     outcome = runs["two sources again"]
     last = Checkpoint.find(outcome.folder.path)
-    sampler, seconds = DataState.open(last.recipe, outcome.folder, last).sampler, np.zeros(2)
+    sampler, seconds = DataState.open(last.recipe, Start("resume", outcome.folder, last)).sampler, np.zeros(2)
     for line in outcome.metrics[3:]:
         clips = sampler.update(line["update"])
         own = np.bincount(clips.sources, clips.milliseconds, 2)
@@ -120,6 +121,13 @@ def test_the_loss_can_choose_the_best(runs):
     assert last["eval/loss"] == pytest.approx(last["held_out_loss"], rel=0.03)
     assert last["eval/loss"] < runs["by loss"].metrics[2]["eval/loss"]
     assert last["eval/best_update"] == 6
+
+
+def test_run_json_shows_what_the_evaluation_used_and_checkpoints_hold_what_was_asked(runs):
+    folder = runs["by loss"].folder
+    shown, saved = json.loads(folder.description.read_text())["recipe"], Checkpoint.find(folder.path).recipe
+    assert (shown["vocoder"]["name"], shown["eval"]["precision"]) == ("griffin-lim", "fp32")
+    assert (saved.vocoder.name, saved.eval.precision) == (None, "auto")
 
 
 def test_a_resume_remembers_the_best_and_never_prunes_it(runs):

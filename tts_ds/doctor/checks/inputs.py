@@ -19,11 +19,11 @@ from tts_ds.doctor.results import Findings, counted
 from tts_ds.errors import ExplainedError
 from tts_ds.models import family_class, parse_model
 from tts_ds.text.tokenizer import Tokenizer
-from tts_ds.train.callbacks.evaluation import best_metric
 from tts_ds.train.callbacks.user import user_callbacks
 from tts_ds.train.engine.config import DeepSpeedConfig
 from tts_ds.train.start.build import build_context
 from tts_ds.train.start.context import TrainingContext
+from tts_ds.train.start.evaluation import best_metric
 
 _SHOWN = 10
 # Below this fraction of the text, unknown symbols are strays rather than a sign of the wrong tokenizer.

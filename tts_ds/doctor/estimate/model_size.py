@@ -18,6 +18,7 @@ from tts_ds.config.schema import Recipe
 from tts_ds.contract import ModelSetup, Phase, Step, TrainableModel, collator, inputs_of
 from tts_ds.models import build_model
 from tts_ds.train.engine.deferred_init import build_deferred
+from tts_ds.train.passes import run_parts
 from tts_ds.train.phases import is_trained
 from tts_ds.utils.torch_private import TorchDispatchMode, tree_leaves
 
@@ -93,9 +94,8 @@ def kept_bytes(model: TrainableModel, phase: Phase, batch: Batch, recomputes: bo
     With `recomputes`, it counts as under activation checkpointing.
     """
     step = Step(phase.first_update, phase, batch.draws(0))
-    handover: Mapping[str, Tensor] = {}
     most = 0
-    for part in phase.parts:
+    for _, forward in run_parts(model, batch, step):
         saved = _SavedBytes(model)
         with ExitStack() as hooks, _WithoutLargeProducts():
             if recomputes:
@@ -103,8 +103,7 @@ def kept_bytes(model: TrainableModel, phase: Phase, batch: Batch, recomputes: bo
                     hooks.enter_context(block.register_forward_pre_hook(saved.enter, with_kwargs=True))
                     hooks.enter_context(block.register_forward_hook(saved.leave))
             hooks.enter_context(torch.autograd.graph.saved_tensors_hooks(saved.note, lambda tensor: tensor))
-            output = model.losses(part, batch, step, handover)
-        handover = {**handover, **{name: tensor.detach() for name, tensor in output.handover.items()}}
+            forward()
         most = max(most, saved.total())
     return most
 

@@ -19,7 +19,6 @@ from tts_ds.config.schema import Given, Recipe
 from tts_ds.data.loading.loader import LocalBatch
 from tts_ds.distributed.launcher import exit_after
 from tts_ds.distributed.rendezvous import join_world
-from tts_ds.distributed.signals import StopRequest
 from tts_ds.distributed.world import World
 from tts_ds.doctor.estimate.workload import first_update, longest_batch, stand_in
 from tts_ds.doctor.trial.dry_run import ORDER_FILE, TrialOrder, TrialOutcome, log_file, outcome_file
@@ -28,6 +27,7 @@ from tts_ds.runs.code_guard import trust_given_code
 from tts_ds.train.engine.internals import import_deepspeed
 from tts_ds.train.plain_copy import EvaluationError
 from tts_ds.train.start.build import build_context
+from tts_ds.train.start.evaluation import plan_evaluation
 from tts_ds.train.step import TrainStep
 from tts_ds.train.train_module import TrainModule
 from tts_ds.utils.files import write_atomically
@@ -56,8 +56,8 @@ class _DryRun:
         self._context = context = build_context(recipe, world)
         try:
             # Held to the end, as a run holds its recogniser and vocoder.
-            self._evaluator = context.evaluator(StopRequest())
-            self._evaluator.load_models()
+            sources = context.data.sampler.sources
+            self._evaluation = plan_evaluation(context.recipe, context.start, context.setup, sources, world)
         except ExplainedError as error:
             outcome.evaluation_refusal = str(error)
         self._reach("building the model")

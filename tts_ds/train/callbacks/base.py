@@ -14,6 +14,9 @@ from tts_ds.train.metrics.stream_losses import StreamLoss
 if TYPE_CHECKING:
     from tts_ds.train.trainer import Trainer
 
+# The role, for `Trainer.protect`, of the checkpoint that RUN/best links to.
+BEST = "best"
+
 
 @dataclass
 class UpdateResult:

@@ -43,14 +43,15 @@ class SkipGuard(_Counter):
         elif cause := self._count(line.get("non_finite_clips"), line):
             trainer.world.warn(f"update {trainer.update} was skipped on all ranks: {cause}")
         # Weights that keep giving no finite loss would be no place to resume from.
-        trainer.is_diverging = self._in_a_row >= min(2, self._most_in_a_row)
+        trainer.is_non_finite = self._in_a_row >= min(2, self._most_in_a_row)
         if self._in_a_row >= self._most_in_a_row:
-            trainer.error = ExplainedError(
+            error = ExplainedError(
                 f"{self._in_a_row} updates in a row, up to update {trainer.update}, had a loss or gradient that is not "
                 "finite. None was applied. The weights that gave them were not saved, and a resume starts from the "
                 "last checkpoint. Check the clips named above, lower optimizer.learning_rate, or try another "
                 "train.precision."
             )
+            trainer.request_failure(error)
         elif self._in_a_row and trainer.update == trainer.last_update:
             trainer.world.warn("The run ended on skipped updates, so its last checkpoint may have diverged.")
 
@@ -90,11 +91,12 @@ class DamageGuard(_Counter):
             result.metrics |= {"damaged_clips": damaged, "damaged_total": self.total}
             self._name(result.batch)
         if self._damaged > self._limit * max(self._clips, _RECENT_CLIPS):
-            trainer.error = trainer.error or ExplainedError(
+            error = ExplainedError(
                 f"{self._damaged} of the last {self._clips} clips were damaged, which is more than "
                 f"data.max_damaged_share ({self._limit:g}) allows. The run was saved. {trainer.run.damaged} lists "
                 "them: restore those shards, and resume."
             )
+            trainer.request_failure(error)
 
     def _name(self, batch: LocalBatch) -> None:
         world, listing = self.trainer.world, self.trainer.run.damaged

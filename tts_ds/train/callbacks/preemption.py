@@ -8,6 +8,9 @@ from tts_ds.data.loading.local_batch import LocalBatch
 from tts_ds.distributed.signals import PausedError, StopRequest
 from tts_ds.train.callbacks.base import Callback, UpdateResult
 
+# The flag that a rank raises once `train.max_minutes` is spent.
+OUT_OF_TIME = "out of time"
+
 
 class Preemption(Callback):
     def __init__(self, request: StopRequest, max_minutes: float | None) -> None:
@@ -19,7 +22,7 @@ class Preemption(Callback):
 
     def flags(self, batch: LocalBatch) -> Mapping[str, int]:
         is_late = self._request.minutes() >= self._max_minutes
-        return {"outage": bool(batch.outage), "signalled": bool(self._request.reason()), "out of time": is_late}
+        return {"outage": bool(batch.outage), "signalled": bool(self._request.reason()), OUT_OF_TIME: is_late}
 
     def before_optimizer_step(self, batch: LocalBatch, flags: Mapping[str, int]) -> None:
         if not flags["outage"]:
@@ -36,12 +39,10 @@ class Preemption(Callback):
         trainer.abort(self._signalled() or outage)
 
     def on_update_end(self, result: UpdateResult) -> None:
-        trainer = self.trainer
-        if trainer.update < trainer.last_update and not (trainer.error or trainer.stop_reason):
-            if result.flags["out of time"]:
-                trainer.error = self._paused("train.max_minutes is spent")
-            elif result.flags["signalled"]:
-                trainer.error = self._signalled()
+        if result.flags[OUT_OF_TIME]:
+            self.trainer.request_pause(self._paused("train.max_minutes is spent"))
+        elif result.flags["signalled"] and (paused := self._signalled()):
+            self.trainer.request_pause(paused)
 
     def _signalled(self) -> PausedError | None:
         reasons = self.trainer.world.gather(self._request.reason())
@@ -52,5 +53,5 @@ class Preemption(Callback):
         return PausedError(f"{reason}, so the run {outcome}. The same command goes on from there.")
 
     def _kept_update(self) -> int:
-        """Weights that are diverging are not saved."""
-        return self.trainer.saved_update if self.trainer.is_diverging else self.trainer.update
+        """Return the update that a resume will go on from. Weights that give no finite loss are not saved."""
+        return self.trainer.checkpointer.saved_update if self.trainer.is_non_finite else self.trainer.update

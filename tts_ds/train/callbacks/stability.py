@@ -22,6 +22,8 @@ _LEVEL_WINDOW = 25
 _DIVERGED_SHARE, _DIVERGED_STEPS = 0.5, 5
 # Of that rise. Beyond it, no checkpoint is taken for good, and a run has not recovered.
 _HEALTHY_SHARE = 0.4
+# The role under which the last good checkpoint is protected.
+_LAST_GOOD = "last good"
 
 
 class _Recent:
@@ -59,9 +61,6 @@ class SpikeGuard(Callback):
         self._whole = _Recent()
         # A stream's own losses, and the norms of the updates that it had a part in.
         self._by_stream: defaultdict[str, _Recent] = defaultdict(_Recent)
-
-    def on_start(self) -> None:
-        self.trainer.is_spike = self.is_spike
 
     def on_phase_start(self) -> None:
         if self.trainer.is_loss_new:
@@ -153,7 +152,7 @@ class DivergenceWatch(Callback):
         self._last_good = 0
 
     def on_phase_start(self) -> None:
-        self.trainer.last_good_update = self._last_good
+        self.trainer.protect(self._last_good, role=_LAST_GOOD)
         # Weights that have diverged must not pass for the start of something new.
         if self.trainer.is_loss_new and not self._since:
             self.level = LossLevel()
@@ -161,9 +160,10 @@ class DivergenceWatch(Callback):
     def on_update_end(self, result: UpdateResult) -> None:
         trainer, line = self.trainer, result.metrics
         if math.isfinite(line["loss"]) and self.level.add(line["loss"]) and not line.get("skipped"):
-            trainer.last_good_update = self._last_good = trainer.saved_update
+            self._last_good = trainer.checkpointer.saved_update
+            trainer.protect(self._last_good, role=_LAST_GOOD)
         before = self._since
-        self._since = (before or trainer.update) if self.level.has_diverged or trainer.is_diverging else None
+        self._since = (before or trainer.update) if self.level.has_diverged or trainer.is_non_finite else None
         if self._since:
             line |= {"diverged_since": self._since, "last_good_update": self._last_good or None}
         if self.level.has_diverged and not before:

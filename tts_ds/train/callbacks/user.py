@@ -6,7 +6,7 @@ from typing import Any
 
 from tts_ds import config
 from tts_ds.errors import UserError
-from tts_ds.train.callbacks.base import Callback, UpdateResult
+from tts_ds.train.callbacks.base import Callback
 from tts_ds.utils.imports import import_class
 
 
@@ -27,15 +27,3 @@ def user_callbacks(sections: Mapping[str, Mapping[str, Any]]) -> dict[str, Callb
         except TypeError as error:
             raise UserError(f"{path} cannot be made ({error}). Give its fields as {key}.FIELD=VALUE.") from error
     return callbacks
-
-
-class Agreement(Callback):
-    """A user's callback may ask for a stop or a save on one rank alone. Acted on there alone, that would hang."""
-
-    def on_update_end(self, result: UpdateResult) -> None:
-        trainer = self.trainer
-        reasons, errors, saves = zip(
-            *trainer.world.gather((trainer.stop_reason, trainer.error, trainer.should_save)), strict=True
-        )
-        trainer.stop_reason, trainer.error = (next(filter(None, each), None) for each in (reasons, errors))
-        trainer.should_save = any(saves)

@@ -10,22 +10,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from tts_ds.clip import Clip
 from tts_ds.config.schema import TrainConfig
-from tts_ds.contract import Step, TrainableModel
+from tts_ds.contract import TrainableModel
 from tts_ds.data.loading.loader import Loader
 from tts_ds.data.loading.validation_set import MOST_CLIPS, ValidationSet
 from tts_ds.train.callbacks.base import Callback, UpdateResult
+from tts_ds.train.passes import LossSums, validation_loss, validation_sums
 from tts_ds.train.plain_copy import EvaluationError
 from tts_ds.utils.groups import groups_of
 
-_ByUnit = list[tuple[str, float]]
 _MOST_GROUPS_SAMPLED = 12
-# It seeds their noise and masks, which are then the same every time.
-VALIDATION_DRAWS = "held out"
 
 
 @dataclass
@@ -75,12 +72,11 @@ class ValidationClips:
         return places[np.argsort(-self.stored.column("milliseconds")[places], kind="stable")]
 
 
-class _Sums(NamedTuple):
-    """Of one micro-batch."""
+class _Measured(NamedTuple):
+    """The loss of one micro-batch, whose clips all have the same source and language."""
 
     origin: tuple[str, str]
-    losses: _ByUnit
-    units: _ByUnit
+    sums: LossSums
 
 
 class Validation(Callback):
@@ -96,30 +92,22 @@ class Validation(Callback):
         # Late in a run, this loss falls by less than bf16 would round it.
         copy = self.trainer.module.plain_model("ema", only_to_run=True, in_fp32=True)
         with suppress(EvaluationError), copy as model:
-            if results := self.trainer.world.try_on_all("The validation loss", lambda: self._own_sums(model)):
-                sums = list(chain.from_iterable(results))
-                result.metrics["held_out_loss"] = self._comparable_loss(sums)
-                for name, places in groups_of([each.origin for each in sums]).items():
-                    result.metrics[f"held_out_loss/{name}"] = self._comparable_loss([sums[place] for place in places])
+            if results := self.trainer.world.try_on_all("The validation loss", lambda: self._measure_local(model)):
+                batches = list(chain.from_iterable(results))
+                result.metrics["held_out_loss"] = self._comparable_loss(batches)
+                for name, indexes in groups_of([batch.origin for batch in batches]).items():
+                    group = [batches[index] for index in indexes]
+                    result.metrics[f"held_out_loss/{name}"] = self._comparable_loss(group)
 
-    def _comparable_loss(self, sums: list[_Sums]) -> float:
-        return _loss(self._clips.stored.earliest(sums, lambda each: each.origin[0]))
+    def _comparable_loss(self, batches: list[_Measured]) -> float:
+        """Return the loss of these micro-batches, without those of sources that were added later than the rest."""
+        earliest = self._clips.stored.earliest(batches, lambda batch: batch.origin[0])
+        return validation_loss([batch.sums for batch in earliest])
 
-    @torch.no_grad()
-    def _own_sums(self, model: TrainableModel) -> list[_Sums]:
-        module, sums = self.trainer.module, []
+    def _measure_local(self, model: TrainableModel) -> list[_Measured]:
+        """Measure this rank's share of the validation clips."""
+        module, measured = self.trainer.module, []
         for batch in map(module.collate, self._clips.own_micro_batches):
-            step = Step(self.trainer.update, module.phase, batch.draws(self._settings.seed, VALIDATION_DRAWS))
-            losses = model.losses(module.phase.parts[0], batch, step, {}).losses.values()
-            terms = [(loss.unit, loss.weight * float(loss.per_clip.sum())) for loss in losses]
-            sums.append(
-                _Sums((batch.clips[0].corpus, batch.clips[0].language), terms, [*model.units(batch, step).items()])
-            )
-        return sums
-
-
-def _loss(sums: list[_Sums]) -> float:
-    totals: defaultdict[str, float] = defaultdict(float)
-    for unit, count in chain.from_iterable(each.units for each in sums):
-        totals[unit] += count
-    return sum(value / (totals[unit] or 1) for each in sums for unit, value in each.losses)
+            sums = validation_sums(model, batch, self.trainer.update, module.phase, self._settings.seed)
+            measured.append(_Measured((batch.clips[0].corpus, batch.clips[0].language), sums))
+        return measured

@@ -34,16 +34,17 @@ from tts_ds.utils import files, host_memory
 
 Files = dict[str, dict[str, Tensor]]
 
+# Slices that are on the host already are copied only if the copy takes less than this share of the spare memory.
+SPARE_MEMORY_SHARE = 0.5
 # After a crash, a save that is under way gets this long to finish.
 _LAST_CHANCE_SECONDS = 20
 
 
 class Kept(NamedTuple):
-    """Updates whose checkpoints are never pruned."""
+    """The updates whose checkpoints are not pruned, and the one among them that RUN/best links to."""
 
     best: int | None
-    last_good: int
-    displaced: tuple[int, ...] = ()
+    updates: frozenset[int]
 
 
 class Saver:
@@ -137,8 +138,7 @@ class Saver:
         # Frozen pieces are on the host too, but they do not change.
         trained = [f"{kind}/{shard.name}" for shard in shards if "exp_avg" in shard.tensors for kind in shard.tensors]
         on_host = sum(own[key].nbytes for key in trained if own[key].is_cpu and key not in self._copies)
-        share = self._settings.spare_memory
-        in_place = on_host > 0 and on_host > share * host_memory.spare_bytes(ranks_on_this_node())
+        in_place = on_host > 0 and on_host > SPARE_MEMORY_SHARE * host_memory.spare_bytes(ranks_on_this_node())
         for key in () if in_place else trained:
             if key not in self._copies:
                 self._copies[key] = torch.empty(own[key].shape, dtype=own[key].dtype)
@@ -204,8 +204,8 @@ class Saver:
         run, settings = self._run, self._settings
         for path in run.saved()[: -settings.keep]:
             update = run.update_of(path)
-            is_kept = update in (kept.best, kept.last_good, *kept.displaced)
-            if not is_kept and (not settings.milestone_every or update % settings.milestone_every):
+            is_milestone = settings.milestone_every and update % settings.milestone_every == 0
+            if not (is_milestone or update in kept.updates):
                 # Renamed first, so that half of it is never taken for a checkpoint.
                 shutil.rmtree(path.rename(path.with_name(f".{path.name}.tmp")), ignore_errors=True)
 

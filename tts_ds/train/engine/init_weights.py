@@ -14,14 +14,14 @@ from tts_ds.train.engine.engine import EngineSetup
 from tts_ds.train.engine.internals import own_range
 from tts_ds.train.engine.precision import DTYPES
 from tts_ds.train.engine.sharded_state import add_shares, place_share
-from tts_ds.train.finetune.weights import BaseCheckpoint
+from tts_ds.train.finetune.weights import BaseWeights
 
 
 class ModelSource(NamedTuple):
     # Makes it untrained.
     build: Callable[[], TrainableModel]
     # Of a fine-tuning run that has not saved yet.
-    base: BaseCheckpoint | None
+    base: BaseWeights | None
     # What each token stands for.
     symbols: Sequence[str]
 

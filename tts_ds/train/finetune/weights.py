@@ -18,7 +18,6 @@ from tts_ds.models import build_model, family_class, parse_model
 from tts_ds.monitor.statistics import WATCHED_ROWS
 from tts_ds.runs.checkpoint import persistent_buffers
 from tts_ds.train.checkpointing.growth import overlaid
-from tts_ds.train.checkpointing.resume import changed_keys
 from tts_ds.train.engine.deferred_init import build_deferred, initial_embedding_table, text_table_name
 from tts_ds.train.phases import is_named
 from tts_ds.train.start.inherited_keys import USE_FINETUNE
@@ -95,7 +94,7 @@ class LoadReport:
             )
 
 
-class BaseCheckpoint:
+class BaseWeights:
     def __init__(self, source: StoredModel, recipe: Recipe, setup: ModelSetup, world: World) -> None:
         self.source = source
         self.speakers = matched_speakers(setup, source.setup)
@@ -126,16 +125,14 @@ class BaseCheckpoint:
             for name, tensor in tensors.items():
                 tensor.copy_(self.start(name, tensor.flatten()).view(tensor.shape))
 
-    def adapted(self, recipe: Recipe, typed: Mapping[str, Any], symbols: Counter[str]) -> Recipe:
-        """With the family's own keys for fine-tuning, but for those that the user has `typed`."""
+    def fine_tuning_keys(self, recipe: Recipe, symbols: Counter[str]) -> Mapping[str, Any]:
+        """Return the model keys that the family wants for this fine-tuning. `symbols` counts those of the corpus."""
         unknown = sum(self.source.tokenizer.missing(symbols).values())
         # Weights that are missing only because of other speakers or languages say nothing of the alphabet.
         lost = set(self.report.missing) - {*self._weights, *self.report.for_languages}
         is_whole = self.source.speaks and not lost
         knows_text = is_whole and unknown <= _FEW_NEW_SYMBOLS * symbols.total()
-        keys = family_class(recipe.model["family"]).fine_tuning_keys(recipe.train.updates, knows_text)
-        untyped = {key: value for key, value in keys.items() if key not in typed}
-        return dataclasses.replace(recipe, model=recipe.model | untyped)
+        return family_class(recipe.model["family"]).fine_tuning_keys(recipe.train.updates, knows_text)
 
     def changes(self, recipe: Recipe) -> list[str]:
         return list(_changes(self.source, recipe))
@@ -173,7 +170,7 @@ def _shapes(model: TrainableModel) -> Shapes:
 
 
 def _changes(source: StoredModel, recipe: Recipe) -> Iterator[str]:
-    for key, change in changed_keys(source.recipe, recipe).items():
+    for key, change in source.recipe.changes_to(recipe).items():
         if key == "text.phonemes" or (key.startswith("model.") and key.removeprefix("model.") in source.recipe.model):
             yield change
 

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -13,8 +12,7 @@ from tts_ds.data.sampling.sources import idle_exclusions, language_shares, upsam
 from tts_ds.data.unsure_spans import count_unsure, describe_unsure
 from tts_ds.text import spoken
 from tts_ds.text.tokenizer import Tokenizer
-from tts_ds.train.checkpointing import resume
-from tts_ds.train.finetune.weights import BaseCheckpoint
+from tts_ds.train.finetune.weights import BaseWeights
 from tts_ds.train.phases import is_named
 from tts_ds.train.start.context import TrainingContext
 from tts_ds.utils.console import log
@@ -38,8 +36,8 @@ def introduce(context: TrainingContext, first_update: int, peak_teraflops: float
         _describe_data(context)
         _describe_batch(context, first_update)
         _describe_changes(context)
-        if context.base:
-            _describe_base(context, context.base)
+        if base := context.resolved.base:
+            _describe_base(context, base)
         peak = (
             f"{peak_teraflops:,.4g} TFLOP/s over all ranks" if peak_teraflops else "unknown; set train.peak_teraflops"
         )
@@ -53,8 +51,7 @@ def hardware_warnings(ranks: Mapping[str, int], gpus: Mapping[str, int], backend
     if idle := [f"{count - ranks[host]} of {count} on {host}" for host, count in gpus.items() if count > ranks[host]]:
         yield f"GPUs lie idle: {', '.join(idle)}. Start a rank for each."
     if any(gpus.values()) and backend != "nccl":
-        fix = "On Windows, train inside WSL2." if sys.platform == "win32" else "Install a build of torch that has it."
-        yield f"NCCL is missing, so the GPUs talk through gloo, which is much slower. {fix}"
+        yield "NCCL is missing, so the GPUs talk through gloo, which is much slower. Install a torch that has it."
 
 
 def _device_name(device: torch.device) -> str:
@@ -143,7 +140,7 @@ def _describe_batch(context: TrainingContext, first_update: int) -> None:
         )
 
 
-def _describe_base(context: TrainingContext, base: BaseCheckpoint) -> None:
+def _describe_base(context: TrainingContext, base: BaseWeights) -> None:
     report, mel, freeze = base.report, context.setup.mel, context.recipe.finetune.freeze
     log.info(f"source:     {context.recipe.finetune.source}, with {mel.n_mels} mels at {mel.sample_rate} Hz")
     log.info(f"weights:    {len(report.taken)} taken, {len(report.missing)} missing, {len(report.unused)} unused")
@@ -169,12 +166,10 @@ def _describe_changes(context: TrainingContext) -> None:
         log.warning(f"{key} in {context.deepspeed.name} is ignored; the recipe's {ours} decides it.")
     if taken := context.deepspeed.overrides():
         log.info(f"from file:  {' '.join(taken)}")
-    if context.parent and context.is_new_branch:
-        log.info(f"branch of:  {context.parent.checkpoint}")
+    if context.start.kind == "branch" and context.start.parent:
+        log.info(f"branch of:  {context.start.parent.checkpoint}")
     if context.resumed:
-        changes = "".join(
-            f"; {change}" for change in resume.changed_keys(context.resumed.recipe, context.recipe).values()
-        )
+        changes = "".join(f"; {change}" for change in context.resumed.recipe.changes_to(context.recipe).values())
         if differences := context.data.change_at(context.resumed.update + 1):
             log.info(f"new data:   {'; '.join(differences)}")
         log.info(f"resuming:   after update {context.resumed.update}{changes}")

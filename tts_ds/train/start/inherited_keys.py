@@ -1,4 +1,4 @@
-"""The keys that a fine-tuning run takes from its source."""
+"""Completes a recipe's keys from the family's defaults, and from the base model of a fine-tuning run."""
 
 import dataclasses
 from typing import Any
@@ -12,7 +12,7 @@ USE_FINETUNE = "Unset them, or use the recipe `finetune`, which takes them from 
 
 
 def with_every_model_key(recipe: Recipe) -> Recipe:
-    """Defaults are written out, so that a stored run does not depend on them."""
+    """Return the recipe with the family's defaults written out, so that a stored run does not depend on them."""
     if not recipe.model.get("family"):
         raise UserError("The recipe names no model. Add finetune.source=RUN_OR_BUNDLE, or set model.family.")
     if recipe.finetune.freeze and not recipe.finetune.source:
@@ -21,13 +21,16 @@ def with_every_model_key(recipe: Recipe) -> Recipe:
     return dataclasses.replace(recipe, model={"family": recipe.model["family"], **dataclasses.asdict(settings)})
 
 
-def from_source(recipe: Recipe, source: Recipe, mel: MelSettings) -> Recipe:
-    """Refuses keys under which the source's weights would mean something else. `mel` is the source's."""
+def from_base_model(recipe: Recipe, base: Recipe, mel: MelSettings) -> Recipe:
+    """Fill a fine-tuning recipe with its base model's keys. `base` and `mel` are that model's recipe and mel settings.
+
+    Keys under which the base model's weights would mean something else are refused.
+    """
     if recipe.text.tokenizer:
         raise UserError("text.tokenizer is set, but a fine-tuning run extends its source's tokenizer. Unset it.")
-    audio = dataclasses.replace(source.audio, sample_rate=mel.sample_rate)
-    text = dataclasses.replace(source.text, tokenizer=None, language=None)
-    merged = _over(recipe, dataclasses.replace(source, audio=audio, text=text))
+    audio = dataclasses.replace(base.audio, sample_rate=mel.sample_rate)
+    text = dataclasses.replace(base.text, tokenizer=None, language=None)
+    merged = _over(recipe, dataclasses.replace(base, audio=audio, text=text))
     if merged.audio.sample_rate is None:
         merged = dataclasses.replace(merged, audio=dataclasses.replace(merged.audio, sample_rate=mel.sample_rate))
     wanted = dataclasses.asdict(MelSettings.of(merged.audio, mel.sample_rate))
@@ -47,17 +50,18 @@ def from_source(recipe: Recipe, source: Recipe, mel: MelSettings) -> Recipe:
 
 
 def _over(recipe: Recipe, base: Recipe) -> Recipe:
-    family = recipe.model.get("family") or base.model["family"]
-    kind, own = family_class(str(family)), {**recipe.given.written, **recipe.given.typed}
-    known = {field.name for field in dataclasses.fields(kind.Config)}
-    model = {key: value for key, value in base.model.items() if key in known} | recipe.model | {"family": family}
-    model |= {key: value for key, value in kind.keys_after_pretraining.items() if f"model.{key}" not in own}
+    """Return the recipe with the base's model, audio, vocoder and text keys wherever it gives none itself."""
+    name = recipe.model.get("family") or base.model["family"]
+    family, by_user = family_class(str(name)), recipe.given.by_user()
+    known = {field.name for field in dataclasses.fields(family.Config)}
+    model = {key: value for key, value in base.model.items() if key in known} | recipe.model | {"family": name}
+    model |= {key: value for key, value in family.keys_after_pretraining.items() if f"model.{key}" not in by_user}
     sections = {name: _filled(recipe, name, getattr(base, name)) for name in ("audio", "vocoder", "text")}
     return dataclasses.replace(recipe, model=model, **sections)
 
 
-def _filled(recipe: Recipe, name: str, base: Any) -> Any:
-    """The section `base`, but for the keys that the recipe gives."""
+def _filled(recipe: Recipe, section: str, base: Any) -> Any:
+    """Return the base's version of a section, with the keys that the recipe gives laid over it."""
     given = recipe.given.by_key()
-    own = {key: value for key, value in vars(getattr(recipe, name)).items() if f"{name}.{key}" in given}
-    return dataclasses.replace(base, **own)
+    changes = {key: value for key, value in vars(getattr(recipe, section)).items() if f"{section}.{key}" in given}
+    return dataclasses.replace(base, **changes)

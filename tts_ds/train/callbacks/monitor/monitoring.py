@@ -17,6 +17,7 @@ from tts_ds.train import schedule
 from tts_ds.train.callbacks.base import Callback, UpdateResult
 from tts_ds.train.callbacks.monitor.advice import advice_for, text_aid_of
 from tts_ds.train.callbacks.monitor.text_probes import TextProbes
+from tts_ds.train.callbacks.preemption import OUT_OF_TIME
 from tts_ds.train.plain_copy import EvaluationError
 from tts_ds.train.train_module import TrainModule
 
@@ -36,7 +37,7 @@ class Monitoring(Callback):
         trainer, update, settings = self.trainer, self.trainer.update, self._recipe.monitor
         first = next((phase.first_update for phase in trainer.module.phases if phase.uses_text), update + 1)
         aided_after = self._aid.started_after
-        is_last = update == trainer.last_update or trainer.stop_reason or result.flags["out of time"]
+        is_last = update == trainer.last_update or trainer.stop_reason or result.flags[OUT_OF_TIME]
         since = max(first - 1, aided_after) if update >= first else 0
         if not (settings.enabled and (is_last or is_due(update - since))):
             return
@@ -51,10 +52,11 @@ class Monitoring(Callback):
         self._announce(probe, before)
         self._monitor.verdict = verdict = probe.verdict
         if verdict.state == "not_learning" and settings.on_failure == "stop":
-            trainer.error = trainer.error or NotLearningError(
+            failure = NotLearningError(
                 f"The run was saved and stopped at update {update}, because it is not learning its text and "
                 f"monitor.on_failure is stop. {verdict.summary} {verdict.advice}"
             )
+            trainer.request_failure(failure)
 
     def state_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self._monitor.verdict)
