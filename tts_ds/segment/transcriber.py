@@ -1,4 +1,4 @@
-"""Whisper's text for clips, with their language, and whether it is to be believed."""
+"""Transcribing clips with Whisper, and judging whether its text can be believed."""
 
 import zlib
 from collections import Counter
@@ -16,36 +16,42 @@ from tts_ds.text.normalize import normalize
 from tts_ds.text.sentences import spoken_length
 from tts_ds.utils.pretrained import Pretrained
 
-# Whisper's own limits (Radford et al., 2022): of the mean log-probability, of "no speech", and of repetition.
+# Whisper's own limits (Radford et al., 2022) on the mean log-probability, on "no speech" and on repetition.
 _LEAST_LOG_PROBABILITY, _MOST_NO_SPEECH, _MOST_COMPRESSION = -1.0, 0.6, 2.4
+# Speech is no slower and no faster than this.
 _LETTERS_A_SECOND = 3, 32
 _TOKENS_A_SECOND, _SPARE_TOKENS, _PROMPT_TOKENS = 35, 16, 4
-# A letter of these takes it a token or more, and it writes 440 at most.
+# In these languages a letter takes Whisper a token or more, and it writes 440 tokens at most.
 _COSTLY_LANGUAGES = {"am", "as", "bn", "bo", "gu", "hi", "hy", "ka", "km", "kn", "lo"}
 _COSTLY_LANGUAGES |= {"ml", "mr", "my", "ne", "pa", "sa", "si", "ta", "te", "th"}
-# A clip that is this surely in another language than the rest is taken to be.
+# A clip counts as being in another language than its recording if Whisper is this sure of that.
 _SURE = 0.9
 
 
 class Heard(NamedTuple):
+    """A clip's text and language, and the reason to drop it, if there is one."""
+
     text: str
     language: str
     fault: str = ""
 
 
 def longest_seconds(language: str) -> float:
+    """Return the length of the longest clip that Whisper has enough tokens for in this language."""
     return 12 if language.partition("-")[0] in _COSTLY_LANGUAGES else 30
 
 
 class Transcriber:
+    """A Whisper model that transcribes clips and finds their language."""
+
     def __init__(self, name: str, language: str, device: torch.device) -> None:
         wanted = "a Whisper model: its folder, or a name such as openai/whisper-small"
-        source = Pretrained(name, "--asr", wanted, extra="segment", way_round="")
-        if source.part("AutoConfig").model_type != "whisper":
-            raise source.refusal("is no Whisper. A CTC model goes in --aligner")
+        pretrained = Pretrained(name, "--asr", wanted, extra="segment", way_round="")
+        if pretrained.part("AutoConfig").model_type != "whisper":
+            raise pretrained.refusal("is no Whisper. A CTC model goes in --aligner")
         dtype = torch.float16 if device.type == "cuda" else torch.float32
-        self.name, self.model = name, source.model("AutoModelForSpeechSeq2Seq").to(device, dtype)
-        self._features, self._tokenizer = source.part("AutoFeatureExtractor"), source.part("AutoTokenizer")
+        self.name, self.model = name, pretrained.model("AutoModelForSpeechSeq2Seq").to(device, dtype)
+        self._features, self._tokenizer = pretrained.part("AutoFeatureExtractor"), pretrained.part("AutoTokenizer")
         settings = self.model.generation_config
         tokens = getattr(settings, "lang_to_id", {}) if getattr(settings, "is_multilingual", False) else {}
         self._languages = {token.strip("<|>"): id_ for token, id_ in tokens.items()}
@@ -55,7 +61,10 @@ class Transcriber:
 
     @torch.inference_mode()
     def transcribe(self, clips: Sequence[Samples], votes: Counter[str]) -> list[Heard]:
-        """`votes` are the recording's for its language so far, and are added to."""
+        """Transcribe a batch of clips of one recording.
+
+        `votes` holds the recording's votes for its language so far, and these clips add theirs.
+        """
         model, settings = self.model, self.model.generation_config
         inputs = self._features(list(clips), sampling_rate=RATE, return_tensors="pt").input_features
         encoded = model.get_encoder()(inputs.to(model.device, model.dtype))
@@ -72,19 +81,23 @@ class Transcriber:
         )  # fmt: skip
         tokens = output.sequences[:, -len(output.logits) :]
         steps = zip(output.logits, tokens.T, strict=True)
-        chances = torch.stack([logits.float().log_softmax(1).gather(1, own[:, None])[:, 0] for logits, own in steps], 1)
+        chances = torch.stack(
+            [logits.float().log_softmax(1).gather(1, chosen[:, None])[:, 0] for logits, chosen in steps], 1
+        )
         rows = zip(tokens.tolist(), chances.tolist(), no_speech, codes, clips, strict=True)
         return [self._judged(*row[:-1], seconds=len(row[-1]) / RATE) for row in rows]
 
     def _codes(self, first: Tensor, votes: Counter[str]) -> list[str]:
+        """Return Whisper's code for each clip's language, given the logits of its first token."""
         if not self._languages:
             return ["en"] * len(first)
         names, shares = list(self._languages), first[:, list(self._languages.values())].softmax(1)
         votes.update(dict(zip(names, shares.sum(0).tolist(), strict=True)))
         usual = self._given_code or votes.most_common(1)[0][0]
-        return [names[int(own.argmax())] if own.max() >= _SURE else usual for own in shares]
+        return [names[int(share.argmax())] if share.max() >= _SURE else usual for share in shares]
 
     def _judged(self, tokens: list[int], chances: list[float], no_speech: float, code: str, seconds: float) -> Heard:
+        """Return a clip's text, with a fault if it is in the wrong language or shows signs of being invented."""
         end = self._tokenizer.eos_token_id
         count = tokens.index(end) if end in tokens else len(tokens)
         # The tokens of text come before all others in Whisper's vocabulary.
@@ -95,7 +108,7 @@ class Transcriber:
             count < len(tokens)
             and sum(chances[: count + 1]) / (count + 1) >= _LEAST_LOG_PROBABILITY
             and no_speech <= _MOST_NO_SPEECH
-            and len(text) <= _MOST_COMPRESSION * len(zlib.compress(bytes(ord(each) % 256 for each in text)))
+            and len(text) <= _MOST_COMPRESSION * len(zlib.compress(bytes(ord(letter) % 256 for letter in text)))
             and _LETTERS_A_SECOND[0] <= spoken_length(text) / seconds <= _LETTERS_A_SECOND[1]
             # It describes music and noise in brackets.
             and not any(mark in text for mark in "[]♪*\ufffd")

@@ -1,1 +1,1 @@
-"""Normalisation and tokenizers."""
+"""The way from a text to tokens: normalisation, phonemes, markup and tokenizers."""

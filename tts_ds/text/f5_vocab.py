@@ -21,17 +21,18 @@ _OPENERS = " :'\""
 
 
 class F5Vocabulary:
-    """A symbol that is not in the list becomes id 0, which by F5-TTS's convention is the space."""
+    """F5-TTS's list of symbols, as a `TokenizerModel`. An unlisted symbol becomes id 0, which is the space."""
 
     unknown_id = 0
 
     def __init__(self, symbols: Sequence[str]) -> None:
         self.symbols = list(symbols)
-        # Of a symbol that is listed twice, the later place counts.
-        self._ids = {symbol: place for place, symbol in enumerate(symbols)}
+        # Of a symbol that is listed twice, the later index counts.
+        self._ids = {symbol: index for index, symbol in enumerate(symbols)}
 
     @classmethod
     def parse(cls, model: bytes) -> Self | None:
+        """Return the vocabulary in these stored bytes, or None if they hold another kind of tokenizer."""
         if not _ENDING.search(model[-64:]):
             return None
         from google.protobuf.message import DecodeError
@@ -45,6 +46,7 @@ class F5Vocabulary:
         return cls([piece.piece for piece in stored.pieces])
 
     def stored(self) -> bytes:
+        """Return the vocabulary as bytes to store."""
         from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         pieces = [{"piece": symbol} for symbol in self.symbols]
@@ -54,10 +56,10 @@ class F5Vocabulary:
         return [self._ids.get(symbol, self.unknown_id) for symbol in cut(text)]
 
     def pieces(self, text: str) -> list[str]:
-        return [self.symbols[place] for place in self.encode(text)]
+        return [self.symbols[index] for index in self.encode(text)]
 
     def decode(self, ids: Iterable[int]) -> str:
-        return "".join(self.symbols[place] for place in ids)
+        return "".join(self.symbols[index] for index in ids)
 
     def separator(self, text: str) -> list[int]:
         return self.encode(" ") if text[-1:] < "\u3000" else []
@@ -74,7 +76,10 @@ class F5Vocabulary:
 
 
 def cut(text: str) -> list[str]:
-    """Characters, but a pinyin syllable for each Chinese one. A space is put before syllables and ASCII words."""
+    """Cut a text as F5-TTS does: into characters, with a pinyin syllable for each Chinese one.
+
+    A space is put before each syllable and each ASCII word.
+    """
     rjieba = import_extra("rjieba", "f5", _NEEDED_BY)
     symbols: list[str] = []
     # A lone surrogate cannot be passed on as it is.
@@ -88,7 +93,8 @@ def cut(text: str) -> list[str]:
             # Read together, because a syllable's sound and tone depend on its neighbours.
             symbols += [symbol for syllable in _pinyin(word) for symbol in (" ", syllable)]
         else:
-            symbols += [symbol for each in word for symbol in ([" ", *_pinyin(each)] if _is_chinese(each) else each)]
+            for character in word:
+                symbols += [" ", *_pinyin(character)] if _is_chinese(character) else [character]
     return symbols
 
 

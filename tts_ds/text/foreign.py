@@ -1,4 +1,4 @@
-"""Which words of a text are in another language than the text, by their script or by espeak-ng's dictionaries."""
+"""Finding the foreign words of a text, by their script or by espeak-ng's dictionaries."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -20,9 +20,9 @@ _WORD = regex.compile(
 _LATIN = regex.compile(r"\p{Latin}")
 _CYRILLIC = regex.compile(r"\p{Cyrillic}")
 _SCRIPT_RUN = regex.compile(r"\p{Latin}+|\p{Cyrillic}+")
-# Latin ones, and then their Cyrillic twins.
+# Latin letters, and then the Cyrillic letters that look the same.
 _LOOK_ALIKES = frozenset("aceiopxyABCEHIKMOPTX" + "асеіорхуАВСЕНІКМОРТХ")
-# In a text of another script it is a symbol, which espeak-ng reads by its name.
+# In a text of another script, one Greek letter is a symbol, which espeak-ng reads by its name.
 _LONE_GREEK = regex.compile(r"\p{Greek}")
 # The most written language of each script. It reads a word that none of the model's languages would write.
 _USUAL_LANGUAGES = ("ru", "el", "hy", "ka", "ko", "ar", "hi", "bn", "ta", "te", "kn", "ml", "gu", "pa")
@@ -30,6 +30,8 @@ _USUAL_LANGUAGES = ("ru", "el", "hy", "ka", "ko", "ar", "hi", "bn", "ta", "te", 
 
 @dataclass(frozen=True)
 class Word:
+    """A word's position in its text, and its language."""
+
     start: int
     end: int
     # Empty where it is in the text's own language.
@@ -78,20 +80,21 @@ def is_read_by_voice(word: str, language: str, front_end: FrontEnd) -> bool:
 
 @espeak.cached_by_version
 def _foreign_language(word: str, language: str, front_end: FrontEnd) -> str:
+    """Return the language of a word that is foreign to a text in `language`, or else an empty string."""
     if front_end.languages is None or not scripts_of(language) or _LONE_GREEK.fullmatch(word):
         return ""
-    others = [each for each in front_end.languages if each != nearest(language, front_end.languages)]
-    is_own_script = _writes(language, word)
+    others = [other for other in front_end.languages if other != nearest(language, front_end.languages)]
+    is_native_script = _writes(language, word)
     switched_to = ""
     # Every voice reads Latin letters, and passes to English for a word that is not its own.
-    if front_end.voice and (is_own_script or _LATIN.match(word)):
+    if front_end.voice and (is_native_script or _LATIN.match(word)):
         switch = LANGUAGE_SWITCH.match(espeak.phonemes(word, voice_for(language, front_end.voice)))
         switched_to = switch[0].strip("()") if switch else ""
         if known := nearest(switched_to, others):
             return known
-        if is_own_script or not switch:
+        if is_native_script or not switch:
             return switched_to
-    if is_own_script:
+    if is_native_script:
         return ""
     candidates = list(_readers(word, others, front_end))
     if len(candidates) == 1:
@@ -104,6 +107,7 @@ def _foreign_language(word: str, language: str, front_end: FrontEnd) -> str:
 
 
 def _readers(word: str, languages: list[str], front_end: FrontEnd) -> Iterator[str]:
+    """Yield those of the languages that use the word's script, and whose voice, if the model has one, can read it."""
     for language in languages:
         if _writes(language, word) and (not front_end.voice or is_read_by_voice(word, language, front_end)):
             yield language

@@ -1,4 +1,4 @@
-"""What a text becomes before it is cut into tokens."""
+"""The steps that a text goes through before it is cut into tokens: normalisation, and then phonemes."""
 
 import re
 from collections.abc import Mapping
@@ -20,28 +20,30 @@ _NUMERAL = re.compile(r"([0-9]+(?:[.,:-][0-9]+)*)")
 
 @dataclass(frozen=True)
 class FrontEnd:
-    # Of espeak-ng. Without one, a text stays letters.
+    """The settings that turn a text into the letters or phonemes that a model reads."""
+
+    # The voice of espeak-ng that gives the phonemes. Without one, a text stays letters.
     voice: str | None = None
-    # A model keeps the one that it was trained with.
+    # The version of the rules for phonemes. A model keeps the one that it was trained with.
     version: int = phonemes.VERSION
-    # As text.normalizer.
+    # The name of the normaliser, as in text.normalizer.
     normalizer: str = spoken.NONE
-    # Of a text that states none. Empty where the run cannot tell.
+    # The language of a text that states none. Empty where the run cannot tell.
     language: str = ""
-    # Those that the model was trained on. None where they are not on record.
+    # The languages that the model was trained on. None where they are not on record.
     languages: tuple[str, ...] | None = None
     # The version of the normaliser's rules. A model keeps this too.
     spoken_forms: int = spoken.VERSION
-    # It is not stored: `Tokenizer.for_speaking` sets it.
+    # Texts are read for training or for speaking. This is not stored: `Tokenizer.for_speaking` sets it.
     purpose: spoken.Purpose = spoken.Purpose.TRAINING
-    # As text.tags, each in its brackets. They pass to the tokenizer as they are.
+    # The tags of text.tags, each in its brackets. They pass to the tokenizer as they are.
     tags: tuple[str, ...] = ()
-    # That of the espeak-ng which the model was trained with. None for a new run, which takes the default one.
+    # The version of espeak-ng that the model was trained with. None for a new run, which takes the default one.
     espeak_version: str | None = None
 
     @classmethod
     def stored(cls, text: TextConfig, state: Mapping[str, Any]) -> Self:
-        """From the recipe and the state of a checkpoint or a bundle."""
+        """Return the front end that a checkpoint or a bundle was trained with, from its recipe and its state."""
         if state["spoken_forms"] > spoken.VERSION:
             raise UserError("The model's text normalisation is from a newer tts_ds. Upgrade tts_ds.")
         languages = None if state["languages"] is None else tuple(state["languages"])
@@ -58,6 +60,7 @@ class FrontEnd:
         return front_end
 
     def state(self) -> dict[str, Any]:
+        """Return what a checkpoint stores about the front end, beside the recipe."""
         return {
             "espeak": (self.espeak_version or espeak.version()) if self.voice else None,
             "front_end": self.version,
@@ -112,7 +115,7 @@ class FrontEnd:
         return " ".join(filter(None, pieces))
 
     def objection_to(self, language: str) -> str | None:
-        """Why the model cannot be asked for this language."""
+        """Return the reason why the model cannot be asked for this language, or None if it can."""
         if not language or (self.languages is None and self.voice):
             return None
         if not self.languages:

@@ -18,7 +18,10 @@ _HEADER = re.compile(_NAME + rb"(\d{1,9})\n")
 
 
 class HubTokenizer:
-    """Every text gets a space before it, so that a prompt's text and the next are cut as one text would be."""
+    """A pretrained language model's tokenizer, as a `TokenizerModel`.
+
+    Every text gets a space before it, so that a prompt's text and the next are cut as one text would be.
+    """
 
     def __init__(self, described: str) -> None:
         self.described = described
@@ -37,25 +40,28 @@ class HubTokenizer:
 
     @classmethod
     def parse(cls, model: bytes) -> Self | None:
+        """Return the tokenizer in these stored bytes, or None if they hold another kind."""
         if not (header := _HEADER.match(model)):
             return None
         check_version("The tokenizer", int(header[1]), FORMAT_VERSION)
         return cls(model[header.end() :].decode())
 
     @classmethod
-    def of(cls, source: Pretrained) -> Self:
-        loaded = getattr(source.part("AutoTokenizer"), "backend_tokenizer", None)
+    def of(cls, pretrained: Pretrained) -> Self:
+        """Return the tokenizer of a pretrained model, or raise UserError if the model has none."""
+        loaded = getattr(pretrained.part("AutoTokenizer"), "backend_tokenizer", None)
         # Without its files, transformers makes one of special tokens alone.
         if not loaded or loaded.get_vocab_size() <= len(loaded.get_added_tokens_decoder()) + 1:
-            raise source.refusal("has no tokenizer.json. Add one, or set model.keeps_tokenizer=false")
+            raise pretrained.refusal("has no tokenizer.json. Add one, or set model.keeps_tokenizer=false")
         return cls(loaded.to_str())
 
     def stored(self) -> bytes:
+        """Return the tokenizer as bytes to store."""
         return b"%s%d\n%s" % (_NAME, FORMAT_VERSION, self.described.encode())
 
     @cached_property
     def symbols(self) -> list[str]:
-        """A token that is part of a character stands for U+FFFD."""
+        """The text that each token id stands for. A token that is only part of a character gives U+FFFD."""
         return self._model.decode_batch([[token] for token in range(max(self._model.get_vocab().values()) + 1)])
 
     def encode(self, text: str) -> list[int]:
@@ -85,6 +91,6 @@ class HubTokenizer:
         return type(self)(larger.to_str()).stored()
 
     def _is_lost(self, symbol: str) -> bool:
-        """Some have no unknown token, and drop what they lack."""
+        """Return whether the symbol becomes the unknown token, or is dropped by a tokenizer that has no such token."""
         ids = self.encode(symbol)
         return self._unknown in ids or not self._model.decode(ids).strip()

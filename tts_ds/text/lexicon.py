@@ -33,7 +33,9 @@ _ARPABET = regex.compile(r"(?=.*[AEIOU][A-Z][012])(?:[A-Z]{1,2}[012]?(?: +|$))+"
 
 
 @dataclass(frozen=True)
-class Entry:
+class LexiconEntry:
+    """A word or phrase of a lexicon, and how to say it."""
+
     word: str
     # Text to stand in its place, in which any phonemes are in [[ ]].
     said: str
@@ -60,14 +62,14 @@ class Entry:
 
 @dataclass(frozen=True)
 class Lexicon:
-    """Words match in any letter case, unless the lexicon tells two apart by theirs, as it may US and us."""
+    """Words and how to say them. They match in any letter case, unless two entries differ only by it."""
 
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[LexiconEntry, ...] = ()
 
     @classmethod
-    def of(cls, entries: Iterable[Entry]) -> Self:
+    def of(cls, entries: Iterable[LexiconEntry]) -> Self:
         """Return a lexicon of these entries, or raise UserError if two say one word differently."""
-        by_word: dict[str, Entry] = {}
+        by_word: dict[str, LexiconEntry] = {}
         for entry in entries:
             earlier = by_word.setdefault(entry.word, entry)
             if earlier.said != entry.said:
@@ -81,15 +83,18 @@ class Lexicon:
 
     @classmethod
     def of_mapping(cls, words: Mapping[str, str]) -> Self:
-        if not all(isinstance(each, str) for pair in words.items() for each in pair):
+        """Return the lexicon for a mapping from words to how they are said, or raise UserError."""
+        if not all(isinstance(cell, str) for pair in words.items() for cell in pair):
             raise UserError("The lexicon holds something that is not text. Give one such as {'SQL': 'sequel'}.")
-        return cls.of(Entry.of(word, said, f"The lexicon's entry for {word[:40]!r}") for word, said in words.items())
+        return cls.of(
+            LexiconEntry.of(word, said, f"The lexicon's entry for {word[:40]!r}") for word, said in words.items()
+        )
 
     def __hash__(self) -> int:
         # It is looked up for every text, and may have many entries.
         return hash((len(self.entries), self.entries[:1]))
 
-    def applied(self, text: str, said: Callable[[Entry], str]) -> str:
+    def applied(self, text: str, said: Callable[[LexiconEntry], str]) -> str:
         """Return the text with `said(entry)` in place of each word that has an entry. The longest match wins."""
         if not self.entries:
             return text
@@ -108,15 +113,15 @@ class Lexicon:
         return "".join(parts)
 
     @cached_property
-    def _by_key(self) -> dict[tuple[str, ...], list[Entry]]:
-        found: dict[tuple[str, ...], list[Entry]] = {}
+    def _by_key(self) -> dict[tuple[str, ...], list[LexiconEntry]]:
+        found: dict[tuple[str, ...], list[LexiconEntry]] = {}
         for entry in self.entries:
             found.setdefault(tuple(map(_key, _UNIT.findall(entry.word))), []).append(entry)
         return found
 
     @cached_property
     def _sizes(self) -> dict[str, list[int]]:
-        """By the first unit of an entry, how many units such entries have, from the most down."""
+        """The lengths in units of the entries that begin with each unit, longest first."""
         found: dict[str, set[int]] = {}
         for key in self._by_key:
             found.setdefault(key[0], set()).add(len(key))
@@ -130,7 +135,7 @@ def _key(unit: str) -> str:
     return folded(unit).replace("İ", "i").casefold()
 
 
-def _by_case(entries: list[Entry], written: str) -> Entry:
+def _by_case(entries: list[LexiconEntry], written: str) -> LexiconEntry:
     """Return the entry in the word's own case, or else the one in small letters, or else the first."""
     by_word = {entry.word: entry for entry in entries}
     return by_word.get(written) or by_word.get(written.lower()) or entries[0]

@@ -1,4 +1,4 @@
-"""A lexicon's file: on each line a word and how to say it, parted by a tab, a comma, a semicolon, `|`, `=` or spaces.
+"""Reading a lexicon file, whose lines have a word and how to say it, parted by a tab, spaces or one of `,;|=`.
 
 Blank lines and those that begin with `#` do not count. A header is optional. With one, the columns may come in any
 order, and others are ignored.
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tts_ds.errors import UserError
-from tts_ds.text.lexicon import Entry, Lexicon
+from tts_ds.text.lexicon import Lexicon, LexiconEntry
 
 _DELIMITERS = "\t;|,="
 # A header that is not known for one would be an entry, and "from,to" would change every "from".
@@ -41,16 +41,16 @@ class _Row:
     cells: list[str]
 
 
-def parse_lexicon(content: str, source: str) -> Lexicon:
-    """Return the lexicon in a file's text. `source` is what an error calls the file."""
+def parse_lexicon(content: str, file_name: str) -> Lexicon:
+    """Return the lexicon in a file's text. `file_name` is what an error calls the file."""
     lines = {}
     for number, line in enumerate(content.splitlines(), 1):
         if len(line) > _LONGEST_LINE:
-            raise UserError(f"Line {number} of {source} is too long for an entry. Give one word on each line.")
+            raise UserError(f"Line {number} of {file_name} is too long for an entry. Give one word on each line.")
         if not _NOT_AN_ENTRY.fullmatch(line):
-            lines[f"Line {number} of {source}"] = _TRIMMINGS.sub("", line)
+            lines[f"Line {number} of {file_name}"] = _TRIMMINGS.sub("", line)
     if lines and next(iter(lines.values())).lstrip().startswith(("<", "{")):
-        raise UserError(f"{source} looks like XML or JSON. Give a word and how to say it on each line: SQL,sequel")
+        raise UserError(f"{file_name} looks like XML or JSON. Give a word and how to say it on each line: SQL,sequel")
     # In a file that is all in capitals, they do not ask for a word to be spelled out.
     is_in_capitals = "".join(lines.values()).isupper()
     delimiter = _delimiter(list(lines.values()))
@@ -58,13 +58,13 @@ def parse_lexicon(content: str, source: str) -> Lexicon:
     entries = []
     for name, word, said in _pairs(rows):
         if is_in_capitals and "[[" not in said:
-            said = " ".join(each.lower() if len(each) > 1 else each for each in said.split())
+            said = " ".join(part.lower() if len(part) > 1 else part for part in said.split())
         # The apostrophes of a word such as 'n' are its own, unless both cells have them.
         if not word.startswith("'") or said.startswith("'"):
             word, said = _unquoted(word), _unquoted(said)
-        entries.append(Entry.of(word, said, name))
+        entries.append(LexiconEntry.of(word, said, name))
     if not entries:
-        raise UserError(f"{source} has no entries. Write a word and how to say it on each line: SQL,sequel")
+        raise UserError(f"{file_name} has no entries. Write a word and how to say it on each line: SQL,sequel")
     return Lexicon.of(entries)
 
 

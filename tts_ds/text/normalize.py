@@ -1,4 +1,4 @@
-"""The one normalisation that texts get, in `prepare` and at synthesis alike."""
+"""The Unicode normalisation that every text gets, in `prepare` and at synthesis alike."""
 
 import unicodedata
 

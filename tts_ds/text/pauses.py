@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from tts_ds.errors import UserError
 
 LONGEST_SECONDS = 60
-# Of all the pauses in a text, whose speech is held in memory.
+# All the pauses of a text may last this long together, since its speech is held in memory.
 MOST_SECONDS = 3600
-# It is added to the silence that the model leaves by itself.
+# A paragraph's end adds this to the silence that the model leaves by itself.
 PARAGRAPH_SECONDS = 0.5
 
-# Its closing bracket is optional, so that a forgotten one is refused and not read aloud.
+# A pause's closing bracket is optional here, so that a forgotten one is refused and not read aloud.
 TIMED = re.compile(r"(?<!\[)\[\s{0,9}pause(?![^\W\d])[^\[\]\n]{0,20}\]?", re.IGNORECASE)
 _PAUSE = re.compile(rf"({TIMED.pattern}|\n[^\S\n]*\n|\r\r|\u2029)", re.IGNORECASE)
 _TIME = re.compile(
@@ -32,6 +32,8 @@ _ADVICE = "Write [pause 0.5] or [pause 500ms]."
 
 @dataclass(frozen=True)
 class Pause:
+    """A silence before, between or after the passages of a text."""
+
     seconds: float = 0.0
     # A timed pause is the whole silence between two words. Any other is added to the model's own.
     is_timed: bool = False

@@ -15,6 +15,8 @@ _BOUNDARY = "\u2581"
 
 
 class SentencePieceModel:
+    """A trained SentencePiece model, as a `TokenizerModel`."""
+
     def __init__(self, model: bytes) -> None:
         self._model = model
         self._processor = sentencepiece.SentencePieceProcessor()
@@ -28,13 +30,13 @@ class SentencePieceModel:
 
     @cached_property
     def symbols(self) -> list[str]:
-        """What each id stands for. Empty for those that stand for no text."""
+        """The text that each token id stands for. It is empty for the unknown token and for control tokens."""
         processor = self._processor
         return [
             ""
-            if processor.is_unknown(place) or processor.is_control(place)
-            else processor.id_to_piece(place).replace(_BOUNDARY, " ").translate(self._unescapes)
-            for place in range(processor.get_piece_size())
+            if processor.is_unknown(index) or processor.is_control(index)
+            else processor.id_to_piece(index).replace(_BOUNDARY, " ").translate(self._unescapes)
+            for index in range(processor.get_piece_size())
         ]
 
     def encode(self, text: str) -> list[int]:
@@ -42,7 +44,7 @@ class SentencePieceModel:
         return self._processor.encode(text.translate(self._escapes).encode(errors="surrogatepass"))
 
     def pieces(self, text: str) -> list[str]:
-        """An unknown token keeps the symbols that it stands for."""
+        """Return the text cut into its tokens. An unknown token keeps the symbols that it stands for."""
         found = self._processor.encode(text.translate(self._escapes).encode(errors="replace").decode(), out_type=str)
         return [piece.replace(_BOUNDARY, " ").translate(self._unescapes) for piece in found]
 
@@ -59,7 +61,7 @@ class SentencePieceModel:
         from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         # A model from elsewhere may normalise a character into others.
-        seen = (self._processor.normalize(_STAND_INS.get(each, each)) for each in self.lacks("".join(characters)))
+        seen = (self._processor.normalize(_STAND_INS.get(symbol, symbol)) for symbol in self.lacks("".join(characters)))
         model = ModelProto.FromString(self._model)
         new = sorted(set("".join(seen)) - {piece.piece for piece in model.pieces})
         if not new:
@@ -85,6 +87,7 @@ class SentencePieceModel:
 
 
 def train_pieces(config: TextConfig, symbols: Iterable[str], texts: Sequence[str]) -> bytes:
+    """Train a SentencePiece model with a piece for every symbol, and return it as bytes to store."""
     escapes = str.maketrans(_STAND_INS)
     sample = [text.translate(escapes) for text in texts]
     alphabet = sorted(set("".join(symbols).translate(escapes)).union(*sample) - {" "})

@@ -1,4 +1,4 @@
-"""Where sentences end, and cutting a long text into passages that a model can say in one go."""
+"""Finding where sentences end, and cutting a long text into passages that a model can say in one go."""
 
 import bisect
 import itertools
@@ -23,7 +23,7 @@ _WORD_END = re.compile("[ \n\u3000\u200b]")
 _AMOUNT = re.compile(r"(?:(?<!\S)\S{1,4} )?[-+$€£¥]?\d(?:[.,:/ -]?\d){0,15}(?:(?: \S{1,10}){1,2}|\S{0,3})")
 _LAST_WORD = re.compile(r"[\w.]*$")
 _NEXT_SYMBOL = re.compile(r"\W*(\w)")
-# Those that a name or a number follows. After the others, the small letter shows that the sentence goes on.
+# The abbreviations that a name or a number follows. After others, the small letter shows that the sentence goes on.
 _ABBREVIATIONS = re.compile(
     "mrs?|ms|dr|prof|s[rt]|sra|srta|dra|jr|mt|rev|hon|gen|col|capt|lt|sgt|sen|gov|pres|mme|mlle|hr|fr|vs|cf|bzw|ca|sig"
     "|ул|им|тов|проф|акад|св|см|стр",
@@ -40,12 +40,12 @@ _MONTH = re.compile(r" ?(?:Januar|Jänner|Februar|März|April|Mai|Ju[nl]i|August
 
 
 def spoken_length(text: str) -> int:
-    """In letters. A digit is a word."""
+    """Return about how many letters the text takes to say. A digit or a Chinese character counts as three."""
     return sum(_WIDE_LENGTH if symbol.isdigit() else _length(symbol) for symbol in text)
 
 
 def passages(text: str) -> list[str]:
-    """The text itself if it is short. Else it is cut between sentences, or failing that clauses, words or letters."""
+    """Cut a long text into passages: between sentences, or failing that between clauses, words or letters."""
     if sum(map(_length, text)) <= PASSAGE_LENGTH:
         return [text]
     text = re.sub(r"[ \t\r\n]+", lambda gap: "\n" if gap[0].count("\n") > 1 else " ", text.strip())
@@ -69,15 +69,15 @@ def passages(text: str) -> list[str]:
             if choices := ends[bisect.bisect_left(ends, first) : bisect.bisect_right(ends, last)]:
                 break
         else:
-            choices = [place for place in range(first, last + 1) if not _is_attached(text[place])] or [last]
-            choices = [place for place in choices if place not in amounts] or choices
-        cuts.append(min(choices, key=lambda place: abs(reach[place] - aim)))
+            choices = [index for index in range(first, last + 1) if not _is_attached(text[index])] or [last]
+            choices = [index for index in choices if index not in amounts] or choices
+        cuts.append(min(choices, key=lambda index: abs(reach[index] - aim)))
     found = (text[start:end].replace("\n", " ").strip() for start, end in itertools.pairwise([*cuts, len(text)]))
     return [passage for passage in found if passage]
 
 
 def sentence_ends(text: str) -> list[int]:
-    """A line break ends one too."""
+    """Return the index after each sentence of the text. A line break ends a sentence too."""
     found = _SENTENCE_END.finditer(text)
     return [end.end() for end in found if not end["mark"] or ends_sentence(text, *end.span("mark"))]
 
@@ -87,12 +87,12 @@ def _length(symbol: str) -> int:
 
 
 def _is_attached(symbol: str) -> bool:
-    """An accent, a vowel sign or a closing mark, which cannot begin a passage."""
+    """Return whether the symbol is an accent, a vowel sign or a closing mark, which cannot begin a passage."""
     return unicodedata.category(symbol) in ("Mn", "Mc", "Me", "Cf", "Lm", "Pe", "Pf", "Po")
 
 
 def ends_sentence(text: str, start: int, end: int) -> bool:
-    """Of the marks from `start` to `end`."""
+    """Return whether the marks from `start` to `end` end a sentence, and not an abbreviation or an ordinal."""
     lead = text[max(0, start - 12) : start]
     before, after = _LAST_WORD.search(lead), _NEXT_SYMBOL.match(text[end : end + 12])
     word, following = before[0] if before else "", after[1] if after else ""

@@ -1,4 +1,4 @@
-"""A text to speak, with its markup and its foreign words, as the tokens of each passage and the pauses between."""
+"""Turning a text to speak, with its markup and foreign words, into passages of tokens and the pauses between."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from tts_ds.errors import UserError, suggest
 from tts_ds.text import tags
 from tts_ds.text.foreign import Word, has_look_alikes, is_read_by_voice, words_by_language
 from tts_ds.text.languages import nearest
-from tts_ds.text.lexicon import Entry, Lexicon
+from tts_ds.text.lexicon import Lexicon, LexiconEntry
 from tts_ds.text.normalize import normalize
 from tts_ds.text.pauses import TIMED, Pause, split_at_pauses
 from tts_ds.text.phonetics import espeak, ipa
@@ -34,7 +34,7 @@ _NEXT_WORDS, _ENGLISH_NEXT_WORDS = ("2", "8"), ("dog", "egg")
 
 @dataclass(frozen=True)
 class Passage:
-    """What a model says in one go."""
+    """A stretch of text that a model says in one go, with its tokens."""
 
     reading: Reading
     # The symbols that `tokens` stand for.
@@ -52,8 +52,10 @@ class Passage:
 
 @dataclass(frozen=True)
 class Script:
+    """A text that is ready to be spoken: its passages, and the pauses around them."""
+
     passages: list[Passage]
-    # Before each passage, and after the last.
+    # The pause before each passage, and the one after the last.
     pauses: list[Pause]
     # The passage that starts the longest stretch without a pause. It can best lend its voice to the others.
     lead: int = 0
@@ -66,8 +68,10 @@ class Script:
 
 @dataclass(frozen=True)
 class _Piece:
+    """A part of a passage that is spelled by itself: words of one language, a tag, or a word in phonemes."""
+
     text: str
-    # Empty for the text's own.
+    # Empty where the piece is in the text's language.
     language: str = ""
     # True for a tag or for phonemes, which the model is given as they are.
     is_spelled: bool = False
@@ -77,7 +81,7 @@ class Speller:
     """Spells texts of one language for one model."""
 
     def __init__(self, tokenizer: Tokenizer, language: str = "", lexicon: Lexicon | None = None) -> None:
-        """`tokenizer` is one `for_speaking`."""
+        """Make a speller from a tokenizer that `Tokenizer.for_speaking` returned."""
         self._tokenizer, self._front_end = tokenizer, tokenizer.front_end
         self._language = language
         self._lexicon = lexicon or Lexicon()
@@ -105,7 +109,7 @@ class Speller:
         stretches, _ = split_at_pauses(text, name)
         return self._passage(" ".join(map(str.strip, stretches)), held, name)
 
-    def replacement(self, entry: Entry) -> str:
+    def replacement(self, entry: LexiconEntry) -> str:
         """Return the text that stands for a lexicon's word. IPA is known for phonemes without any brackets."""
         is_unmarked = "[[" not in entry.said and "/" not in entry.said
         return f"[[{entry.said}]]" if is_unmarked and self._is_ipa(entry.said) else entry.said
@@ -114,7 +118,10 @@ class Speller:
         return bool(self._front_end.voice) and ipa.looks_like_ipa(text, self._language or self._front_end.language)
 
     def _with_holders(self, text: str, name: str) -> tuple[str, Iterator[str]]:
-        """Return the text with the lexicon applied and a holder for each tag and word in phonemes, and those."""
+        """Apply the lexicon, and put a placeholder for each tag and each word in phonemes.
+
+        Return the text, and the symbols that its placeholders stand for.
+        """
         text = _AS_IN_DICTIONARIES.sub(lambda found: f"[[{found[1]}]]" if self._is_ipa(found[1]) else found[0], text)
         tag_pattern = tags.pattern_of(self._front_end.tags).pattern
         markup = re.compile(f"{_PHONEMES.pattern}|{tag_pattern}|{TIMED.pattern}", re.IGNORECASE | re.DOTALL)
@@ -151,6 +158,7 @@ class Speller:
         return text, iter(held)
 
     def _typed_words(self, words: list[str], is_possessive: bool, name: str) -> list[str]:
+        """Return words that were typed in phonemes in the model's symbols, or raise UserError."""
         front_end = self._front_end
         if not front_end.voice:
             raise UserError(f"{name} has phonemes, and this model reads letters. Respell the word as it sounds.")
@@ -176,7 +184,7 @@ class Speller:
     def _check_letters(self, text: str, name: str) -> None:
         """Raise UserError for a word that espeak-ng would say as the names of its letters."""
         for word in re.findall(r"\w+", text):
-            if ipa.has_own_symbols(word, self._language or self._front_end.language):
+            if ipa.has_ipa_only_symbols(word, self._language or self._front_end.language):
                 raise UserError(
                     f"{name}: espeak-ng cannot read {word[:40]!r}, which looks like IPA. Put phonemes in [[ ]]."
                 )
@@ -187,7 +195,7 @@ class Speller:
                 )
 
     def _passage(self, text: str, held: Iterator[str], name: str) -> Passage:
-        """Return a passage, taking from `held` what its holders stand for."""
+        """Return the passage for a text, taking from `held` the symbols that its placeholders stand for."""
         reading = self._front_end.reading(text, self._language)
         between = _HOLDERS.split(reading.text)
         if len(between) != len(_HOLDERS.split(text)):
@@ -215,10 +223,10 @@ class Speller:
     def _by_language(self, text: str) -> list[_Piece]:
         """Return the text in pieces: each run of foreign words, and what lies between them."""
         words = words_by_language(text, self._language, self._front_end)
-        is_mostly_own = sum(not word.language for word in words) > len(words) / 2
+        is_mostly_native = sum(not word.language for word in words) > len(words) / 2
         runs: list[Word] = []
         for word in words:
-            if not self._stands_apart(text[word.start : word.end], word.language, is_mostly_own):
+            if not self._stands_apart(text[word.start : word.end], word.language, is_mostly_native):
                 continue
             last = runs[-1] if runs else None
             if last and last.language == word.language and not any(map(str.isalnum, text[last.end : word.start])):
@@ -231,18 +239,18 @@ class Speller:
             end = run.end
         return [piece for piece in (*pieces, _Piece(text[end:])) if piece.text]
 
-    def _stands_apart(self, word: str, language: str, is_mostly_own: bool) -> bool:
+    def _stands_apart(self, word: str, language: str, is_mostly_native: bool) -> bool:
         """Return whether a word is to be read in its `language`, apart from the text around it."""
         if not language:
             return False
         if not self._front_end.voice:
             # A language may have a second script, as Serbian has.
-            return is_mostly_own
+            return is_mostly_native
         if language in self._known_languages:
             return True
         if not is_read_by_voice(word, self._language, self._front_end):
             # A whole text in a language that the model lacks is a mistake, and is refused.
-            return is_mostly_own
+            return is_mostly_native
         return bool(self._tokenizer.missing_in(self._front_end.phonemized(word, self._language)))
 
     def _joined(self, pieces: Sequence[_Piece]) -> tuple[str, list[int]]:
@@ -269,7 +277,9 @@ class Speller:
         sounds = self._tokenizer.with_stand_ins(self._phonemized(piece.text, language, following))
         if language and self._known_languages and not nearest(language, self._known_languages):
             missing = self._tokenizer.missing_in(sounds)
-            sounds = "".join(ipa.nearest(each, self._tokenizer.knows) if each in missing else each for each in sounds)
+            sounds = "".join(
+                ipa.nearest(sound, self._tokenizer.knows) if sound in missing else sound for sound in sounds
+            )
         return sounds
 
     def _phonemized(self, text: str, language: str, following: _Piece | None) -> str:

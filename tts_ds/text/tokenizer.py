@@ -1,4 +1,4 @@
-"""Text to token ids, through a model that the run owns: SentencePiece's, a pretrained backbone's, or F5-TTS's list."""
+"""Turning text into token ids, by a model that a run stores: SentencePiece's, a backbone's, or F5-TTS's list."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,34 +24,37 @@ _LETTERS = FrontEnd()
 
 
 class TokenizerModel(Protocol):
-    """Cuts a text into tokens. It is stored as bytes, from which `_MODELS` makes it again."""
+    """A way to cut text into tokens, which is stored as bytes and read back by one of `_MODELS`."""
 
     unknown_id: int
 
     @property
     def symbols(self) -> list[str]:
-        """What each id stands for."""
+        """The text that each token id stands for."""
 
-    def encode(self, text: str) -> list[int]: ...
+    def encode(self, text: str) -> list[int]:
+        """Return the token ids of the text."""
 
-    def decode(self, ids: Iterable[int]) -> str: ...
+    def decode(self, ids: Iterable[int]) -> str:
+        """Return the text that the token ids stand for."""
 
-    def pieces(self, text: str) -> list[str]: ...
+    def pieces(self, text: str) -> list[str]:
+        """Return the text cut into its tokens."""
 
     def separator(self, text: str) -> list[int]:
-        """The ids between this text and one that follows it."""
+        """Return the ids that go between this text and one that follows it."""
 
     def lacks(self, text: str) -> list[str]:
-        """The symbols that would become the unknown token."""
+        """Return the symbols of the text that would become the unknown token."""
 
     def extended(self, characters: Iterable[str]) -> bytes:
-        """Stored, with new ids after the old ones for the characters that it lacks."""
+        """Return the model as bytes to store, with new ids after the old ones for characters that it lacks."""
 
     def with_tags(self, tags: Sequence[str]) -> bytes:
-        """Return it as stored, with a new id after the old ones for each of these, which is never cut."""
+        """Return the model as bytes to store, with a new id for each tag. A tag is never cut into pieces."""
 
 
-# Each gives None for bytes of another kind.
+# The readers of stored models. Each returns None for bytes of another kind.
 _MODELS: tuple[Callable[[bytes], TokenizerModel | None], ...] = (
     HubTokenizer.parse,
     F5Vocabulary.parse,
@@ -64,10 +67,13 @@ def _parsed(model: bytes) -> TokenizerModel:
 
 
 class Tokenizer:
-    """A front end and a `TokenizerModel`. No id is kept for padding."""
+    """Turns text into token ids: first through a front end, and then a `TokenizerModel`. No id means padding."""
 
     def __init__(self, model: bytes, front_end: FrontEnd = _LETTERS, unseen: Iterable[int] = ()) -> None:
-        """`unseen` are the ids that a trained model has never met. A tag that `model` lacks gets a new such id."""
+        """Read a stored tokenizer model.
+
+        `unseen` are the ids that the speech model has never trained on. A tag that `model` lacks gets a new such id.
+        """
         self.model = model
         self.front_end = front_end
         self.voice = front_end.voice
@@ -80,7 +86,7 @@ class Tokenizer:
             self.unseen |= set(range(known, len(self._model.symbols)))
         self.is_from_f5 = isinstance(self._model, F5Vocabulary)
         self.is_sentencepiece = isinstance(self._model, SentencePieceModel)
-        # What each id stands for.
+        # The text that each token id stands for.
         self.symbols: list[str] = self._model.symbols
         self.size: int = len(self.symbols)
         self.unknown_id = self._model.unknown_id
@@ -90,31 +96,33 @@ class Tokenizer:
 
     @classmethod
     def train(cls, config: TextConfig, symbols: Mapping[str, int], texts: Sequence[str]) -> "Tokenizer":
-        """A tokenizer with a piece for each of the corpus's `symbols`. Longer pieces are learned from `texts`."""
+        """Train a tokenizer with a piece for each of the corpus's `symbols`, and longer pieces from `texts`."""
         declared = tags.declared(config.tags)
         sample = [] if config.kind == "char" else [normalize(tags.without(text, declared)) for text in texts]
         return cls(train_pieces(config, symbols, sample), FrontEnd(config.phonemes, tags=declared))
 
     def extended(self, symbols: Iterable[str]) -> "Tokenizer":
-        """With new ids, after the old ones, for the `symbols` that it lacks."""
+        """Return a copy with new ids, after the old ones, for the symbols that this tokenizer lacks."""
         larger = Tokenizer(self._model.extended(symbols))
         return Tokenizer(larger.model, self.front_end, [*self.unseen, *range(self.size, larger.size)])
 
     def untrained(self) -> "Tokenizer":
+        """Return a copy in which every token counts as never trained on."""
         return Tokenizer(self.model, self.front_end, range(self.size))
 
     @classmethod
     def of(cls, checkpoint: Any) -> "Tokenizer":
-        """Of a checkpoint or a bundle, with the front end that its model was trained with."""
+        """Return the tokenizer of a checkpoint or a bundle, with the front end that its model was trained with."""
         front_end = FrontEnd.stored(checkpoint.recipe.text, checkpoint.state)
         return cls(checkpoint.tokenizer, front_end, checkpoint.state["unseen_tokens"])
 
     def for_speaking(self) -> "Tokenizer":
-        """One that gives the model its nearest symbol for a capital or a mark that it never saw."""
+        """Return a copy for synthesis, which replaces unseen capitals and marks by the nearest known symbol."""
         return _Speaking(self.model, replace(self.front_end, purpose=Purpose.SPEAKING), self.unseen)
 
     @classmethod
     def load(cls, path: Path | str) -> "Tokenizer":
+        """Read a user's SentencePiece file, or raise UserError."""
         fix = "Give a SentencePiece .model file, or leave text.tokenizer unset to have one trained."
         try:
             with user_path(path).open("rb") as file:
@@ -125,23 +133,25 @@ class Tokenizer:
             raise UserError(f"{path} is not a SentencePiece model. {fix}") from error
 
     def spelled(self, text: str, language: str = "") -> str:
-        """The symbols that `encode` cuts into pieces."""
+        """Return the text as the front end writes it: the letters or phonemes that `encode` cuts into tokens."""
         return self.front_end.spelled(text, language)
 
     def pieces(self, text: str, language: str = "") -> list[str]:
-        """What each id from `encode` stands for."""
-        return self._model.pieces(self.spelled(text, language)) or [""] * bool(text)
+        """Return the symbols that each id from `encode` stands for."""
+        pieces = self._model.pieces(self.spelled(text, language))
+        return pieces or ([""] if text else [])
 
     def encode(self, text: str, language: str = "") -> tuple[int, ...]:
+        """Return the token ids of a text. Only an empty text gives none."""
         ids = tuple(self._model.encode(self.spelled(text, language)))
         return ids or ((self.unknown_id,) if text else ())
 
     def encode_spelled(self, spelled: str) -> tuple[int, ...]:
-        """Return the ids of symbols that have been through the front end."""
+        """Return the token ids of symbols that have been through the front end."""
         return tuple(self._model.encode(spelled))
 
     def pieces_of_spelled(self, spelled: str) -> list[str]:
-        """Return what each id from `encode_spelled` stands for."""
+        """Return the symbols that each id from `encode_spelled` stands for."""
         return self._model.pieces(spelled)
 
     def separator(self, spelled: str) -> tuple[int, ...]:
@@ -149,24 +159,28 @@ class Tokenizer:
         return tuple(self._model.separator(spelled))
 
     def encode_prompt(self, text: str, language: str = "") -> tuple[int, ...]:
-        """Ids that another text's can follow."""
+        """Return the token ids of a prompt's text, ready for another text's ids to follow."""
         return (*self.encode(text, language), *self.separator(self.spelled(text, language)))
 
     def decode(self, ids: Iterable[int]) -> str:
+        """Return the symbols that the token ids stand for."""
         return self._model.decode(int(token) for token in ids)
 
     def missing(self, symbols: Mapping[str, int]) -> dict[str, int]:
-        """The `symbols` that the model never saw, with their counts, commonest first."""
+        """Return the symbols that the model never trained on, with their counts, commonest first."""
         # A byte-level tokenizer spells a rare symbol with several tokens.
         unseen = {
-            each
-            for each in symbols.keys() - self._seen
-            if not each.isspace() and self.unseen & {*self._model.encode(each)[-1:]}
+            symbol
+            for symbol in symbols.keys() - self._seen
+            if not symbol.isspace() and self.unseen & {*self._model.encode(symbol)[-1:]}
         }
         return self._counted([symbol for symbol in symbols if symbol in unseen or self._model.lacks(symbol)], symbols)
 
     def missing_in(self, spelled: str) -> dict[str, int]:
-        """As `missing`. A character may be known in its word and not alone, as pinyin follows its neighbours."""
+        """Return the symbols of a spelled text that the model never trained on, with their counts.
+
+        A character may be known within its word and not alone, since its pinyin depends on its neighbours.
+        """
         is_known = not self._model.lacks(spelled) and self.unseen.isdisjoint(self._model.encode(spelled))
         return {} if is_known else self.missing(Counter(spelled))
 
@@ -179,12 +193,12 @@ class Tokenizer:
         return with_stand_ins(spelled, self.missing_in(spelled), self.knows, bool(self.voice))
 
     def unknown(self, symbols: Mapping[str, int]) -> dict[str, int]:
-        """Those of them that would become the unknown token."""
+        """Return the symbols that would become the unknown token, with their counts, commonest first."""
         return self._counted([symbol for symbol in symbols if self._model.lacks(symbol)], symbols)
 
     @cached_property
     def _seen(self) -> set[str]:
-        return set("".join(piece for place, piece in enumerate(self.symbols) if place not in self.unseen))
+        return set("".join(piece for index, piece in enumerate(self.symbols) if index not in self.unseen))
 
     @staticmethod
     def _counted(lost: list[str], symbols: Mapping[str, int]) -> dict[str, int]:
@@ -192,5 +206,7 @@ class Tokenizer:
 
 
 class _Speaking(Tokenizer):
+    """A tokenizer for synthesis, which replaces the capitals and marks that its model never saw."""
+
     def spelled(self, text: str, language: str = "") -> str:
         return self.with_stand_ins(super().spelled(text, language))

@@ -1,10 +1,10 @@
-"""What a trained model is given for a capital or a mark that it never saw."""
+"""Stand-ins for the capitals and marks that a trained model never saw."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Collection
 
-# The first that the model knows takes a mark's place. Without any, the mark is dropped.
+# A mark is replaced by the first of its stand-ins that the model knows. If it knows none, the mark is dropped.
 _STAND_INS = {
     **dict.fromkeys("!?。｡۔।॥։", ".,"),
     **dict.fromkeys(",;:，、､،；：", ",.，"),
@@ -18,11 +18,15 @@ _BETWEEN_WORDS = "-—–―_"
 
 
 def with_stand_ins(text: str, missing: Collection[str], knows: Callable[[str], bool], is_ipa: bool) -> str:
-    """The other symbols that are `missing` stay. In IPA, a capital is another sound."""
+    """Return the text with each `missing` mark or capital replaced by one that the model knows.
+
+    Other missing symbols stay. So do capitals in IPA, where they are other sounds.
+    """
     table = {}
     for symbol in missing:
         if symbol in _STAND_INS:
-            table[symbol] = next(filter(knows, _STAND_INS[symbol]), " " * (symbol in _BETWEEN_WORDS))
+            dropped = " " if symbol in _BETWEEN_WORDS else ""
+            table[symbol] = next(filter(knows, _STAND_INS[symbol]), dropped)
         elif unicodedata.category(symbol) == "Cf":
             table[symbol] = ""
         elif not is_ipa and all(map(knows, symbol.swapcase())):

@@ -203,7 +203,7 @@ def _without_marks(text: str) -> tuple[str, list[Turn], list[int]]:
     found = list(marks.finditer(text))
     pieces, done = [], 0
     for mark in found:
-        pieces.append(text[done : mark.start()] + _in_place_of(mark))
+        pieces.append(text[done : mark.start()] + _replacement(mark))
         done = mark.end()
     turns, hyphens = [], []
     for mark, end in zip(found, accumulate(map(len, pieces)), strict=True):
@@ -214,7 +214,7 @@ def _without_marks(text: str) -> tuple[str, list[Turn], list[int]]:
     return "".join([*pieces, text[done:]]), turns, hyphens
 
 
-def _in_place_of(mark: re.Match[str]) -> str:
+def _replacement(mark: re.Match[str]) -> str:
     if mark["hyphen"]:
         return "-"
     # A name may follow a voice mark, as it may follow the start of a line.

@@ -27,7 +27,7 @@ _MATCH, _INSERT, _DELETE, _SKIP, _ENTER = range(5)
 
 
 class Match(NamedTuple):
-    """Where each heard letter was found in the text."""
+    """The position in the text at which each heard letter was found."""
 
     # Its index in the transcript's letters, or -1 if the text lacks it.
     indexes: NDArray[np.intp]

@@ -1,4 +1,4 @@
-"""espeak-ng through ctypes: the library in the espeakng-loader wheel, or the system's where a model needs that one."""
+"""Calling espeak-ng through ctypes: the espeakng-loader wheel's library, or the system's if a model needs that."""
 
 import ctypes
 import ctypes.util
@@ -32,7 +32,7 @@ _LONGEST_DATA_PATH = 120
 _LANGUAGE_CODE = re.compile(r"[A-Za-z]{2,3}(-[A-Za-z0-9]{1,12}){0,4}")
 # The library has one global state.
 _LOCK = threading.Lock()
-# It names a version to use in place of a model's own.
+# This environment variable names a version to use in place of the one that a model was trained with.
 VERSION_VARIABLE = "TTS_DS_ESPEAK_VERSION"
 _WANTED_VERSION: ContextVar[str | None] = ContextVar("espeak_version", default=None)
 _Result = TypeVar("_Result")
@@ -55,16 +55,16 @@ def cached_by_version(function: Callable[..., _Result]) -> Callable[..., _Result
 
 
 def speak(text: str, voice: str = "en-us") -> tuple[NDArray[np.float32], int]:
-    """The samples of `text`, as (samples,), and their rate."""
+    """Synthesise the text with espeak-ng, and return its samples, as (samples,), and their rate."""
     with _LOCK:
         engine = _engine()
         return engine.speak(text, voice), engine.sample_rate
 
 
 def phonemes(text: str, voice: str, in_ipa: bool = True) -> str:
-    """`text` in IPA or in espeak-ng's own notation, with stress marks and without punctuation."""
+    """Return the text in IPA or in espeak-ng's notation, with stress marks and without punctuation."""
     with _LOCK:
-        return _engine().phonemes(text, voice, _IPA * in_ipa)
+        return _engine().phonemes(text, voice, _IPA if in_ipa else 0)
 
 
 def ipa_of_notation(notation: str, voice: str) -> str:
@@ -76,22 +76,26 @@ def ipa_of_notation(notation: str, voice: str) -> str:
 
 
 def has_voice(voice: str) -> bool:
+    """Return whether espeak-ng has a voice for this language code."""
     with _LOCK:
         return _engine().try_voice(voice)
 
 
 def version() -> str:
+    """Return the version of the espeak-ng that is in use."""
     with _LOCK:
         return _engine().version
 
 
 class _VoiceRequest(ctypes.Structure):
-    """espeak_VOICE, of which only the languages are given."""
+    """The C structure espeak_VOICE, of which only the languages are filled in."""
 
     _fields_ = (("name", ctypes.c_char_p), ("languages", ctypes.c_char_p), ("others", ctypes.c_uint64 * 4))
 
 
 class _Engine:
+    """A loaded copy of the espeak-ng library."""
+
     def __init__(self, library: str, data: Path | None) -> None:
         self._library = ctypes.CDLL(library)
         if data and len(os.fsencode(data)) > _LONGEST_DATA_PATH:

@@ -1,4 +1,4 @@
-"""Phonemes as people type them, and the nearest sound to one that a model lacks."""
+"""Reading phonemes as people type them, and finding the nearest sound to one that a model lacks."""
 
 import operator
 import re
@@ -55,10 +55,10 @@ _ONLY_IN_IPA = re.compile("[\u0250-\u02afˈˌː]")
 def looks_like_ipa(text: str, language: str) -> bool:
     """Return whether the text has a symbol of the IPA that is no letter of this language."""
     is_english = language.partition("-")[0] == "en"
-    return has_own_symbols(text, language) or (is_english and bool(re.search("[æðθŋ]", text)))
+    return has_ipa_only_symbols(text, language) or (is_english and bool(re.search("[æðθŋ]", text)))
 
 
-def has_own_symbols(text: str, language: str) -> bool:
+def has_ipa_only_symbols(text: str, language: str) -> bool:
     """Return whether the text has a symbol that only the IPA uses, and not even a loan or a name."""
     if language.partition("-")[0] == "az":
         text = text.replace("ə", "")
@@ -66,7 +66,7 @@ def has_own_symbols(text: str, language: str) -> bool:
 
 
 def is_spaced_out(pieces: Sequence[str]) -> bool:
-    """Return whether these are the phonemes of one word, each set apart as many dictionaries write them."""
+    """Return whether the pieces are single phonemes of one word, set apart as many dictionaries write them."""
     if re.search("[A-Z0-9@]", "".join(pieces)):
         # These are espeak-ng's notation, whose vowels are others.
         return False
@@ -76,6 +76,7 @@ def is_spaced_out(pieces: Sequence[str]) -> bool:
 
 
 def starts_with_vowel(sounds: str) -> bool:
+    """Return whether the phonemes begin with a vowel, with or without a stress mark."""
     return bool(re.match(f"[ˈˌ]?{_VOWEL}", sounds))
 
 
@@ -107,11 +108,11 @@ def nearest(symbol: str, knows: Callable[[str], bool]) -> str:
     if knows(alike):
         return alike
     if alike in _VOWELS:
-        known = [each for each in _VOWELS if knows(each)]
-        return min(known, key=lambda each: _vowel_distance(alike, each), default=symbol)
+        known = [sound for sound in _VOWELS if knows(sound)]
+        return min(known, key=lambda sound: _vowel_distance(alike, sound), default=symbol)
     if alike in _CONSONANTS:
-        known = [each for each in _CONSONANTS if knows(each)]
-        return min(known, key=lambda each: _consonant_distance(alike, each), default=symbol)
+        known = [sound for sound in _CONSONANTS if knows(sound)]
+        return min(known, key=lambda sound: _consonant_distance(alike, sound), default=symbol)
     return symbol if unicodedata.category(symbol) in ("Ll", "Lu", "Lo") else ""
 
 

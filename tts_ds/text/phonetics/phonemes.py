@@ -1,4 +1,4 @@
-"""Text to IPA through espeak-ng, keeping what tells words and sentences apart: tones, stress and punctuation."""
+"""Turning text into IPA with espeak-ng, keeping the tones, stress and punctuation that tell sentences apart."""
 
 import re
 import unicodedata
@@ -9,7 +9,7 @@ from tts_ds.text.phonetics import espeak
 from tts_ds.text.phonetics.voices import LANGUAGE_SWITCH, UnreadableTextError, check_letters, check_script, voice_for
 from tts_ds.text.sentences import ends_sentence
 
-# Stored with a run, which keeps its own. Raise it when a text would give other symbols.
+# A run stores this version, and keeps its rules. Raise it when a text would give other symbols.
 VERSION = 2
 # Every run gets a token for each of these, since a sample of its corpus can miss a rare sound.
 INVENTORY = (
@@ -39,7 +39,7 @@ _TONE_LETTERS = str.maketrans("12345", "˩˨˧˦˥")
 
 
 def phonemize(text: str, language: str, default_voice: str) -> str:
-    """Raises UnreadableTextError for a word that would be spelled out."""
+    """Return the text in IPA, or raise UnreadableTextError for a word that espeak-ng would spell out."""
     voice = voice_for(language, default_voice)
     text = _plainer(text, voice)
     check_script(text, voice)
@@ -54,6 +54,7 @@ def phonemize(text: str, language: str, default_voice: str) -> str:
 
 
 def _plainer(text: str, voice: str) -> str:
+    """Return the text with the marks and letter forms of other scripts as those that espeak-ng reads best."""
     if text.isascii() and not voice.startswith("el"):
         return text
     text = _ARMENIAN_MARK.sub(lambda found: found[2] + "?!"[found[1] == "՜"], text).translate(_PLAIN_MARKS)
@@ -67,12 +68,14 @@ def _is_full_stop(text: str, dot: re.Match[str]) -> bool:
 
 
 def _spoken(words: str, voice: str) -> str:
-    """The spaces at its ends stay."""
+    """Return the IPA of words between two marks, keeping a space at either end."""
     if not words.strip():
         return words
     pieces = _STRESSED_WORD.split(words)
-    sounds = [_stressed(piece, voice) if place % 2 else _sounds(piece, voice) for place, piece in enumerate(pieces)]
-    return " " * words[0].isspace() + " ".join(filter(None, sounds)) + " " * words[-1].isspace()
+    sounds = [_stressed(piece, voice) if index % 2 else _sounds(piece, voice) for index, piece in enumerate(pieces)]
+    before = " " if words[0].isspace() else ""
+    after = " " if words[-1].isspace() else ""
+    return before + " ".join(filter(None, sounds)) + after
 
 
 def _sounds(words: str, voice: str) -> str:
@@ -83,7 +86,10 @@ def _sounds(words: str, voice: str) -> str:
 
 
 def _with_tones(words: str, sounds: str, voice: str) -> str:
-    """espeak-ng's IPA has only a tone's first digit, so 55 and 51 are alike, and it writes a 3 as the vowel ɜ."""
+    """Return the sounds with their tones mended.
+
+    espeak-ng's IPA has only a tone's first digit, so 55 and 51 are alike, and it writes a 3 as the vowel ɜ.
+    """
     parts = _FOREIGN_WORDS.split(sounds)
     parts[::2] = [part.replace("ɜ", "3") for part in parts[::2]]
     if voice.startswith("cmn"):
@@ -96,7 +102,7 @@ def _with_tones(words: str, sounds: str, voice: str) -> str:
 
 
 def _stressed(word: str, voice: str) -> str:
-    """espeak-ng ignores the accent that tells за́мок from замо́к."""
+    """Return the IPA of a word with the stress where its accent is. espeak-ng reads за́мок and замо́к alike."""
     sounds = _sounds(word.replace("\u0301", ""), voice)
     number = sum(letter in _CYRILLIC_VOWELS for letter in word.partition("\u0301")[0].lower()) - 1
     plain = sounds.replace("ˈ", "").replace("ˌ", "")

@@ -12,6 +12,7 @@ _KANJI = re.compile("[\u4e00-\u9fff]")
 
 
 def phonemize(text: str, language: str, default_voice: str) -> str:
+    """Return the text in IPA, by the rules of version 1."""
     code = language.strip().lower().replace("_", "-")
     voice = default_voice if code in ("", default_voice.lower().partition("-")[0]) else code
     if voice.partition("-")[0] == "ja" and (kanji := _KANJI.search(text)):

@@ -1,4 +1,4 @@
-"""Which voice of espeak-ng reads a language, and which words it cannot read."""
+"""Choosing the voice of espeak-ng for a language, and finding the words that it cannot read."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _REFUSED = {
     "he": "drops most vowels of Hebrew, and merges its consonants",
     "kaa": "has no rules for Karakalpak",
 }
-# Where a voice reads other scripts than its language's usual one. All read Latin, if only as English.
+# The voices that read other scripts than its language's usual one. All read Latin, if only as English.
 _SCRIPTS = {
     "cmn": ["Han"], "yue": ["Han"], "ja": ["Hiragana", "Katakana"], "ko": ["Hangul"], "grc": ["Greek"],
     "bs": ["Cyrillic"], "uz": ["Cyrillic"],
@@ -40,6 +40,8 @@ _STRESS = str.maketrans("", "", "ˈˌ")
 
 
 class UnreadableTextError(UserError):
+    """The error for a word that espeak-ng would spell out, or drop letters of."""
+
     def __init__(self, word: str, voice: str) -> None:
         super().__init__(word, voice)
         self.detail = f"espeak-ng's voice {voice} cannot read {word[:40]!r}, and would spell it out or drop letters"
@@ -50,9 +52,12 @@ class UnreadableTextError(UserError):
 
 @espeak.cached_by_version
 def voice_for(language: str, default: str) -> str:
-    """The default voice serves clips that name no language, or only its own: `en-gb` serves `en`."""
-    own, usual = _code(language), _code(default)
-    voice = usual if own in ("", usual.partition("-")[0]) else own
+    """Return the voice of espeak-ng for a language, or raise UserError if it has no usable one.
+
+    The default voice serves clips that name no language, or its language without a region: `en-gb` serves `en`.
+    """
+    wanted, usual = _code(language), _code(default)
+    voice = usual if wanted in ("", usual.partition("-")[0]) else wanted
     base = voice.partition("-")[0]
     if base in _REFUSED:
         raise UserError(f"espeak-ng {_REFUSED[base]} ({language or default}). {USE_LETTERS}")
@@ -63,8 +68,8 @@ def voice_for(language: str, default: str) -> str:
 
 
 def voice_for_all(languages: Sequence[str]) -> str | None:
-    """A default voice, which is the first language's, if espeak-ng reads ordinary texts in every one."""
-    # It has no readings for kanji.
+    """Return the first language's voice if espeak-ng reads ordinary texts in all the languages, or else None."""
+    # espeak-ng has no readings for kanji.
     if not all(languages) or any(_code(language).partition("-")[0] == "ja" for language in languages):
         return None
     try:
@@ -83,8 +88,13 @@ def scripts_of(language: str) -> tuple[str, ...]:
 
 
 def check_script(text: str, voice: str) -> None:
-    """A single Greek letter is rightly read by its name."""
-    for word in _WORD.findall(text) if not text.isascii() else ():
+    """Raise UnreadableTextError for a word in a script that the voice cannot read.
+
+    A single Greek letter passes, since it is rightly read by its name.
+    """
+    if text.isascii():
+        return
+    for word in _WORD.findall(text):
         if _foreign(voice).search(word) and not _LONE_GREEK.fullmatch(word):
             raise UnreadableTextError(word, voice)
         for character in _HAN.findall(word):
@@ -93,11 +103,13 @@ def check_script(text: str, voice: str) -> None:
 
 
 def check_letters(text: str, voice: str) -> None:
-    """Within its script too, a voice spells out a word that has a letter for which it has no rule, or drops that."""
+    """Raise UnreadableTextError for a word with a letter that the voice would spell out or drop."""
     unknown = {
         letter for letter in set(text) if not letter.isascii() and letter.isalpha() and _is_unknown(letter, voice)
     }
-    for word in _WORD.findall(text) if unknown else ():
+    if not unknown:
+        return
+    for word in _WORD.findall(text):
         if unknown.isdisjoint(word) or _LONE_GREEK.fullmatch(word):
             continue
         sounds, rest = espeak.phonemes(word, voice), "".join(letter for letter in word if letter not in unknown)
@@ -106,23 +118,23 @@ def check_letters(text: str, voice: str) -> None:
 
 
 def _code(language: str) -> str:
-    """espeak-ng's codes are tags in small letters, with no script but Latin, and with cmn for Chinese."""
+    """Return espeak-ng's code for a language: its tag in small letters, with no script but Latin, and cmn for zh."""
     first, *rest = tag_or_label(language).lower().split("-")
     return "-".join([{"zh": "cmn"}.get(first, first), *(part for part in rest if part not in ("hans", "hant", "cyrl"))])
 
 
 @lru_cache(maxsize=256)
 def _foreign(voice: str) -> regex.Pattern[str]:
-    """Letters of other scripts, and the stress marks of a text that is in phonemes already."""
+    """Return a pattern for letters of scripts that the voice cannot read, and for IPA's stress marks."""
     base = voice.partition("-")[0]
     scripts = _SCRIPTS.get(base) or [langcodes.get(base).maximize().script or "Latin"]
-    own = "".join(rf"\p{{scx={script}}}" for script in ("Latin", "Common", *scripts))
-    return regex.compile(rf"[ˈˌ[\p{{L}}--[{own}]]]", regex.V1)
+    readable = "".join(rf"\p{{scx={script}}}" for script in ("Latin", "Common", *scripts))
+    return regex.compile(rf"[ˈˌ[\p{{L}}--[{readable}]]]", regex.V1)
 
 
 @espeak.cached_by_version
 def _knows_character(character: str, voice: str) -> bool:
-    """A Chinese one is one syllable. One that espeak-ng lacks becomes the digits of its code."""
+    """Return whether the voice reads a Chinese character as one syllable, and not as the digits of its code."""
     sounds = espeak.phonemes(character, voice)
     return sounds.count("ˈ") + sounds.count("ˌ") <= 1 and "(" not in sounds
 
@@ -139,8 +151,8 @@ def _names_a_letter(sounds: str, voice: str) -> bool:
 
 @espeak.cached_by_version
 def _word_for_letter(voice: str) -> str:
-    """It comes before the code of a letter that has no name, such as these two."""
-    one, other = (LANGUAGE_SWITCH.sub("", espeak.phonemes(each, voice)).translate(_STRESS) for each in "ḝｈ")
+    """Return the sounds that the voice says before the code of a letter that it has no name for."""
+    one, other = (LANGUAGE_SWITCH.sub("", espeak.phonemes(letter, voice)).translate(_STRESS) for letter in "ḝｈ")
     shared = "".join(pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
     # The two codes may begin with the same sound.
     return shared[: max(4, len(shared) - 1)]

@@ -23,7 +23,7 @@ _LIBRARIES = ("babel", "unicode-rbnf", "wetext")
 
 @dataclass
 class _Request:
-    """How a model wants its text read, and the spans that were found on the way."""
+    """The version and purpose with which a model wants its text read, and the spans that were found in it."""
 
     version: int
     purpose: Purpose
@@ -35,7 +35,10 @@ _request: ContextVar[_Request | None] = ContextVar("request", default=None)
 
 
 class Normalizer:
-    """Subclass it for text.normalizer. It is made with no arguments, and called from several threads."""
+    """Writes numbers and abbreviations out as they are said. Subclass it for text.normalizer.
+
+    It is made with no arguments, and called from several threads.
+    """
 
     def normalize(self, text: str, language: str) -> str:
         """Return the words to say, or raise UserError if a span cannot be read without a guess.
@@ -93,6 +96,7 @@ def symbols(normalizer: Normalizer, language: str, version: int) -> str:
 
 @cache
 def normalizer_named(name: str) -> Normalizer | None:
+    """Return the normaliser that text.normalizer names, or None for `none`."""
     if name == NONE:
         return None
     if name in SHIPPED:

@@ -8,7 +8,7 @@ from tts_ds.text.spoken.notation import Number, parse, region_of
 from tts_ds.text.spoken.numerals import primary_of
 from tts_ds.text.spoken.spans import DOUBTFUL_SPACE, IN_WORDS, NUMBER, Found, Outcome, Refusal, Rule, Said, any_of
 
-# Somewhere, each is dialled for help, digit by digit.
+# These are emergency numbers somewhere, and are said digit by digit.
 SERVICE_NUMBERS = frozenset({"110", "111", "112", "113", "115", "118", "119", "211", "311", "411", "911", "988", "999"})
 TWO_VALUES = Refusal("Its separator may mark thousands or decimals. Write it with no mark of thousands, or in words.")
 # In the Romance languages, every other unit and currency that is read here is masculine.
@@ -17,6 +17,7 @@ _CURRENCY_WORDS = r"(?i:pesos?|(?:US-)?d[oó]ll?ar(?:s|es|[io])?|euros?|reais|е
 
 
 def rules(language: str) -> list[Rule]:
+    """Return the language's rules for money, measures, ranges and plain numbers."""
     currency = any_of([*names.CURRENCIES, *conventions_of(language).currency_signs])
     unit = any_of(names.units_of(language))
     # A scale word may be inflected.
@@ -59,7 +60,7 @@ def is_label(found: Found) -> bool:
 
 
 def is_surely_label(found: Found) -> bool:
-    """Return whether such a word is so near that the digits are best said one by one."""
+    """Return whether a word such as "dial" is so near that the digits are best said one by one."""
     return found.follows_closely(conventions_of(found.language).labels) and not _follows_year_word(found)
 
 

@@ -1,22 +1,21 @@
-"""What CLDR does not say about reading a language's numbers. A language that has no entry gets fewer readings.
-
-Patterns are regular expressions. An empty word or pattern means that the language has none on record.
-"""
+"""The facts about reading a language's numbers that CLDR lacks. A language with no entry gets fewer readings."""
 
 from dataclasses import dataclass, field
 
-# Their numerals do not decline, or CLDR has all their forms right. In any other language, no number is sure.
+# In these languages numerals do not decline, or CLDR has all their forms right. In any other, no number is sure.
 _FORMS_ON_RECORD = frozenset(
     "af az bg ca da de en eo es fa fr hi hu id it ja ms nb ne nl nn no pt sv th tr vi yue zh".split()  # noqa: SIM905
 )
-# They say 1984 as nineteen hundred and eighty-four when it is a year.
+# These languages say 1984 as nineteen hundred and eighty-four when it is a year.
 YEARS_IN_HUNDREDS = frozenset({"af", "da", "de", "fo", "hi", "is", "lb", "nb", "ne", "nl", "nn", "no", "sv"})
-# They write an ordinal with a full stop.
+# These languages write an ordinal with a full stop.
 DOTTED_ORDINALS = frozenset("bs cs da de et fi fo hr hu is lb lv nb nn no pl sk sl sr tr".split())  # noqa: SIM905
 
 
 @dataclass(frozen=True)
 class Conventions:
+    """The words and habits with which one language reads its numbers."""
+
     # The words for signs. "-" is that of a range, and ":" that of a score.
     signs: dict[str, str] = field(default_factory=dict)
     # Where CLDR's name is not the spoken one: a unit's template, or a currency's "singular|plural".
@@ -24,11 +23,11 @@ class Conventions:
     currency_signs: dict[str, str] = field(default_factory=dict)
     # A price with cents, from its {amount} with the currency, and its {cents}.
     price: str = ""
-    # For the slash of a rate, as in €/month.
+    # The word for the slash of a rate, as in €/month.
     per: str = ""
-    # Between millions and what they count.
+    # The word between millions and what they count.
     of: str = ""
-    # Whether 3,14 is "three comma fourteen".
+    # True if 3,14 is "three comma fourteen".
     has_whole_decimals: bool = False
     # A time of day, on the hour and with minutes, and the words that come before and after one.
     clock: tuple[str, str] | None = None
@@ -184,12 +183,15 @@ _NONE = Conventions()
 
 
 def conventions_of(language: str) -> Conventions:
+    """Return the language's conventions, which are empty if none are on record."""
     return _CONVENTIONS.get(language.partition("-")[0], _NONE)
 
 
 def has_conventions(language: str) -> bool:
+    """Return whether the language's way of reading numbers is on record."""
     return language.partition("-")[0] in (*_CONVENTIONS, "en")
 
 
 def has_all_forms(language: str) -> bool:
+    """Return whether all forms of the language's numerals are known, so that a reading can be sure."""
     return language.partition("-")[0] in _FORMS_ON_RECORD

@@ -35,6 +35,7 @@ _SINO_COUNTERS = r"원|년|월|일|초|층|개월|퍼센트|달러|학년|[만�
 
 
 def rules(language: str) -> list[Rule]:
+    """Return the rules for Chinese, Japanese or Korean, in the order in which they are tried."""
     if primary_of(language) == "ko":
         return [
             Rule("counter", rf"(?P<digits>[1-9]\d?) ?(?P<counter>{_NATIVE_COUNTERS})", _korean_native),

@@ -74,8 +74,8 @@ def currency_of(sign: str, language: str) -> str:
 def currency_name(sign: str, count: float, language: str) -> str:
     """Return what the sign is called. Its country is named only if the sign names it."""
     code, locale = currency_of(sign, language), locale_of(language)
-    if own := conventions_of(language).names.get(code):
-        singular, _, plural = own.partition("|")
+    if spoken_name := conventions_of(language).names.get(code):
+        singular, _, plural = spoken_name.partition("|")
         return singular if count == 1 else plural or singular
     name = babel.numbers.get_currency_name(code, count, locale)
     if code in _NAMESAKES and not (sign.isascii() and len(sign) > 1):
@@ -113,4 +113,5 @@ def scale_name(value: int, count: float, language: str) -> str:
 
 
 def months_of(language: str) -> list[str]:
+    """Return the names of the twelve months, in the form that a date has."""
     return list(locale_of(language).months["format"]["wide"].values())

@@ -19,28 +19,31 @@ from tts_ds.text.spoken.typography import with_plain_spaces
 from tts_ds.utils.console import log
 
 LIBRARY = "nemo-text-processing"
-# Those for which it gives one reading. For Russian it gives only a list of candidates.
+# The languages for which NeMo gives one reading. For Russian it gives only a list of candidates.
 LANGUAGES = frozenset({"ar", "de", "en", "es", "fr", "hi", "hu", "hy", "it", "ja", "ko", "pt", "rw", "sv", "vi", "zh"})
-# It sees a span without its sentence, so its agreement says nothing about gender, case or a second meaning.
+# NeMo sees a span without its sentence, so its agreement says nothing about gender, case or a second meaning.
 _SETTLED_BY_AGREEMENT = frozenset({"date", "telephone"})
 # A German date has a case, and an English one may have either order.
 _WITH_OPEN_DATES = ("de", "en")
-# It takes any slash for a fraction, also that of 2021/22.
+# NeMo takes any slash for a fraction, also that of 2021/22.
 _SLASHED = regex.compile(r"(\d+)/(\d+)")
 _LONGEST_SPAN = 60
-# Its parser keeps its place in the text between calls.
+# NeMo's parser keeps its position in the text between calls.
 _lock = threading.Lock()
 
 
 def check_installed() -> None:
+    """Raise UserError unless NeMo's grammars are installed."""
     try:
         metadata.version(LIBRARY)
     except metadata.PackageNotFoundError:
-        raise UserError("text.normalizer=nemo needs NeMo's grammars. Run: pip install 'tts-ds[nemo]'") from None
+        raise UserError(
+            "text.normalizer=nemo needs NeMo's grammars. Run: pip install '.[nemo]' in the checkout."
+        ) from None
 
 
 def second_opinion(span: Span, language: str) -> Span:
-    """Return the span as sure if both read it alike, or with NeMo's reading where the standard rules have none."""
+    """Return the span as sure if NeMo and the standard rules agree, or with NeMo's reading if they have none."""
     if span.verdict is Verdict.SURE or span.rule == "abbreviation" or len(span.written) > _LONGEST_SPAN:
         return span
     can_settle = span.verdict is Verdict.UNSURE and span.rule in _SETTLED_BY_AGREEMENT

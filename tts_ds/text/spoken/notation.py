@@ -1,4 +1,4 @@
-"""What the digits and separators of a written number mean, by its locale's conventions in CLDR."""
+"""Parsing the digits and separators of a written number, by its locale's conventions in CLDR."""
 
 import re
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ import babel.numbers
 
 from tts_ds.text.spoken.spans import DOUBTFUL_SPACE, GROUP_SPACE
 
-# In threes, or as in India.
+# Digits are grouped in threes, or as in India.
 _GROUPED = re.compile(r"[1-9]\d{0,2}(\D)\d{3}(?:\1\d{3})*|[1-9]\d?(?:,\d\d)+,\d{3}")
 
 
 @dataclass(frozen=True)
 class Number:
+    """A written number, as the digits before and after its decimal mark."""
+
     whole: str
     fraction: str = ""
     # As written, or empty.
@@ -29,7 +31,7 @@ class Number:
 
     @property
     def is_bare(self) -> bool:
-        """Whether it is digits alone, as years and labels are."""
+        """True if the number is digits alone, as years and labels are."""
         return not self.fraction and not self.is_grouped
 
 
@@ -42,6 +44,7 @@ def locale_of(language: str) -> babel.Locale:
 
 
 def region_of(language: str) -> str:
+    """Return the region in a language tag, such as GB in en-GB, or an empty string."""
     return next((part for part in language.split("-")[1:] if re.fullmatch(r"[A-Z]{2}|\d{3}", part)), "")
 
 

@@ -29,10 +29,12 @@ _TELLING_NUMBERS = [*range(100), *(count * 10**power for count in range(1, 10) f
 
 
 def primary_of(language: str) -> str:
+    """Return the language of a tag without its script and region: `pt` for `pt-BR`."""
     return language.partition("-")[0]
 
 
 def has_rules(language: str) -> bool:
+    """Return whether CLDR has rules for the language's numerals."""
     return _engine(language) is not None
 
 
@@ -41,14 +43,14 @@ def gap(language: str) -> str:
     return "" if primary_of(language) in _UNSPACED else " "
 
 
-def in_own_script(words: str, language: str) -> str:
+def in_tagged_script(words: str, language: str) -> str:
     """Return the words in traditional characters if the tag asks for those. The rules write simplified ones."""
     return words.translate(_TRADITIONAL) if _is_traditional(language) else words
 
 
 @lru_cache(maxsize=1 << 14)
 def form(value: int, language: str, name: str) -> str:
-    """Return the words by one rule set, such as `ordinal-feminine`. They are empty where it has none."""
+    """Return a number's words by one of CLDR's rule sets, such as `ordinal-feminine`, or an empty string."""
     if primary_of(language) == "ru" and name.startswith("ordinal") and (mended := _russian_ordinal(value, name)):
         return mended
     engine = _engine(language)
@@ -82,6 +84,7 @@ def cardinal(digits: str, language: str, name: str = "numbering") -> str:
 
 
 def digit_by_digit(digits: str, language: str) -> str:
+    """Return the name of each digit in turn."""
     return gap(language).join(form(int(digit), language, "numbering") for digit in digits)
 
 

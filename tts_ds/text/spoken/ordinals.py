@@ -27,6 +27,7 @@ _AND = {"de": "und", "es": "y", "fr": "et", "it": "e", "pt": "e", "ru": "и"}
 
 
 def rules(language: str) -> list[Rule]:
+    """Return the language's rules for ordinals and fractions."""
     primary, found = primary_of(language), [Rule("fraction", FRACTION, _fraction)]
     if primary in DOTTED_ORDINALS:
         found.append(Rule("ordinal", r"(?P<digits>[1-9]\d{0,2})\.(?!\.|-(?! ?\d))", _dotted))

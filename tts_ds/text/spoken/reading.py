@@ -1,4 +1,4 @@
-"""What the normaliser makes of a text: its words, and how sure it is of each span that it found."""
+"""The result of normalising a text: its words, and how sure the normaliser is of each span."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,7 +9,7 @@ _LONGEST_SHOWN = 60
 
 
 class Purpose(StrEnum):
-    """What a text is read for. This decides what becomes of an unsure span."""
+    """The use that a text is normalised for, which decides what becomes of an unsure span."""
 
     # The audio is the truth, so the span stays as written.
     TRAINING = "training"
@@ -18,6 +18,8 @@ class Purpose(StrEnum):
 
 
 class Verdict(StrEnum):
+    """The degree to which the normaliser is sure of its reading of a span."""
+
     SURE = "sure"
     # Its gender, case or meaning cannot be told from the text.
     UNSURE = "unsure"
@@ -41,6 +43,8 @@ class Span:
 
 @dataclass(frozen=True)
 class Reading:
+    """A normalised text, with the spans that were found in it."""
+
     text: str
     spans: tuple[Span, ...] = ()
 

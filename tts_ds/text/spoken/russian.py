@@ -12,6 +12,7 @@ _CASE_ENDINGS = {"ablative": "[ая]ми", "dative": "[ая]м", "locative": "[�
 
 
 def rules() -> list[Rule]:
+    """Return the rules that only Russian has."""
     months = any_of(names.months_of("ru"))
     return [
         Rule("year", r"(?P<digits>1\d{3}|20\d\d) ?(?P<noun>год(?:а|у|ом)?|г\.)", _year),
@@ -23,6 +24,7 @@ def rules() -> list[Rule]:
 
 
 def is_genitive(found: Found) -> bool:
+    """Return whether the preposition before a number puts it in the genitive."""
     return found.follows(_TAKE_GENITIVE) or (found.follows(r"\bс") and found.precedes(r"до\b"))
 
 

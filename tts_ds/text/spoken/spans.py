@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import regex
 
-from tts_ds.text.spoken.numerals import in_own_script
+from tts_ds.text.spoken.numerals import in_tagged_script
 from tts_ds.text.spoken.reading import Span, Verdict
 
 # In the copy of a text that rules see, these stand for a space that surely parts thousands, and for one that may.
@@ -44,11 +44,15 @@ _THOUSANDS = regex.compile(r"(?:(?<=\d)\s\d{3}\b)+")
 
 
 class Said(NamedTuple):
+    """The words that a rule gives a span, and whether it is sure of them."""
+
     words: str
     is_sure: bool = True
 
 
 class Refusal(NamedTuple):
+    """A rule's refusal to read a span, with advice on how to write it."""
+
     advice: str
 
 
@@ -110,6 +114,8 @@ class Rule:
 
 
 class Located(NamedTuple):
+    """A span with its position in the text."""
+
     start: int
     end: int
     span: Span
@@ -141,7 +147,9 @@ def read_spans(text: str, language: str, rules: Sequence[Rule]) -> Iterator[Loca
             found = Found(match, language)
             if found.start >= done and found.start not in inside and (outcome := rule.read(found)):
                 if isinstance(outcome, Said):
-                    outcome = Said(in_own_script(outcome.words, language), outcome.is_sure and not _is_touched(found))
+                    outcome = Said(
+                        in_tagged_script(outcome.words, language), outcome.is_sure and not _is_touched(found)
+                    )
                 written = text[found.start : match.end()]
                 located = Located(found.start, match.end(), span_of(written, rule.name, outcome))
                 break
@@ -150,6 +158,7 @@ def read_spans(text: str, language: str, rules: Sequence[Rule]) -> Iterator[Loca
 
 
 def span_of(written: str, rule: str, outcome: Said | Refusal) -> Span:
+    """Return the span that records a rule's reading or refusal."""
     if isinstance(outcome, Said) and _DIGIT.search(outcome.words):
         # CLDR falls back on digits where a language has no word.
         outcome = Refusal(IN_WORDS)

@@ -1,4 +1,4 @@
-"""The standard normaliser: which rules a language has, and the text that their readings make."""
+"""The standard normaliser, which picks a language's rules and puts their readings into the text."""
 
 import re
 import string
@@ -26,13 +26,13 @@ def read(text: str, language: str, purpose: Purpose, second_opinion: SecondOpini
         found += read_spans(text, language, rules_of(language))
     if primary_of(language) == "en" and (abbreviations := list(read_abbreviations(with_plain_spaces(text), language))):
         taken = {index for start, end, _ in found for index in range(start, end)}
-        found += [each for each in abbreviations if taken.isdisjoint(range(each.start, each.end))]
-        found.sort(key=lambda each: each.start)
+        found += [located for located in abbreviations if taken.isdisjoint(range(located.start, located.end))]
+        found.sort(key=lambda located: located.start)
     if not found:
         return Reading(with_plain_spaces(text))
     pieces, spans, done = [], [], 0
-    for start, end, own in found:
-        span = second_opinion(own, language) if second_opinion else own
+    for start, end, first_opinion in found:
+        span = second_opinion(first_opinion, language) if second_opinion else first_opinion
         words = span.written
         if span.said and (span.verdict is Verdict.SURE or purpose is Purpose.SPEAKING):
             words = _set_apart(span.said, text[start - 1 : start], text[end : end + 1], language)
@@ -80,5 +80,5 @@ def symbols(language: str) -> str:
         words += [names.with_unit("", unit, count, language) or "" for unit in names.UNITS.values()]
         words += [names.currency_name(sign, count, language) for sign in names.CURRENCIES]
     letters = set(re.sub(r"\{\w+\}|\|", "", "".join(words))) | numerals.letters_of(language)
-    letters = {numerals.in_own_script(letter, language) for letter in letters}
+    letters = {numerals.in_tagged_script(letter, language) for letter in letters}
     return "".join(sorted(letter for letter in letters if not letter.isspace()))

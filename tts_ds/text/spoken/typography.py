@@ -1,4 +1,4 @@
-"""Typographic forms of marks and letters, as the plain ones. NFKC would also flatten IPA, such as tʰ."""
+"""Replacing typographic forms of marks and letters by plain ones. NFKC would also flatten IPA, such as tʰ."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""Chinese and Japanese, by WeTextProcessing's grammars."""
+"""Version 1's rules for Chinese and Japanese, which use WeTextProcessing's grammars."""
 
 import re
 
@@ -19,6 +19,8 @@ _DIGITS = re.compile(r"\d+")
 
 
 def spoken(text: str, language: str) -> str:
+    """Return a Chinese or Japanese text with its numbers written out."""
+
     def read(clause: re.Match[str]) -> str:
         found = by_grammar(clause[0], language) if _DIGITS.search(clause[0]) else clause[0]
         return _DIGITS.sub(lambda digits: numbers.digit_by_digit(digits[0], language), found)

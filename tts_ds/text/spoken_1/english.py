@@ -1,4 +1,4 @@
-"""English. The grammar reads times, fractions, telephone numbers and the like; the rules here, what it gets wrong."""
+"""Version 1's rules for English. A grammar reads times, fractions and telephone numbers, and these the rest."""
 
 import re
 import string
@@ -18,13 +18,13 @@ _MONTH = "(?P<month>{})".format(
 )
 _DAY = r"(?P<day>[12]\d|3[01]|0?[1-9])(?:st|nd|rd|th)?\b(?![:.,]\d)"
 _YEAR = r"(?:1[1-9]|20)\d\d"
-# Before a name.
+# These titles stand before a name.
 _TITLES = {
     "Mr": "Mister", "Mrs": "Missus", "Ms": "Miz", "Dr": "Doctor", "Prof": "Professor", "St": "Saint", "Mt": "Mount",
     "Capt": "Captain", "Lt": "Lieutenant", "Sgt": "Sergeant", "Col": "Colonel", "Gen": "General", "Rev": "Reverend",
     "Gov": "Governor", "Sen": "Senator",
 }  # fmt: skip
-# After a name, where they may end a sentence.
+# These stand after a name, where they may end a sentence.
 _SUFFIXES = {
     "St": "Street", "Dr": "Drive", "Ave": "Avenue", "Rd": "Road", "Blvd": "Boulevard", "Jr": "Junior", "Sr": "Senior",
     "Inc": "Incorporated", "Ltd": "Limited", "Co": "Company", "Corp": "Corporation", "Dept": "Department",
@@ -49,6 +49,7 @@ _ENDS_SENTENCE = re.compile(r"""["')]*(?:$|\s+["'(]*[A-Z])""")
 
 
 def spoken(text: str) -> str:
+    """Return an English text with its numbers and abbreviations written out."""
     for pattern, rule in _WORD_RULES:
         text = pattern.sub(rule, text)
     if not re.search(r"\d", text):
@@ -67,13 +68,14 @@ def _as(purpose: FormatPurpose, digits: str) -> str:
 
 
 def _stop_after(found: regex.Match[str]) -> str:
-    return "." * (found[0].endswith(".") and bool(_ENDS_SENTENCE.match(found.string, found.end())))
+    """Return a full stop if the match took one that also ends the sentence."""
+    return "." if found[0].endswith(".") and _ENDS_SENTENCE.match(found.string, found.end()) else ""
 
 
 def _money(found: regex.Match[str]) -> str:
     names, number = _MONEY[found["sign"]], found["number"]
     whole, fraction = numbers.parts_of(number, "en")
-    minus = "minus " * bool(found["minus"] or number.startswith("-"))
+    minus = "minus " if found["minus"] or number.startswith("-") else ""
     if scale := found["scale"] or _SCALES.get(found["short"]):
         return f"{minus}{_cardinal(number.lstrip('-'))} {scale} {names[1]}"
     if fraction and (len(fraction) != 2 or len(names) == 2):

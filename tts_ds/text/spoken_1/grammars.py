@@ -8,7 +8,7 @@ _LONGEST = 300
 
 @lru_cache(maxsize=1 << 14)
 def by_grammar(text: str, language: str) -> str:
-    """The text itself where the grammar has no reading of it."""
+    """Return the grammar's reading of the text, or the text itself if it has none."""
     from wetext import Normalizer
 
     try:

@@ -1,4 +1,4 @@
-"""Numerals as words, by the rules of Unicode's CLDR for each language."""
+"""Version 1's numerals, by the rules of Unicode's CLDR for each language."""
 
 import re
 from contextlib import suppress
@@ -23,16 +23,17 @@ _TELLING_NUMBERS = [*range(100), *(count * 10**power for count in range(1, 10) f
 
 
 def has_rules(language: str) -> bool:
+    """Return whether CLDR has rules for the language's numerals."""
     return _rules_name(language) is not None
 
 
 def spoken(text: str, language: str) -> str:
-    """Marks between numerals, as in a time or a date, become spaces."""
+    """Return the text with its numbers in words. Marks between numerals, as in a time or a date, become spaces."""
     gap = _gap(language)
 
     def read(found: regex.Match[str]) -> str:
         before, after = text[found.start() - 1 : found.start()], text[found.end() : found.end() + 1]
-        return gap * before.isalpha() + in_words(found[0], language) + gap * after.isalpha()
+        return (gap if before.isalpha() else "") + in_words(found[0], language) + (gap if after.isalpha() else "")
 
     text = re.sub(
         r"(?<!\d)\d+(?:(?:\.\d{1,2}(?!\d))+\.\d{2,4}(?!\d)|(?:[:/-]\d+)+)",
@@ -44,7 +45,7 @@ def spoken(text: str, language: str) -> str:
 
 @cache
 def pattern(language: str) -> regex.Pattern[str]:
-    """A number with its sign, its groups of digits and its fraction. It has no capturing group."""
+    """Return a pattern, with no capturing group, for a number with its sign, its digit groups and its fraction."""
     group = babel.numbers.get_group_symbol(locale_of(language)).replace("’", "'")
     marks = regex.escape(_THIN_SPACES + "٬" + (" " if group.isspace() else group))
     grouped = (
@@ -58,7 +59,7 @@ def pattern(language: str) -> regex.Pattern[str]:
 
 
 def parts_of(number: str, language: str) -> tuple[str, str]:
-    """The digits before the decimal mark, and those after it, of what `pattern` has found."""
+    """Return the digits before and after the decimal mark of a number that `pattern` has found."""
     marks = re.findall(r"\D", number := number.removeprefix("-"))
     *whole, last = re.split(r"\D", number)
     is_usual_mark = marks[-1:] != [babel.numbers.get_group_symbol(locale_of(language))] and "".join(marks[-1:]) in ".,٫"
@@ -70,7 +71,7 @@ def parts_of(number: str, language: str) -> tuple[str, str]:
 
 
 def in_words(number: str, language: str) -> str:
-    """Of what `pattern` has found."""
+    """Return the words for a number that `pattern` has found."""
     whole, fraction = parts_of(number, language)
     primary, rules = language.partition("-")[0], rules_of(language)
     words = digit_by_digit(whole, language)
@@ -90,6 +91,7 @@ def digit_by_digit(digits: str, language: str) -> str:
 
 @cache
 def letters_of(language: str) -> str:
+    """Return the letters that the language's numerals use."""
     numbers = [*map(str, _TELLING_NUMBERS), "-0.5", "1234567"] if has_rules(language) else []
     return "".join(sorted({letter for number in numbers for letter in in_words(number, language)} - {" "}))
 
@@ -117,7 +119,7 @@ def _digit(digit: int, language: str) -> str:
 
 @cache
 def _decimal_mark(language: str) -> str:
-    """With its spaces: what the library says of any fraction of one, after the zero."""
+    """Return the word for the decimal mark, with its spaces: what all fractions of one share, after the zero."""
     if word := _DECIMAL_MARKS.get(language.partition("-")[0]):
         return f" {word} "
     fractions = [rules_of(language).format_number(f"0.{digit}").text for digit in range(1, 10)]

@@ -40,7 +40,7 @@ _DATIVE = regex.compile(r"(?i)\b(?:am|im|vom|zu[mr]|beim|de[mns]|[smd]?eine[mnrs
 
 
 def with_ordinals(text: str, language: str) -> str:
-    """Where the library has none for the language, the numeral stays, without its mark."""
+    """Return the text with its ordinals in words. Where CLDR has none, the digits stay without their mark."""
     pattern = _PATTERNS.get(language.partition("-")[0])
     return pattern.sub(lambda found: _ordinal(found, language), text) if pattern else text
 

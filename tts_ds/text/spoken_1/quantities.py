@@ -33,7 +33,7 @@ UNITS = {
 
 
 def with_names(text: str, language: str) -> str:
-    """The numerals stay."""
+    """Return the text with the signs of currencies and units as their names. The numbers stay in digits."""
     for currency in _currency_patterns(language):
         text = currency.sub(lambda found: _money(found, language), text)
     # Turkish writes the sign first.
@@ -55,9 +55,11 @@ def _measure(found: regex.Match[str], language: str) -> str:
 
 
 def _count(number: str, language: str) -> float:
-    """One that takes the same plural."""
+    """Return a small number that takes the same plural."""
     whole, fraction = numbers.parts_of(number, language)
-    return int(whole[-7:]) + 0.5 if fraction else int(whole[-7:]) + 10**7 * (len(whole) > 7)
+    if fraction:
+        return int(whole[-7:]) + 0.5
+    return int(whole[-7:]) + (10**7 if len(whole) > 7 else 0)
 
 
 @cache

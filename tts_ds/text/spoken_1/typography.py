@@ -1,4 +1,4 @@
-"""Typographic forms of marks and letters, as the plain ones. NFKC would also flatten IPA, such as tʰ."""
+"""Replacing typographic forms of marks and letters by plain ones. NFKC would also flatten IPA, such as tʰ."""
 
 import re
 import unicodedata
@@ -18,6 +18,7 @@ _SPACES = str.maketrans(dict.fromkeys("\u00a0\u2007\u2009\u202f", " "))
 
 
 def folded(text: str) -> str:
+    """Return the text in plain marks and letters."""
     if text.isascii():
         return text
     text = _OTHER_FORMS.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text.translate(_PLAIN))
@@ -26,5 +27,5 @@ def folded(text: str) -> str:
 
 
 def with_plain_spaces(text: str) -> str:
-    """It comes last, as a thin space between digits belongs to their number."""
+    """Return the text with plain spaces. This comes last, as a thin space between digits is part of a number."""
     return text.translate(_SPACES)

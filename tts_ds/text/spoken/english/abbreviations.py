@@ -7,13 +7,13 @@ import regex
 from tts_ds.text.spoken.english.words import FUNCTION_WORDS
 from tts_ds.text.spoken.spans import Found, Located, Said, any_of, span_of
 
-# Before a name.
+# These titles stand before a name.
 _TITLES = {
     "Mr": "Mister", "Mrs": "Missus", "Ms": "Miz", "Dr": "Doctor", "Prof": "Professor", "St": "Saint", "Mt": "Mount",
     "Capt": "Captain", "Lt": "Lieutenant", "Sgt": "Sergeant", "Col": "Colonel", "Gen": "General", "Rev": "Reverend",
     "Gov": "Governor", "Sen": "Senator", "Rep": "Representative",
 }  # fmt: skip
-# After a name, where they may end a sentence.
+# These stand after a name, where they may end a sentence.
 _SUFFIXES = {
     "St": "Street", "Dr": "Drive", "Ave": "Avenue", "Rd": "Road", "Blvd": "Boulevard", "Jr": "Junior", "Sr": "Senior",
     "Inc": "Incorporated", "Ltd": "Limited", "Co": "Company", "Corp": "Corporation", "Dept": "Department",
@@ -33,6 +33,7 @@ _NAME_AFTER = rf"(?!(?i:{FUNCTION_WORDS})[^.])\p{{Lu}}"
 
 
 def read_abbreviations(text: str, language: str) -> Iterator[Located]:
+    """Yield each abbreviation or sign of the text with its reading."""
     for match in _CANDIDATE.finditer(text):
         found = Found(match, language)
         if said := _read(found):

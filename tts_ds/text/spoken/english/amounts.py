@@ -21,7 +21,7 @@ _SHORT_SCALES = {
     "T": "trillion", "tn": "trillion", "trn": "trillion", "cr": "crore", "Cr": "crore",
 }  # fmt: skip
 _LONG_SCALES = r"(?i:hundred|thousand|million|billion|trillion|lakhs?|crores?)"
-# Beside those of CLDR. A bar parts the singular from the plural.
+# The units that are read beside those of CLDR. A bar parts the singular from the plural.
 _UNITS = {
     "ft": "foot|feet", "lb": "pound|pounds", "lbs": "pound|pounds", "oz": "ounce|ounces", "mi": "mile|miles",
     "yd": "yard|yards", "yds": "yard|yards", "sq ft": "square foot|square feet", "gal": "gallon|gallons",
@@ -53,6 +53,7 @@ _SIZES = r"(?:long|tall|high|wide|deep|away|apart|above|below|race|sprint|of)\b"
 
 
 def rules() -> list[Rule]:
+    """Return the English rules for single numbers and ranges, in the order in which they are tried."""
     number = rf"{NUMBER}|\.\d+"
     sign, low, high = rf"(?P<sign>{any_of(_SIGNS)})?", rf"(?P<low>{number})", rf"(?P<high>{number})"
     currency, unit = any_of([*_MONEY, *names.CURRENCIES]), any_of([*_UNITS, *names.UNITS])
@@ -243,7 +244,7 @@ def _decade(found: Found) -> Outcome:
     is_seconds = found.follows(_BEFORE_SECONDS) and not english.precedes_noun(found)
     if digits == "00" or (len(digits) == 2 and not is_named and is_seconds):
         return None
-    years = [english.in_pairs(each, found.language) for each in (found["first"], digits) if each]
+    years = [english.in_pairs(year, found.language) for year in (found["first"], digits) if year]
     words = " to ".join(regex.sub("y$", "ie", year) + "s" for year in years)
     is_sure = len(digits) == 4 or (bool(is_named) and not english.precedes_noun(found))
     return Said(found["prefix"] + words + found["rest"], is_sure and not found["first"])

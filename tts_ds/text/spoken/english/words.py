@@ -20,6 +20,7 @@ LABELS = (
 
 
 def is_american(language: str) -> bool:
+    """Return whether the tag names North American English, or no region."""
     return region_of(language) in ("", "US", "CA", "PH")
 
 
@@ -30,11 +31,13 @@ def cardinal(digits: str, language: str) -> str:
 
 
 def in_words(number: Number, language: str) -> str:
+    """Return a whole or decimal number in English words."""
     words = cardinal(number.whole, language)
     return f"{words} point {numerals.digit_by_digit(number.fraction, 'en')}" if number.fraction else words
 
 
 def ordinal(value: int, language: str) -> str:
+    """Return the number as an English ordinal, such as "twenty first"."""
     form = "ordinal" if is_american(language) else "ordinal-verbose"
     return numerals.form(value, "en", form).replace("-", " ").replace(",", "")
 
