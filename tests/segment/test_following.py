@@ -93,6 +93,7 @@ CUE_MARKS = [
     ("Nobody", "DR. SMITH (V.O.): Nobody"), ("Nobody", "john smith: Nobody"), ("Nobody", "[SPEAKER_01]: Nobody"),
     ("Nobody", "(Laughs) Nobody"), ("Nobody", "*sighs* Nobody"), ("Nobody", "[door\nslams] Nobody"),
     ("Nobody", "- [gasps] Nobody"), ("Nobody", ">> ANNA: Nobody"), ("lost.", "lost. (Applause)"),
+    ("Nobody", "<door slams> Nobody"), ("Nobody", "(Laughs) - Nobody"), ("old letter", "<old letter>"),
     ("now.", "now. (Applause)"), ("thought,", "thought, (coughs)"), (SECOND, f"# {SECOND} #"),
     (SECOND, f"♪ {SECOND} ♪"),
 ]  # fmt: skip
@@ -134,7 +135,7 @@ def test_cues_that_grow_word_by_word_give_each_word_once(text):
             "twelve men came in | nineteen eighty four | it is number five main street",
         ),
         (["Go away.", "Go away."], "go away | go away"),
-        (["II", "Henry VIII left."], "two | henry the eighth left"),
+        (["Chapter II.", "Henry VIII left."], "chapter two | henry the eighth left"),
         (["It is C# in snake_case."], "it is c in snake case"),
     ],
 )
@@ -147,6 +148,27 @@ def test_the_speech_decides_about_each_span_and_hyphen_of_a_sentence():
     content = "A well-\nknown [old] man[1] (I think) 12 saw 20 absur-\ndities."
     said = "a well known old man i think saw twenty absurdities"
     assert sentences(content, said) == ["A well-known old man (I think) saw 20 absurdities."]
+
+
+@pytest.mark.parametrize(("heading", "said"), [("1\n", "one"), ("II\n\n", "two"), ("PART IV\n", "part the fourth")])
+def test_a_spoken_heading_is_kept_and_is_a_sentence_of_its_own(heading, said):
+    transcript, (first, second) = follow(
+        f"{heading}Snow fell all night,\nand we slept.", f"{said} | snow fell all night and we slept"
+    )
+    assert not first.fault and transcript.opens_sentence[first.words.stop]
+    assert transcript.written(first.words, first.said) == heading.strip()
+    both = transcript.written(range(second.words.stop), first.said)
+    assert both == f"{heading.strip()}. Snow fell all night, and we slept."
+
+
+def test_a_number_may_be_inflected_otherwise_than_the_normaliser_has_it():
+    assert sentences("He saw 10 men.", "he saw tin men") == ["He saw 10 men."]
+    assert sentences("He saw ten men.", "he saw tin men") == ["words_differ"]
+
+
+def test_words_before_a_colon_in_an_unread_part_name_no_speaker():
+    _, (phrase,) = follow(f"He said: {FIRST}\nHe said: {FIRST}\n{SECOND}", "nobody would believe philip now")
+    assert (phrase.fault, phrase.speaker) == ("", "")
 
 
 def test_a_number_that_is_said_otherwise_drops_its_sentence_and_is_not_just_removed():

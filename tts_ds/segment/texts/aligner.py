@@ -35,6 +35,11 @@ class Alphabet:
             if len(symbol) == 1 and plain(f"a{symbol}a") != "a a"
         }
         self.letters = {id_: letter for letter, id_ in self._ids.items()}
+        by_base: dict[str, list[int]] = {}
+        for letter, id_ in self._ids.items():
+            by_base.setdefault(unicodedata.normalize("NFKD", letter)[0], []).append(id_)
+        # The groups of letters that differ only by an accent.
+        self.accent_groups = [ids for ids in by_base.values() if len(ids) > 1]
 
     def spell(self, text: str, language: str | None) -> list[int]:
         """Return the ids of the text's letters: as it is said in the language, or with no language as it is written.

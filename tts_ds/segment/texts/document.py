@@ -108,9 +108,7 @@ def read_document(path: Path, encoding: str | None, tags: tuple[str, ...] = ()) 
     except (UserError, OSError) as error:
         raise RecordingError("unreadable_text", str(error).rstrip(".")) from error
     if not any(map(str.isalnum, document.text)):
-        problem = (
-            "holds no words" if path.suffix.lower() == ".txt" else "holds no words in timed cues"
-        )
+        problem = "holds no words" if path.suffix.lower() == ".txt" else "holds no words in timed cues"
         raise RecordingError(
             "unreadable_text", f"{path.name} {problem}. Mend it, or move it away to have the recording transcribed"
         )

@@ -23,7 +23,7 @@ from tts_ds.segment.texts.aligner import Alphabet
 from tts_ds.text.comparison.words import UNSPACED
 
 # A word may lose this many nats if it is short, and as many again for each further letter.
-NATS_A_LETTER, _SHORT_WORD = 5.0, 3
+_NATS_A_LETTER, _SHORT_WORD = 5.0, 3
 # No run of frames of about a word's length may lose more nats than this.
 _MOST_NATS, _JUDGED_FRAMES = 35.0, 20
 # The speech must favour or reject an optional span by this many nats.
@@ -62,6 +62,9 @@ class Fitter:
         if alphabet.space is not None:
             # Where words part is spelling, and not speech.
             self._emissions[:, alphabet.blank] = emissions[:, [alphabet.blank, alphabet.space]].amax(1)
+        for ids in alphabet.accent_groups:
+            # An accent is often spelling too, as in "a" and "à", or "все" for "всё".
+            self._emissions[:, ids] = emissions[:, ids].amax(1, keepdim=True)
         self._paths: dict[str, _Path | None] = {}
 
     def fit(self, text_with: Callable[[frozenset[int]], str], choices: Collection[int], guess: frozenset[int]) -> Fit:
@@ -121,8 +124,8 @@ class Fitter:
         if path is None or not path.words:
             return 0.0
         worst = float(np.convolve(path.losses, np.ones(_JUDGED_FRAMES)).max()) / _MOST_NATS
-        letters, losses = self._losses_by_word(path)
-        shares = losses / (NATS_A_LETTER * np.maximum(1, letters - _SHORT_WORD + 1))
+        letters, losses = self._losses_by_word(path, self._alphabet.spell_words(text, None))
+        shares = losses / (_NATS_A_LETTER * np.maximum(1, letters - _SHORT_WORD + 1))
         if self._alphabet.space is not None and not _HAS_UNSPACED_LETTER.search(text):
             worst = max(worst, shares.max())
         elif has_omission:
@@ -130,11 +133,12 @@ class Fitter:
             worst = max(worst, shares[letters == 0].max(initial=0))
         return float(max(0.0, 1 - worst))
 
-    def _losses_by_word(self, path: _Path) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    def _losses_by_word(self, path: _Path, written: list[list[int]]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Return the text's letters and the nats lost in each group of frames.
 
         A group is a word of the text with the heard words that overlap it. A heard word that the text lacks is a group
-        with no letters, and so is each frame between words.
+        with no letters, and so is each frame between words. A word that is not among the `written` ones counts as
+        endlessly long: it is the normaliser's reading of a number, which the reader may inflect in another way.
         """
         alphabet = self._alphabet
         is_letter = path.ids != alphabet.blank
@@ -153,4 +157,6 @@ class Fitter:
             for index in np.flatnonzero(np.diff(words) == 0):
                 continues_word[frames[index] + 1 : frames[index + 1] + 1] = True
         groups = np.cumsum(~continues_word)
-        return np.bincount(groups, opens_letter).astype(np.intp), np.bincount(groups, path.losses).astype(np.float64)
+        weights = np.zeros(len(groups))
+        weights[opens_letter] = np.array([1 if word in written else np.inf for word in path.words])[word_of_letter]
+        return np.bincount(groups, weights).astype(np.float64), np.bincount(groups, path.losses).astype(np.float64)

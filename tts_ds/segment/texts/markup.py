@@ -14,7 +14,12 @@ NEW_SPEAKER = "<v>"
 _LINE_BREAK_TAG = re.compile(r"<br\s*/?>\n?", re.IGNORECASE)
 _PARAGRAPH_TAG = re.compile(r"</?(?:p|div|h\d)(?: [^<>]*)?>", re.IGNORECASE)
 # Ruby readings, tags other than a voice's, the times of single words, and the styles of SubStation Alpha.
-_TAG = re.compile(r"<rt>.*?</rt>|<(?!v[ .>])/?[A-Za-z][^<>\n]*>|<[\d:.]+>|\{[\\/][^{}]*\}|\{[biu]\}")
+_TAG = re.compile(
+    r"<rt>[^<>]*</rt>|<(?!v[ .>])/?[A-Za-z][\w.:-]*(?: ?/| [^<>\n=]*=[^<>\n]*)?>|<lang [\w-]+>"
+    r"|<[\d:.]+>|\{[\\/][^{}]*\}|\{[biu]\}"
+)
+# Other words in angle brackets may be a sound, or speech from off the screen.
+_ANGLED = re.compile(r"<(?!v[ .>])([^\W\d][^<>{}]{0,200})>")
 _ENTITY = re.compile(r"&#?\w+;")
 _CHEVRONS = re.compile(r"(?<!\S)>>+ *")
 _INVISIBLE = re.compile("[\0-\x08\x0e-\x1f\u200e\u200f\u202a-\u202e\u2060\ufeff]|\xad(?!\n)")
@@ -38,7 +43,7 @@ _DECORATION = re.compile(
 def without_tags(text: str) -> str:
     """Return the text without HTML's and subtitles' tags, and with `>>` as a voice mark."""
     text = _TAG.sub("", _PARAGRAPH_TAG.sub("\n\n", _LINE_BREAK_TAG.sub("\n", text)))
-    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _ANGLED.sub(r"{\1}", text))
     return _CHEVRONS.sub(NEW_SPEAKER, _INVISIBLE.sub("", text))
 
 

@@ -48,8 +48,8 @@ class Follower:
         self._transcript, self._aligner, self._language = transcript, aligner, language
         # The word at which the reader is expected to go on.
         self.next_word = 0
-        # The optional spans that were spoken so far. A label among them is no speaker's name.
-        self._said: set[int] = set()
+        # Whether each optional span so far was spoken. A spoken label is no speaker's name.
+        self._is_said: dict[int, bool] = {}
         self._turn: Turn | None = None
 
     def phrases(self, windows: Iterable[Window]) -> Iterator[Phrase]:
@@ -134,11 +134,11 @@ class Follower:
         # The aligner writes "well known" as two words, and "absurdity" as one.
         hyphens = transcript.hyphenated(words)
         phrase.said = said | {span for span, halves in hyphens.items() if plain(" ".join(halves)) in phrase.heard}
-        self._said = (self._said - set(spans)) | said
+        self._is_said |= {span: span in said for span in spans}
 
     def _name_speaker(self, phrase: Phrase, word: int) -> None:
         """Set the phrase's speaker from the last mark of one up to this word."""
-        before, turn = self._turn, self._transcript.turn_at(word, self._said)
+        before, turn = self._turn, self._transcript.turn_at(word, self._is_said)
         self._turn = turn
         if turn:
             is_named_again = before is not None and turn.name != "" and turn.name.casefold() == before.name.casefold()

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 
@@ -25,10 +25,12 @@ _OPENING_MARK = re.compile(r"(?:(?<=\s)|^)[«“‘„(\[—–¿¡]+\s+$")
 _GAP = "\0"
 # These are the marks that a gap leaves stranded, and the space that it leaves before a closing mark.
 _STRANDED = re.compile(
-    rf"^\s*{_GAP}[\s{_GAP}]*[,;:.!?…)”]+(?![^\s{_GAP}])"
+    rf"^\s*{_GAP}[\s{_GAP}]*[-–—,;:.!?…)”]+(?![^\s{_GAP}])"
     rf"|(?<=[,;:.!?…，。])\s*{_GAP}[\s{_GAP}]*[,;:.，。](?!\.)"
     rf"|\s*{_GAP}[\s{_GAP}]*(?=[,;:.!?…)”，。])"
 )
+# A heading is an optional span on a line by itself.
+_HEADING_END = re.compile(rf"(?<=\w)\}}(?=\n[\s{_GAP}]*[^\s{_GAP}])")
 # A run of this many letters is rare enough in a text to look a passage up by.
 _GRAM = 9
 # A run of letters that the text has more often than this says nothing about where the reader is.
@@ -74,7 +76,9 @@ class Transcript:
             first, last = max(self._extents[span][0], start) - start, min(self._extents[span][1], end) - start
             if span not in said:
                 characters[first:last] = _GAP * (last - first)
-        parts = pattern_of(self._tags).split(_STRANDED.sub("", re.sub(f"{_GAP}+", _GAP, "".join(characters))))
+        text = _STRANDED.sub("", re.sub(f"{_GAP}+", _GAP, "".join(characters)))
+        # A full stop keeps a spoken heading apart from the sentence after it.
+        parts = pattern_of(self._tags).split(_HEADING_END.sub(".", text))
         # The brackets around spoken words are markup.
         parts[::2] = [re.sub(rf"[\[\]{{}}{_GAP}]", "", part) for part in parts[::2]]
         return " ".join("".join(parts).split())
@@ -98,11 +102,18 @@ class Transcript:
                 halves[span] = re.split(r"\W", before)[-1], re.split(r"\W", after)[0]
         return halves
 
-    def turn_at(self, word: int, said: Collection[int]) -> Turn | None:
-        """Return the last mark of a speaker up to the word. A label that is `said` is no such mark."""
+    def turn_at(self, word: int, is_said: Mapping[int, bool]) -> Turn | None:
+        """Return the last mark of a speaker up to the word, given the optional spans that the speech has decided.
+
+        A label that was spoken is no such mark. One that is not decided may be ordinary words, so it gives no name.
+        """
         for number in reversed(range(bisect_right(self._turn_words, word))):
             turn = self._turns[number]
-            if turn.label_end is None or self._span_at.get((turn.index, turn.label_end)) not in said:
+            if turn.label_end is None:
+                return turn
+            if (label := self._span_at.get((turn.index, turn.label_end), -1)) not in is_said:
+                return turn._replace(name="")
+            if not is_said[label]:
                 return turn
         return None
 
