@@ -1,10 +1,11 @@
 """Measure how many sentences `segment` keeps when their text is right, and when one short word in it is changed.
 
-    TTS_DS_CORPORA=DIR python -m benchmarks.quality.wrong_words [--set report|tuning] [--work DIR]
+    TTS_DS_CORPORA=DIR python -m benchmarks.quality.wrong_words [--set report|further|tuning] [--work DIR]
 
 The limits in tts_ds/segment/texts/fitting.py were chosen on `tuning`: 200 training sentences and the first eight
-excerpts of each reader. `report` has the test sentences and the other twelve excerpts. Each reader's clips are joined
-into one recording, which is segmented with its right text, and with a word changed in every other sentence.
+excerpts of each reader. `report` has the test sentences and the other twelve excerpts, and `further` has 150 other
+training sentences. Each reader's clips are joined into one recording, which is segmented with its right text, and with
+a word changed in every other sentence.
 """
 
 import argparse
@@ -33,6 +34,8 @@ FIRST_REPORTED_EXCERPT = 34
 
 def readers(name: str) -> dict[str, list[Spoken]]:
     """Return each reader's clips in the set of this name."""
+    if name == "further":
+        return {"sentences": sentences("train")[3::7][:150]}
     is_report = name == "report"
     found = {"sentences": sentences("test") if is_report else sentences("train")[::7][:200]}
     for clip in excerpts():
@@ -92,7 +95,7 @@ def print_row(reader: str, right_kept: int, right: int, wrong_kept: int, wrong: 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--set", choices=("report", "tuning"), default="report", help="the sentences to measure on")
+    parser.add_argument("--set", choices=("report", "further", "tuning"), default="report", help="the sentences")
     parser.add_argument("--work", type=Path, help="a folder that keeps the aligner's emissions between runs")
     arguments = parser.parse_args()
     work = arguments.work or Path(tempfile.mkdtemp(prefix="wrong-words-"))

@@ -163,6 +163,7 @@ def test_a_spoken_heading_is_kept_and_is_a_sentence_of_its_own(heading, said):
 
 def test_a_number_may_be_inflected_otherwise_than_the_normaliser_has_it():
     assert sentences("He saw 10 men.", "he saw tin men") == ["He saw 10 men."]
+    assert sentences("He saw 204 men.", "he saw two hundred and four men") == ["He saw 204 men."]
     assert sentences("He saw ten men.", "he saw tin men") == ["words_differ"]
 
 

@@ -17,7 +17,7 @@ TEXT = "2024-05-17，3/50，2024/05，2个"
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(nemo, "LIBRARY", "no-such-distribution")
-    with pytest.raises(UserError, match=r"pip install 'tts-ds\[nemo\]'"):
+    with pytest.raises(UserError, match=r"pip install '\.\[nemo\]'"):
         spoken.NemoNormalizer()
 
 

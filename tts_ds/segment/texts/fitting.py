@@ -21,6 +21,7 @@ from tts_ds.audio.torchaudio_ops import forced_align
 from tts_ds.segment.texts import roman
 from tts_ds.segment.texts.aligner import Alphabet
 from tts_ds.text.comparison.words import UNSPACED
+from tts_ds.text.spoken.numerals import primary_of
 
 # A word may lose this many nats if it is short, and as many again for each further letter.
 _NATS_A_LETTER, _SHORT_WORD = 5.0, 3
@@ -101,8 +102,13 @@ class Fitter:
         if text not in self._paths:
             readings = [text, *roman.readings(text, self._language)]
             spellings = [self._alphabet.spell_words(reading, self._language) for reading in readings]
-            if (as_written := self._alphabet.spell_words(text, None)) not in spellings:
-                spellings.append(as_written)
+            languages: list[str | None] = [None]
+            if primary_of(self._language) == "en":
+                # Readers anywhere may say "two hundred and four", or leave out the "and".
+                languages += ["en-US", "en-GB"]
+            for language in languages:
+                if (spelling := self._alphabet.spell_words(text, language)) not in spellings:
+                    spellings.append(spelling)
             paths = filter(None, map(self._aligned, spellings))
             self._paths[text] = min(paths, key=lambda path: float(path.losses.sum()), default=None)
         return self._paths[text]
@@ -134,11 +140,12 @@ class Fitter:
         return float(max(0.0, 1 - worst))
 
     def _losses_by_word(self, path: _Path, written: list[list[int]]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Return the text's letters and the nats lost in each group of frames.
+        """Return the length in letters and the nats lost for each group of frames.
 
-        A group is a word of the text with the heard words that overlap it. A heard word that the text lacks is a group
-        with no letters, and so is each frame between words. A word that is not among the `written` ones counts as
-        endlessly long: it is the normaliser's reading of a number, which the reader may inflect in another way.
+        A group is a word of the text with the heard words that overlap it, and is as long as the longer of the two. A
+        heard word that the text lacks is a group of no length, and so is each frame between words. A word that is not
+        among the `written` ones counts as endlessly long: it is the normaliser's reading of a number, which the reader
+        may inflect in another way.
         """
         alphabet = self._alphabet
         is_letter = path.ids != alphabet.blank
@@ -147,7 +154,8 @@ class Fitter:
         text_frames = np.flatnonzero(is_letter)
         text_words = word_of_letter[np.cumsum(opens_letter)[text_frames] - 1]
 
-        heard_frames = np.flatnonzero(np.isin(self._best_ids, list(alphabet.letters)))
+        is_heard = np.isin(self._best_ids, list(alphabet.letters))
+        heard_frames = np.flatnonzero(is_heard)
         heard_words = np.cumsum(self._best_ids == alphabet.space)[heard_frames]
         if any(_HAS_UNSPACED_LETTER.match(alphabet.letters[id_]) for id_ in self._best_ids[heard_frames]):
             heard_words = heard_frames
@@ -159,4 +167,7 @@ class Fitter:
         groups = np.cumsum(~continues_word)
         weights = np.zeros(len(groups))
         weights[opens_letter] = np.array([1 if word in written else np.inf for word in path.words])[word_of_letter]
-        return np.bincount(groups, weights).astype(np.float64), np.bincount(groups, path.losses).astype(np.float64)
+        letters = np.bincount(groups, weights)
+        heard_letters = np.bincount(groups, is_heard & (np.diff(self._best_ids, prepend=alphabet.blank) != 0))
+        lengths = np.where(letters > 0, np.maximum(letters, heard_letters), 0)
+        return lengths.astype(np.float64), np.bincount(groups, path.losses).astype(np.float64)
