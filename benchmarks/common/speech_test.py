@@ -65,7 +65,7 @@ def error_rate(wanted: Sequence[str], heard: Sequence[str]) -> dict[str, float]:
     wer = errors.sum() / words.sum()
     # The standard error of a ratio of sums, with the text as the unit that was sampled.
     standard_error = np.sqrt(np.square(errors - wer * words).sum()) / words.sum()
-    return {"wer": round(wer, 4), "standard_error": round(standard_error, 4)}
+    return {"wer": round(float(wer), 4), "standard_error": round(float(standard_error), 4)}
 
 
 def conclude(arguments: argparse.Namespace, figures: dict[str, Any], max_seconds: float, max_wer: float) -> int:
