@@ -57,6 +57,18 @@ def test_distances_need_no_extra_and_a_bad_clip_is_counted(bundle, corpus, capsy
     assert "pip install '.[eval]'" in capsys.readouterr().err
 
 
+def test_a_second_eval_judges_only_the_models_speech(bundle, corpus, tmp_path, capsys, monkeypatch):
+    batches, score = [], EvalModels.score
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(EvalModels, "score", lambda *arguments: batches.append(1) or score(*arguments))
+    words = bundle, corpus, "--asr=none", "--speaker-model=none", "--mos-model=none", "--clips=3"
+    files = sorted(corpus.rglob("*"))
+    first = evaluated(capsys, *words)
+    assert len(batches) == 3
+    assert evaluated(capsys, *words) == first
+    assert len(batches) == 4 and sorted(corpus.rglob("*")) == files
+
+
 def test_a_models_own_shards_are_scored_on_their_validation_clips(corpus, tmp_path, capsys):
     own, bare, other = (
         prepare(corpus, tmp_path / str(count), PrepareOptions(held_out=count, workers=1)) for count in (2, 0, 3)

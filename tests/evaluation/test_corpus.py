@@ -6,8 +6,10 @@ import soundfile
 from tests.support.tones import write_tone_corpus
 from tts_ds.audio.decode import AudioError
 from tts_ds.errors import UserError
+from tts_ds.evaluation import sample
 from tts_ds.evaluation.corpus import list_clips
 from tts_ds.evaluation.options import Options
+from tts_ds.utils import rng
 
 SEED_TTS = (
     'one|"Ab," he said.|prompts/p.wav|Café, cd.\ntwo|ab|prompts/p.wav|ef\nthree|ab|prompts/p.wav|gh|prompts/p.wav\n'
@@ -87,8 +89,8 @@ def test_a_list_its_shards_and_their_bare_tars_give_the_same_clips(tone_shards):
     corpus, tars = tone_shards.parent / "corpus", tone_shards / "shard-{000000..000002}.tar"
     assert len(everything := seen(corpus)) == 48
     assert everything == sorted(seen(tone_shards)) == sorted(seen(tars))
-    assert len(sample := seen(corpus, clips=5)) == 5
-    assert everything[:5] != sample == sorted(sample)
+    assert len(five := seen(corpus, clips=5)) == 5
+    assert everything[:5] != five == sorted(five)
     assert len(set(seen(tone_shards, clips=5))) == 5
     assert len(seen(tone_shards, held_out=True)) == 2
     with pytest.raises(UserError, match="--held-out needs shards"):
@@ -100,3 +102,11 @@ def test_a_huge_corpus_is_refused_unless_it_is_sampled(tmp_path, corpus, monkeyp
     with pytest.raises(UserError, match="--clips"):
         cases(corpus / "metadata.csv")
     assert len(cases(corpus / "metadata.csv", clips=5)) == 5
+
+
+@pytest.mark.parametrize(("size", "count"), [(0, 3), (3, 3), (1000, 7), (1000, 200)])
+def test_a_sample_is_the_same_from_a_stream_as_from_a_count_in_blocks_of_any_size(size, count, monkeypatch):
+    expected = sorted(rng.permutation(rng.key_of("evaluation sample"), size)[:count].tolist())
+    monkeypatch.setattr(sample, "_INDEXES_AT_ONCE", 64)
+    monkeypatch.setattr(sample, "_ITEMS_AT_ONCE", 50)
+    assert sample.sampled_indexes(size, count).tolist() == sample.sampled_items(iter(range(size)), count) == expected

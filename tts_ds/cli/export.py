@@ -51,6 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
         trained.averaged,
         trained.trained_on,
         trained.speaks,
+        trained.is_fine_tuned,
     )
     log.info(f"Exported {trained.path} to {arguments.bundle}")
     log.info(f"Try it: tts-ds synth {shlex.quote(str(arguments.bundle))} --text TEXT --out speech.wav")

@@ -1,8 +1,8 @@
 """What `eval` can be given: a list with prompts, shards, or anything that `prepare` reads."""
 
-import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice, repeat
 
 import numpy as np
@@ -16,26 +16,30 @@ from tts_ds.data.prepare.tars.find_tars import find_tars
 from tts_ds.data.prepare.tars.tar_clips import TarClips
 from tts_ds.errors import UserError
 from tts_ds.evaluation.cases import Listed, ListedEntry, ListedSpan
-from tts_ds.evaluation.cloning import Voiced, with_prompts
+from tts_ds.evaluation.cloning import SpeakerClip, TrainingHistory, with_prompts
 from tts_ds.evaluation.options import MOST_CLIPS, Options
 from tts_ds.evaluation.prompt_lists import prompt_list
-from tts_ds.utils import rng
+from tts_ds.evaluation.sample import sampled_indexes, sampled_items
 from tts_ds.utils.console import log
 from tts_ds.utils.files import user_path
 
-_SAMPLE_KEY = rng.key_of("evaluation sample")
 
+def list_clips(options: Options, cloning: TrainingHistory | None = None) -> list[Listed]:
+    """List the clips to evaluate on, in the corpus's order, without reading their audio.
 
-def list_clips(options: Options, takes_prompts: bool = False) -> list[Listed]:
-    """In the corpus's order. With `clips`, a sample that is the same every time."""
+    `cloning` is the history of a model that takes prompts. Given that, validation clips get prompts.
+    """
     if index := _index_at(options.corpus):
-        listed = _of_shards(index, options, takes_prompts and options.held_out and not options.no_prompts)
+        listed = _of_shards(index, options, cloning if options.held_out and not options.no_prompts else None)
     elif options.held_out:
         raise UserError(f"--held-out needs shards from `tts-ds prepare`, and {options.corpus} is not. Drop it.")
+    elif options.clips:
+        listed = sampled_items(_of_corpus(options), options.clips)
     else:
-        listed = _sample(_of_corpus(options), options.clips)
+        listed = list(islice(_of_corpus(options), MOST_CLIPS + 1))
     if not listed:
-        raise UserError(f"{options.corpus} has no {'held-out ' * options.held_out}clips. Give a corpus that has some.")
+        kind = "held-out clips" if options.held_out else "clips"
+        raise UserError(f"{options.corpus} has no {kind}. Give a corpus that has some.")
     if len(listed) > MOST_CLIPS:
         raise UserError(f"{options.corpus} has more than {MOST_CLIPS:,} clips. Take a sample, as with --clips 1000.")
     return listed
@@ -73,18 +77,22 @@ def _index_at(location: str) -> Index | None:
         return None
 
 
-def _of_shards(index: Index, options: Options, is_prompted: bool) -> list[Listed]:
-    rows = index.validation_rows if options.held_out else np.arange(len(index))
-    if options.clips:
-        rows = rows[np.sort(rng.permutation(_SAMPLE_KEY, len(rows))[: options.clips])]
-    if not (is_prompted and len(rows)):
-        return _spans(index, rows[: MOST_CLIPS + 1])
-    every, names = index.validation_rows, index.speaker_names() or [""]
-    speakers = (names[number] for number in index["speaker"][every].tolist())
-    voiced = map(Voiced, _spans(index, every), speakers, (index["milliseconds"][every] / 1000).tolist())
-    listed, note = with_prompts(list(voiced), index.summary.held_out_speakers)
+def _of_shards(index: Index, options: Options, cloning: TrainingHistory | None) -> list[Listed]:
+    size = len(index.validation_rows) if options.held_out else len(index)
+    chosen = sampled_indexes(size, options.clips) if options.clips else np.arange(min(size, MOST_CLIPS + 1))
+    if not options.held_out:
+        return _spans(index, chosen)
+    rows = index.validation_rows
+    if not (cloning and size):
+        return _spans(index, rows[chosen])
+    # Prompts come from all validation clips, so a clip has the same one in any sample.
+    names = index.speaker_names() or [""]
+    speakers = (names[number] for number in index["speaker"][rows].tolist())
+    clips = map(SpeakerClip, _spans(index, rows), speakers, (index["milliseconds"][rows] / 1000).tolist())
+    describe = partial(cloning.describe, held_out=index.summary.held_out_speakers, indexes=[index])
+    listed, note = with_prompts(list(clips), describe)
     log.info(note)
-    return [listed[place] for place in np.searchsorted(every, rows).tolist()]
+    return [listed[number] for number in chosen.tolist()]
 
 
 def _spans(index: Index, rows: NDArray[np.intp]) -> list[Listed]:
@@ -109,10 +117,3 @@ def _of_tar(tar: Tar) -> Iterator[Listed]:
         yield ListedSpan(tar.location, group[0].start, group[-1].end - group[0].start)
     if clips.damage:
         raise UserError(f"{tar.location} is damaged: {clips.damage}. Copy it again, or leave it out.")
-
-
-def _sample(listed: Iterable[Listed], count: int | None) -> list[Listed]:
-    if count is None:
-        return list(islice(listed, MOST_CLIPS + 1))
-    chosen = heapq.nsmallest(count, enumerate(listed), key=lambda pair: rng.hashed(_SAMPLE_KEY, np.array(pair[:1]))[0])
-    return [clip for _, clip in sorted(chosen, key=lambda pair: pair[0])]

@@ -1,4 +1,4 @@
-"""The recogniser, the speaker model and the MOS predictor, any of which may be absent, and their scores."""
+"""The models that judge speech in an evaluation: a recogniser, a speaker model and a MOS predictor."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,11 +14,13 @@ from tts_ds.evaluation.mcd import distances
 from tts_ds.evaluation.metrics import Score, Tally
 from tts_ds.pretrained.asr import ASRModel, Recognition, Utterance
 from tts_ds.pretrained.mos import MOSModel
-from tts_ds.pretrained.speaker import load_speaker_model
+from tts_ds.pretrained.speaker import RESEMBLYZER, load_speaker_model
 from tts_ds.text.comparison.words import error_tallies, likely_language
 from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.languages import tag_or_label
 from tts_ds.utils.console import log
+from tts_ds.utils.files import user_path
+from tts_ds.utils.pretrained import Pretrained, cache_first
 
 T = TypeVar("T")
 
@@ -29,6 +31,8 @@ _AS_WRITTEN = FrontEnd()
 
 @dataclass(frozen=True)
 class EvalModelSettings:
+    """The names of the judging models, with None for one that is left out, and how transcripts are compared."""
+
     asr: str | None
     speaker_model: str | None
     spell_digits: bool
@@ -37,12 +41,24 @@ class EvalModelSettings:
 
 
 def named(model: str | None) -> str | None:
+    """Return a model's name, or None if the user wrote `none`."""
     return None if model is None or model.lower() == "none" else model
 
 
+def score_of(index: int, case: Case, tallies: dict[str, Tally], heard: str | None, is_runaway: bool) -> Score:
+    """Return a sound's figures together with the labels of its clip."""
+    return Score(index, case.source, case.text, tallies, heard, is_runaway, case.corpus, tag_or_label(case.language))
+
+
 class EvalModels:
+    """The loaded judging models. Any of them may be absent."""
+
     def __init__(self, settings: EvalModelSettings, in_recipe: bool = False, optional: Collection[str] = ()) -> None:
-        """The models of the `optional` fields, which the user did not ask for, are left out if they cannot be had."""
+        """Load the models that the settings name.
+
+        A model whose field is in `optional` was not asked for by the user, and is left out if it cannot be loaded.
+        With `in_recipe`, error messages name recipe keys in place of flags.
+        """
         self.settings = settings
 
         def setting(field: str) -> str:
@@ -73,18 +89,28 @@ class EvalModels:
     def on_every_rank(
         cls, world: World, settings: EvalModelSettings, in_recipe: bool = False, optional: Collection[str] = ()
     ) -> Self:
-        """The first rank goes ahead, so that the others find the download done, and take the same models."""
+        """Load the same models on every rank. The first rank goes ahead, so that the others find the download done."""
         first = world.run_on_all(lambda: cls(settings, in_recipe, optional) if world.is_main else None)
         found = world.run_on_rank0(lambda: first.settings if first else settings)
         return world.run_on_all(lambda: first or cls(found, in_recipe))
 
     def to(self, device: torch.device) -> None:
+        """Move all the models to a device."""
         for model in (self._recogniser, self._speaker, self._mos):
             if model:
                 model.to(device)
 
+    def identity(self) -> str:
+        """Return a text that changes whenever the settings change, or the files of a model that they name.
+
+        The weights of Resemblyzer and Distill-MOS come with their packages, whose versions stand for them.
+        """
+        names = self.settings.asr, self.settings.speaker_model
+        revisions = [_revision_of(name) for name in names if name and name.lower() != RESEMBLYZER]
+        return repr([self.settings, self._assumed_language, revisions])
+
     def assume_language_of(self, cases: Sequence[Case]) -> str | None:
-        """Settles the language of clips that name none, from a few of them. Returns what the user should be told."""
+        """Choose a language for the clips that name none, from a few of them. Return a note for the user, if any."""
         self._assumed_language = ""
         if not (self._recogniser and self._recogniser.languages) or all(map(self._language_of, cases)):
             return None
@@ -95,26 +121,28 @@ class EvalModels:
     def score(
         self, cases: Mapping[int, Case], sounds: Mapping[int, Sound], front_end: FrontEnd = _AS_WRITTEN
     ) -> list[Score]:
-        """Both are by place, and only the cases with a sound are scored."""
+        """Score each sound against the case that has the same index. The recogniser takes them as one batch."""
         heard: Sequence[Recognition | None] = [None] * len(sounds)
         if self._recogniser:
-            heard = self._recogniser.transcribe(
-                [
-                    Utterance(_bounded(sound, cases[place]), cases[place].text, self._language_of(cases[place]))
-                    for place, sound in sounds.items()
-                ]
-            )
-        pairs = zip(sounds, heard, strict=True)
-        return [self._score(place, cases[place], sounds[place], each, front_end) for place, each in pairs]
+            utterances = [
+                Utterance(_bounded(sound, cases[index]), cases[index].text, self._language_of(cases[index]))
+                for index, sound in sounds.items()
+            ]
+            heard = self._recogniser.transcribe(utterances)
+        return [
+            self._score(index, cases[index], sounds[index], recognition, front_end)
+            for index, recognition in zip(sounds, heard, strict=True)
+        ]
 
     def _language_of(self, case: Case) -> str:
         assert self._recogniser
         return self._recogniser.code_of(self.settings.language or case.language) or self._assumed_language
 
-    def _score(self, place: int, case: Case, whole: Sound, heard: Recognition | None, front_end: FrontEnd) -> Score:
+    def _score(self, index: int, case: Case, whole: Sound, heard: Recognition | None, front_end: FrontEnd) -> Score:
         sound, tallies = _bounded(whole, case), dict[str, Tally]()
         if heard:
             tallies = self._errors(case, "" if heard.is_runaway else heard.text, front_end)
+        # A recording is not compared with itself.
         is_recording = whole is case.recording
         if case.recording and not is_recording:
             found = distances(sound, case.recording)
@@ -126,23 +154,31 @@ class EvalModels:
         if self._mos:
             tallies["mos"] = self._mos.predict(sound), 1
         text, is_runaway = heard or (None, False)
-        return Score(place, case.source, case.text, tallies, text, is_runaway, case.corpus, tag_or_label(case.language))
+        return score_of(index, case, tallies, text, is_runaway)
 
     def _errors(self, case: Case, heard: str, front_end: FrontEnd) -> dict[str, Tally]:
-        """As written, unless there are fewer once both sides are normalised as the model's texts are."""
+        """Count a transcript's errors as written or after the model's normaliser, whichever gives the lower rate."""
         written = error_tallies(case.text, heard, self.settings.spell_digits)
-        said = [
-            front_end.normalized(each, case.language or self.settings.language or "") for each in (case.text, heard)
-        ]
+        language = case.language or self.settings.language or ""
+        said = [front_end.normalized(text, language) for text in (case.text, heard)]
         if self.settings.spell_digits or said == [case.text, heard] or not written:
             return written
-        return min(
-            written, error_tallies(said[0], said[1]) or written, key=lambda each: each["wer"][0] / each["wer"][1]
-        )
+        normalised = error_tallies(said[0], said[1]) or written
+        return min(written, normalised, key=lambda tallies: tallies["wer"][0] / tallies["wer"][1])
 
 
 def _bounded(sound: Sound, case: Case) -> Sound:
+    """Cut off speech that goes on far longer than its recording."""
     if not case.recording:
         return sound
     seconds = _LONGEST_SHARE * case.recording.seconds + _SPARE_SECONDS
     return Sound(sound.samples[: round(seconds * sound.rate)], sound.rate)
+
+
+def _revision_of(name: str) -> object:
+    """Return a loaded model's commit on the hub, or the size and times of each file in its folder."""
+    if (folder := user_path(name)).is_dir():
+        found = {path.name: path.stat() for path in sorted(folder.iterdir()) if path.is_file()}
+        return {file: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in found.items()}
+    with cache_first():
+        return Pretrained(name, "The judging model", "its folder").commit()

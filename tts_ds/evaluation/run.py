@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
-from functools import partial
+from functools import cache, partial
 
 from tts_ds.audio.decode import AudioError
 from tts_ds.config.schema import ClusterConfig, EvalConfig
@@ -15,11 +15,13 @@ from tts_ds.distributed.rendezvous import join_world
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.evaluation import results
+from tts_ds.evaluation.cache import ScoreCache
 from tts_ds.evaluation.cases import Case, Listed
+from tts_ds.evaluation.cloning import TrainingHistory
 from tts_ds.evaluation.corpus import list_clips, with_default_clips
 from tts_ds.evaluation.models import EvalModels, EvalModelSettings, named
 from tts_ds.evaluation.options import Options
-from tts_ds.evaluation.scoring import Scorer, Scores, Skipped, own_chunks, some_cases
+from tts_ds.evaluation.scoring import Scorer, Scores, Skipped, chunk_size, own_chunks, some_cases
 from tts_ds.inference.loading import open_model
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.runs.checkpoint import Checkpoint
@@ -40,7 +42,8 @@ def evaluate(options: Options) -> None:
     # Where accelerate is installed, transformers imports DeepSpeed, which prints.
     with redirect_stdout(sys.stderr), join_world(cluster) as world:
         source = world.run_on_rank0(lambda: _pinned(options.model))
-        options = world.run_on_rank0(lambda: with_default_clips(options, lambda: open_model(source).trained_on))
+        history = cache(lambda: _history_of(source))
+        options = world.run_on_rank0(lambda: with_default_clips(options, lambda: history().shards))
         listed = world.run_on_rank0(lambda: list_clips(options))
         cases = world.run_on_all(lambda: _some_readable(listed))
         synthesizer = world.run_on_all(
@@ -48,7 +51,7 @@ def evaluate(options: Options) -> None:
         )
         world.run_on_all(lambda: _check_languages(synthesizer, cases, options, world))
         if options.held_out and synthesizer.model.takes_prompts():
-            listed = world.run_on_rank0(lambda: list_clips(options, takes_prompts=True))
+            listed = world.run_on_rank0(lambda: list_clips(options, history()))
             cases = world.run_on_all(lambda: _some_readable(listed))
         defaults = {
             name: getattr(EvalConfig, name) for name in ("speaker_model", "mos_model") if not getattr(options, name)
@@ -66,7 +69,8 @@ def evaluate(options: Options) -> None:
         if note := eval_models.assume_language_of(cases):
             world.info(note)
         world.run_on_all(lambda: _warn_of_missing_symbols(synthesizer, cases, options, world))
-        scores = _score_all(Scorer(synthesizer, eval_models, listed, options.seed), len(listed), world)
+        score_cache = world.run_on_all(lambda: ScoreCache(eval_models, synthesizer.tokenizer.front_end, world.device))
+        scores = _score_all(Scorer(synthesizer, eval_models, listed, options.seed, score_cache), len(listed), world)
         world.run_on_rank0(lambda: _check_skipped(scores.skipped, len(listed)))
     if world.is_main:
         report = json.dumps(results.as_object(scores) | facts) if options.json else results.as_table(scores)
@@ -79,6 +83,11 @@ def _pinned(source: str) -> str:
     if run.saved():
         return str(Checkpoint.find(source).path)
     return str(run.path.resolve()) if run.path.is_symlink() else source
+
+
+def _history_of(source: str) -> TrainingHistory:
+    stored = open_model(source)
+    return TrainingHistory(stored.trained_on, stored.is_fine_tuned)
 
 
 def _check_languages(synthesizer: Synthesizer, cases: Sequence[Case], options: Options, world: World) -> None:
@@ -115,7 +124,8 @@ def _warn_of_missing_symbols(synthesizer: Synthesizer, cases: Sequence[Case], op
 def _score_all(scorer: Scorer, clips: int, world: World) -> Scores:
     scores = Scores()
     started = reported = time.monotonic()
-    for places in own_chunks(clips, world):
+    size = world.run_on_rank0(lambda: chunk_size(clips, world.device))
+    for places in own_chunks(clips, world, size):
         scores.add(world.gather(world.run_on_all(partial(scorer.score, places))))
         if (now := time.monotonic()) - reported > _SECONDS_BETWEEN_REPORTS:
             done, reported = len(scores.speech) + len(scores.skipped), now

@@ -14,6 +14,7 @@ from tts_ds.contract import Prompt, Request, SpeakOptions, draws_of
 from tts_ds.data.format.features import frames_of
 from tts_ds.distributed.world import World
 from tts_ds.errors import ExplainedError
+from tts_ds.evaluation.cache import ScoreCache
 from tts_ds.evaluation.cases import Case, Listed
 from tts_ds.evaluation.metrics import Score
 from tts_ds.evaluation.models import EvalModels
@@ -24,8 +25,12 @@ from tts_ds.text.phonetics.voices import UnreadableTextError
 from tts_ds.text.sentences import passages
 from tts_ds.utils import rng
 
-# Clips that share a batch. Small, so that a few dozen validation clips keep many ranks busy.
-_CHUNK_CLIPS = 4
+# A chunk is the clips that share a batch. A CPU gains little from more than this, and nor can a GPU that is training.
+_FEWEST_CHUNK_CLIPS = 4
+# On a GPU of its own, `eval` takes a clip for each 2 GB: Whisper large-v3 keeps 0.25 GB for each 30 s that it hears.
+_MOST_CHUNK_CLIPS, _GPU_BYTES_A_CLIP = 32, 2 << 30
+# A short list is still cut into this many chunks, to keep several ranks busy.
+_FEWEST_CHUNKS = 8
 _CLIPS_TRIED = 40
 
 
@@ -51,11 +56,19 @@ class Scores:
             self.skipped += other.skipped
 
 
-def own_chunks(clips: int, world: World) -> Iterator[range]:
-    """This rank's places in each round. All ranks have as many rounds, so the last chunk may be empty."""
-    for first in range(0, clips, _CHUNK_CLIPS * world.size):
-        start = first + _CHUNK_CLIPS * world.rank
-        yield range(start, min(start + _CHUNK_CLIPS, clips))
+def chunk_size(clips: int, device: torch.device) -> int:
+    """Return how many clips should share a batch on a device that has no other work. The ranks play no part in it."""
+    if device.type != "cuda":
+        return _FEWEST_CHUNK_CLIPS
+    fitting = torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_A_CLIP
+    return max(_FEWEST_CHUNK_CLIPS, min(fitting, _MOST_CHUNK_CLIPS, clips // _FEWEST_CHUNKS))
+
+
+def own_chunks(clips: int, world: World, size: int = _FEWEST_CHUNK_CLIPS) -> Iterator[range]:
+    """Yield the indexes of this rank's clips in each round. All ranks have as many rounds, so the last may be empty."""
+    for first in range(0, clips, size * world.size):
+        start = first + size * world.rank
+        yield range(start, min(start + size, clips))
 
 
 def some_cases(listed: Sequence[Listed]) -> list[Case]:
@@ -68,7 +81,15 @@ def some_cases(listed: Sequence[Listed]) -> list[Case]:
 
 
 class Scorer:
-    def __init__(self, synthesizer: Synthesizer, eval_models: EvalModels, listed: Sequence[Listed], seed: int) -> None:
+    def __init__(
+        self,
+        synthesizer: Synthesizer,
+        eval_models: EvalModels,
+        listed: Sequence[Listed],
+        seed: int,
+        cache: ScoreCache | None = None,
+    ) -> None:
+        self._cache = cache
         self._synthesizer = synthesizer
         self._eval_models = eval_models
         self._listed = listed
@@ -95,7 +116,11 @@ class Scorer:
         floor = {place: self._at_best(case, place) for place, case in cases.items() if case.recording and with_floor}
         real = {place: case.recording for place, case in cases.items() if case.recording and with_floor}
         spoken, front_end = self._spoken(cases, prompts), self._synthesizer.tokenizer.front_end
-        speech, floors, reals = (self._eval_models.score(cases, sounds, front_end) for sounds in (spoken, floor, real))
+        speech = self._eval_models.score(cases, spoken, front_end)
+        if self._cache:
+            floors, reals = (self._cache.score(cases, sounds) for sounds in (floor, real))
+        else:
+            floors, reals = (self._eval_models.score(cases, sounds, front_end) for sounds in (floor, real))
         for number, score in enumerate(speech):
             sounds = cases[score.place].prompt, cases[score.place].recording, spoken[score.place]
             if score.place < kept:

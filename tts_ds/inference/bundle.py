@@ -152,6 +152,7 @@ def write_bundle(
     averaged: Sequence[int | None] = (),
     trained_on: Sequence[str] = (),
     speaks: bool = True,
+    is_fine_tuned: bool = False,
 ) -> None:
     """Write a model as a bundle into `folder`, which must be new or empty.
 
@@ -166,6 +167,7 @@ def write_bundle(
         "update": update,
         **({"averaged": list(averaged)} if averaged else {}),
         **({"trained_on": list(trained_on)} if trained_on else {}),
+        "is_fine_tuned": is_fine_tuned,
         "speaks": speaks,
         **tokenizer.front_end.state(),
         "unseen_tokens": sorted(tokenizer.unseen),

@@ -52,6 +52,11 @@ class StoredModel:
             return [str(fingerprint) for fingerprint in listed] if isinstance(listed, list) else []
         return sorted(state["data_position"]["names"])
 
+    @property
+    def is_fine_tuned(self) -> bool:
+        """True if its run began from another model's weights. Bundles of formats 1 and 2 do not say."""
+        return bool(self.recipe.finetune.source or self.stored.state.get("is_fine_tuned"))
+
     @cached_property
     def tokenizer(self) -> Tokenizer:
         return Tokenizer.of(self.stored)

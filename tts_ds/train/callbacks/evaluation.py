@@ -14,6 +14,7 @@ from tts_ds.distributed.signals import StopRequest
 from tts_ds.distributed.time_limit import time_limit
 from tts_ds.distributed.world import World
 from tts_ds.evaluation import takes
+from tts_ds.evaluation.cloning import TrainingHistory
 from tts_ds.evaluation.metrics import Metric, Score, Tally, metrics_of, worst_of
 from tts_ds.evaluation.models import EvalModels
 from tts_ds.evaluation.scoring import Scorer, Scores, own_chunks, some_cases
@@ -170,7 +171,11 @@ class Evaluator(Callback):
         """It is first read once the first rank has made the run's copy of the clips."""
         stored = self._clips.loader.reader.features.stored
         is_prompted = self._recipe.eval.prompts and cast(Family, self.trainer.module.model).takes_prompts()
-        return EvaluationClips.of(self._clips.stored, stored, self._recipe.eval.clips, is_prompted)
+        sampler = self._clips.loader.sampler
+        shards = {*sampler.start.names, *(source.fingerprint for source in sampler.sources)}
+        history = TrainingHistory(shards, is_fine_tuned=bool(self._recipe.finetune.source))
+        indexes = [source.index for source in sampler.sources]
+        return EvaluationClips.of(self._clips.stored, stored, self._recipe.eval.clips, is_prompted, history, indexes)
 
     def _comparable_trend(self) -> Trend:
         """Return the trend so far, or a new one if the way of measuring has changed. The old best then stays."""

@@ -2,14 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
+from tts_ds.data.format.index import Index
 from tts_ds.data.format.sample import parse_sample
 from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.evaluation.cases import Case, Listed, case_in
-from tts_ds.evaluation.cloning import Voiced, with_prompts
+from tts_ds.evaluation.cloning import SpeakerClip, TrainingHistory, with_prompts
 from tts_ds.features import Features
 from tts_ds.utils.groups import in_turns
 
@@ -48,7 +50,13 @@ class EvaluationClips:
 
     @classmethod
     def of(
-        cls, stored: ValidationSet, features: Mapping[str, Mapping[str, Features]], count: int, is_prompted: bool
+        cls,
+        stored: ValidationSet,
+        features: Mapping[str, Mapping[str, Features]],
+        count: int,
+        is_prompted: bool,
+        history: TrainingHistory,
+        indexes: Sequence[Index],
     ) -> Self:
         """`features` are those of each source."""
         every = range(len(stored.corpora))
@@ -62,7 +70,8 @@ class EvaluationClips:
                 speaker for speaker, name in zip(speakers, names, strict=True) if name in stored.kept_out.speakers
             }
             seconds = (stored.column("milliseconds") / 1000).tolist()
-            listed, cloning = with_prompts(list(map(Voiced, listed, speakers, seconds)), unseen)
+            describe = partial(history.describe, held_out=unseen, indexes=indexes)
+            listed, cloning = with_prompts(list(map(SpeakerClip, listed, speakers, seconds)), describe)
         places = _chosen(stored, count)
         kept = min(max(len(set(stored.origins)), _FEWEST_KEPT), _MOST_KEPT)
         return cls([listed[place] for place in places], places, kept, cloning)
