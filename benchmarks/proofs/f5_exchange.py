@@ -30,7 +30,7 @@ from tts_ds.audio.mel import MelSpectrogram
 from tts_ds.cli import main as tts_ds
 from tts_ds.contract import Family
 from tts_ds.inference.loading import open_model
-from tts_ds.models.flow.timing import even_script
+from tts_ds.models.flow.timing import evenly_aligned
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import Tokens
 from tts_ds.text.phonetics import espeak
@@ -89,8 +89,8 @@ def our_output(model: Family, ids: tuple[int, ...], waveform: Tensor) -> tuple[T
     mel = MelSpectrogram(model.setup.mel)(waveform[None], torch.tensor([len(waveform)]))[0]
     noisy, prompt, time = task(mel)
     frames = Packing(torch.tensor([len(mel)]), CPU)
-    script = even_script(Tokens.of_texts([ids], CPU), frames)
-    texts = [model.text_condition(script, torch.tensor([dropped])) for dropped in (False, True)]
+    aligned = evenly_aligned(Tokens.of_texts([ids], CPU), frames)
+    texts = [model.text_condition(aligned, torch.tensor([dropped])) for dropped in (False, True)]
     return mel, torch.stack([model.backbone(noisy, prompt, text, time, frames) for text in texts])
 
 

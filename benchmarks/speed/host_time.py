@@ -69,8 +69,13 @@ def passes(recipe: str, work: Path) -> Iterator[dict[str, float]]:
     """Train as the first rank would, and yield what each update's pass cost."""
     from tts_ds.batch import empty_on_host
     from tts_ds.distributed.rendezvous import join_world
-    from tts_ds.train.start.build import build_context
     from tts_ds.train.step import TrainStep
+
+    try:
+        from tts_ds.train.start.build import build_context
+    except ModuleNotFoundError:
+        # This also runs on the commit that --before names, and 0.2.0 has the function here.
+        from tts_ds.train.build import build_context
 
     keys = [*KEYS[recipe], f"data.path={work}/shards", f"run.dir={work}/run", "data.workers=0", "eval.every=0"]
     # Muon's step on one rank would be that of all 64, and is no part of a pass.

@@ -21,7 +21,7 @@ from tts_ds.train.engine.compile import accelerate
 from tts_ds.train.engine.engine import EngineSetup, PartEngine
 from tts_ds.train.engine.gradients import backward_order
 from tts_ds.train.engine.graphs import Graphs
-from tts_ds.train.engine.init_weights import ModelSource, ShardedWeights, WholeWeights
+from tts_ds.train.engine.init_weights import ModelOrigin, ShardedWeights, WholeWeights
 from tts_ds.train.engine.malloc import keep_freed_memory, keep_no_freed_memory, return_freed_memory
 from tts_ds.train.engine.sharded_state import ShardedState
 from tts_ds.train.passes import run_parts
@@ -41,7 +41,7 @@ class TrainModule:
         self,
         recipe: Recipe,
         setup: EngineSetup,
-        source: ModelSource,
+        origin: ModelOrigin,
         collate: Collate,
         dummy_clip: Clip,
         checkpoint: Checkpoint | None,
@@ -56,7 +56,7 @@ class TrainModule:
         if on_cpu:
             keep_no_freed_memory()
         holder = ShardedWeights if self.zero_stage == 3 else WholeWeights
-        weights = self.world.run_on_all(lambda: holder(source, setup, checkpoint))
+        weights = self.world.run_on_all(lambda: holder(origin, setup, checkpoint))
         self.model = weights.model
         fetch_once(self.world, self.model.fetch)
         last = recipe.train.updates
@@ -77,8 +77,8 @@ class TrainModule:
         self._start_engines(setup, weights, checkpoint)
         self.graphs = self._graphs() if wants_graphs else None
         streams = self.zero_stage == 3 and self.world.size > 1 and bool(self.model.blocks())
-        self.copy = PlainCopy(source.build, self.world, self.state, streams)
-        self._whole_copy = PlainCopy(source.build, self.world, self.state, streams=False) if streams else self.copy
+        self.copy = PlainCopy(origin.build, self.world, self.state, streams)
+        self._whole_copy = PlainCopy(origin.build, self.world, self.state, streams=False) if streams else self.copy
         del weights
         if on_cpu:
             return_freed_memory()
@@ -128,9 +128,11 @@ class TrainModule:
         in_engines = tuple(f"{child}." for part in self.phase.parts for child in children[part])
         for name, parameter in model.named_parameters():
             if not name.startswith(in_engines):
-                weights.place(name, parameter)
+                weights.materialize(name, parameter)
         self.engines = {
-            part: PartEngine(setup, model, children[part], self._trained[part], saved.get(part, {}), weights.place)
+            part: PartEngine(
+                setup, model, children[part], self._trained[part], saved.get(part, {}), weights.materialize
+            )
             for part in self.phase.parts
         }
         shards = [shard for engine in self.engines.values() for shard in engine.shards]

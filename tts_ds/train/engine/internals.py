@@ -47,7 +47,7 @@ def import_deepspeed(world: World) -> ModuleType:
     return deepspeed
 
 
-def own_range(world: World, elements: int) -> slice:
+def local_range(world: World, elements: int) -> slice:
     """Return this rank's range of a flattened parameter, as ZeRO-3 cuts it. It may be empty on the last ranks."""
     size = -(-elements // world.size)
     return slice(min(world.rank * size, elements), min((world.rank + 1) * size, elements))

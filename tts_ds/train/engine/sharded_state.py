@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tts_ds.distributed.world import World
 from tts_ds.runs.checkpoint import Checkpoint
-from tts_ds.train.engine.internals import MOMENTS, ParameterShard, own_range
+from tts_ds.train.engine.internals import MOMENTS, ParameterShard, local_range
 from tts_ds.utils.torch_private import foreach_lerp_
 
 # Gives a range of a flattened parameter's fp32 weights, from (name, start, stop).
@@ -43,7 +43,7 @@ class ShardedState:
                 self._add_average(shards)
         self._frozen = []
         for name, elements in frozen.items():
-            local = own_range(world, elements)
+            local = local_range(world, elements)
             # The parts that train adapt to a frozen part's live weights, so its average must be those too.
             tensors = dict.fromkeys(
                 ("weights", "ema") if has_ema else ("weights",), torch.empty(local.stop - local.start)
@@ -87,7 +87,7 @@ class ShardedState:
             return
         try:
             for shard, moment in wanted:
-                place_share(checkpoint.read_share(moment, shard.name, world.rank, world.size), shard.tensors[moment])
+                fill_share(checkpoint.read_share(moment, shard.name, world.rank, world.size), shard.tensors[moment])
         finally:
             # Also on a rank that could not read: the others wait for it here, and hear of its failure afterwards.
             for shard, moment in wanted:
@@ -106,7 +106,7 @@ class ShardedState:
         self._averages.append(average)
 
     def _local_part(self, whole: ParameterShard) -> ParameterShard:
-        local = own_range(self._world, whole.stop)
+        local = local_range(self._world, whole.stop)
         return ParameterShard(whole.name, local.start, {kind: tensor[local] for kind, tensor in whole.tensors.items()})
 
 
@@ -128,7 +128,7 @@ class FlatCopy:
         return sum(size + -size % _ALIGNMENT for size in map(math.prod, shapes.values()))
 
 
-def place_share(share: dict[int, Tensor], whole: Tensor) -> None:
+def fill_share(share: dict[int, Tensor], whole: Tensor) -> None:
     """Write this rank's `Checkpoint.read_share` into a flat fp32 tensor, with zeros elsewhere."""
     whole.zero_()
     for start, values in share.items():
@@ -136,6 +136,6 @@ def place_share(share: dict[int, Tensor], whole: Tensor) -> None:
 
 
 def add_shares(world: World, whole: Tensor) -> None:
-    """Combine all ranks' results of `place_share` into the whole tensor, in place. Every rank must call this."""
+    """Combine all ranks' results of `fill_share` into the whole tensor, in place. Every rank must call this."""
     # Each element has one owner and zeros elsewhere. As integers the sum keeps every bit, a zero's sign too.
     world.sum_(whole.view(torch.int32))

@@ -28,7 +28,7 @@ from tts_ds.train.checkpointing.growth import overlaid
 from tts_ds.train.engine.config import DeepSpeedConfig
 from tts_ds.train.engine.deferred_init import build_deferred, initial_embedding_table, text_table_name
 from tts_ds.train.engine.engine import EngineSetup
-from tts_ds.train.engine.init_weights import ModelSource
+from tts_ds.train.engine.init_weights import ModelOrigin
 from tts_ds.train.finetune.initial_embedding import kept_embedding
 from tts_ds.train.start.data_state import DataState
 from tts_ds.train.start.kind import Start
@@ -114,9 +114,9 @@ class TrainingContext:
     def train_module(self, checkpoint: Checkpoint | None) -> TrainModule:
         """Build the model and its engines for the phase that follows this checkpoint. Every rank calls this."""
         setup = EngineSetup(self.world, self.deepspeed, self.precision, self.recipe.optimizer)
-        source = ModelSource(self.new_model, self.resolved.base, self.tokenizer.symbols)
+        origin = ModelOrigin(self.new_model, self.resolved.base, self.tokenizer.symbols)
         dummy = self.world.run_on_all(lambda: self.dummy_clip)
-        return TrainModule(self.recipe, setup, source, self.collate, dummy, checkpoint)
+        return TrainModule(self.recipe, setup, origin, self.collate, dummy, checkpoint)
 
     def checkpointer(self) -> Checkpointer:
         """Build what saves the run. A branch protects none of its parent's updates, as it lacks their checkpoints."""
