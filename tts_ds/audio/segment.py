@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Segment:
+    """The part of a recording that a clip takes, in seconds."""
+
     start: float
-    # Infinite: to the end.
+    # Infinity takes all up to the recording's end.
     seconds: float = math.inf
-    # From 0. Unset: all, mixed.
+    # The channel to take, counted from 0. None mixes all channels.
     channel: int | None = None
     # How far it may reach past the recording's end. Times are rounded, and were often taken with another decoder.
     overrun_seconds: float = 0.5
@@ -21,6 +23,6 @@ class Segment:
         return self.start + self.seconds
 
     def __str__(self) -> str:
-        """What follows the recording's path in a clip's source, such as `#t=1.5,4`."""
+        """Return the suffix that follows the recording's path in a clip's source, such as `#t=1.5,4`."""
         times = ",".join(f"{time:.4f}".rstrip("0").rstrip(".") for time in (self.start, self.end) if time < math.inf)
         return f"#t={times}" + ("" if self.channel is None else f"&channel={self.channel}")
