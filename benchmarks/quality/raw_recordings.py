@@ -37,7 +37,7 @@ def tts_ds(*words: object) -> Any:
 
 
 def unseen_excerpts() -> list[Spoken]:
-    return [each for each in excerpts() if int(each.path.stem[3:]) >= FIRST_EXCERPT]
+    return [clip for clip in excerpts() if int(clip.path.stem[3:]) >= FIRST_EXCERPT]
 
 
 def cuts(work: Path) -> None:
@@ -50,33 +50,34 @@ def cuts(work: Path) -> None:
     truth |= {name: join(turns, folder / f"{name}.flac", 4) for name in ("turns-subtitles", "turns-none")}
     for name in ("subtitles", "turns-subtitles"):
         (folder / f"{name}.srt").write_text(subtitles(truth[name], seed=1))
-    book = [each.text for each in read]
+    book = [clip.text for clip in read]
     for unread in others[:11]:
         book.insert(generator.randrange(len(book)), unread.text)
     (folder / "book.txt").write_text(
-        f"Preface\n\n{' '.join(each.text for each in others[20:40])}\n\n{' '.join(book)}\n"
+        f"Preface\n\n{' '.join(clip.text for clip in others[20:40])}\n\n{' '.join(book)}\n"
     )
     print(tts_ds("segment", folder, work / "corpus", "--asr", ASR, "--json"))
 
     lines = [json.loads(line) for line in (work / "corpus/segments.jsonl").read_text().splitlines()]
     by_name = {name: [line for line in lines if Path(line["recording"]).stem == name] for name in truth}
     print("| Recording | Clips | Speech kept | Cuts in pauses | Exact words | One speaker | Speakers |\n|" + "---|" * 7)
-    for name, own in by_name.items():
-        shares = " | ".join(f"{share:.1%}" for share in judged(own, truth[name]).values())
-        print(f"| {name} | {len(own)} | {shares} | {len({line['speaker'] for line in own})} |", flush=True)
+    for name, kept in by_name.items():
+        shares = " | ".join(f"{share:.1%}" for share in judged(kept, truth[name]).values())
+        print(f"| {name} | {len(kept)} | {shares} | {len({line['speaker'] for line in kept})} |", flush=True)
 
     recogniser, plain = ASRModel(ASR, "ASR"), WhisperProcessor.from_pretrained(ASR).tokenizer.normalize
-    clips = [Utterance(Sound(decode(each.path, RATE), RATE), each.text, "en") for each in read]
-    alone = [each.text for first in range(0, len(clips), 8) for each in recogniser.transcribe(clips[first : first + 8])]
+    clips = [Utterance(Sound(decode(clip.path, RATE), RATE), clip.text, "en") for clip in read]
+    alone = [clip.text for first in range(0, len(clips), 8) for clip in recogniser.transcribe(clips[first : first + 8])]
     for name, texts in (("on the clips", alone), ("after `segment`", [line["text"] for line in by_name["none"]])):
-        print(f"WER {name}: {jiwer.wer(*(' '.join(map(plain, own)) for own in ([it.text for it in read], texts))):.3f}")
+        reference = " ".join(plain(clip.text) for clip in read)
+        print(f"WER {name}: {jiwer.wer(reference, ' '.join(map(plain, texts))):.3f}")
 
 
 def scores(work: Path) -> None:
     generator = np.random.default_rng(1)
     clean = {
-        f"clean-{place}": (decode(each.path, RATE), each.text)
-        for place, each in enumerate([*sentences("test")[:44], *unseen_excerpts()])
+        f"clean-{index}": (decode(clip.path, RATE), clip.text)
+        for index, clip in enumerate([*sentences("test")[:44], *unseen_excerpts()])
     }
 
     def changed(changes: Any) -> dict[str, Any]:
@@ -90,8 +91,8 @@ def scores(work: Path) -> None:
     for name, clips in (("clean", clean), ("worse", changed(degraded.WORSE)), ("copies", changed(degraded.COPIES))):
         tts_ds("prepare", degraded.write_corpus(work / name, clips), work / f"{name}-shards", "--held-out", 0)
     for name, shards in (("worse", ["worse"]), ("copies", ["clean", "copies"])):
-        found[name] = tts_ds("score", *(work / f"{each}-shards" for each in shards), "--json")
-    quality = {line["source"]: line["quality"] for each in found.values() for line in each["scores"]}
+        found[name] = tts_ds("score", *(work / f"{folder}-shards" for folder in shards), "--json")
+    quality = {line["source"]: line["quality"] for summary in found.values() for line in summary["scores"]}
 
     def kind(name: str) -> np.ndarray:
         return np.array([value for source, value in quality.items() if source.startswith(name)])
@@ -111,7 +112,7 @@ def scores(work: Path) -> None:
 def guide(work: Path) -> None:
     for chapter in range(3):
         placed = join(sentences("train")[100 * chapter :][:100], work / f"book/chapter-{chapter}.flac", chapter)
-        (work / f"book/chapter-{chapter}.txt").write_text(" ".join(each.text for each in placed))
+        (work / f"book/chapter-{chapter}.txt").write_text(" ".join(clip.text for clip in placed))
     print(tts_ds("segment", work / "book", work / "book-corpus"))
     tts_ds("prepare", work / "book-corpus", shards := work / "book-shards")
     print(tts_ds("score", shards), tts_ds("inspect", shards, "--min", "quality=3").rpartition("Scores")[2])
@@ -124,7 +125,7 @@ def guide(work: Path) -> None:
 def main() -> None:
     parser, parts = (
         argparse.ArgumentParser(description=__doc__),
-        {each.__name__: each for each in (cuts, scores, guide)},
+        {part.__name__: part for part in (cuts, scores, guide)},
     )
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--work", type=Path)

@@ -1,4 +1,4 @@
-"""What `segment` costs: beside its models alone, and for a recording of ten hours beside one of one.
+"""Measure what `segment` costs beside its models alone, and how that grows from one hour of audio to ten.
 
     TTS_DS_CORPORA=DIR python -m benchmarks.speed.segment_cost [rate] [length]
 
@@ -21,16 +21,21 @@ import soundfile
 import torch
 
 from tests.support.long_recordings import RATE, join, sentences
+from tts_ds.pretrained.speaker import Resemblyzer
 from tts_ds.segment.inputs import find_inputs
 from tts_ds.segment.options import Options
 from tts_ds.segment.pauses import VoiceDetector
 from tts_ds.segment.recording import Segmenter
 from tts_ds.segment.texts.aligner import CtcAligner
 from tts_ds.segment.transcriber import Transcriber
-from tts_ds.segment.voices import Voice
 
-# Each model's one entry, which takes nothing but audio.
-MODELS = [(VoiceDetector, "chances"), (CtcAligner, "emissions"), (Transcriber, "transcribe"), (Voice, "of")]
+# The method through which each model is called.
+MODELS = [
+    (VoiceDetector, "probabilities"),
+    (CtcAligner, "emissions"),
+    (Transcriber, "transcribe"),
+    (Resemblyzer, "sliding_embeddings"),
+]
 HOURS = 1, 10
 
 
@@ -40,7 +45,7 @@ def segmenter() -> Segmenter:
 
 
 def recording(folder: Path, clips: int, hours: float = 0, with_text: bool = True) -> Any:
-    text = " ".join(each.text for each in join(sentences("test")[:clips], folder / "talk.flac"))
+    text = " ".join(clip.text for clip in join(sentences("test")[:clips], folder / "talk.flac"))
     passage = soundfile.read(folder / "talk.flac", dtype="int16")[0]
     # In whole frames of the voice detector, so that the same windows come round again.
     passage, times = passage[: len(passage) // 512 * 512], max(1, round(hours * 3600 * RATE / len(passage)))
@@ -53,17 +58,18 @@ def recording(folder: Path, clips: int, hours: float = 0, with_text: bool = True
 
 
 def rate(work: Path) -> None:
-    """The models' calls are recorded, and then made again with nothing between them."""
+    """Time `segment`, and then its models alone, by making their recorded calls again with nothing between them."""
     calls: list[tuple[Callable[..., Any], Any]] = []
     for owner, name in MODELS:
         real = getattr(owner, name)
         setattr(owner, name, lambda *given, real=real: calls.append((real, given)) or real(*given))
-    own = segmenter()
+    cutter = segmenter()
     for name, with_text in (("a text", True), ("no text", False)):
-        own.segment(recording(work / f"{name} warm", 3, with_text=with_text))
-        source, _ = recording(work / name, 50, with_text=with_text), calls.clear()
+        cutter.segment(recording(work / f"{name} warm", 3, with_text=with_text))
+        found = recording(work / name, 50, with_text=with_text)
+        calls.clear()
         started = time.process_time()
-        seconds = own.segment(source).clips[-1]["end"]
+        seconds = cutter.segment(found).clips[-1]["end"]
         whole, started = time.process_time() - started, time.process_time()
         for real, given in calls:
             real(*given)
@@ -73,13 +79,13 @@ def rate(work: Path) -> None:
         )
 
 
-def replayed(source: Any) -> tuple[float, float, int]:
-    """Seconds outside the remembered models, peak megabytes, and clips."""
+def replayed(found: Any) -> tuple[float, float, int]:
+    """Cut a recording, and return the seconds spent outside the remembered models, peak megabytes, and clips."""
     answers, in_models = {}, [0.0]
 
     def remembering(real: Callable[..., Any]) -> Callable[..., Any]:
         def answer(*given: Any) -> Any:
-            if (key := (real, hashlib.sha256(given[-1].tobytes()).digest())) not in answers:
+            if (key := (real, given[1:-1], hashlib.sha256(given[-1].tobytes()).digest())) not in answers:
                 started = time.process_time()
                 answers[key] = real(*given)
                 in_models[0] += time.process_time() - started
@@ -89,11 +95,11 @@ def replayed(source: Any) -> tuple[float, float, int]:
 
     for owner, name in MODELS[1::2]:
         setattr(owner, name, remembering(getattr(owner, name)))
-    own = segmenter()
+    cutter = segmenter()
     with tempfile.TemporaryDirectory() as warm:
-        own.segment(recording(Path(warm), 3))
+        cutter.segment(recording(Path(warm), 3))
     started, in_models[0] = time.process_time(), 0.0
-    clips = len(own.segment(source).clips)
+    clips = len(cutter.segment(found).clips)
     return (
         time.process_time() - started - in_models[0],
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,

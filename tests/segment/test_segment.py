@@ -5,18 +5,14 @@ import io
 import json
 import shutil
 
-import av
 import numpy as np
 import pytest
 import soundfile
 
 from tests.report.test_comparison import MARKUP
+from tests.segment.test_streams import write_video
 from tests.support.long_recordings import CORPORA, RATE, excerpts, join, judged, sentences, subtitles
-from tts_ds.audio.decode import AudioError, read_segment
-from tts_ds.audio.segment import Segment
-from tts_ds.audio.stream import read_blocks
 from tts_ds.cli import main
-from tts_ds.runs.redact import opaque
 from tts_ds.text.comparison.words import error_tallies
 
 needs_speech = pytest.mark.skipif(not (CORPORA / "sentences").is_dir(), reason="needs TTS_DS_CORPORA")
@@ -33,24 +29,15 @@ def lines_of(path, recording):
     return [line for line in map(json.loads, path.read_text().splitlines()) if f"/{recording}." in line["recording"]]
 
 
-def write_video(path, samples):
-    with av.open(path, "w") as file:
-        video, audio = file.add_stream("mpeg4", 1, width=16, height=16), file.add_stream("aac", RATE, layout="mono")
-        file.mux([*video.encode(av.VideoFrame(16, 16, "yuv420p")), *video.encode()])
-        frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "fltp", "mono")
-        frame.rate = RATE
-        file.mux([*audio.encode(frame), *audio.encode()])
-
-
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     folder, read = tmp_path_factory.mktemp("raw") / "recordings", sentences("train")[500:530]
-    turns = [each for each in excerpts() if each.path.stem in ("HS-10", "LJ-06", "WS-14")]
+    turns = [clip for clip in excerpts() if clip.path.stem in ("HS-10", "LJ-06", "WS-14")]
     truth = {"book": join([*read[:2], read[20], read[3], read[3], read[4]], folder / "book.flac")}
     truth |= {"turns": join(turns, folder / "turns.wav"), "talk": join(read[6:9], folder / "talk.wav")}
     write_video(folder / "talk.mp4", soundfile.read(folder / "talk.wav")[0])
     (folder / "talk.wav").unlink()
-    (folder / "book.txt").write_text(" ".join(each.text for each in [*read[10:14], *read[:5]]))
+    (folder / "book.txt").write_text(" ".join(clip.text for clip in [*read[10:14], *read[:5]]))
     (folder / "turns.srt").write_text(subtitles(truth["turns"]))
     for name, text in (("foreign", subtitles(truth["turns"])), (f"thai {MARKUP}", "สวัสดีครับ วันนี้อากาศดีมาก")):
         join(read[15:17], folder / f"{name}.flac")
@@ -73,24 +60,24 @@ class TestRealSpeech:
     def test_a_book_gives_exactly_what_was_read_of_it(self, made):
         folder, truth, _, _ = made
         lines = lines_of(folder.parent / "corpus/segments.jsonl", "book")
-        read = [each for place, each in enumerate(truth["book"]) if place != 2]
+        read = [clip for index, clip in enumerate(truth["book"]) if index != 2]
         assert judged(lines, read) == {"kept": pytest.approx(1, abs=0.02), "in pauses": 1, "exact": 1, "one speaker": 1}
-        assert " ".join(line["text"] for line in lines) == " ".join(each.text for each in read)
-        assert {(line["language"], line["speaker"], line["model_labelled"]) for line in lines} == {
-            ("en", f"{opaque('book.flac')}#1", False)
-        }
+        assert " ".join(line["text"] for line in lines) == " ".join(clip.text for clip in read)
+        speaker = lines_of(folder.parent / "corpus/segments.jsonl", "talk")[0]["speaker"]
+        labels = {(line["language"], line["speaker"], line["model_labelled"]) for line in lines}
+        assert labels == {("en", speaker, False)}
         assert [line["reason"] for line in lines_of(folder.parent / "corpus/dropped.jsonl", "book")] == ["not_in_text"]
 
     def test_subtitles_that_are_off_and_readers_who_take_turns(self, made):
         lines = lines_of(made[0].parent / "corpus/segments.jsonl", "turns")
-        assert [line["text"] for line in lines] == [each.text for each in made[1]["turns"]]
+        assert [line["text"] for line in lines] == [clip.text for clip in made[1]["turns"]]
         assert judged(lines, made[1]["turns"])["in pauses"] == 1 and len({line["speaker"] for line in lines}) == 3
 
     def test_a_video_without_text_is_model_labelled(self, made):
         lines = lines_of(made[0].parent / "corpus/segments.jsonl", "talk")
         assert all(line["model_labelled"] and line["language"] == "en" for line in lines)
         errors, words = error_tallies(
-            " ".join(each.text for each in made[1]["talk"]), " ".join(it["text"] for it in lines)
+            " ".join(clip.text for clip in made[1]["talk"]), " ".join(it["text"] for it in lines)
         )["wer"]
         assert errors < 0.25 * words and judged(lines, made[1]["talk"])["kept"] > 0.98
 
@@ -109,7 +96,7 @@ class TestRealSpeech:
         corpus = shutil.copytree(folder.parent / "corpus", tmp_path / "corpus")
         assert main(["prepare", str(corpus), str(tmp_path / "shards"), "--json", "--workers", "1"]) == 0
         prepared = json.loads(capsys.readouterr().out)
-        assert (prepared["clips"], prepared["speakers"]) == (summary["clips"], 5)
+        assert (prepared["clips"], prepared["speakers"]) == (summary["clips"], 4)
         assert prepared["scores"]["model_labelled"]["percentiles"]["99"] == 1
         assert main(["segment", str(folder / "book.flac"), str(corpus)]) == 2
         assert prepared["hours"] == pytest.approx(summary["hours"], rel=1e-3)
@@ -118,43 +105,6 @@ class TestRealSpeech:
         again, log = segment(folder, corpus)
         assert again == summary and "5 of 7 recordings are done" in log and "broken.mp3: unreadable_audio" in log
         assert [path.read_text() for path in sorted(corpus.glob("segments.jsonl*"))] == [before, "mine"]
-
-
-def write_with_av(path, samples, codec, gap=0, **options):
-    """The timestamps jump by `gap` seconds after the eighth."""
-    with av.open(path, "w", container_options=options) as file:
-        audio = file.add_stream(codec, RATE, layout="mono")
-        frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "fltp", "mono")
-        frame.rate, frame.pts = RATE, 0
-        for packet in (*audio.encode(frame), *audio.encode()):
-            packet.pts = packet.dts = packet.pts + round(gap * RATE) * (packet.pts > 8 * RATE)
-            file.mux(packet)
-
-
-@pytest.mark.parametrize("name", ["a.flac", "a.mp3", "a.ogg", "a.mp4", "gap.mkv", "bare.mp3", "bare.aac"])
-def test_a_stream_has_the_times_that_prepare_cuts_at(tmp_path, name):
-    samples, path = 0.3 * np.sin(np.cumsum(np.linspace(0.05, 0.5, 50 * RATE))), tmp_path / name
-    writers = {
-        "a.mp4": lambda: write_video(path, samples),
-        "gap.mkv": lambda: write_with_av(path, samples, "aac", gap=1.5),
-        "bare.mp3": lambda: write_with_av(path, samples, "mp3", write_xing="0"),
-        "bare.aac": lambda: write_with_av(path, samples, "aac"),
-    }
-    writers.get(name, lambda: soundfile.write(path, samples, RATE))()
-    streamed = np.concatenate(list(read_blocks(path, RATE)))
-    assert len(streamed) / RATE == pytest.approx(51.5 if name == "gap.mkv" else 50, abs=0.2)
-    for start in (7, 44):
-        cut = read_segment(path, Segment(start, 4)).samples
-        assert np.abs(streamed[start * RATE :][: 4 * RATE] - cut).max() < 0.05
-
-
-def test_a_file_that_is_cut_short_gives_what_it_has_first(tmp_path):
-    soundfile.write(path := tmp_path / "a.wav", np.full(12 * RATE, 0.1), RATE)
-    path.write_bytes(path.read_bytes()[: 14 * RATE])
-    blocks = []
-    with pytest.raises(AudioError, match="ends before"):
-        blocks.extend(read_blocks(path, RATE))
-    assert sum(map(len, blocks)) == pytest.approx(7 * RATE, abs=100)
 
 
 @pytest.mark.parametrize(

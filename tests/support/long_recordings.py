@@ -41,7 +41,7 @@ def excerpts():
 
 
 def speech_of(path):
-    """Without the silence at its ends, at one loudness."""
+    """Return a clip's samples at a fixed loudness, without the silence at its ends."""
     samples = decode(path, RATE)
     energy = np.convolve(samples**2, np.ones(RATE // 50), "same")
     first, *_, last = np.flatnonzero(energy > 10 ** (-3.5) * energy.max())
@@ -49,7 +49,7 @@ def speech_of(path):
 
 
 def join(clips, path, seed=0, pauses=(0.3, 1.5), snr=30):
-    """Returns the clips with their times."""
+    """Write the clips as one recording, with random pauses and noise, and return them with their times."""
     generator, placed = np.random.default_rng(seed), []
     path.parent.mkdir(parents=True, exist_ok=True)
     with soundfile.SoundFile(path, "w", RATE, 1) as file:
@@ -66,15 +66,15 @@ def join(clips, path, seed=0, pauses=(0.3, 1.5), snr=30):
 
 
 def subtitles(placed, seed=0, error=1.0):
-    """SRT, in which a long sentence takes two cues, and every time is off."""
+    """Return SRT in which a long sentence takes two cues, and every time is off."""
     generator, cues = np.random.default_rng(seed), []
     for clip in placed:
         words, middle = clip.text.split(), (clip.start + clip.end) / 2
         halves = [(clip.start, middle, words[: len(words) // 2]), (middle, clip.end, words[len(words) // 2 :])]
-        for *times, own in halves if len(words) > 10 else [(clip.start, clip.end, words)]:
+        for *times, part in halves if len(words) > 10 else [(clip.start, clip.end, words)]:
             times = [round(1000 * max(0, time + generator.uniform(-error, error))) for time in times]
             clocks = [f"{t // 3600000:02}:{t // 60000 % 60:02}:{t // 1000 % 60:02},{t % 1000:03}" for t in times]
-            cues.append(f"{len(cues) + 1}\n{' --> '.join(clocks)}\n{' '.join(own)}\n")
+            cues.append(f"{len(cues) + 1}\n{' --> '.join(clocks)}\n{' '.join(part)}\n")
     return "\n".join(cues)
 
 
@@ -87,12 +87,15 @@ def within(line, placed):
 
 
 def judged(lines, placed):
-    """Only the pauses between the joined clips count as true, and only whole sentences as a clip's own words."""
+    """Return the shares of the speech that was kept, and of the cuts and clips that are right.
+
+    Only the pauses between the joined clips count as true, and only whole sentences as a clip's right words.
+    """
     cuts = [line[edge] for line in lines for edge in ("start", "end")]
-    own = [" ".join(clip.text for clip in within(line, placed)) for line in lines]
+    texts = [" ".join(clip.text for clip in within(line, placed)) for line in lines]
     return {
         "kept": sum(overlap(line, clip) for line in lines for clip in placed) / sum(it.end - it.start for it in placed),
         "in pauses": np.mean([not any(it.start + SLACK < cut < it.end - SLACK for it in placed) for cut in cuts]),
-        "exact": np.mean([plain(line["text"]) == plain(text) for line, text in zip(lines, own, strict=True)]),
+        "exact": np.mean([plain(line["text"]) == plain(text) for line, text in zip(lines, texts, strict=True)]),
         "one speaker": np.mean([len({clip.speaker for clip in within(line, placed)}) == 1 for line in lines]),
     }

@@ -16,14 +16,14 @@ from tts_ds.text.languages import language_tag, takes_in
 from tts_ds.utils.console import log, printable
 
 _MEDIA = (*AUDIO_SUFFIXES, ".m4b", ".oga", ".mkv", ".mov", ".m4v")
-# Of several in one language, the first is taken.
+# Where a recording has several texts in one language, the one whose ending comes first here is taken.
 _TEXTS = (".srt", ".vtt", ".txt")
-# Serves every recording of its folder that has no text of its own, unless it is one recording's own.
+# This text serves every recording in its folder that has none, unless a recording is named `book` too.
 BOOK = "book.txt"
 
 
 class RecordingError(Exception):
-    """Why a whole recording gives no clip. `reason` is a short name to count by."""
+    """A fault that keeps a whole recording from giving any clip. `reason` is a short name to count by."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
@@ -32,14 +32,16 @@ class RecordingError(Exception):
 
 @dataclass(frozen=True)
 class Input:
+    """A recording to cut, with the texts that lie beside it."""
+
     path: Path
     # Its path below RECORDINGS.
     name: str
-    # Each with the language in its name, as in talk.de.srt, or none.
+    # Each text's path, and the language in its name, as in talk.de.srt. That is empty if the name has none.
     texts: tuple[tuple[Path, str], ...] = ()
 
     def text(self, language: str) -> tuple[Path, str] | None:
-        """The one to use, and its language if that is known."""
+        """Return the text to use and its language, which may be unknown, or None if the recording has no text."""
         fitting = [(path, tag) for path, tag in self.texts if not (language and tag) or _is_same(tag, language)]
         if self.texts and not fitting:
             raise RecordingError("other_language", f"its text is {self.texts[0][0].name}, and --language is {language}")
@@ -53,7 +55,7 @@ class Input:
         return self.stamp()[0][1]
 
     def stamp(self) -> list[list[int]]:
-        """It changes with the recording and its texts."""
+        """Return the modification time and the size of the recording and of each of its texts."""
         stamps = []
         for path in (self.path, *(path for path, _ in self.texts)):
             stamps.append([0, 0])
@@ -63,10 +65,11 @@ class Input:
 
 
 def find_inputs(top: Path) -> list[Input]:
+    """Return the recordings at any depth below a folder, or the one that `top` itself is."""
     if top.is_file():
-        found = [each for each in _in_folder(Folder.at(top.parent), top.parent) if each.path == top]
+        found = [recording for recording in _in_folder(Folder.at(top.parent), top.parent) if recording.path == top]
     elif top.is_dir():
-        found = [each for folder in walk(top) for each in _in_folder(folder, top)]
+        found = [recording for folder in walk(top) for recording in _in_folder(folder, top)]
     else:
         raise UserError(f"{top} does not exist. Give a folder of recordings.")
     if not found:
@@ -75,11 +78,13 @@ def find_inputs(top: Path) -> list[Input]:
 
 
 def _in_folder(folder: Folder, top: Path) -> Iterator[Input]:
+    """Yield the recordings of one folder, each with the texts whose names start with its name."""
     media, texts = folder.ending_in(*_MEDIA), defaultdict(list)
     names = {_key(name) for path in media for name in (path.stem, path.name)}
-    for path in (
-        path for ending in _TEXTS for path in sorted(folder.ending_in(ending), key=lambda each: len(each.name))
-    ):
+    candidates: list[Path] = []
+    for ending in _TEXTS:
+        candidates += sorted(folder.ending_in(ending), key=lambda path: len(path.name))
+    for path in candidates:
         parts, is_subtitles = _key(path.stem).split("."), path.suffix.lower() != ".txt"
         size = next((size for size in range(len(parts), 0, -1) if ".".join(parts[:size]) in names), 0)
         tag = next(filter(None, map(_language_named, parts[size:])), "")
@@ -90,12 +95,15 @@ def _in_folder(folder: Folder, top: Path) -> Iterator[Input]:
             log.warning(printable(f"{path} is not used, as no recording beside it has its name.", None))
     book = [(path, "") for path in folder.named(BOOK) if _key(path.stem) not in names]
     for path in media:
-        own = [*texts[_key(path.stem)], *texts[_key(path.name)]] or book
-        yield Input(path, composed(str(path.relative_to(top))), tuple(own))
+        beside = [*texts[_key(path.stem)], *texts[_key(path.name)]] or book
+        yield Input(path, composed(str(path.relative_to(top))), tuple(beside))
 
 
 def _language_named(part: str) -> str:
-    """As in en, pt-BR, ger or English. Any word may be a rare language's code, so only common ones count."""
+    """Return the tag of the language that a part of a file name stands for, such as pt-BR, ger or English.
+
+    Any word may be a rare language's code, so only common languages count. Other words give an empty string.
+    """
     tag = language_tag(part.removesuffix("-orig")) or ""
     if len(tag.partition("-")[0]) != 2:
         return ""

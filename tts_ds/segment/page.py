@@ -11,7 +11,7 @@ from tts_ds.audio.segment import Segment
 from tts_ds.report.gallery import playable
 from tts_ds.report.page import filled
 from tts_ds.segment.corpus import Totals
-from tts_ds.segment.recording import Line, Result
+from tts_ds.segment.result import Line, Result
 from tts_ds.utils import files, rng
 
 _KEPT, _OF_A_REASON, _MOST_SECONDS = 16, 5, 30
@@ -22,14 +22,14 @@ REASONS = {
     "no_words": "The aligner heard no words in it.",
     "doubtful_text": "Whisper was unsure, repeated itself, or heard no speech.",
     "other_language": "It is not in the language that was given.",
-    "several_speakers": "The voice changes within it.",
+    "several_speakers": "The speaker changes here, and the two voices may overlap.",
     "too_short": "It is under 2 s, with no neighbour of the same speaker to join.",
     "no_pause": "It has no pause to cut in.",
 }
 
 
 def write_page(path: Path, results: Iterable[Result], totals: Totals) -> None:
-    """The same corpus gives the same choice, from all over it."""
+    """Write the page. Its clips are drawn from the whole corpus, and are the same each time."""
     chosen: defaultdict[str, list[Line]] = defaultdict(list)
     for result in results:
         for line in (*result.clips, *result.dropped):
@@ -46,6 +46,7 @@ def _draw(line: Line) -> int:
 
 
 def _audio(line: Line) -> str | None:
+    """Return a line's audio in a form that the page can play, or None if it has none that can be read."""
     with suppress(AudioError, KeyError):
         segment = Segment(line["start"], min(_MOST_SECONDS, line["end"] - line["start"]))
         found = read_segment(Path(line["recording"]), segment)

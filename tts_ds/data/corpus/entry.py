@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from tts_ds.audio.decode import Recording, read_recording, read_segment, read_uncut
+from tts_ds.audio.containers import checksum
+from tts_ds.audio.decode import AudioError, Recording, opened, read_recording, read_segment, read_uncut
 from tts_ds.audio.segment import Segment
 from tts_ds.data.corpus.parsing.columns import Columns, plain_name
 from tts_ds.data.corpus.parsing.fields import language_of, number_in, segment_of, speaker_of, text_of
@@ -92,6 +93,8 @@ class Entry:
     numbers: Mapping[str, float] = field(default_factory=dict)
     # The cell of a column such as `split`, which says whether the clip is for training.
     split: str = ""
+    # The checksum that the audio file had when `segment` found this clip's times in it.
+    stamp: str = ""
 
     def open_audio(self) -> Audio | None:
         """None if there is no such file."""
@@ -100,6 +103,10 @@ class Entry:
             found = _printable(self.within + self.packed.source), content
         else:
             found = self.find_audio()
+        if found and self.stamp and isinstance(found[1], Path):
+            with opened(found[1]):
+                if checksum(found[1]) != self.stamp:
+                    raise AudioError("changed_audio", "the recording has changed since `segment` cut it")
         return found and Audio(f"{found[0]}{self.segment or ''}", found[1], self.segment)
 
     def find_audio(self) -> tuple[str, Path] | None:
@@ -132,6 +139,8 @@ def entry_of(
     entry = Entry(
         line, folder, audio, *labels, quality, problem, columns=columns, numbers=own_numbers(others) if others else {}
     )
+    if "stamp" in fields:
+        entry = replace(entry, stamp=fields["stamp"])
     for name, cell in (others or {}).items():
         if isinstance(cell, str) and plain_name(name) in SPLIT_COLUMNS:
             entry = replace(entry, split=cell)

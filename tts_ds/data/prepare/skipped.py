@@ -19,6 +19,7 @@ _FEW_CLIPS = 2
 _FIXES = {
     "malformed_row": "Fix those rows as their details say, or check the list's separator and column names.",
     "missing_audio": FIND_AUDIO,
+    "changed_audio": "Its clips' times no longer hold. Run `tts-ds segment` again, and prepare into a new folder.",
     "empty_text": "Check that the list's text column is filled in.",
     "too_short": "Lower --min-seconds.",
     "too_long": "Cut the recordings into sentences, or raise --max-seconds.",
@@ -64,11 +65,13 @@ class SkipList:
         wanted = total - self.counts[EVALUATION_SUBSET]
         is_incomplete = missing * 2 >= max(wanted, 1) or missing > _FEW_CLIPS + _MOST_MISSING_SHARE * wanted
         is_doubled = self.counts["duplicate_audio"] * 2 >= max(wanted, 2 * _FEW_CLIPS)
-        if kept and (allow_skipped or not (self.is_mostly_skipped(kept) or is_incomplete or is_doubled)):
+        is_stale = self.counts["changed_audio"] > 0
+        if kept and (allow_skipped or not (self.is_mostly_skipped(kept) or is_incomplete or is_doubled or is_stale)):
             return None
         # Clips that were meant to be left out are never the cause.
         reasons = sorted(self.counts.most_common(), key=lambda counted: counted[0] == EVALUATION_SUBSET)
         example = self._examples["missing_audio" if is_incomplete else reasons[0][0]]
+        example = self._examples.get("changed_audio", example)
         place = f"Line {example.line}" + (f" ({example.source[:200]!r})" if example.source else "")
         return UserError(
             f"{self.counts.total()} of {total} clips were skipped "

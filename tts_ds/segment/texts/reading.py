@@ -15,6 +15,8 @@ from tts_ds.segment.texts.document import Turn
 from tts_ds.segment.texts.fitting import Fitter
 from tts_ds.segment.texts.matching import match
 from tts_ds.segment.texts.transcript import Transcript
+from tts_ds.segment.turns import divided
+from tts_ds.segment.voices import MIXED
 from tts_ds.text.comparison.words import plain
 
 # This many letters at a sentence's edge may have gone unheard. The aligner then decides.
@@ -40,6 +42,11 @@ class _Letters:
         """Return the letters for which the mask is true."""
         return _Letters(self.times[mask], self.words[mask], self.passes[mask])
 
+    def word_spans(self) -> list[tuple[float, float]]:
+        """Return the times of the first and last letter of each word that the transcript has."""
+        runs = np.split(np.arange(len(self.words)), np.flatnonzero(np.diff(self.words)) + 1)
+        return [(self.times[run[0]], self.times[run[-1]]) for run in runs if len(run) and self.words[run[0]] >= 0]
+
 
 class Follower:
     """Follows the speech of one recording through its transcript."""
@@ -63,7 +70,7 @@ class Follower:
         ids, frames = (np.array(values, np.int32) for values in self._aligner.heard(emissions))
         is_letter = ids != self._aligner.space
         letters = self._found(ids[is_letter], frame_times[frames[is_letter]], window)
-        window = self._divided_at_turns(window, letters)
+        window = self._divided_at_turns(divided(window, letters.word_spans()), letters)
 
         stretch_of_letter = np.searchsorted(_middles(window), letters.times)
         stretch_of_frame = np.searchsorted(_middles(window), frame_times)
@@ -72,9 +79,9 @@ class Follower:
             # Soft speech that only the aligner heard must lie within the clip too.
             start = min([window.speech[first][0], *heard.times[:1]])
             end = max([window.speech[last][1], *heard.times[-1:]])
-            if not len(heard.times) and end - start < _BREATH_SECONDS:
-                continue
             phrase = Phrase.within(window, float(start), float(end))
+            if not len(heard.times) and end - start < _BREATH_SECONDS and phrase.turn != MIXED:
+                continue
             its_emissions = emissions[slice(*np.searchsorted(stretch_of_frame, [first, last + 1]))]
             phrase.heard = self._aligner.heard_text(its_emissions)
             if len(heard.times):

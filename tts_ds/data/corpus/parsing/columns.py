@@ -24,6 +24,7 @@ _NAMES = {
     "end_ms": "endms endtimems",
     "duration": "duration",
     "duration_ms": "durationms",
+    "stamp": "cutfromchecksum",
 }
 TEXT_ROLES = frozenset({"text", "normalised", "raw"})
 _STARTS = frozenset({"offset", "start", "start_ms", "end", "end_ms"})

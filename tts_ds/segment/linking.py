@@ -1,0 +1,144 @@
+"""Grouping the voices of many recordings into speakers, in time that grows about as their number does.
+
+Random trees divide the voices into small groups of similar ones, and only the voices within a group are compared. The
+most alike pairs are then joined first. A speaker is the mean of its voices, so a chain of slightly different voices
+does not become one speaker.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tts_ds.segment.voices import Indexes, Vectors, unit
+
+# Two speakers are one from the first likeness on. From the second on, they may be: on real readers, two
+# people reached 0.84, or 0.88 by telephone, and one person fell to about 0.8 in a room that echoes.
+_SAME, _MAYBE_SAME = 0.87, 0.8
+# The cosine between two windows of one speaker's speech, and the length of such a window.
+_WINDOW_LIKENESS, _WINDOW_SECONDS = 0.76, 1.2
+_TREES, _LEAF_SIZE, _NEIGHBOURS = 16, 256, 3
+_MOST_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Links:
+    """The result of linking, with an item for each voice."""
+
+    # The number of the voice's speaker, from 0.
+    speakers: Indexes
+    # True if no other speaker sounds much like the voice's speaker.
+    is_distinct: NDArray[np.bool_]
+
+
+def link(
+    embeddings: Vectors,
+    seconds: Vectors,
+    names: Sequence[tuple[int, str] | None] = (),
+    known_speakers: Indexes | None = None,
+) -> Links:
+    """Group voices, given as (voices, width) embeddings and their seconds of speech, into speakers.
+
+    `names` holds each voice's recording and the name that its text gives it. Two names in one recording are never one
+    speaker. With `known_speakers`, nothing is grouped, and it is only found out which of them are distinct.
+    """
+    seconds = np.maximum(seconds, np.float32(0.1))
+    speakers = np.arange(len(seconds)) if known_speakers is None else known_speakers
+    generator = np.random.default_rng(0)
+    for round_number in range(_MOST_ROUNDS + 1):
+        speakers = np.unique(speakers, return_inverse=True)[1]
+        means, weights = _means(embeddings, seconds, speakers)
+        pairs, alike = _near_pairs(means, generator)
+        if known_speakers is not None or round_number == _MOST_ROUNDS:
+            break
+        leaders = _joined(means, weights, pairs[alike >= _SAME], _names_of_speakers(names, speakers))
+        if (leaders == np.arange(len(leaders))).all():
+            break
+        speakers = leaders[speakers]
+    return Links(speakers, ~np.isin(speakers, pairs))
+
+
+def _means(embeddings: Vectors, seconds: Vectors, speakers: Indexes) -> tuple[Vectors, Vectors]:
+    """Return a vector for each speaker, whose dot products are their likenesses, and each speaker's seconds.
+
+    The embedding of a few seconds strays from its speaker's, which lowers its cosines by a known factor. It is
+    lengthened to make up for that.
+    """
+    windows = 1 + seconds / _WINDOW_SECONDS
+    factors = np.sqrt(windows * _WINDOW_LIKENESS / (1 + (windows - 1) * _WINDOW_LIKENESS))
+    weighted = torch.from_numpy(unit(embeddings) * (seconds / factors)[:, None])
+    totals = weighted.new_zeros(speakers.max() + 1, weighted.shape[1]).index_add(
+        0, torch.from_numpy(speakers), weighted
+    )
+    weights = np.bincount(speakers, seconds).astype(np.float32)
+    return totals.numpy() / weights[:, None], weights
+
+
+def _near_pairs(vectors: Vectors, generator: np.random.Generator) -> tuple[Indexes, Vectors]:
+    """Return (pairs, 2) indexes of vectors that may be one speaker, the most alike first, and each pair's likeness."""
+    codes, likenesses = [], []
+    for _ in range(_TREES if len(vectors) > _LEAF_SIZE else 1):
+        for indexes, members in _leaves(np.arange(len(vectors)), vectors, generator):
+            alike = members @ members.T
+            np.fill_diagonal(alike, 0)
+            rows = np.flatnonzero(alike.max(1) >= _MAYBE_SAME)
+            best, columns = (top.numpy() for top in torch.from_numpy(alike[rows]).topk(min(_NEIGHBOURS, len(indexes))))
+            is_near = best >= _MAYBE_SAME
+            first, second = indexes[rows, None], indexes[columns]
+            codes.append((np.minimum(first, second) * len(vectors) + np.maximum(first, second))[is_near])
+            likenesses.append(best[is_near])
+    distinct, found_at = np.unique(np.concatenate(codes), return_index=True)
+    likeness = np.concatenate(likenesses)[found_at]
+    order = np.argsort(-likeness, kind="stable")
+    return np.stack(np.divmod(distinct[order], len(vectors)), axis=1), likeness[order]
+
+
+def _leaves(indexes: Indexes, vectors: Vectors, generator: np.random.Generator) -> Iterator[tuple[Indexes, Vectors]]:
+    """Halve the vectors again and again, and yield the indexes and vectors of each small group.
+
+    Each cut is across a random direction that is turned towards those in which the vectors differ most. That parts
+    two recordings of one speaker less often than a direction that is wholly random.
+    """
+    if len(indexes) <= _LEAF_SIZE:
+        yield indexes, vectors
+        return
+    sample = vectors[generator.choice(len(vectors), 32, replace=False)]
+    sample -= sample.mean(0)
+    direction = sample.T @ (sample @ sample[0])
+    for half in np.array_split(np.argpartition(vectors @ direction, len(vectors) // 2), 2):
+        yield from _leaves(indexes[half], vectors[half], generator)
+
+
+def _names_of_speakers(names: Sequence[tuple[int, str] | None], speakers: Indexes) -> dict[int, dict[int, str]]:
+    """Return the name that each speaker has in each recording, for the speakers that have any."""
+    found: dict[int, dict[int, str]] = {}
+    for speaker, named in zip(speakers.tolist(), names, strict=False):
+        if named:
+            found.setdefault(speaker, {})[named[0]] = named[1]
+    return found
+
+
+def _joined(means: Vectors, weights: Vectors, pairs: Indexes, names: dict[int, dict[int, str]]) -> Indexes:
+    """Join each pair in turn if it is still alike, and return the speaker that each one has become a part of."""
+    leaders, means, weights = list(range(len(means))), means.copy(), weights.copy()
+
+    def leader_of(speaker: int) -> int:
+        while leaders[speaker] != speaker:
+            leaders[speaker] = leaders[leaders[speaker]]
+            speaker = leaders[speaker]
+        return speaker
+
+    for pair in pairs.tolist():
+        smaller, larger = sorted(map(leader_of, pair), key=lambda speaker: len(names.get(speaker, ())))
+        if smaller == larger or means[smaller] @ means[larger] < _SAME:
+            continue
+        if smaller in names:
+            if any(names[larger].get(recording, name) != name for recording, name in names[smaller].items()):
+                continue
+            names[larger].update(names.pop(smaller))
+        leaders[smaller] = larger
+        weights[larger] += weights[smaller]
+        means[larger] += (means[smaller] - means[larger]) * (weights[smaller] / weights[larger])
+    return np.array([leader_of(speaker) for speaker in range(len(leaders))])
