@@ -30,11 +30,11 @@ VARIANTS = {
         ("model.alignment=stretch",),
         ("model.alignment=filler", "model.backbone=unett", "model.text_layers=0", "model.rotary_heads=1"),
     ],
-    "gradtts": [("model.unet_widths=6,10", "model.activation=mish", "audio.n_mels=13", "model.blanks=true")],
+    "gradtts": [("model.unet_widths=6,10", "model.activation=mish", "audio.n_mels=13", "model.blanks=false")],
     "lm": [("model.layout=depth",)],
     "vits": [
         (
-            "model.blanks=true",
+            "model.blanks=false",
             "model.decoder=hifigan",
             "model.upsample_rates=8,5,4",
             "model.decoder_width=32",

@@ -7,7 +7,6 @@ model:
   prenet_layers: 2
   duration_width: 64
   speaker_width: 16
-  blanks: false
   prior_updates: 100
   unet_widths: [16, 32, 48]
   attention_heads: 1

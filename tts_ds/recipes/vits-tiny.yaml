@@ -12,7 +12,6 @@ model:
   duration_width: 32
   duration_flows: 1
   duration_layers: 2
-  blanks: false
   prior_updates: 100
   decoder: istft
   decoder_width: 256

@@ -27,7 +27,7 @@ class GradTTSConfig:
     speaker_width: int = bounded(64, at_least=1)
     # Dropout rate. Above 0, results depend on the number of ranks.
     dropout: float = bounded(0.0, at_least=0, below=1)
-    # Put a blank token between any two tokens. This needs about 80 frames a second.
+    # Put a blank token between any two tokens. A clip then needs two frames for each of its tokens.
     blanks: bool = True
     # Updates over which the alignment's pull towards an even pace fades out.
     prior_updates: int = bounded(2000, at_least=0)

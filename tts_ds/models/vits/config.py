@@ -38,7 +38,7 @@ class VITSConfig(WaveformConfig):
     duration_layers: int = bounded(3, at_least=1)
     # Channels of each layer of the scale discriminator.
     scale_widths: tuple[int, ...] = bounded((16, 64, 256, 1024, 1024), at_least=1)
-    # Put a blank token between any two tokens. This needs about 80 frames a second.
+    # Put a blank token between any two tokens. A clip then needs two frames for each of its tokens.
     blanks: bool = True
     # Updates over which the alignment's pull towards an even pace fades out.
     prior_updates: int = bounded(2000, at_least=0)
