@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 
 from tests.support.indexes import write_index
 from tests.support.tones import write_tone_corpus
@@ -15,6 +16,7 @@ from tts_ds.data.sampling.sampler import SampledClips
 from tts_ds.data.sampling.sources import open_sources
 from tts_ds.data.vocabulary import CorpusText
 from tts_ds.text.front_end import FrontEnd
+from tts_ds.utils import rng
 
 
 def sources_with(folder, speakers, names, **columns):
@@ -39,6 +41,32 @@ def test_no_reference_is_the_clip_a_copy_of_it_held_out_or_a_stranger(tmp_path):
     columns = {"audio_hash": [0, 0, 2, 3, 4, 5, 6, 7], "held_out": [0, 0, 1, 0, 0, 0, 0, 0]}
     sources = sources_with(tmp_path, [0, 0, 0, 1, 2, 2, 3, 3], ["copied", "single", "", "pair"], **columns)
     assert chosen(sources, [0, 1, 3, 4, 5, 6, 7]) == [-1, -1, -1, -1, -1, 7, 6]
+
+
+def scanned(source, row, draw):
+    """The choice as stored runs made it: among ever more rows to either side, until there are four."""
+    for reach in (1024, 8192, 65_536):
+        rows = np.arange(max(0, row - reach), min(len(source.index), row + reach + 1))
+        rows = rows[(source.index["speaker"][rows] == source.index["speaker"][row]) & (rows != row)]
+        if len(rows := rows[source.selection.milliseconds(rows) > 0]) >= 4:
+            break
+    return int(rows[draw % len(rows)]) if len(rows) else -1
+
+
+@pytest.mark.parametrize("cache", ["cache", "index.json/unwritable"])
+def test_the_look_up_chooses_what_a_scan_of_the_index_would(tmp_path, monkeypatch, cache):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))
+    monkeypatch.setattr("tts_ds.data.format.index._MOST_ROWS_IN_MEMORY", 1000)
+    monkeypatch.setattr("tts_ds.data.sampling.references._SORTED_ROWS", 5000)
+    monkeypatch.setattr("tts_ds.data.sampling.references._SCAN_ROWS", 7000)
+    generator = np.random.default_rng(0)
+    speakers = generator.permutation(5000)[generator.zipf(1.3, 30_000) % 5000]
+    sources = sources_with(tmp_path, speakers, list(map(str, range(5000))), held_out=generator.random(30_000) < 0.3)
+    sampled = SampledClips.of(sources, 0, np.array([0, 29_999, *generator.integers(30_000, size=300)]))
+    draws = rng.hashed(rng.key_of("reference"), sampled.keys).tolist()
+    wanted = [scanned(sources[0], row, draw) for row, draw in zip(sampled.rows, draws, strict=True)]
+    assert chosen(sources, sampled.rows) == chosen(sources, sampled.rows) == wanted
+    assert len(list(tmp_path.rglob("rows_by_speaker.raw"))) == (cache == "cache")
 
 
 def test_the_choice_differs_by_pass_and_not_by_company(tmp_path):

@@ -4,19 +4,24 @@ import tarfile
 import pytest
 from webdataset import TarWriter
 
-from tts_ds.data.format.sample import Sample, as_webdataset, parse_sample
+from tts_ds.data.format.sample import Sample, parse_sample, span_of
 
 SAMPLE = Sample(b"x" * 512, 'Привет, "мир"\nи всё', "wavs/a.b.wav", "anna", "ru")
-with TarWriter(TAR := io.BytesIO(), mtime=0) as writer:
-    writer.write(as_webdataset("000000001", SAMPLE, {"flac": SAMPLE.audio}, 1.5))
-SPAN = TAR.getvalue()[:2048]
+SPAN = span_of("000000001", SAMPLE, {"flac": SAMPLE.audio}, 1.5)
 
 
 def test_a_span_is_a_tar_and_parses_back():
     assert parse_sample(SPAN) == parse_sample(memoryview(SPAN)) == SAMPLE
-    with tarfile.open(fileobj=io.BytesIO(TAR.getvalue())) as tar:
+    with tarfile.open(fileobj=io.BytesIO(SPAN)) as tar:
         assert tar.getnames() == ["000000001.flac", "000000001.json"]
         assert tar.extractfile("000000001.flac").read() == SAMPLE.audio
+
+
+def test_a_span_has_the_bytes_that_webdataset_writes():
+    description = SPAN[1536:].rstrip(b"\0")
+    with TarWriter(tar := io.BytesIO(), user="", group="", mode=0o644, mtime=0, encoder=False) as writer:
+        writer.write({"__key__": "000000001", "json": description, "flac": SAMPLE.audio})
+    assert tar.getvalue().rstrip(b"\0") == SPAN.rstrip(b"\0")
 
 
 def test_damage_raises_value_error():

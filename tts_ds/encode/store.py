@@ -8,6 +8,7 @@ A tar is named after its content, so one that two processes made differently nev
 import dataclasses
 import io
 import json
+import tarfile
 import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -21,7 +22,7 @@ from tts_ds.data.format import storage
 from tts_ds.data.format.arrays import writing_array
 from tts_ds.data.format.features import FEATURES_FOLDER, folder_name
 from tts_ds.data.format.index import COLUMNS, SUMMARY_FILE, Index, Shard, column_file
-from tts_ds.data.format.sample import Sample, as_webdataset, key_at
+from tts_ds.data.format.sample import END_OF_SHARD, Sample, key_at, span_of
 from tts_ds.errors import UserError
 from tts_ds.features import Features
 from tts_ds.jobs.share import rows_of_parts
@@ -61,19 +62,18 @@ class Store:
         return self._work.finished()
 
     def write_part(self, part: int, clips: Sequence[Encoded]) -> None:
-        from webdataset import TarWriter
-
-        rows, tar, spans = self.rows(part), io.BytesIO(), {}
-        with TarWriter(tar, user="", group="", mode=0o644, mtime=0, encoder=False) as writer:
-            for row, sample, values in sorted(clips, key=lambda clip: clip.row):
-                start, seconds = writer.tarstream.offset, int(self.shards["milliseconds"][row]) / 1000
-                content = _npy(np.ascontiguousarray(values))
-                writer.write(as_webdataset(sample.key or key_at(row), sample, {f"{self._name}.npy": content}, seconds))
-                spans[row] = start, writer.tarstream.offset
-        content, found, end = tar.getvalue(), [], 0
+        """Store a part's tar and then its record. A row that has no clip gets the size 0."""
+        rows, spans = self.rows(part), {}
+        for row, sample, values in clips:
+            files = {f"{self._name}.npy": _npy(np.ascontiguousarray(values))}
+            spans[row] = span_of(sample.key or key_at(row), sample, files, int(self.shards["milliseconds"][row]) / 1000)
+        tar, found = bytearray(), []
         for row in rows:
-            start, end = spans.get(row, (end, end))
-            found.append([start, end - start, zlib.crc32(content[start:end])])
+            span = spans.get(row, b"")
+            found.append([len(tar), len(span), zlib.crc32(span)])
+            tar += span
+        tar += END_OF_SHARD
+        content = bytes(tar + bytes(-len(tar) % tarfile.RECORDSIZE))
         shard = Shard(f"shard-{part:06d}-{zlib.crc32(content):08x}.tar", len(rows), len(content))
         if not self.has_part(part):
             storage.write(self._path(shard.name), content)

@@ -8,8 +8,9 @@ import sys
 
 import pytest
 
-from tests.support.recordings import write_tones
+from tests.support.recordings import audio_bytes, tone, write_tones
 from tts_ds.cli import main
+from tts_ds.data.corpus import Corpus
 from tts_ds.data.format.index import Index
 from tts_ds.data.prepare import ArrayTask, PrepareOptions, prepare, prepare_part
 from tts_ds.data.prepare.destination import FinishedError
@@ -107,6 +108,32 @@ def test_tasks_that_run_at_once_merge_once(corpus, unbroken, tmp_path, monkeypat
             process.join()
         assert ([process.exitcode for process in processes], merges.value) == ([0] * 4, 1)
         assert files_in(tmp_path / str(attempt)) == unbroken
+
+
+@pytest.mark.parametrize("shard_clips", [1, 2, 4, 7])
+def test_a_task_of_a_large_array_reads_the_list_once(tmp_path, monkeypatch, shard_clips):
+    corpus, options = write_tones(tmp_path / "corpus", 29), PrepareOptions(workers=1, shard_clips=shard_clips)
+    prepare(corpus, tmp_path / "alone", options)
+    passes, entries = [], Corpus.entries
+    monkeypatch.setattr(Corpus, "entries", lambda self: passes.append(1) or entries(self))
+    for index in range(5):
+        prepare_part(corpus, tmp_path / "shared", options, ArrayTask(index, 5))
+    assert len(passes) == 5 and files_in(tmp_path / "shared") == files_in(tmp_path / "alone")
+
+
+def test_a_hidden_duplicate_comes_back_when_its_original_changes(corpus, tmp_path):
+    (corpus / "copy.wav").write_bytes((corpus / "wavs/take 2.0.wav").read_bytes())
+    listing = corpus / "metadata.csv"
+    listing.write_text(listing.read_text().replace("wavs/take 2.0.wav|again", "copy.wav|again"))
+    for step in itertools.count(12, 2):
+        folder = tmp_path / str(step)
+        assert is_killed(step, prepare, corpus, folder, OPTIONS)
+        if any(b"__duplicate__" in tar.read_bytes() for tar in folder.glob(".unfinished/*.tar")):
+            break
+    (folder / ".unfinished/index.json").unlink(missing_ok=True)
+    (corpus / "wavs/take 2.0.wav").write_bytes(audio_bytes(tone(hertz=990)))
+    assert prepare(corpus, folder, OPTIONS).clips == prepare(corpus, tmp_path / "fresh", OPTIONS).clips == 8
+    assert files_in(folder) == files_in(tmp_path / "fresh")
 
 
 def test_a_task_that_was_killed_in_its_merge_can_finish_it(corpus, unbroken, tmp_path):

@@ -104,3 +104,17 @@ def test_the_default_voice_is_the_training_speaker_with_the_most_audio(tmp_path)
     assert shards_of(tmp_path / "all", rows, held_out=0).speaker_names()[0] == "c"
     index = shards_of(tmp_path / "some", rows, held_out=8, held_out_by="speaker")
     assert index.speaker_names()[0] not in index.summary.held_out_speakers
+
+
+def test_a_speaker_who_may_be_another_is_never_held_out(tmp_path):
+    corpus, options = write_tones(tmp_path / "corpus", 12), PrepareOptions(workers=1, held_out=8, held_out_by="speaker")
+    header, *rows = (corpus / "metadata.csv").read_text().splitlines()
+
+    def prepared_with(distinct, name):
+        marked = [f"{row}|{int(row.endswith(distinct) or number > 2)}" for number, row in enumerate(rows)]
+        (corpus / "metadata.csv").write_text("\n".join([f"{header}|distinct_voice", *marked]))
+        return prepare(corpus, tmp_path / name, options)
+
+    assert prepared_with("speaker1", "one").held_out_speakers == ["speaker1"]
+    with pytest.raises(UserError, match="No speaker can be held out"):
+        prepared_with("nobody", "none")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import webdataset
 
+from benchmarks.proofs import prepare_writes
 from tests.support.recordings import audio_bytes, av_bytes, pitch, real_corpus, samples_of, span_of, tone, write_tones
 from tts_ds.audio.decode import decode, read_recording
 from tts_ds.data.format.index import Index
@@ -99,6 +100,29 @@ def test_bad_clips_are_skipped_counted_and_listed(corpus, tmp_path):
     assert listed[-2]["detail"] == "it is the same as line 3"
     assert len(index) == len(plain_webdataset(index)) == 20
     assert len(list((tmp_path / "shards").glob("*.tar"))) == len(index.summary.shards) == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the bytes that a process writes")
+def test_each_byte_of_audio_is_written_once_though_every_shard_has_a_duplicate(tmp_path):
+    written, stored, summary = prepare_writes.measure(
+        tmp_path, clips=40, seconds=4, one_duplicate_in=10, shard_clips=10
+    )
+    assert summary.skipped == {"duplicate_audio": 4} and len(summary.shards) == 4
+    assert stored < written < 1.03 * stored
+
+
+def test_a_shard_too_large_to_sort_at_once_still_has_neighbours_of_like_length(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("tts_ds.data.prepare.task._SORTED_BYTES", 50_000)
+    index = prepared(corpus, tmp_path / "shards", shard_clips=20)
+    steps = np.diff(index["milliseconds"].astype(int))
+    assert 1 <= np.count_nonzero(np.diff(np.sign(steps[steps != 0]))) <= 3
+    assert [len(decode(sample.audio, 8000)) / 8 for sample in samples_of(index)] == list(index["milliseconds"])
+
+
+def test_one_worker_loads_no_torch(corpus, tmp_path):
+    program = "import sys; from tts_ds.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
+    for given, made in ((corpus, "shards"), (tmp_path / "shards/shard-000000.tar", "indexed")):
+        subprocess.run([sys.executable, "-c", program, "prepare", given, tmp_path / made, "--workers=1"], check=True)
 
 
 def test_webdataset_reads_what_the_index_lists_after_a_duplicate_is_dropped(corpus, tmp_path):

@@ -17,7 +17,8 @@ Rows follow the order of the shards, and the order of the clips in each.
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -42,6 +43,7 @@ _DEFAULTS = DataConfig()
 # A mistyped address should not take as long to report as an outage in mid-run.
 _OPENING_SECONDS = 15
 _PIECE_BYTES = 32 << 20
+_MOST_ROWS_IN_MEMORY = 1 << 20
 
 COLUMNS: dict[str, type[np.generic]] = {
     "offset": np.uint64,  # of the clip's first tar header
@@ -143,6 +145,21 @@ class Index:
                 raise self._damaged(path, f"it should have {rows} rows")
             self._columns[column] = np.asarray(values)
         return self._columns[column]
+
+    def derived_column(
+        self, name: str, dtype: type[np.generic], pieces: Callable[[], Iterable[NDArray[Any]]]
+    ) -> NDArray[Any]:
+        """Return a column that follows from the index alone, and that `pieces` works out.
+
+        For a large index it is worked out once on each node, kept in the cache folder and mapped into memory.
+        """
+        if len(self) > _MOST_ROWS_IN_MEMORY:
+            path = self._copies / f"{name}.raw"
+            # Without a usable cache folder, the run goes on with a copy of its own.
+            with suppress(UserError, OSError, ValueError):
+                local_copy(path, lambda: (piece.astype(dtype).tobytes() for piece in pieces()))
+                return np.asarray(np.memmap(path, dtype, "r", shape=len(self)))
+        return np.concatenate([piece.astype(dtype) for piece in pieces()])
 
     def shard_numbers(self, rows: NDArray[np.integer]) -> NDArray[np.intp]:
         return np.searchsorted(self._first_rows, rows, side="right") - 1

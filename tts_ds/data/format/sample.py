@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tts_ds.clip import FEATURES
-from tts_ds.data.format.tar import BLOCK, Member, members
+from tts_ds.data.format.tar import BLOCK, Member, member_bytes, members
 from tts_ds.features import CODES
 from tts_ds.text.normalize import normalize
 from tts_ds.utils.encodings import decoded
@@ -63,10 +63,12 @@ def key_at(place: int) -> str:
     return f"{place:0{_OWN_KEY_DIGITS}d}"
 
 
-def as_webdataset(key: str, sample: Sample, members: dict[str, bytes], seconds: float) -> dict[str, str | bytes]:
+def span_of(key: str, sample: Sample, files: dict[str, bytes], seconds: float) -> bytes:
+    """Return a clip's bytes in a tar: KEY.json and its other `files`, which are given by their extensions."""
     values = [sample.text, sample.source, round(seconds, 6), sample.speaker, sample.language]
     description = json.dumps(dict(zip(_OWN_FIELDS, values, strict=True)), ensure_ascii=False)
-    return {"__key__": key, **members, "json": description.encode(errors="backslashreplace")}
+    files = files | {"json": description.encode(errors="backslashreplace")}
+    return b"".join(member_bytes(f"{key}.{extension}", files[extension]) for extension in sorted(files))
 
 
 def parse_sample(span: bytes | memoryview) -> Sample:

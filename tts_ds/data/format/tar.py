@@ -44,6 +44,22 @@ def members(read: Read, length: int, *, closed: bool) -> Iterator[Member]:
         raise ValueError(f"it is cut short at byte {last_end:,}")
 
 
+def member_bytes(name: str, content: bytes) -> bytes:
+    """Return a file as a tar holds it: a header without a time or an owner, the content, and padding."""
+    return b"".join([_header(name, len(content)), content, bytes(-len(content) % BLOCK)])
+
+
+def hiding_header(size: int) -> bytes:
+    """Return a header which makes the `size` bytes that start with it into one member that WebDataset passes over."""
+    return _header("__duplicate__", size - BLOCK)
+
+
+def _header(name: str, size: int) -> bytes:
+    header = tarfile.TarInfo(name)
+    header.size = size
+    return header.tobuf(tarfile.PAX_FORMAT, "utf-8")
+
+
 class _Headers(io.BytesIO):
     """A position in the tar, for `tarfile`."""
 

@@ -11,7 +11,7 @@ from tts_ds.data.format import storage
 from tts_ds.data.format.index import SUMMARY_FILE, Index, Summary
 from tts_ds.data.prepare import destination, record
 from tts_ds.data.prepare.destination import WORK_FOLDER, BusyError, claimed
-from tts_ds.data.prepare.duplicates import forget_distinct
+from tts_ds.data.prepare.duplicates import forget_hidden_repeats
 from tts_ds.data.prepare.job import Job
 from tts_ds.data.prepare.list_job import list_job
 from tts_ds.data.prepare.merge import merge
@@ -56,7 +56,7 @@ def prepare_part(corpus: Path | str, shards: Path | str, options: PrepareOptions
 
 def _alone(corpus: str, folder: Path, options: PrepareOptions) -> Summary:
     destination.check_free(folder)
-    job = _job(corpus, folder, options)
+    job = _job(corpus, folder, options, ArrayTask())
     with claimed(folder):
         record.begin_alone(folder / WORK_FOLDER, job, options)
         _finish_parts(job, list(job.sizes), folder, options)
@@ -65,7 +65,7 @@ def _alone(corpus: str, folder: Path, options: PrepareOptions) -> Summary:
 
 
 def _together(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTask) -> Summary | None:
-    job, work = _job(corpus, folder, options), folder / WORK_FOLDER
+    job, work = _job(corpus, folder, options, task), folder / WORK_FOLDER
     own = list(job.sizes)[task.index :: task.count]
     if not own:
         log.info(f"Part {task} has nothing to do: there are only {len(job.sizes)} shards.")
@@ -89,7 +89,7 @@ def _together(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTas
     return _tidied(folder) if merged else None
 
 
-def _job(corpus: str, folder: Path, options: PrepareOptions) -> Job:
+def _job(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTask) -> Job:
     if tars := find_tars(corpus, options.format):
         job = tar_job(tars if options.all_splits else training_tars(tars), folder / WORK_FOLDER, options)
     elif options.codec:
@@ -97,7 +97,8 @@ def _job(corpus: str, folder: Path, options: PrepareOptions) -> Job:
     else:
         listed = open_corpus(user_path(corpus), options.format, options.encoding)
         root = user_path(options.audio_root) if options.audio_root else None
-        job = list_job(replace(listed, audio_root=root, language=options.language or ""), folder / WORK_FOLDER, options)
+        listed = replace(listed, audio_root=root, language=options.language or "")
+        job = list_job(listed, folder / WORK_FOLDER, options, task)
     # It comes with the summary too, but a long job should not run on a misread list.
     if len(job.sizes) > 1 and job.reading:
         log.info(job.reading)
@@ -110,8 +111,11 @@ def _finish_parts(job: Job, parts: Sequence[Part], folder: Path, options: Prepar
     finished = [] if (folder / WORK_FOLDER / SUMMARY_FILE).exists() else list(filter(Part.is_finished, parts))
     if finished and (outdated := job.outdated(finished)):
         log.info(f"The audio of {len(outdated):,} finished shards has changed, so they are made again.")
-        forget_distinct(list(job.sizes))
+        forget_hidden_repeats(list(job.sizes))
         for part in outdated:
+            part.forget()
+    for part in finished:
+        if not (part.in_place or part.tar.exists()):
             part.forget()
     left = [part for part in parts if not part.is_finished()]
     if len(left) < len(parts):

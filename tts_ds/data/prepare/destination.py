@@ -6,7 +6,7 @@ SHARDS/.unfinished/    made first and removed last
   lock                 shared by the tasks of an array; held alone by a plain command, and for the merge
   merger               the task of an array that has taken on the merge
   failed               too many clips were skipped; the work is kept for --allow-skipped
-  distinct/            parts written again without their duplicates
+  distinct/            a mark for each part in whose tar duplicates have been hidden
   index/ skipped.tsv   ready to move up,
   index.json           once this is here. It moves last.
 """

@@ -1,6 +1,9 @@
 """A corpus's list, cut into equal slices that become a shard each."""
 
 import math
+import pickle
+import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -13,11 +16,17 @@ from tts_ds.data.prepare.survey import survey
 from tts_ds.data.prepare.task import WriteShard, stamp_of
 from tts_ds.data.prepare.validation_split import check_speakers
 from tts_ds.errors import UserError
+from tts_ds.jobs.array import ArrayTask
 from tts_ds.utils.console import log
 
+# In an array of so many tasks, keeping a task's entries costs less than parsing the whole list a second time.
+_FEWEST_TASKS_TO_KEEP = 5
 
-def list_job(corpus: Corpus, work: Path, options: PrepareOptions) -> Job:
-    listed = survey(corpus, options.all_splits)
+
+def list_job(corpus: Corpus, work: Path, options: PrepareOptions, task: ArrayTask) -> Job:
+    """Survey the list, and return the job of writing its shards. The job will be asked only for those of `task`."""
+    kept = _KeptEntries(options.shard_clips, task) if task.count >= _FEWEST_TASKS_TO_KEEP else None
+    listed = survey(corpus, kept.keeping(corpus.entries()) if kept else corpus.entries(), options.all_splits)
     total = listed.entries
     log.info(f"{corpus.path} lists {total:,} clips in the {corpus.layout} layout.")
     check_speakers(1 + listed.has_several_speakers, options)
@@ -28,12 +37,9 @@ def list_job(corpus: Corpus, work: Path, options: PrepareOptions) -> Job:
     sizes = {Part(work, number): starts[number + 1] - starts[number] for number in range(count)}
 
     def slices(parts: Sequence[Part]) -> Iterator[tuple[Part, list[Entry]]]:
-        entries, position = corpus.entries(), 0
-        for part in parts:
-            start, end = starts[part.number : part.number + 2]
-            share, position = list(islice(entries, start - position, end - position)), end
-            if len(share) < end - start or (end == total and next(entries, None)):
-                raise UserError(f"{corpus.path} changed while it was being read. Run `prepare` again.")
+        ranges = [range(*starts[part.number : part.number + 2]) for part in parts]
+        shares = map(kept.entries, ranges) if kept else _read_again(corpus, ranges, total)
+        for part, share in zip(parts, shares, strict=True):
             yield part, [listed.splits.marked(entry) for entry in share]
 
     def tasks(parts: Sequence[Part]) -> Iterator[Task]:
@@ -48,3 +54,43 @@ def list_job(corpus: Corpus, work: Path, options: PrepareOptions) -> Job:
         "the hash of the list": listed.digest,
     }
     return Job(identity, listed.reading, sizes, "clip", tasks, outdated)
+
+
+def _read_again(corpus: Corpus, ranges: Sequence[range], total: int) -> Iterator[list[Entry]]:
+    """Yield the entries in each of the ascending ranges of positions, from a new pass over the list."""
+    entries, position = corpus.entries(), 0
+    for wanted in ranges:
+        share, position = list(islice(entries, wanted.start - position, wanted.stop - position)), wanted.stop
+        if len(share) < len(wanted) or (position == total and next(entries, None)):
+            raise UserError(f"{corpus.path} changed while it was being read. Run `prepare` again.")
+        yield share
+
+
+class _KeptEntries:
+    """The entries that one task of an array will need, kept in a temporary file while the survey passes over them.
+
+    Where the shards start is known only once the list has been counted. But if the list is cut into blocks of the
+    largest size of a shard, shard N always lies within blocks N - 1 and N. So those are kept.
+    """
+
+    def __init__(self, block_size: int, task: ArrayTask) -> None:
+        self._block_size, self._task = block_size, task
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the job)
+        weakref.finalize(self, self._file.close)
+        self._offsets: dict[int, int] = {}
+
+    def keeping(self, entries: Iterator[Entry]) -> Iterator[Entry]:
+        """Yield all entries, and keep the blocks that the task's shards lie in."""
+        for number, block in enumerate(iter(lambda: list(islice(entries, self._block_size)), [])):
+            if self._task.index in (number % self._task.count, (number + 1) % self._task.count):
+                self._offsets[number] = self._file.tell()
+                pickle.dump(block, self._file)
+            yield from block
+
+    def entries(self, positions: range) -> list[Entry]:
+        """Return the entries of one of the task's shards."""
+        first_block, found = positions.start // self._block_size, []
+        for number in range(first_block, positions[-1] // self._block_size + 1):
+            self._file.seek(self._offsets[number])
+            found += pickle.load(self._file)
+        return found[positions.start - first_block * self._block_size :][: len(positions)]

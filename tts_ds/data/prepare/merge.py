@@ -10,28 +10,31 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tts_ds.data.format.arrays import writing_array
 from tts_ds.data.format.index import (
     COLUMNS,
     SPEAKERS_FILE,
     SUMMARY_FILE,
     TEXTS_FILE,
     UTTERANCE_HASH,
+    Shard,
     Summary,
     column_file,
 )
 from tts_ds.data.format.scores import MOST_OWN_COLUMNS, own_file
+from tts_ds.data.prepare.contents import Contents
 from tts_ds.data.prepare.destination import FAILED_FILE, WORK_FOLDER, discard_work
-from tts_ds.data.prepare.duplicates import distinct_of, without_duplicates
+from tts_ds.data.prepare.duplicates import DistinctPart, finished_tar, without_duplicates
 from tts_ds.data.prepare.job import Job
 from tts_ds.data.prepare.options import HIGHEST_RATE, LOWEST_RATE, PrepareOptions
-from tts_ds.data.prepare.part import ROW, Part
+from tts_ds.data.prepare.part import ROW
 from tts_ds.data.prepare.skipped import SKIPPED_FILE, SkipList
-from tts_ds.data.prepare.validation_split import Draw, draw, utterance_hashes
+from tts_ds.data.prepare.validation_split import Draw, draw
 from tts_ds.errors import UserError
 from tts_ds.utils.files import publish, sync, write_atomically
 
@@ -44,7 +47,7 @@ def merge(job: Job, folder: Path, options: PrepareOptions) -> None:
     if not (work / SUMMARY_FILE).exists():
         _stage(without_duplicates(parts), folder, options, job)
     names = {shard["name"] for shard in json.loads((work / SUMMARY_FILE).read_bytes())["shards"]}
-    moves = {distinct_of(part).tar: part.name for part in parts if part.name in names and not part.in_place}
+    moves = {finished_tar(part): part.name for part in parts if part.name in names and not part.in_place}
     for path, name in (moves | {work / name: name for name in ("index", SKIPPED_FILE)}).items():
         if path.exists():
             path.replace(folder / name)
@@ -52,14 +55,15 @@ def merge(job: Job, folder: Path, options: PrepareOptions) -> None:
     publish(work / SUMMARY_FILE, folder / SUMMARY_FILE)
 
 
-def _stage(parts: Sequence[Part], folder: Path, options: PrepareOptions, job: Job) -> None:
+def _stage(parts: Sequence[DistinctPart], folder: Path, options: PrepareOptions, job: Job) -> None:
     work = folder / WORK_FOLDER
     skipped = SkipList(work / SKIPPED_FILE)
     for part in parts:
-        skipped.add(part.labels_and_skips()[1])
+        skipped.add(part.contents().skips)
     sync(skipped.path)
-    shards = {part: shard for part in parts if (shard := part.shard()).clips}
-    clips = sum(shard.clips for shard in shards.values())
+    parts = [distinct for distinct in parts if len(distinct.rows())]
+    shards = [Shard(distinct.part.name, len(distinct.rows()), distinct.part.size()) for distinct in parts]
+    clips = sum(shard.clips for shard in shards)
     if failure := skipped.failure(clips, folder / SKIPPED_FILE, options.allow_skipped):
         skipped.path.replace(folder / SKIPPED_FILE)
         if skipped.is_mostly_skipped(clips):
@@ -69,15 +73,17 @@ def _stage(parts: Sequence[Part], folder: Path, options: PrepareOptions, job: Jo
         raise failure
 
     winners = draw(parts, clips, options)
-    totals = _write_index(list(shards), work, clips, winners)
+    totals = _write_index(parts, work, winners)
+    for part in parts:
+        part.hide_repeats()
     summary = Summary(
         sample_rate=options.sample_rate or _highest_rate(totals.milliseconds_by_rate),
         clips=clips,
-        seconds=totals.milliseconds / 1000,
+        seconds=totals.milliseconds_by_rate.total() / 1000,
         held_out=totals.held_out,
         speakers=len(totals.speakers),
         languages=list(totals.languages),
-        shards=list(shards.values()),
+        shards=shards,
         symbols=dict(sorted(totals.symbols.items())),
         fingerprint=totals.digest.hexdigest(),
         skipped=dict(skipped.counts.most_common()),
@@ -108,85 +114,73 @@ class _Totals:
         self.texts: list[str] = []
         self.numbers: Counter[str] = Counter()
         self.columns: list[str] = []
-        self.milliseconds = self.held_out = 0
+        self.held_out = 0
         self.milliseconds_by_rate: Counter[int] = Counter()
         # A model may have weights for each speaker's number, so shards that number them otherwise must differ.
         self.digest = hashlib.blake2b(first_speaker.encode(errors="surrogatepass"), digest_size=16)
 
-    def add(self, part: Part, winners: Draw) -> dict[str, NDArray[Any]]:
-        """Count a shard in, and return its stretch of each column."""
-        rows, (labels, _) = part.rows(), part.labels_and_skips()
+    def add(self, part: DistinctPart, winners: Draw) -> dict[str, NDArray[Any]]:
+        """Add a shard to the totals, and return its rows of each column of the index."""
+        rows, contents = part.rows(), part.contents()
         columns = {name: rows[name] for name in ROW.names or ()}
-        columns["speaker"] = _numbered([label.speaker for label in labels], self.speakers, "speaker")
-        columns["language"] = _numbered([label.language for label in labels], self.languages, "language")
-        columns[UTTERANCE_HASH] = utterance_hashes(labels)
-        columns["held_out"] = winners.is_held_out(columns[UTTERANCE_HASH], labels)
+        columns["speaker"] = _numbered(contents, "speaker", self.speakers)
+        columns["language"] = _numbered(contents, "language", self.languages)
+        columns[UTTERANCE_HASH] = contents.table["utterance"]
+        columns["held_out"] = winners.is_held_out(contents)
         self.held_out += int(columns["held_out"].sum())
-        self.symbols.update("".join(label.text for label in labels))
-        self.numbers.update(name for label in labels for name in label.numbers)
-        gives_text = winners.is_in_text_sample(rows) & ~columns["held_out"]
-        self.texts += [labels[row].text for row in np.flatnonzero(gives_text)]
-        self.milliseconds += int(rows["milliseconds"].sum(dtype=np.uint64))
-        for label, milliseconds in zip(labels, rows["milliseconds"].tolist(), strict=True):
-            self.milliseconds_by_rate[label.sample_rate] += milliseconds
+        self.symbols.update(contents.symbols)
+        self.numbers.update({name: int(np.count_nonzero(~np.isnan(cells))) for name, cells in contents.numbers.items()})
+        self.texts += part.texts(winners.is_in_text_sample(rows) & ~columns["held_out"])
+        for rate in np.unique(contents.table["rate"]).tolist():
+            self.milliseconds_by_rate[rate] += int(rows["milliseconds"][contents.table["rate"] == rate].sum(dtype=int))
         for name in ("audio_hash", "checksum", "held_out"):
             self.digest.update(columns[name].tobytes())
         return columns
 
 
-def _main_speaker(parts: Sequence[Part], winners: Draw) -> str:
+def _main_speaker(parts: Sequence[DistinctPart], winners: Draw) -> str:
     """Return the training speaker with the most audio. A model speaks in the first voice unless told otherwise."""
     milliseconds: Counter[str] = Counter()
     for part in parts:
-        for label, length in zip(part.labels_and_skips()[0], part.rows()["milliseconds"].tolist(), strict=True):
-            if label.speaker not in winners.speakers:
-                milliseconds[label.speaker] += length
-    return max(sorted(milliseconds), key=lambda name: milliseconds[name])
+        milliseconds.update(part.contents().totals_by("speaker", part.rows()["milliseconds"]))
+    return max(sorted(milliseconds.keys() - winners.speakers), key=lambda name: milliseconds[name])
 
 
-def _write_index(parts: Sequence[Part], folder: Path, clips: int, winners: Draw) -> _Totals:
+def _write_index(parts: Sequence[DistinctPart], folder: Path, winners: Draw) -> _Totals:
+    """Write the folder index/, one shard at a time, and return the totals for the summary."""
     totals = _Totals(_main_speaker(parts, winners))
     shutil.rmtree((folder / TEXTS_FILE).parent, ignore_errors=True)
-    (folder / TEXTS_FILE).parent.mkdir()
     with ExitStack() as stack:
-        files = {name: stack.enter_context((folder / column_file(name)).open("wb")) for name in _WRITTEN_COLUMNS}
-        for name, file in files.items():
-            _start_array(file, _WRITTEN_COLUMNS[name], clips)
+        writers = {
+            name: stack.enter_context(writing_array(str(folder / column_file(name)), dtype))
+            for name, dtype in _WRITTEN_COLUMNS.items()
+        }
         for part in parts:
             for name, values in totals.add(part, winners).items():
-                files[name].write(values.tobytes())
-    for name in _WRITTEN_COLUMNS:
-        sync(folder / column_file(name))
-    totals.columns = sorted(name for name, _ in totals.numbers.most_common(MOST_OWN_COLUMNS))
-    _write_own_columns(parts, folder, clips, totals.columns)
+                writers[name].append(values)
+    totals.columns = sorted(name for name, count in totals.numbers.most_common(MOST_OWN_COLUMNS) if count)
+    if totals.columns:
+        _write_corpus_columns(parts, folder, totals.columns)
     write_atomically(folder / TEXTS_FILE, json.dumps(totals.texts, ensure_ascii=False))
     write_atomically(folder / SPEAKERS_FILE, json.dumps(list(totals.speakers), ensure_ascii=False))
     return totals
 
 
-def _write_own_columns(parts: Sequence[Part], folder: Path, clips: int, names: Sequence[str]) -> None:
-    paths = {name: folder / own_file(name) for name in names}
+def _write_corpus_columns(parts: Sequence[DistinctPart], folder: Path, names: Sequence[str]) -> None:
+    """Write the numeric columns that the corpus itself has."""
     with ExitStack() as stack:
-        for path in paths.values():
-            path.parent.mkdir(exist_ok=True)
-        files = {name: stack.enter_context(path.open("wb")) for name, path in paths.items()}
-        for file in files.values():
-            _start_array(file, np.float32, clips)
-        for labels in (part.labels_and_skips()[0] for part in parts if names):
-            for name, file in files.items():
-                file.write(np.array([label.numbers.get(name, np.nan) for label in labels], np.float32).tobytes())
-    for path in paths.values():
-        sync(path)
+        writers = {name: stack.enter_context(writing_array(str(folder / own_file(name)), np.float32)) for name in names}
+        for part in parts:
+            contents = part.contents()
+            for name, writer in writers.items():
+                writer.append(contents.numbers.get(name, np.full(len(contents.table), np.nan)))
 
 
-def _start_array(file: BinaryIO, kind: type[np.generic], length: int) -> None:
-    header = {"descr": np.dtype(kind).str, "fortran_order": False, "shape": (length,)}
-    np.lib.format.write_array_header_1_0(file, header)
-
-
-def _numbered(names: list[str], numbers: dict[str, int], column: str) -> NDArray[Any]:
-    values = [numbers.setdefault(name, len(numbers)) for name in names]
-    try:
-        return np.array(values, COLUMNS[column])
-    except OverflowError:
-        raise UserError(f"The list has {len(numbers)} different values of {column}. Check that column.") from None
+def _numbered(contents: Contents, column: str, numbers: dict[str, int]) -> NDArray[Any]:
+    """Return the number of each clip's `speaker` or `language` in the corpus. New names are added to `numbers`."""
+    for name in contents.totals_by(column):
+        numbers.setdefault(name, len(numbers))
+    if len(numbers) - 1 > np.iinfo(COLUMNS[column]).max:  # type: ignore[type-var]
+        raise UserError(f"The list has {len(numbers)} different values of {column}. Check that column.")
+    # A name that only repeats had is in no row, and needs no number.
+    return np.array([numbers.get(name, 0) for name in contents.names[column]])[contents.table[column]]

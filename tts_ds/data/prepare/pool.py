@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
@@ -70,8 +69,6 @@ def _run_in_processes(tasks: Iterator[Task], workers: int, bar: tqdm) -> None:
 def _start_worker(done: Any, called_off: Any) -> None:
     _shared.update(done=done, called_off=called_off)
     log_to_stderr()
-    # webdataset loads torch if it can, which would cost each worker two seconds and 200 MB.
-    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tqdm import tqdm
@@ -41,12 +42,13 @@ class Survey:
             )
 
 
-def survey(corpus: Corpus, all_splits: bool = False) -> Survey:
+def survey(corpus: Corpus, entries: Iterable[Entry], all_splits: bool = False) -> Survey:
+    """Go once through the corpus's `entries`, and return what was learnt. Raise UserError if there are none."""
     splits = Splits(corpus)
     sample: list[Entry] = []
     count, stride, shown, columns = 0, 1, None, None
     digest, speakers, unused = hashlib.blake2b(digest_size=8), set[str](), dict[str, None]()
-    for count, entry in enumerate(tqdm(corpus.entries(), "read the list", unit="row", disable=None, delay=2), 1):
+    for count, entry in enumerate(tqdm(entries, "read the list", unit="row", disable=None, delay=2), 1):
         digest.update(ascii(_identity(entry)).encode())
         if not all_splits:
             splits.observe(entry)

@@ -6,18 +6,17 @@ the order of the list or the size of the shards. A speaker draws a ticket from i
 """
 
 import math
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import regex
 from numpy.typing import NDArray
 
+from tts_ds.data.prepare.contents import Contents
+from tts_ds.data.prepare.duplicates import DistinctPart
 from tts_ds.data.prepare.options import PrepareOptions
-from tts_ds.data.prepare.part import Label, Part
 from tts_ds.errors import UserError
 from tts_ds.utils.console import log
 from tts_ds.utils.rng import hashed, key_of
@@ -31,7 +30,8 @@ _SAMPLED_TEXTS = 50_000
 _SPARE_UTTERANCES = 4096
 # An utterance with more than this fraction of the wanted clips is taken last, as it would outweigh the others.
 _LARGEST_SHARE = 1 / 8
-_NOT_SPOKEN = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
+# A numeric column that `segment` writes. It is 0 where a speaker may be the same person as another.
+_DISTINCT_VOICE = "distinct_voice"
 
 
 class HeldOutError(UserError):
@@ -46,8 +46,8 @@ class Draw:
     # A clip gives its text to the sample if the ticket of its audio is at most this.
     highest_text_ticket: int
 
-    def is_held_out(self, utterances: NDArray[np.uint64], labels: Sequence[Label]) -> NDArray[np.bool_]:
-        return np.isin(_tickets(utterances), self.utterances) | _spoken_by(self.speakers, labels)
+    def is_held_out(self, contents: Contents) -> NDArray[np.bool_]:
+        return np.isin(_tickets(contents.table["utterance"]), self.utterances) | contents.is_spoken_by(self.speakers)
 
     def is_in_text_sample(self, rows: NDArray[Any]) -> NDArray[np.bool_]:
         return _tickets(rows["audio_hash"]) <= np.uint64(self.highest_text_ticket)
@@ -62,10 +62,12 @@ class _Candidates:
         self.clips = 0
 
     def add(self, tickets: NDArray[np.uint64]) -> None:
+        self.clips += len(tickets)
+        if len(self._tickets) == self._most:
+            tickets = tickets[tickets <= self._tickets[-1]]
         distinct, indexes = np.unique(np.concatenate([self._tickets, tickets]), return_inverse=True)
         takes = np.bincount(indexes, np.concatenate([self._takes, np.ones(len(tickets))])).astype(np.int64)
         self._tickets, self._takes = distinct[: self._most], takes[: self._most]
-        self.clips += len(tickets)
 
     def winners(self, wanted: int) -> list[int]:
         """Return the lowest tickets whose clips add up to at most `wanted`."""
@@ -82,15 +84,6 @@ class _Candidates:
         """Return the ticket of the utterance with the fewest clips, and their number."""
         index = self._takes.argmin()
         return int(self._tickets[index]), int(self._takes[index])
-
-
-def utterance_hashes(labels: Sequence[Label]) -> NDArray[np.uint64]:
-    """Return a hash of each clip's speaker and words. Case, punctuation, spaces and Unicode forms do not count."""
-    hashes = []
-    for label in labels:
-        words = _NOT_SPOKEN.sub("", unicodedata.normalize("NFKC", label.text).casefold())
-        hashes.append(key_of(label.speaker, words or label.text))
-    return np.array(hashes, np.uint64)
 
 
 def check_speakers(speakers: int, options: PrepareOptions) -> None:
@@ -110,23 +103,42 @@ def validation_count(clips: int, wanted: int | None) -> int:
     return wanted
 
 
-def draw(parts: Sequence[Part], clips: int, options: PrepareOptions) -> Draw:
+def draw(parts: Sequence[DistinctPart], clips: int, options: PrepareOptions) -> Draw:
     wanted = validation_count(clips, options.held_out)
     if options.held_out_by == "clip" or options.held_out == 0:
         utterances = _held_out_utterances(parts, wanted, is_default=options.held_out is None)
         highest = _highest_text_ticket(parts, wanted + _SAMPLED_TEXTS, frozenset())
         return Draw(np.array(utterances, np.uint64), frozenset(), highest)
-    counts = Counter(label.speaker for part in parts for label in part.labels_and_skips()[0])
+    counts: Counter[str] = Counter()
+    indistinct: set[str] = set()
+    for part in parts:
+        contents = part.contents()
+        counts.update(contents.totals_by("speaker"))
+        if _DISTINCT_VOICE in contents.numbers:
+            doubts = contents.totals_by("speaker", contents.numbers[_DISTINCT_VOICE] == 0)
+            indistinct.update(name for name, count in doubts.items() if count)
     check_speakers(len(counts), options)
-    speakers = held_out_speakers(counts, wanted)
+    speakers = held_out_speakers(counts, wanted, indistinct)
     if (taken := sum(counts[name] for name in speakers)) > 2 * wanted:
         log.info(f"Holding out {taken:,} clips, not {wanted:,}: no speaker has fewer.")
     return Draw(np.zeros(0, np.uint64), speakers, _highest_text_ticket(parts, _SAMPLED_TEXTS, speakers))
 
 
-def held_out_speakers(clips: Mapping[str, int], wanted: int) -> frozenset[str]:
-    """Each in turn that brings the count nearer to `wanted`, or else the smallest. Clips without a name stay."""
-    names = sorted(filter(None, clips), key=lambda name: key_of("held out", name))
+def held_out_speakers(clips: Mapping[str, int], wanted: int, indistinct: Collection[str] = ()) -> frozenset[str]:
+    """Return the speakers to hold out, given how many clips each has and how many clips are wanted.
+
+    Each speaker in the order of the draw is taken if that brings the count nearer to `wanted`. If none is, the smallest
+    is taken. Clips without a speaker are never held out, nor are `indistinct` speakers, whose voice may be another's.
+    """
+    names = sorted(
+        (name for name in clips if name and name not in indistinct), key=lambda name: key_of("held out", name)
+    )
+    if not names:
+        raise HeldOutError(
+            "No speaker can be held out, as each may be the same person as another: `segment` could not tell them "
+            "apart, or an earlier version of it named them by recording. Use --held-out-by clip, or run "
+            "`tts-ds segment` again."
+        )
     chosen: list[str] = []
     for name in names:
         if clips[name] < 2 * wanted and len(chosen) < len(clips) - 1:
@@ -135,17 +147,17 @@ def held_out_speakers(clips: Mapping[str, int], wanted: int) -> frozenset[str]:
     return frozenset(chosen or [min(names, key=lambda name: clips[name])])
 
 
-def _held_out_utterances(parts: Sequence[Part], wanted: int, is_default: bool) -> list[int]:
+def _held_out_utterances(parts: Sequence[DistinctPart], wanted: int, is_default: bool) -> list[int]:
     if not wanted:
         return []
     whole = _Candidates(wanted + _SPARE_UTTERANCES)
     by_language: defaultdict[str, _Candidates] = defaultdict(lambda: _Candidates(_SPARE_UTTERANCES))
     for part in parts:
-        labels = part.labels_and_skips()[0]
-        tickets, languages = _tickets(utterance_hashes(labels)), np.array([label.language for label in labels])
+        contents = part.contents()
+        tickets = _tickets(contents.table["utterance"])
         whole.add(tickets)
-        for language in set(languages.tolist()):
-            by_language[language].add(tickets[languages == language])
+        for index in np.unique(contents.table["language"]).tolist():
+            by_language[contents.names["language"][index]].add(tickets[contents.table["language"] == index])
     winners = whole.winners(wanted) or _smallest_utterance(whole, wanted, is_default)
     if is_default and len(by_language) > 1:
         for own in by_language.values():
@@ -169,16 +181,15 @@ def _smallest_utterance(candidates: _Candidates, wanted: int, is_default: bool) 
     return [ticket]
 
 
-def _highest_text_ticket(parts: Sequence[Part], count: int, but_of: frozenset[str]) -> int:
+def _highest_text_ticket(parts: Sequence[DistinctPart], count: int, but_of: frozenset[str]) -> int:
     lowest = np.zeros(0, np.uint64)
     for part in parts:
-        rows = part.rows()[~_spoken_by(but_of, part.labels_and_skips()[0])] if but_of else part.rows()
-        lowest = np.sort(np.concatenate([lowest, _tickets(rows["audio_hash"])]), kind="stable")[:count]
+        rows = part.rows()[~part.contents().is_spoken_by(but_of)] if but_of else part.rows()
+        tickets = _tickets(rows["audio_hash"])
+        if len(lowest) == count:
+            tickets = tickets[tickets < lowest[-1]]
+        lowest = np.sort(np.concatenate([lowest, tickets]), kind="stable")[:count]
     return int(lowest[-1])
-
-
-def _spoken_by(speakers: frozenset[str], labels: Sequence[Label]) -> NDArray[np.bool_]:
-    return np.array([label.speaker in speakers for label in labels], bool)
 
 
 def _tickets(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tts_ds.config.schema import DataConfig
 from tts_ds.data.format import scores
 from tts_ds.data.format.index import UTTERANCE_HASH, Index
+from tts_ds.data.sampling.exclusion import is_among
 from tts_ds.text.languages import tag_or_label, takes_in
 
 Rows = slice | NDArray[np.intp]
@@ -59,9 +60,9 @@ class KeptOut:
         """Return for each clip whether its audio is held out, or its speaker's text."""
         found = np.zeros(len(index["audio_hash"][rows]), bool)
         if len(self.audio_hashes):
-            found |= _among(index["audio_hash"][rows], self.audio_hashes)
+            found |= is_among(index["audio_hash"][rows], self.audio_hashes)
         if len(self.utterance_hashes) and index.summary.has_utterance_hashes:
-            found |= _among(index[UTTERANCE_HASH][rows], self.utterance_hashes)
+            found |= is_among(index[UTTERANCE_HASH][rows], self.utterance_hashes)
         return found
 
 
@@ -145,7 +146,7 @@ class Selection:
     def matched_exclusions(self) -> NDArray[np.uint64]:
         """Those of `excluded` that name a clip."""
         pieces = (self.index["source_hash"][rows] for rows in self.pieces() if len(self.excluded))
-        return np.concatenate([self.excluded[:0], *(hashes[_among(hashes, self.excluded)] for hashes in pieces)])
+        return np.concatenate([self.excluded[:0], *(hashes[is_among(hashes, self.excluded)] for hashes in pieces)])
 
     def pieces(self) -> Iterator[slice]:
         return (slice(first, first + _SCAN_ROWS) for first in range(0, len(self.index), _SCAN_ROWS))
@@ -173,7 +174,7 @@ class Selection:
             rejections["not in data.languages"] = ~self.is_wanted_language[self.index["language"][rows]]
         rejections |= self.thresholds.rejections(rows)
         if len(self.excluded):
-            rejections["in data.exclude"] = _among(self.index["source_hash"][rows], self.excluded)
+            rejections["in data.exclude"] = is_among(self.index["source_hash"][rows], self.excluded)
         return rejections
 
     def _scan(self) -> Totals:
@@ -209,7 +210,3 @@ class LanguageSelection:
 
     def milliseconds(self, rows: Rows) -> NDArray[np.int64]:
         return self._whole.milliseconds(rows) * self._is_own[self.index["language"][rows]]
-
-
-def _among(values: NDArray[np.uint64], ordered: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    return ordered[np.searchsorted(ordered, values) % len(ordered)] == values

@@ -27,11 +27,13 @@ class TarClips:
 
     def groups(self) -> Iterator[list[Member]]:
         """The audio and text members of each clip. Those of a clip that the damage has cut in two are left out."""
-        from webdataset import ignore_and_continue, tariterators
-
-        files = ({"fname": each.name, "data": each, "__url__": ""} for each in self._members() if role_of(each))
-        for sample in tariterators.group_by_keys(files, handler=ignore_and_continue):
-            for group in _parted([each for each in sample.values() if isinstance(each, Member)]):
+        usable = (member for member in self._members() if role_of(member))
+        for _, neighbours in groupby(usable, _key_of):
+            # Of two members with one name, the first counts.
+            by_name: dict[str, Member] = {}
+            for member in neighbours:
+                by_name.setdefault(member.name.lower(), member)
+            for group in _parted(list(by_name.values())):
                 if not self.damage or _is_whole(group):
                     yield group
 
@@ -57,6 +59,12 @@ class TarClips:
         if len(piece) < size:
             raise UserError(f"{location} went away or shrank while it was being read. Restore it, and run this again.")
         return piece
+
+
+def _key_of(member: Member) -> tuple[str, str]:
+    """Return what the members of one clip share in WebDataset: their folder, and their name up to its first dot."""
+    folder, _, name = member.name.rpartition("/")
+    return folder, name.partition(".")[0]
 
 
 def _parted(neighbours: list[Member]) -> list[list[Member]]:

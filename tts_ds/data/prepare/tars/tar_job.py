@@ -1,6 +1,5 @@
 """WebDataset tars that are indexed where they lie, a task for each."""
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,9 +15,10 @@ from tts_ds.data.format.scores import own_numbers
 from tts_ds.data.format.tar import Member
 from tts_ds.data.prepare import reading
 from tts_ds.data.prepare.clip import audio_hash
+from tts_ds.data.prepare.contents import Label
 from tts_ds.data.prepare.job import Job, Task
 from tts_ds.data.prepare.options import PrepareOptions
-from tts_ds.data.prepare.part import ROW, Label, Part, Tar, row_of
+from tts_ds.data.prepare.part import ROW, Part, Tar, row_of
 from tts_ds.data.prepare.skipped import TRUNCATED_TAR, Skip
 from tts_ds.data.prepare.tars import codes
 from tts_ds.data.prepare.tars.tar_clips import TarClips
@@ -94,8 +94,7 @@ class IndexTar:
             seconds, digest, rate = recording.seconds, audio_hash(recording), recording.sample_rate
         elif not self.kind:
             raise AudioError("unpaired_member", "it has no audio next to it")
-        row = row_of(group[0].start, group[-1].end, sample, seconds, sample.quality, digest)
-        row["checksum"] = zlib.crc32(span)
+        row = row_of(group[0].start, span, sample, seconds, sample.quality, digest)
         return row, Label.of(place, sample, rate, own_numbers(unused_fields(span)))
 
 
