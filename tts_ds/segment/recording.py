@@ -60,7 +60,7 @@ class Segmenter:
 
     @cached_property
     def transcriber(self) -> Transcriber:
-        return Transcriber(self._options.asr, self._language, self._device)
+        return Transcriber(self._options.asr, self._language, self._device, self._aligner_for)
 
     def segment(
         self, recording: Input, result: Result | None = None, save: Callable[[Result], None] | None = None
@@ -168,6 +168,13 @@ class Segmenter:
                 "unreadable_language", f"{name} knows {share:.0%} of the letters of {path.name}. {fix}"
             )
         return Transcript(document, partial(aligner.spell, language=language), tags), aligner, language
+
+    def _aligner_for(self, text: str, language: str) -> CtcAligner | None:
+        """Return an aligner that can check Whisper's text, or None if there is none."""
+        name = self._options.aligner or DEFAULT_ALIGNERS.get(language.partition("-")[0])
+        if not name or isinstance(aligner := self._aligner_named(name), UserError):
+            return None
+        return aligner if aligner.readable_share(text) >= _LEAST_READABLE else None
 
     def _load_aligner(self, name: str) -> CtcAligner | UserError:
         """Load an aligner. The failure of a default one is returned, as it spoils only its language's recordings."""

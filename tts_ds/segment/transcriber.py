@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from tts_ds.errors import UserError
 from tts_ds.pretrained.asr import whisper_code
 from tts_ds.segment.pauses import RATE, Samples
+from tts_ds.segment.texts.aligner import CtcAligner
 from tts_ds.text.languages import tag_or_label
 from tts_ds.text.normalize import normalize
 from tts_ds.text.sentences import spoken_length
@@ -26,6 +27,9 @@ _COSTLY_LANGUAGES = {"am", "as", "bn", "bo", "gu", "hi", "hy", "ka", "km", "kn",
 _COSTLY_LANGUAGES |= {"ml", "mr", "my", "ne", "pa", "sa", "si", "ta", "te", "th"}
 # A clip counts as being in another language than its recording if Whisper is this sure of that.
 _SURE = 0.9
+# Whisper invents words for song and for drowned speech. So a text whose mean log-probability is below the first is
+# compared with the letters that an aligner hears, and only the second share of its letters may differ.
+_SURE_LOG_PROBABILITY, _MOST_DISAGREEMENT = -0.3, 0.4
 
 
 class Heard(NamedTuple):
@@ -34,6 +38,8 @@ class Heard(NamedTuple):
     text: str
     language: str
     fault: str = ""
+    # False if Whisper was unsure of the words.
+    is_sure: bool = True
 
 
 def longest_seconds(language: str) -> float:
@@ -41,10 +47,23 @@ def longest_seconds(language: str) -> float:
     return 12 if language.partition("-")[0] in _COSTLY_LANGUAGES else 30
 
 
+def is_confirmed(heard: Heard, samples: Samples, aligner: CtcAligner) -> bool:
+    """Return whether an aligner hears about the same letters in a clip as Whisper wrote."""
+    import jiwer
+
+    written = "".join(aligner.letters.get(id_, "?") for id_ in aligner.spell(heard.text, heard.language))
+    found = aligner.heard_text(aligner.emissions(samples)).replace(" ", "")
+    return bool(written) and jiwer.cer(written, found) <= _MOST_DISAGREEMENT
+
+
 class Transcriber:
     """A Whisper model that transcribes clips and finds their language."""
 
-    def __init__(self, name: str, language: str, device: torch.device) -> None:
+    def __init__(
+        self, name: str, language: str, device: torch.device, aligner_for: Callable[[str, str], CtcAligner | None]
+    ) -> None:
+        """Load the model. `aligner_for` returns an aligner that can read a text in a language, if there is one."""
+        self._aligner_for = aligner_for
         wanted = "a Whisper model: its folder, or a name such as openai/whisper-small"
         pretrained = Pretrained(name, "--asr", wanted, extra="segment", way_round="")
         if pretrained.part("AutoConfig").model_type != "whisper":
@@ -85,7 +104,16 @@ class Transcriber:
             [logits.float().log_softmax(1).gather(1, chosen[:, None])[:, 0] for logits, chosen in steps], 1
         )
         rows = zip(tokens.tolist(), chances.tolist(), no_speech, codes, clips, strict=True)
-        return [self._judged(*row[:-1], seconds=len(row[-1]) / RATE) for row in rows]
+        return [self._checked(self._judged(*row[:-1], seconds=len(row[-1]) / RATE), row[-1]) for row in rows]
+
+    def _checked(self, heard: Heard, samples: Samples) -> Heard:
+        """Return the clip's text, with a fault if Whisper was unsure of it and an aligner hears something else."""
+        if heard.fault or heard.is_sure:
+            return heard
+        aligner = self._aligner_for(heard.text, heard.language)
+        if aligner is None or is_confirmed(heard, samples, aligner):
+            return heard
+        return heard._replace(fault="doubtful_text")
 
     def _codes(self, first: Tensor, votes: Counter[str]) -> list[str]:
         """Return Whisper's code for each clip's language, given the logits of its first token."""
@@ -104,9 +132,10 @@ class Transcriber:
         text = normalize(self._tokenizer.decode([token for token in tokens[:count] if token < end]))
         if self._given and code != self._given_code:
             return Heard(text, tag_or_label(code), "other_language")
+        log_probability = sum(chances[: count + 1]) / (count + 1)
         is_believed = (
             count < len(tokens)
-            and sum(chances[: count + 1]) / (count + 1) >= _LEAST_LOG_PROBABILITY
+            and log_probability >= _LEAST_LOG_PROBABILITY
             and no_speech <= _MOST_NO_SPEECH
             and len(text) <= _MOST_COMPRESSION * len(zlib.compress(bytes(ord(letter) % 256 for letter in text)))
             and _LETTERS_A_SECOND[0] <= spoken_length(text) / seconds <= _LETTERS_A_SECOND[1]
@@ -114,4 +143,5 @@ class Transcriber:
             and not any(mark in text for mark in "[]♪*\ufffd")
             and not text.startswith("(")
         )
-        return Heard(text, self._given or tag_or_label(code), "" if is_believed else "doubtful_text")
+        fault = "" if is_believed else "doubtful_text"
+        return Heard(text, self._given or tag_or_label(code), fault, log_probability >= _SURE_LOG_PROBABILITY)
