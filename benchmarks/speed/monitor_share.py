@@ -105,7 +105,7 @@ def measure(context: TrainingContext, ranks: int, mfu: float, out: Path) -> tupl
     assert sorted(clip.language for clip in clips) == list(LANGUAGES)
     # The first rank's share of the validation clips, which has the longest.
     wrong_texts = negatives(probes.transcripts())
-    probes.clips.own_micro_batches = list(probes.clips.micro_batches(0, ranks))
+    probes.clips.local_micro_batches = list(probes.clips.micro_batches(0, ranks))
     reference, first = probes.reference, probes._collate(clips[:1])
     # The mock gives zeros, which a decomposition is done with sooner than with a real table.
     table = torch.randn(statistics.WATCHED_ROWS, lm.QWEN3_SMALLEST["hidden_size"])

@@ -1,4 +1,4 @@
-"""Recipes: their keys, how they are read, and how values are checked. None of it loads torch."""
+"""Defines a recipe's keys, reads recipes, and checks their values. Nothing here loads torch."""
 
 from tts_ds.config.keys import as_text, flatten, is_same, merge, nested
 from tts_ds.config.validation import UnknownKeyError, bounded, dotted_keys, parse, run_state

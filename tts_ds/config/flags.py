@@ -1,4 +1,4 @@
-"""Flags that several commands share. This file loads without torch."""
+"""Defines the flags that several commands share. This file loads without torch."""
 
 import argparse
 
@@ -11,5 +11,5 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=PRECISIONS,
         default="auto",
-        help="of the model's large layers (default: bf16 where the device has it, and else fp32)",
+        help="precision of the model's large layers (default: bf16 if the device has it, else fp32)",
     )

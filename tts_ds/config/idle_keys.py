@@ -1,4 +1,4 @@
-"""Keys that can have no effect beside the rest of their recipe. A user who sets one is told so, and not ignored."""
+"""Refuses recipe keys that can have no effect in a run, so that a user who sets one is told and not ignored."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,8 +10,10 @@ from tts_ds.errors import UserError
 
 @dataclass(frozen=True)
 class _Rule:
+    """A group of recipe keys that count only when another key has certain values."""
+
     keys: tuple[str, ...]
-    # The key that decides whether they count.
+    # The key whose value decides whether the others count.
     switch: str
     have_effect: Callable[[Recipe], object]
     fix: str
@@ -76,19 +78,19 @@ _RULES = (
 
 
 def refuse_idle_keys(recipe: Recipe, stored: Recipe | None) -> None:
-    """Refuse a key of the user's own that does nothing. One that the `stored` run had already is let through."""
+    """Refuse a key that the user set and that does nothing. A value that the `stored` run already had may stay."""
     given = recipe.given
     values, defaults = config.flatten(recipe.to_dict()), config.flatten(Recipe().to_dict())
     before = config.flatten(stored.to_dict()) if stored else {}
-    own = given.by_user()
+    by_user = given.by_user()
     for rule in _RULES:
-        if rule.have_effect(recipe) or (rule.is_on_off and rule.switch in own):
+        if rule.have_effect(recipe) or (rule.is_on_off and rule.switch in by_user):
             continue
         for key in rule.keys:
             asks_for_nothing = values[key] in (None, defaults[key], before.get(key))
             # The command line may set aside what a recipe file chose, along with the keys that went with it.
             is_overruled = rule.switch in given.typed and key not in given.typed
-            if key in own and not (asks_for_nothing or is_overruled):
+            if key in by_user and not (asks_for_nothing or is_overruled):
                 raise UserError(
                     f"{key} is {config.as_text(values[key])}, and can have no effect in this run. "
                     f"Unset it, or {rule.fix}."

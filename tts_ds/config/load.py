@@ -1,7 +1,7 @@
-"""How a recipe is read. The shipped ones are in recipes/, named FAMILY-SIZE.
+"""Reads a recipe from its file and its command-line overrides. The shipped ones are recipes/FAMILY-SIZE.yaml.
 
-Values are laid over one another in this order: the defaults, the recipe named by `extends`, the recipe's own
-keys, and KEY=VALUE arguments.
+Values are laid over one another in this order: the defaults, the recipe named by `extends`, the recipe's own keys, and
+KEY=VALUE arguments.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,20 +21,23 @@ _FOLDER = Path(__file__).parents[1] / "recipes"
 # Earlier releases had these keys, so stored recipes may hold them.
 REMOVED_KEYS = ("checkpoint.spare_memory",)
 _MOST_KEYS = 5000
+# By default a job may stall for this much longer than a read is retried, so that it has time to save.
 _SECONDS_TO_SAVE = 600
 
 
 def shipped_recipes() -> list[str]:
+    """Return the names of the recipes that come with the package."""
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
 def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    """The recipe with this shipped name, or in this file, after the KEY=VALUE overrides."""
+    """Load the recipe with this shipped name, or in this file, and apply the KEY=VALUE overrides."""
     given = given_keys(name, overrides)
     return recipe_of(given.by_key(), given)
 
 
 def given_keys(name: str | Path, overrides: Sequence[str]) -> Given:
+    """Read the keys of a recipe and of its overrides, unchecked, keeping apart where each was given."""
     typed = {}
     for override in overrides:
         key, equals, value = override.partition("=")
@@ -62,6 +65,7 @@ def recipe_of(keys: Mapping[str, Any], given: Given) -> Recipe:
 
 
 def _locate(name: str, beside: Path) -> Path:
+    """Return the file of a shipped recipe, or of a user's recipe whose path is relative to the folder `beside`."""
     if name in shipped_recipes():
         return _FOLDER / f"{name}.yaml"
     path = beside / user_path(name)
@@ -71,6 +75,7 @@ def _locate(name: str, beside: Path) -> Path:
 
 
 def _read(path: Path, extended_by: tuple[Path, ...]) -> Given:
+    """Read a recipe file and the recipes that it extends. `extended_by` lists the files that led to this one."""
     if path.resolve() in extended_by:
         raise UserError(f"{path} extends itself, directly or through another recipe. Remove one `extends`.")
     if len(extended_by) > documents.DEEPEST:
@@ -93,7 +98,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> Given:
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Leaves every value as text for its field to convert (YAML reads `no` as false, and `1e-4` as text)."""
+    """A YAML loader that leaves every value as text, since YAML would read `no` as false and `1e-4` as text."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

@@ -1,4 +1,4 @@
-"""The keys of a recipe. docs/reference/recipe-keys.md is made from the comments on their fields."""
+"""Defines the keys of a recipe. The comment on each field is its entry in docs/reference/recipe-keys.md."""
 
 import dataclasses
 import json
@@ -11,244 +11,276 @@ from tts_ds.config import bounded, flatten
 
 @dataclass(frozen=True)
 class SourceConfig:
-    # Its folder of shards, or that folder's URL.
+    """The keys of one corpus in a run that mixes several."""
+
+    # This source's folder of shards, or its URL.
     path: str = ""
-    # Its share of the audio, relative to the other sources' weights.
+    # This source's share of the audio, relative to the other sources' weights.
     weight: float | None = bounded(None, above=0)
 
 
 @dataclass(frozen=True)
 class DataConfig:
-    # The folder that `tts-ds prepare` wrote, or its URL.
+    """The keys under `data.`, which choose the clips and say how they are batched and loaded."""
+
+    # The folder of shards that `tts-ds prepare` wrote, or its URL.
     path: str = ""
-    # Or several, as data.sources.NAME.path and optionally data.sources.NAME.weight.
+    # Several corpora to mix, as data.sources.NAME.path and optionally data.sources.NAME.weight.
     sources: dict[str, SourceConfig] = field(default_factory=dict)
     # Sources without weights are mixed by their hours to the power of 1 / temperature.
     temperature: float = bounded(1.0, at_least=0.1)
-    # Then languages are mixed by their shares to the power of 1 / this, also within a source. Unset: as they come.
+    # Languages are mixed by their shares to the power of 1 / this, also within a source. Unset: their natural shares.
     language_temperature: float | None = bounded(None, at_least=0.1)
-    # Whose codes a model of codes reads, as named to `encode`. Unset: the only ones that the shards have.
+    # The codec, as named to `encode`, whose stored codes the model reads. Unset: the shards' only one.
     codec: str | None = None
-    # A list of clips to leave out, such as `tts-ds audit` writes.
+    # A file that lists clips to leave out, such as `tts-ds audit` writes.
     exclude: str | None = None
-    # Audio in one update, over all ranks and micro-batches. Longer clips are left out.
+    # Seconds of audio in one update, over all ranks. Longer clips are left out.
     batch_seconds: float = bounded(600.0, above=0)
-    # Clips outside these lengths are left out and counted.
+    # Shorter clips are left out.
     min_seconds: float = bounded(0.0, at_least=0)
+    # Longer clips are left out.
     max_seconds: float = bounded(30.0, above=0)
-    # Keep only clips in these languages. `en` takes in `en-US`.
+    # Train only on clips in these languages. `en` includes `en-US`.
     languages: tuple[str, ...] = ()
     # The lowest quality of a clip that is kept: by a corpus's own column, or else by the score of data.min.quality.
     min_quality: float | None = field(default=None, metadata={"is_documented": False})
-    # The same for any score or numeric column, as in data.min.mos=3.5 and data.max.wer=0.2. Clips without one stay.
+    # Leave out clips whose score or numeric column is lower, as in data.min.quality=3. Clips without one stay.
     min: dict[str, float | None] = field(default_factory=dict)
+    # Leave out clips whose score or numeric column is higher, as in data.max.wer=0.2.
     max: dict[str, float | None] = field(default_factory=dict)
-    # Train on the copies that `tts-ds score` has found. Those of validation and test clips never are.
+    # Train on the duplicates that `tts-ds score` found, except copies of validation and test clips.
     keep_duplicates: bool = False
-    # An update is made of groups of clips of similar length, each about this long.
+    # An update is made of groups of similarly long clips, each with about this much audio.
     group_seconds: float = bounded(200.0, above=0)
-    # Clips that lie side by side in a shard and travel together, so that one request reads them all.
+    # How many adjacent clips of a shard are sampled together, so that one request reads them.
     neighbours: int = bounded(4, at_least=1, at_most=64)
-    # Processes that read and decode ahead for each rank. With 0, the training thread does it.
-    # Unset: 2 to 6 beside a GPU, by the rank's cores, and two threads on a CPU.
+    # Loader processes for each rank. With 0, the training thread loads. Unset: 2 to 6 beside a GPU, and two
+    # threads on a CPU.
     workers: int | None = bounded(None, at_least=0)
-    # How long a read is tried again before the run saves and stops.
+    # How long a failed read is retried before the run saves and stops.
     retry_seconds: float = bounded(300.0, at_least=0)
-    # More damage than this among the last thousand clips, and the run saves and stops.
+    # The run saves and stops if more than this share of the last thousand clips is damaged.
     max_damaged_share: float = bounded(0.05, at_least=0, at_most=1)
-    # A folder on each node, for the indexes of remote shards and for cached clips. Unset: ~/.cache/tts_ds.
+    # Each node's folder for caching remote indexes and clips. Unset: ~/.cache/tts_ds.
     cache_dir: str | None = None
-    # The room for cached clips there.
+    # Disk space on each node for cached remote clips.
     cache_gigabytes: float = bounded(0.0, at_least=0)
 
 
 @dataclass(frozen=True)
 class AudioConfig:
-    # Clips are resampled to it. Unset: the rate of the shards, which must then agree.
+    """The keys under `audio.`, which set the sample rate and the mel spectrogram."""
+
+    # Clips are resampled to this rate. Unset: the shards' rate, which must then agree.
     sample_rate: int | None = bounded(None, at_least=1000)
-    # Mel bins.
+    # Number of mel bins.
     n_mels: int = bounded(100, at_least=1)
-    # In samples. Unset: a hop of 20 ms, and the first power of two that holds three hops.
+    # Samples between mel frames. Unset: 20 ms.
     hop_length: int | None = bounded(None, at_least=1)
+    # FFT size in samples. Unset: the first power of two that holds three hops.
     n_fft: int | None = bounded(None, at_least=16)
-    # The highest mel frequency in hertz, if it is below half the sample rate.
+    # The highest mel frequency in hertz. Unset: half the sample rate.
     f_max: float | None = bounded(None, above=0)
-    # Whose mels these are. The two vocoders differ in their filters and in where their frames lie.
+    # Which vocoder's mel filters and frame positions to use.
     convention: Literal["vocos", "bigvgan"] = "vocos"
 
 
 @dataclass(frozen=True)
 class VocoderConfig:
-    # griffin-lim, vocos, bigvgan, a folder or a hub name. Unset: Vocos if the mels are its own, else Griffin-Lim.
+    """The keys under `vocoder.`, which choose what turns mel spectrograms into sound."""
+
+    # The vocoder: griffin-lim, vocos, bigvgan, a folder or a hub name. Unset: Vocos if the mels suit it, else
+    # Griffin-Lim.
     name: str | None = None
 
 
 @dataclass(frozen=True)
 class TextConfig:
-    # A SentencePiece model file. Unset: one is trained on the corpus when the run starts.
+    """The keys under `text.`, which say how a text becomes tokens."""
+
+    # A SentencePiece model file. Unset: a tokenizer is trained on the corpus.
     tokenizer: str | None = None
-    # An espeak-ng voice, such as en-us, turns texts into phonemes first. A clip's own language overrules it.
-    # `auto` takes phonemes if the corpus's languages are known and espeak-ng reads them all, and else letters.
+    # The espeak-ng voice, such as en-us, that turns texts into phonemes. A clip's own language overrules it.
+    # `auto` uses phonemes if espeak-ng knows all the corpus's languages, and otherwise letters.
     phonemes: str | None = None
-    # `standard` writes out numbers, money and dates. Or `nemo`, `none`, or your own as package.module:Class.
+    # What writes out numbers, money and dates: `standard`, `nemo`, `none` or package.module:Class.
     normalizer: str = "standard"
-    # For normalising clips that state no language. Unset: the voice's, the only one stated, or what the texts show.
+    # The language for normalising clips that state none. Unset: that of the voice or the corpus.
     language: str | None = None
-    # Sounds that the corpus writes in square brackets, such as `[laugh,sigh]`. Each becomes a single token.
+    # Sounds that transcripts write in square brackets, such as `[laugh,sigh]`. Each becomes one token.
     tags: tuple[str, ...] = ()
-    # The kind of SentencePiece model to train.
+    # The kind of tokenizer to train.
     kind: Literal["char", "bpe", "unigram"] = "char"
-    # For bpe and unigram. It grows if the corpus has more symbols than this.
+    # Tokens in a bpe or unigram vocabulary. It grows if the corpus has more symbols.
     vocabulary_size: int = bounded(256, at_least=4)
 
 
 @dataclass(frozen=True)
 class FinetuneConfig:
-    # The run, checkpoint, bundle or hub name whose averaged weights the run starts from.
+    """The keys under `finetune.`, which start a run from a trained model's weights."""
+
+    # The run, checkpoint, bundle or hub name whose EMA weights are fine-tuned.
     source: str | None = None
-    # Modules or weights that stay as the source has them, by dotted name. `*` stands for any characters.
+    # Modules or weights that fine-tuning leaves unchanged, by dotted name. `*` matches any characters.
     freeze: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class OptimizerConfig:
-    # `muon` steps the matrices of the model's blocks with Muon, and the rest with AdamW.
+    """The keys under `optimizer.`, which set the optimizer and its learning rate."""
+
+    # The optimizer. `muon` uses Muon for the blocks' matrices, and AdamW for the rest.
     name: Literal["adamw", "muon"] = "adamw"
-    # The peak rate of both.
+    # Peak learning rate, for AdamW and Muon.
     learning_rate: float = bounded(1e-4, above=0)
-    # Muon's.
+    # Momentum for Muon.
     momentum: float = bounded(0.95, at_least=0, below=1)
-    # AdamW's.
+    # Decay of AdamW's first moment.
     beta1: float = bounded(0.9, at_least=0, below=1)
+    # Decay of AdamW's second moment.
     beta2: float = bounded(0.999, at_least=0, below=1)
+    # The constant in AdamW's denominator.
     epsilon: float = bounded(1e-8, above=0)
-    # Applied to matrices and kernels, not to biases and norms.
+    # Weight decay for matrices and kernels. Biases and norms have none.
     weight_decay: float = bounded(0.01, at_least=0)
     # The gradient's norm is clipped to this. 0 turns clipping off.
     clip_norm: float = bounded(1.0, at_least=0)
-    # The learning rate after a linear warm-up. Each phase runs both from its start.
-    # `wsd` is warm-up, stable, decay: constant, and then linear for the last `decay_updates`.
+    # The learning rate's course after each phase's warm-up. `wsd` is constant, and then decays linearly.
     schedule: Literal["linear", "cosine", "constant", "wsd"] = "linear"
-    # It also sets the pace at which the rate follows a change on a resume.
+    # Length of the learning rate's linear warm-up, in updates.
     warmup_updates: int = bounded(1000, at_least=0)
-    # For `wsd`. Unset: a fifth of the updates.
+    # Length of the `wsd` schedule's decay, in updates. Unset: a fifth of the phase.
     decay_updates: int | None = bounded(None, at_least=1)
-    # Where a decay ends, as a fraction of the learning rate.
+    # The learning rate at the end of a decay, as a fraction of the peak.
     final_share: float = bounded(0.0, at_least=0, at_most=1)
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    # The length of the run and of its schedule.
+    """The keys under `train.`, which set the run's length and how its updates are computed."""
+
+    # The length of the run and of its schedule, in optimizer steps.
     updates: int = bounded(100_000, at_least=1)
-    # Save and exit after this update.
+    # Save and exit after this update, without changing the schedule.
     stop_at: int | None = bounded(None, at_least=1)
-    # Save and exit, with status 75, once this start has run for so long.
+    # Save and exit with status 75 once this job has run for so long.
     max_minutes: float | None = bounded(None, above=0)
-    # It decides the initial weights, the order of clips, and all noise.
+    # Seed for the initial weights, the order of clips, and all noise.
     seed: int = bounded(0, at_least=0, below=2**63)
-    # `auto` takes the fastest that every rank computes natively.
+    # Precision of training. `auto` takes the fastest that every rank computes natively.
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    # zero0 to zero3, zero2-offload, zero3-offload, or a JSON file. Up to zero1, gradients travel once an update.
+    # The DeepSpeed configuration: zero0 to zero3, zero2-offload, zero3-offload, or a JSON file.
     deepspeed: str = "zero1"
-    # The most audio, padding included, in one micro-batch on one rank. The accumulation follows from it.
+    # The most audio, with padding, in one rank's forward pass. Gradient accumulation follows from it.
     micro_batch_seconds: float = bounded(200.0, above=0)
-    # Whether torch.compile fuses the model's blocks. Unset: where the run is long enough to gain by it.
+    # Compile the model's blocks with torch.compile. Unset: if the run is long enough to gain.
     compile: bool | None = None
-    # Whether a GPU replays the model's stacks of layers from CUDA graphs, which spares the host and takes memory.
-    # Unset: wherever the blocks are compiled, under zero1 in bf16.
+    # Replay the model's layers from CUDA graphs, which spares the host but takes memory. Unset: wherever blocks
+    # are compiled, under zero1 in bf16.
     cuda_graphs: bool | None = None
-    # Keep only each block's input, and compute the block again for its gradient: less memory, a third more work.
+    # Recompute each block in the backward pass, for less memory and a third more work.
     activation_checkpointing: bool = False
-    # Write a trace of a few updates to RUN/profile, soon after this start.
+    # Write a trace of a few early updates to RUN/profile.
     profile: bool = False
-    # One rank's peak speed, for the MFU. Unset: that of its GPU's data sheet, if it is a known one.
+    # One rank's peak speed, for the MFU metric. Unset: from the data sheet of a known GPU.
     peak_teraflops: float | None = bounded(None, above=0)
-    # Of the EMA weights that synthesis uses. At update n it is at most n / (n + 9). 0 turns the EMA off.
+    # Decay of the averaged (EMA) weights that synthesis uses: at most n / (n + 9) at update n. 0 turns them off.
     ema_decay: float = bounded(0.9999, at_least=0, below=1)
     # Updates between measurements of the validation loss. 0 turns them off.
     held_out_every: int = bounded(1000, at_least=0)
-    # An update is skipped if its loss or gradient is this many spreads above what is usual for its sources. 0: never.
+    # Skip an update whose loss or gradient is this many spreads above its recent median. 0 never skips.
     spike_threshold: float = bounded(20.0, at_least=0)
-    # This many updates in a row that are not finite stop the run.
+    # The run stops after this many updates in a row whose loss or gradient is not finite.
     max_skipped_in_a_row: int = bounded(10, at_least=1)
 
 
 @dataclass(frozen=True)
 class CheckpointConfig:
+    """The keys under `checkpoint.`, which say when a run saves and which checkpoints it keeps."""
+
     # Updates between checkpoints. A run also saves when it ends.
     every: int = bounded(1000, at_least=1)
-    # And at least this often by the clock.
+    # The longest time between checkpoints.
     every_minutes: float | None = bounded(60.0, above=0)
-    # The newest few stay, and so does every update that is a multiple of `milestone_every`.
+    # How many of the newest checkpoints are kept.
     keep: int = bounded(3, at_least=2)
+    # Checkpoints at multiples of this update are kept for good.
     milestone_every: int | None = bounded(50_000, at_least=1)
 
 
 @dataclass(frozen=True)
 class ClusterConfig:
-    # `auto` takes a GPU where there is one, and refuses one that torch cannot use.
+    """The keys under `cluster.`, which choose the device and set the job's timeouts."""
+
+    # Where to train. `auto` takes a GPU if there is one, and refuses one that torch cannot use.
     device: Literal["auto", "cpu"] = "auto"
     # How long the ranks wait for each other at the start.
     rendezvous_seconds: float = bounded(600.0, at_least=1, at_most=1e6)
-    # How long the job may go without progress before it is ended, naming the rank at fault.
-    # Unless it is set, it stays 600 above a longer data.retry_seconds.
+    # A job is ended after this long without progress. The default rises to stay 600 above data.retry_seconds.
     stall_seconds: float = bounded(900.0, at_least=1, at_most=1e6)
 
 
 @dataclass(frozen=True)
 class MonitorConfig:
-    # Whether the text is probed.
+    """The keys under `monitor.`, for the check that the model is learning its text."""
+
+    # Check during training that the model is learning its text.
     enabled: bool = True
-    # On `not_learning`: go on with a warning, or save and exit with status 3.
+    # When the model is not learning its text, `warn` and go on, or save and `stop` with status 3.
     on_failure: Literal["warn", "stop"] = "warn"
-    # Validation clips that each probe uses. Every source gives at least 16, if it has them.
+    # Validation clips in each of the monitor's probes. Every source gives at least 16, if it has them.
     clips: int = bounded(64, at_least=1)
-    # Updates before a failure can be called. Unset: one and a half warm-ups, and at least 300.
+    # Updates before the monitor may call a failure. Unset: one and a half warm-ups, and at least 300.
     patience: int | None = bounded(None, at_least=1)
-    # Texts that each probe speaks, for the report and W&B. At least one of each source and language, up to 12.
+    # Speech samples at each probe, for the report. Each source and language gets at least one, up to 12.
     samples: int = bounded(2, at_least=0)
 
 
 @dataclass(frozen=True)
 class EvalConfig:
+    """The keys under `eval.`, for scoring the model's speech during training."""
+
     # Updates between evaluations of speech. The last update has one too. Unset or 0: none.
     every: int | None = bounded(None, at_least=0)
-    # Validation clips in each.
+    # Validation clips in each evaluation.
     clips: int = bounded(128, at_least=1)
-    # A Whisper or CTC model for the error rates.
+    # The Whisper or CTC recogniser that measures error rates.
     asr: str | None = None
-    # For speaker similarity: resemblyzer, an x-vector model, or none.
+    # The model that measures speaker similarity: resemblyzer, an x-vector model, or none.
     speaker_model: str | None = "resemblyzer"
-    # For a predicted mean opinion score (MOS): distillmos, or none.
+    # The model that predicts a mean opinion score (MOS): distillmos, or none.
     mos_model: str | None = "distillmos"
-    # Whether each clip is prompted with another validation clip of its speaker, where the model takes prompts.
+    # Prompt each evaluated clip with another clip of its speaker, if the model takes prompts.
     prompts: bool = True
-    # Precision of the model in evaluation, probes and samples. `auto` is bf16 if the run trains in it, else fp32.
+    # Precision of the model in evaluation, probes and samples. `auto` is bf16 if training is, else fp32.
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    # As the flags of `tts-ds eval`.
+    # Read 42 as `four two`, in texts and transcriptions, before counting errors.
     spell_digits: bool = False
+    # The language of the evaluated texts, such as en. Unset: each clip's own.
     language: str | None = None
     # The metric that chooses RUN/best. Unset: wer with a recogniser, and mcd without.
     best_by: (
         Literal["wer", "cer", "mcd", "energy_error", "duration_error", "speaker_similarity", "mos", "loss"] | None
     ) = None
-    # The run stops early after this many evaluations in a row without a new best. Beside an error rate, naturalness
-    # and speaker similarity must also have stopped rising.
+    # Stop after this many evaluations in a row without a new best. With an error rate, MOS and speaker
+    # similarity must also have stopped rising.
     patience: int | None = bounded(None, at_least=1)
 
 
 @dataclass(frozen=True)
 class WandbConfig:
-    # Naming a project turns Weights & Biases on.
+    """The keys under `wandb.`, for logging to Weights & Biases."""
+
+    # The Weights & Biases project. Setting it turns logging on.
     project: str | None = None
-    # The team.
+    # The W&B team or user that owns the project.
     entity: str | None = None
-    # Unset: the name of the run's folder.
+    # The run's name in W&B. Unset: its folder's name.
     name: str | None = None
-    # Unset: as WANDB_MODE says, or online.
+    # Whether W&B uploads, or only writes files. Unset: as WANDB_MODE says, or online.
     mode: Literal["online", "offline"] | None = None
-    # Whether each sample's real recording and transcript are uploaded with it.
+    # Upload each sample's real recording and transcript to W&B too.
     recordings: bool = False
     # The longest that training waits for W&B to finish.
     timeout_seconds: float = bounded(60.0, above=0)
@@ -256,36 +288,46 @@ class WandbConfig:
 
 @dataclass(frozen=True)
 class TensorBoardConfig:
-    # Whether metrics and samples go to RUN/tensorboard. It needs the extra `tensorboard`.
+    """The keys under `tensorboard.`, for logging to TensorBoard."""
+
+    # Write metrics and samples to RUN/tensorboard. This needs the extra `tensorboard`.
     enabled: bool = False
-    # Whether each sample's real recording goes into the event files with it.
+    # Write each sample's real recording to TensorBoard too.
     recordings: bool = False
 
 
 @dataclass(frozen=True)
 class RunConfig:
-    # Where metrics and checkpoints go. A folder that holds a run is resumed.
+    """The keys under `run.`, which name the run's folder and say how this job may start in it."""
+
+    # The folder for metrics and checkpoints. If it holds a run, that is resumed.
     dir: str = ""
-    # `required` fails unless there is a checkpoint to go on from.
+    # `required` refuses to start unless there is a checkpoint to resume.
     resume: Literal["auto", "required"] = "auto"
-    # A checkpoint of another run, from which this one goes on, with its optimizer, EMA, data position and keys.
+    # Another run's checkpoint to go on from, with its optimizer, EMA, data position and keys.
     branch_from: str | None = None
-    # Lets a resumed run go on with other shards, filters, mix or batch.
+    # Let a resumed run go on with other shards, filters, mix or batch size.
     allow_data_change: bool = False
 
 
 @dataclass(frozen=True)
 class Given:
-    """Where a recipe's values came from, by dotted key. The defaults are not among them."""
+    """The values that were given for a recipe, by dotted key and by where they were given. Defaults are left out."""
 
-    # The shipped recipe that was named or extended, and its keys.
+    # The name of the shipped recipe that was named or extended.
     shipped_name: str | None = None
+    # The keys that the shipped recipe sets.
     shipped: Mapping[str, Any] = field(default_factory=dict)
-    # In the user's own files, and on the command line.
+    # The keys in the user's own recipe files.
     written: Mapping[str, Any] = field(default_factory=dict)
+    # The keys on the command line.
     typed: Mapping[str, Any] = field(default_factory=dict)
 
     def by_key(self) -> dict[str, Any]:
+        """Return every given value.
+
+        The command line overrules the user's files, and those overrule the shipped recipe.
+        """
         return {**self.shipped, **self.written, **self.typed}
 
     def by_user(self) -> set[str]:
@@ -293,13 +335,15 @@ class Given:
         return {*self.written, *self.typed}
 
     def stored(self) -> dict[str, Any]:
-        """What a later start needs, to tell which lines of the recipe have changed."""
+        """Return what a later start needs in order to tell which lines of the user's recipe have changed."""
         return {"shipped_name": self.shipped_name, "written": self.written}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    # `family` is a shipped name or package.module:Class. The other keys are the family's own.
+    """The complete settings of a training run, by section."""
+
+    # The model's `family`, which is a shipped name or package.module:Class, and that family's own keys.
     model: dict[str, Any] = field(default_factory=dict)
     data: DataConfig = DataConfig()
     audio: AudioConfig = AudioConfig()
@@ -315,7 +359,7 @@ class Recipe:
     wandb: WandbConfig = WandbConfig()
     tensorboard: TensorBoardConfig = TensorBoardConfig()
     run: RunConfig = RunConfig()
-    # Your own, as callbacks.NAME.class=package.module:Class, and callbacks.NAME.FIELD for a dataclass's fields.
+    # Your own callbacks, as callbacks.NAME.class=package.module:Class and callbacks.NAME.FIELD=VALUE.
     callbacks: dict[str, dict[str, Any]] = field(default_factory=dict)
     given: Given = field(default_factory=Given, compare=False, repr=False, metadata={"is_key": False})
 

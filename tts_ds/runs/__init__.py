@@ -1,1 +1,1 @@
-"""What a run stores: its folder, checkpoints and logs."""
+"""Reads and lays out what a run stores: its folder, checkpoints and logs."""

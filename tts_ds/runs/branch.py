@@ -1,4 +1,4 @@
-"""Where a branch comes from, and whether its folder is free for it. This file loads without torch."""
+"""Finds the checkpoint that a branch starts from, and checks that the branch's folder is free. It needs no torch."""
 
 import shutil
 from contextlib import suppress
@@ -14,13 +14,13 @@ from tts_ds.utils import documents, files
 
 @dataclass(frozen=True)
 class Parent:
-    """The `parent` of run.json and of state.json. Its paths are absolute."""
+    """The checkpoint that a run branched from, as run.json and state.json record it. Its paths are absolute."""
 
     checkpoint: str
     update: int
-    # run.branch_from, which may be a link or a run's folder, and so point elsewhere later.
+    # The value of run.branch_from, which may be a link or a run's folder, and so point elsewhere later.
     given: str
-    # Where its run's other files are. A checkpoint that was copied by itself has none.
+    # The folder with the parent run's other files. For a checkpoint that was copied by itself, it is the checkpoint.
     folder: str
 
     @classmethod
@@ -33,7 +33,8 @@ class Parent:
         checkpoint = _checkpoint_at(Path(recorded.checkpoint) if recorded else path)
         folder = Path(recorded.folder) if recorded else run_folder_of(path) or checkpoint
         if any(
-            run.path.resolve().is_relative_to(each) for each in (checkpoint, RunFolder(folder).checkpoints.resolve())
+            run.path.resolve().is_relative_to(forbidden)
+            for forbidden in (checkpoint, RunFolder(folder).checkpoints.resolve())
         ):
             raise UserError(f"run.dir is {run.path}, among the parent's checkpoints. Choose a folder elsewhere.")
         try:
@@ -59,6 +60,7 @@ class Parent:
 
     @classmethod
     def recorded_in(cls, run: RunFolder) -> Self | None:
+        """Return the parent that a run's run.json names, or None if the run is no branch."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             return cls(**documents.read_json(run.description)["parent"])
         return None
@@ -68,7 +70,7 @@ class Parent:
         return RunFolder(self.folder)
 
     def copy_files_to(self, branch: RunFolder) -> None:
-        """What a run keeps beside its checkpoints, and a branch needs to be judged as its parent is."""
+        """Give a new branch its parent's validation set, first text embedding and last probe, to be judged alike."""
         for path in (self.run.held_out, self.run.initial_embedding):
             if path.exists():
                 shutil.copyfile(path, temporary := branch.path / f".{path.name}.tmp")
@@ -79,7 +81,10 @@ class Parent:
 
 
 def run_folder_of(path: Path) -> Path | None:
-    """Of a run, one of its checkpoints, or a link to one. A run's `checkpoints` may itself be a link."""
+    """Return the folder of the run that a path belongs to, if any.
+
+    The path may be the run, one of its checkpoints, or a link to one. A run's `checkpoints` may itself be a link.
+    """
     named = path.resolve()
     nearby = (path, *path.absolute().parents[:2], *named.parents[:2])
     for folder in nearby:
@@ -89,7 +94,7 @@ def run_folder_of(path: Path) -> Path | None:
 
 
 def _checkpoint_at(path: Path) -> Path:
-    """A run stands for its newest."""
+    """Return the whole checkpoint that a path names. A run's folder stands for its newest checkpoint."""
     checkpoint = [path, *RunFolder(path).saved()][-1].resolve()
     if checkpoint.name.endswith(".tmp") or not (checkpoint / STATE_FILE).is_file():
         problem = "is not a whole checkpoint of tts_ds" if path.exists() else "does not exist"

@@ -1,9 +1,9 @@
-"""The checkpoint format, which is the same for every ZeRO stage and number of ranks, and how it is read.
+"""Reads checkpoints, whose format is the same for every ZeRO stage and number of ranks.
 
     update-00001000/
-      state.json               format version, update, recipe, data position, parameter shapes and the rest
-      SHA256SUMS               of every other file, as `sha256sum -c` reads it
-      tokenizer.model          SentencePiece
+      state.json               format version, update, recipe, data position and more; see state.py
+      SHA256SUMS               the checksum of every other file, as `sha256sum -c` reads it
+      tokenizer.model          the tokenizer, as text/tokenizer.py stores it
       buffers.safetensors      the model's buffers, by name
       monitor.safetensors      the monitor's own aligner, if it has trained one
       rank-00000.safetensors   KIND/NAME: a flat float32 slice of a parameter, for each of KINDS
@@ -51,20 +51,25 @@ _MAPPED_ELEMENTS = 16_000_000
 
 
 def rank_file(rank: int) -> str:
+    """Return the name of the checkpoint file that holds one rank's slices."""
     return f"rank-{rank:05d}.safetensors"
 
 
 def persistent_buffers(model: nn.Module) -> dict[str, Tensor]:
+    """Return the model's buffers that belong in a checkpoint, by name."""
     saved_names = model.state_dict().keys()
     return {name: buffer for name, buffer in model.named_buffers() if name in saved_names}
 
 
 class DamagedCheckpointError(UserError):
+    """The error for a checkpoint whose files are missing, cut short or altered."""
+
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(f"The checkpoint {path} is damaged ({cause}). Restore it, or use an earlier one.")
 
 
 def checksum_line(path: Path) -> str:
+    """Hash a file, and return its line for SHA256SUMS."""
     with path.open("rb") as file:
         return f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n"
 
@@ -94,7 +99,7 @@ def fault_in(path: Path, rank: int = 0, ranks: int = 1, weights: bool = True) ->
 
 
 def newest_whole(saved: Sequence[Path], fault: Callable[[Path], str | None], warn: Callable[[str], None]) -> Path:
-    """The last of `saved` that has no fault."""
+    """Return the newest of these checkpoints in which `fault` finds nothing wrong, and warn of those passed over."""
     for path in reversed(saved[1:]):
         if not (cause := fault(path)):
             return path
@@ -105,6 +110,8 @@ def newest_whole(saved: Sequence[Path], fault: Callable[[Path], str | None], war
 
 
 class Checkpoint:
+    """A saved checkpoint. Its state is read at once, and its weights only as they are asked for."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._files: dict[int, Any] = {}
@@ -139,7 +146,7 @@ class Checkpoint:
         return self.state.get(name)
 
     def read(self, kind: str, name: str, start: int = 0, stop: int | None = None) -> Tensor:
-        """A range of the flattened parameter `name`, or all of it."""
+        """Read a range of one flattened parameter, or all of it. `kind` picks the weights, their EMA or a moment."""
         stop = math.prod(self.state["parameters"][name]) if stop is None else stop
         kind = "weights" if kind == "ema" and not self.state["has_ema"] else kind
         values = torch.empty(stop - start)
@@ -160,7 +167,10 @@ class Checkpoint:
         return values
 
     def read_share(self, kind: str, name: str, reader: int, readers: int) -> dict[int, Tensor]:
-        """Ranges of the flattened parameter, by their start. Between them, the readers get every element once."""
+        """Read one reader's share of a flattened parameter, as ranges keyed by where they start.
+
+        Between them, the readers get every element once.
+        """
         spans = self._spans(name)
         if sum(count * size for _, count, _, size in spans) != math.prod(self.state["parameters"][name]):
             raise DamagedCheckpointError(self.path, f"{kind}/{name} is incomplete")
@@ -168,7 +178,7 @@ class Checkpoint:
         return {start: self.read(kind, name, start, stop) for start, stop in ranges}
 
     def slices_in(self, rank: int) -> slices.FileSlices:
-        """What the header of one rank's file lists."""
+        """Return the start and size of each parameter's slice in one rank's file, from that file's header."""
         file = self._file(rank)
         try:
             starts = json.loads(file.metadata()["starts"])
@@ -177,20 +187,21 @@ class Checkpoint:
             raise DamagedCheckpointError(self.path, f"{rank_file(rank)}: {error}") from error
 
     def tensors(self, file: str) -> dict[str, Tensor]:
+        """Load every tensor of one of the checkpoint's safetensors files."""
         try:
             return load_file(self.path / file)
         except (OSError, SafetensorError) as error:
             raise DamagedCheckpointError(self.path, f"{file}: {error}") from error
 
     def load_into(self, model: nn.Module, ema: bool = True) -> None:
-        """Set every parameter and buffer of a plain model, or list what does not fit."""
+        """Set every parameter and buffer of an unwrapped model, or raise an error that lists what does not fit."""
         self.load_buffers_into(model)
         with torch.no_grad():
             for name, parameter in model.named_parameters():
                 parameter.copy_(self.read("ema" if ema else "weights", name).view(parameter.shape))
 
     def load_buffers_into(self, model: nn.Module) -> None:
-        """Set the buffers alone. The parameters must fit too."""
+        """Set the model's buffers, after checking that its buffers and parameters all have the saved shapes."""
         saved_buffers = self.tensors(BUFFERS_FILE)
         parameters, buffers = dict(model.named_parameters()), persistent_buffers(model)
         try:
@@ -204,7 +215,7 @@ class Checkpoint:
                 buffer.copy_(saved_buffers[name])
 
     def release(self) -> None:
-        """Unmap the files, so that they can be deleted. They are opened again if needed."""
+        """Unmap the checkpoint's files, so that they can be deleted. They are opened again if needed."""
         self._files.clear()
         self._mapped_elements = 0
 

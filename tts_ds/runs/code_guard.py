@@ -53,9 +53,9 @@ def check_stored_code(classes: Mapping[str, str], path: Path) -> None:
     for name, role in classes.items():
         if name in _named_by_user or is_imported(name):
             continue
-        for source in imports.sources_of(name):
+        for file in imports.sources_of(name):
             for folder in folders:
-                if _is_inside(source, folder):
+                if _is_inside(file, folder):
                     raise UserError(
                         f"{folder} needs the {role} {name!r}, whose code came with it, and is not run. "
                         "If you trust that code, install it elsewhere."
@@ -70,10 +70,10 @@ def is_imported(name: str) -> bool:
     return isinstance(getattr(sys.modules.get(module), "__dict__", {}).get(class_name), type)
 
 
-def _is_inside(source: Path, folder: Path) -> bool:
-    """Compare both as they are spelled and with their links followed."""
+def _is_inside(file: Path, folder: Path) -> bool:
+    """Return whether a file lies in a folder, with both paths taken as spelled or with their links followed."""
     return any(
         path.is_relative_to(base)
-        for path in (source.absolute(), source.resolve())
+        for path in (file.absolute(), file.resolve())
         for base in (folder.absolute(), folder.resolve())
     )

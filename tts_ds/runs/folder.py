@@ -1,8 +1,8 @@
-"""Where a run keeps its files.
+"""Names the files in a run's folder.
 
 RUN/
-  run.json                      format version, the recipe of the latest start with every key, its own file's keys,
-                                and the parent of a branch
+  run.json                      format version, every key as the latest start used it, what had been asked for
+                                instead, the keys of the user's own recipe file, and the parent of a branch
   .tts-ds-saved                 there once the run has had a checkpoint
   .tts-ds-lock                  held by the job that is running
   metrics.jsonl                 a line for each update
@@ -19,7 +19,7 @@ RUN/
   wandb/  wandb.json            W&B's own files, and the id of its run
   tensorboard/                  with tensorboard.enabled: its event files
   checkpoints/update-00001000/  see checkpoint.py
-  best                          a link to the one that was evaluated best
+  best                          a link to the checkpoint that was evaluated best
 """
 
 import errno
@@ -37,6 +37,8 @@ _CHECKPOINT_NAME = re.compile(r"update-\d{8,}")
 
 
 class RunFolder:
+    """The paths of a run's files. Making one of these reads and creates nothing."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = user_path(path)
         self.description = self.path / "run.json"
@@ -62,12 +64,15 @@ class RunFolder:
         return int(checkpoint.name.removeprefix("update-"))
 
     def saved(self) -> list[Path]:
-        """The finished checkpoints, oldest first."""
+        """Return the folders of the run's finished checkpoints, oldest first."""
         found = [path for path in self.checkpoints.glob("update-*") if _CHECKPOINT_NAME.fullmatch(path.name)]
         return sorted(found, key=self.update_of)
 
     def link_best(self, update: int | None) -> None:
-        """A link that cannot be made costs a warning. It is relative, so that the run can be moved."""
+        """Point RUN/best at an update's checkpoint, or remove the link if there is no best.
+
+        The link is relative, so that the run can be moved. If it cannot be made, that costs only a warning.
+        """
         target, temporary = self.checkpoint(update or 0).relative_to(self.path), self.path / ".best.tmp"
         try:
             is_link = self.best.is_symlink()

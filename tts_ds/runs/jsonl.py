@@ -1,4 +1,4 @@
-"""Files of JSON lines, each with an `update`, that a run appends to and a resume cuts back."""
+"""Reads, appends to and cuts back a run's logs, which are files of JSON lines that each have an `update`."""
 
 import errno
 import json
@@ -15,7 +15,7 @@ _TAIL_BYTES = 1 << 16
 
 
 class Follower:
-    """Iterating gives the whole lines that are new since the last time. The file may be missing, or being written."""
+    """A reader of a growing log. Each iteration yields the whole lines that were added since the last one."""
 
     def __init__(self, path: Path) -> None:
         self._path, self.end = path, 0
@@ -30,10 +30,12 @@ class Follower:
 
 
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the objects of a log's whole lines. Damaged lines are skipped, and a missing file has none."""
     return iter(Follower(path))
 
 
 def append_line(path: Path, line: Mapping[str, Any]) -> None:
+    """Append one object to a log as a line of JSON. If the disk is full, no part of the line stays."""
     content = (json.dumps(_strict(line), ensure_ascii=False, default=str) + "\n").encode(errors="backslashreplace")
     with path.open("ab", buffering=0) as file:
         end = file.tell()
@@ -82,7 +84,7 @@ def _parsed(raw: bytes) -> dict[str, Any] | None:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity; they become null. A callback's metrics may be tensors or NumPy's numbers."""
+    """Return a value in plain JSON types. NaN and infinity become null, and tensors become numbers or lists."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {key: _strict(item) for key, item in value.items()}

@@ -1,4 +1,4 @@
-"""One job for each run folder.
+"""Keeps two jobs from training in the same run folder.
 
 The lock is the operating system's, so it goes when its job dies. Some cluster file systems lock only within a
 node, so the holder also touches the file, and a job on another node watches whether that has stopped.
@@ -23,17 +23,20 @@ HANDOVER_SECONDS = 5.0
 
 
 class RunLock:
+    """The lock on a run's folder, which the first rank holds for as long as its job runs."""
+
     def __init__(self, run: RunFolder) -> None:
         self._run = run
         self._file: BinaryIO | None = None
         self._released = threading.Event()
 
     def take_if_started(self) -> None:
-        """Before a run is read. A new one is locked only when its folder is made."""
+        """Take the lock if the folder already holds a run. A new run is locked later, when its folder is made."""
         if self._run.lock.exists() or self._run.saved():
             self.take()
 
     def take(self) -> None:
+        """Create the run's folder if need be and lock it, or refuse if another job is training there."""
         if self._file:
             return
         try:
@@ -53,6 +56,7 @@ class RunLock:
         threading.Thread(target=self._keep_touching, daemon=True).start()
 
     def close(self) -> None:
+        """Release the lock, and clear the holder's name from its file."""
         self._released.set()
         if self._file:
             with suppress(OSError):
@@ -65,6 +69,7 @@ class RunLock:
             self._file = None
 
     def _wait_for_turn(self, file: BinaryIO) -> None:
+        """Lock the file, and make sure that a job on another node which it names is no longer running."""
         deadline = time.monotonic() + HANDOVER_SECONDS
         while (locked := _try_lock(file)) is False:
             if time.monotonic() > deadline:
@@ -81,6 +86,7 @@ class RunLock:
                 raise self._refusal()
 
     def _holder(self) -> tuple[str, int]:
+        """Return the host and process that the lock file names, and the time at which it was last touched."""
         # Opening the file anew is what makes a network file system look again.
         with self._run.lock.open("rb") as file:
             return file.read(300).decode(errors="replace"), os.fstat(file.fileno()).st_mtime_ns
@@ -99,7 +105,7 @@ class RunLock:
 
 
 def _try_lock(file: BinaryIO) -> bool | None:
-    """None on a file system that has no locks."""
+    """Try to lock a file without waiting. Return whether that worked, or None if the file system has no locks."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

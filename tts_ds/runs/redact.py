@@ -1,4 +1,4 @@
-"""What of a run may leave it: no path, address, account or secret. This file loads without torch.
+"""Keeps paths, addresses, accounts and secrets out of whatever leaves a run. This file loads without torch.
 
 The report, W&B, TensorBoard, bundles and model cards all go by these rules. Numbers and switches are shown. Text is
 shown only where it is known to be harmless, so a key that is added later stays private until it is listed here.
@@ -32,7 +32,7 @@ _HARMLESS_FORMS = {
     "data.languages": _LANGUAGE,
     "vocoder.name": re.compile("griffin-lim|vocos|bigvgan"),
 }
-# Their values are choices from a fixed list.
+# The values of these keys are choices from a fixed list, and so are harmless.
 _CHOICES = (
     "audio.convention", "text.kind", "optimizer.name", "optimizer.schedule", "train.precision", "cluster.device",
     "monitor.on_failure", "eval.best_by", "wandb.mode", "run.resume",
@@ -81,25 +81,26 @@ class Redactor:
         self._private = sorted(private, key=len, reverse=True)
 
     def without_private_values(self, text: str) -> str:
-        """Replace only the recipes' own paths and secrets, so that a transcript stays as it is."""
+        """Mask only the recipes' own paths and secrets in a text, so that a transcript stays as it is."""
         for value in self._private:
             text = text.replace(value, PRIVATE)
         return text
 
     def without_locations(self, text: str) -> str:
-        """Replace the recipes' paths and secrets, and any other path or address."""
+        """Mask the recipes' paths and secrets in a text, and any other path or address too."""
         return LOCATION.sub(PRIVATE, self.without_private_values(text))
 
     def sentence(self, text: str) -> str:
-        """Replace paths, secrets and the names of the corpus's folders, for a place that gets none of its clips."""
+        """Mask paths, secrets and the names of the corpus's folders, for a service that gets none of its clips."""
         return _FOLDER_IN_SENTENCE.sub(lambda found: opaque(found[0]), self.without_locations(text))
 
 
 def _may_be_shown(key: str, value: Any, is_shipped_family: bool) -> bool:
+    """Return whether a key's value is known to be harmless, and so may leave the run."""
     if value is None or value == "":
         return True
     if isinstance(value, list | tuple):
-        return all(_may_be_shown(key, each, is_shipped_family) for each in value)
+        return all(_may_be_shown(key, item, is_shipped_family) for item in value)
     if key.startswith("callbacks.") or is_secret_key(key):
         return False
     if isinstance(value, int | float) or key in _CHOICES or (key, str(value)) in _shipped_values():
@@ -112,7 +113,7 @@ def _may_be_shown(key: str, value: Any, is_shipped_family: bool) -> bool:
 
 @cache
 def _shipped_values() -> set[tuple[str, str]]:
-    """Return each key and value that comes with tts_ds, such as the name of a public recogniser."""
+    """Return each pair of key and value that comes with tts_ds, such as the name of a public recogniser."""
     pairs = list(config.flatten(Recipe().to_dict()).items())
     for name in shipped_recipes():
         pairs += given_keys(name, ()).shipped.items()
@@ -121,7 +122,7 @@ def _shipped_values() -> set[tuple[str, str]]:
 
 
 def _private_values(keys: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the values that are not shown, and that could not be taken for anything else in a sentence."""
+    """Yield a recipe's private values that are distinctive enough to be searched for in a sentence."""
     for key, shown in shown_keys(keys).items():
         if shown != PRIVATE:
             continue

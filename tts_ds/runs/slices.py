@@ -1,4 +1,4 @@
-"""Which rank's file of a checkpoint holds which range of a parameter, in few numbers however many ranks there are."""
+"""Indexes which rank's file of a checkpoint holds which range of a parameter, compactly for any number of ranks."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -9,7 +9,7 @@ Span = Sequence[int]
 
 
 def index_of(files: Iterable[FileSlices]) -> dict[str, list[list[int]]]:
-    """The spans of each parameter, from the slices of every rank in order."""
+    """Build the index of a checkpoint: the spans of each parameter, from every rank's slices in rank order."""
     index: dict[str, list[list[int]]] = {}
     for rank, slices in enumerate(files):
         for name, (start, size) in slices.items():
@@ -22,16 +22,18 @@ def index_of(files: Iterable[FileSlices]) -> dict[str, list[list[int]]]:
 
 
 def overlapping(spans: Iterable[Span], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """The (rank, start, size) of each stored slice that holds some of a range."""
-    for rank, count, first, size in spans if start < stop else ():
-        for place in range(max(0, (start - first) // size), min(count, -((first - stop) // size))):
-            yield rank + place, first + place * size, size
+    """Yield the (rank, start, size) of each stored slice that holds part of a range of a flattened parameter."""
+    if start >= stop:
+        return
+    for rank, count, first, size in spans:
+        for offset in range(max(0, (start - first) // size), min(count, -((first - stop) // size))):
+            yield rank + offset, first + offset * size, size
 
 
 def share_of(spans: Iterable[Span], files: int, reader: int, readers: int) -> Iterator[tuple[int, int]]:
-    """The ranges, as (start, stop), that fall to one of several readers who want all of a parameter between them.
+    """Yield the (start, stop) ranges that one reader takes when several readers split a parameter between them.
 
-    Each gets a stretch of the files, so that it opens few. With as many readers as files, that is its own.
+    Each reader gets a run of neighbouring files, so that it opens few. With as many readers as files, it gets its own.
     """
     for rank, count, first, size in spans:
         low, high = (

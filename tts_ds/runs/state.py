@@ -1,4 +1,4 @@
-"""The fields of a checkpoint's state.json. This file loads without torch."""
+"""Lists the fields of a checkpoint's state.json, with their types. This file loads without torch."""
 
 from typing import Any, NotRequired, TypedDict
 

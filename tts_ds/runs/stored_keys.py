@@ -1,4 +1,4 @@
-"""The keys of a resumed run: those that are not given stay as saved. This file loads without torch."""
+"""Merges a recipe with the keys that its run has saved, so that a resume need not repeat them. It needs no torch."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ from tts_ds.utils import documents
 
 Keys = dict[str, Any]
 
-# These are about one start, and never carry over.
+# These keys hold for one start only, and never carry over to the next.
 _OF_ONE_START = ("run.", "train.stop_at", "train.max_minutes", "train.profile", "cluster.device")
 # A parent may be someone else's. Its accounts, its callbacks and what it chose to upload do not pass to a branch.
 _NOT_INHERITED = ("wandb.", "tensorboard.recordings", "callbacks.")
@@ -25,7 +25,11 @@ _SOURCES = "data.sources."
 
 
 def load_run_recipe(name: str, overrides: Sequence[str]) -> Recipe:
-    """A key is given by the command line, or by a recipe that says something else of it than at the last start."""
+    """Load a recipe, and fill in the saved keys if its run.dir holds a run or it branches from one.
+
+    A saved value is replaced only by the command line, or by a recipe that says something else of that key than it did
+    at the last start.
+    """
     given = given_keys(name, overrides)
     trust_given_code(given.by_key())
     run = RunFolder(str(given.by_key().get("run.dir") or ""))
@@ -53,25 +57,26 @@ def load_run_recipe(name: str, overrides: Sequence[str]) -> Recipe:
 
 
 def _last_start(run: RunFolder) -> Keys | None:
-    """Return the record of a run that has saved. A checkpoint that was copied by itself resumes too."""
+    """Return the record of the last start of a run that has saved: its run.json, or else a checkpoint's state."""
     states = [folder / STATE_FILE for folder in reversed(run.saved())]
     return _first_readable(run.description, *states) if states else None
 
 
 def _parent_of(given: Given, run: RunFolder) -> Parent | None:
-    source = recipe_of({"run.branch_from": given.by_key().get("run.branch_from")}, given).run.branch_from
-    return Parent.to_start_from(source, run) if source else None
+    """Return the checkpoint that the given keys branch from, if they set run.branch_from."""
+    branch_from = recipe_of({"run.branch_from": given.by_key().get("run.branch_from")}, given).run.branch_from
+    return Parent.to_start_from(branch_from, run) if branch_from else None
 
 
 def _named_again(given: Given) -> Keys:
-    """Return the accounts and callbacks that a branch's own recipe names. Its parent's W&B name stays the parent's."""
+    """Return the W&B and callback keys that a branch's own recipe gives, except wandb.name, which is its parent's."""
     return {
         key: value for key, value in given.by_key().items() if key.startswith(_NOT_INHERITED) and key != "wandb.name"
     }
 
 
 def _first_readable(*paths: Path) -> Keys | None:
-    """Damage is reported where the checkpoints are verified."""
+    """Return the first of these files that holds a readable recipe. Damage is reported later, with the checkpoints'."""
     for path in paths:
         with suppress(OSError, ValueError, KeyError, TypeError):
             described = documents.read_json(path)
@@ -82,7 +87,10 @@ def _first_readable(*paths: Path) -> Keys | None:
 
 
 def _changed_in_recipe(given: Given, before: Mapping[str, Any] | None, saved: Keys, run: RunFolder) -> Keys:
-    """Nothing comes from the shipped recipe that the run began with, whose values change between releases."""
+    """Return the keys that the recipe sets differently than at the last start.
+
+    None comes from the shipped recipe that the run began with, because its values change between releases.
+    """
     if before is None:
         _refuse_doubtful(given, saved, run)
         return {}
@@ -92,15 +100,18 @@ def _changed_in_recipe(given: Given, before: Mapping[str, Any] | None, saved: Ke
 
 
 def _refuse_doubtful(given: Given, saved: Keys, run: RunFolder) -> None:
-    """Format 1 does not say whether the file has been edited, or a key on the command line has been dropped."""
+    """Refuse a recipe file that differs from its run of format 1, until the command line says which value is meant.
+
+    That format does not record whether the file was edited, or an override was merely left off the command line.
+    """
     if not given.written:
         return
-    own = {key: value for key, value in given.written.items() if not key.startswith(_OF_ONE_START)}
+    written = {key: value for key, value in given.written.items() if not key.startswith(_OF_ONE_START)}
     stored = {key: config.as_text(value) for key, value in saved.items()}
-    parsed = config.flatten(recipe_of(own, given).to_dict())
+    parsed = config.flatten(recipe_of(written, given).to_dict())
     doubtful = [
-        f"{key}={config.as_text(own[key])} in the file, and {key}={stored[key]} in the run"
-        for key in own
+        f"{key}={config.as_text(written[key])} in the file, and {key}={stored[key]} in the run"
+        for key in written
         if key not in given.typed and key in stored and not config.is_same(parsed.get(key), saved[key])
     ]
     if doubtful:
@@ -111,6 +122,7 @@ def _refuse_doubtful(given: Given, saved: Keys, run: RunFolder) -> None:
 def _with_data_that_stays(
     saved: Keys, changes: Keys, given: Given, before: Mapping[str, Any], may_change: bool
 ) -> Keys:
+    """Return the saved keys without the sources, or the single data.path, that this start replaces or drops."""
     if changes.get("data.path"):
         return _without(saved, _SOURCES)
     if _source_names(changes):
@@ -128,6 +140,7 @@ def _with_data_that_stays(
 
 
 def _without_emptied_sources(keys: Keys) -> Keys:
+    """Return the keys without those of any source whose path is set to nothing."""
     for name in _source_names(keys):
         if keys[f"{_SOURCES}{name}.path"] == "":
             keys = _without(keys, f"{_SOURCES}{name}.")
@@ -135,6 +148,7 @@ def _without_emptied_sources(keys: Keys) -> Keys:
 
 
 def _source_names(keys: Mapping[str, Any]) -> set[str]:
+    """Return each NAME for which the keys have data.sources.NAME.path."""
     return {key.split(".")[2] for key in keys if key.startswith(_SOURCES) and key.split(".")[3:] == ["path"]}
 
 

@@ -1,1 +1,1 @@
-"""The training loop and everything that touches DeepSpeed."""
+"""Trains models: the loop, its callbacks, and everything that touches DeepSpeed."""

@@ -16,7 +16,7 @@ _VALIDATION_DRAWS = "held out"
 
 
 class LossSums(NamedTuple):
-    """One batch's loss before it is divided, so that batches from any number of ranks can be combined."""
+    """The loss of one batch before it is divided, so that batches from any number of ranks can be combined."""
 
     # The unit and the weighted sum of each term.
     terms: list[tuple[str, float]]

@@ -1,7 +1,8 @@
-"""An unwrapped copy of the model, for validation, probes and evaluation.
+"""Makes a copy of the model without DeepSpeed's wrapping, for validation, probes and evaluation.
 
-Under ZeRO-3 it has room for one block at a time. A rank that needs another asks for it, and all ranks gather it: those
-that are asking too, and those that have finished and wait in any collective. So each may still run what it likes.
+Under ZeRO-3 the copy has room for one block at a time. A rank that needs another block asks for it, and all ranks
+gather it together, including those that have finished and wait in some other collective. So the ranks need not run
+the same passes.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -23,10 +24,12 @@ from tts_ds.train.engine.sharded_state import FlatCopy, ShardedState
 
 
 class EvaluationError(Exception):
-    """Raised on all ranks together, after a warning has named the cause. Training goes on."""
+    """The error that all ranks raise together to give up an evaluation or a probe. Training goes on."""
 
 
 class PlainCopy:
+    """A copy of the model that holds memory only while it is in use. If it `streams`, it holds one block at a time."""
+
     def __init__(self, build: Callable[[], TrainableModel], world: World, state: ShardedState, streams: bool) -> None:
         self._build, self._world, self._state, self.streams = build, world, state, streams
         self._model: TrainableModel | None = None
@@ -34,15 +37,18 @@ class PlainCopy:
         # The names of each streamed block's parameters.
         self._blocks: list[list[str]] = []
         self._half_precision_names: set[str] = set()
-        # For each block, in the same memory as the others, and last for the rest: a copy for each precision in it.
+        # One flat copy for each precision in each streamed block. The last entry is for all other parameters.
         self._copies: list[list[FlatCopy]] = []
         self._kind, self._present = "", -1
 
     @contextmanager
     def of(self, kind: str, live: nn.Module, precision: str = "fp32") -> Iterator[Any]:
-        """Yield the model with its `weights` or its `ema`. bf16 is only for the modules that the model names."""
+        """Lend the copy, filled with the live model's `weights` or its `ema`. Every rank enters this together.
+
+        In bf16, only the modules that the model names as safe for half precision are cast.
+        """
         try:
-            if self._world.try_on_all("Copying the model for evaluation", partial(self._place, precision)) is None:
+            if self._world.try_on_all("Copying the model for evaluation", partial(self._allocate, precision)) is None:
                 raise EvaluationError
             assert self._model is not None
             self._kind, self._present = kind, -1
@@ -54,10 +60,12 @@ class PlainCopy:
             self._world.requests.serve()
         finally:
             self._world.requests.handler, self._copies = None, []
-            for parameter in self._model.parameters() if self._model else ():
-                parameter.data = torch.empty(0)
+            if self._model is not None:
+                for parameter in self._model.parameters():
+                    parameter.data = torch.empty(0)
 
-    def _place(self, precision: str) -> None:
+    def _allocate(self, precision: str) -> None:
+        """Allocate the copy's memory, and point the model's parameters into it."""
         device = self._world.device
         if self._model is None:
             self._model = self._deferred()
@@ -66,31 +74,36 @@ class PlainCopy:
         streamed = {name for names in self._blocks for name in names}
         rest = [name for name in self._shapes if name not in streamed]
         halved = self._half_precision_names if precision == "bf16" else set()
-        self._copies = [*self._in_one_room(self._blocks, halved), *self._in_one_room([rest], halved)]
+        self._copies = [*self._in_shared_memory(self._blocks, halved), *self._in_shared_memory([rest], halved)]
         for copy in chain.from_iterable(self._copies):
             for name, values in copy.tensors.items():
                 self._model.get_parameter(name).data = values
 
-    def _in_one_room(self, groups: Sequence[Sequence[str]], halved: Set[str]) -> list[list[FlatCopy]]:
-        """Return the copies of each group of parameters, which all lie in the same memory."""
+    def _in_shared_memory(self, groups: Sequence[Sequence[str]], halved: Set[str]) -> list[list[FlatCopy]]:
+        """Return flat copies for groups of parameters that take turns in the same memory.
+
+        `halved` names those in bf16.
+        """
         copies: list[list[FlatCopy]] = [[] for _ in groups]
         for dtype, is_halved in ((torch.float32, False), (torch.bfloat16, True)):
             shapes = [self._shapes_of([name for name in names if (name in halved) == is_halved]) for names in groups]
-            room = torch.empty(max(map(FlatCopy.room_for, shapes), default=0), dtype=dtype, device=self._world.device)
-            for own, of_group in zip(copies, shapes, strict=True):
+            memory = torch.empty(max(map(FlatCopy.room_for, shapes), default=0), dtype=dtype, device=self._world.device)
+            for group_copies, of_group in zip(copies, shapes, strict=True):
                 if of_group:
-                    own.append(FlatCopy(of_group, room))
+                    group_copies.append(FlatCopy(of_group, memory))
         return copies
 
     def _deferred(self) -> TrainableModel:
+        """Build the model without memory for its parameters. Each streamed block fetches its own when it runs."""
         model: TrainableModel = build_deferred(self._build).model.eval().requires_grad_(False)
         move_buffers(model, self._world.device)
         self._shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
         names = {parameter: name for name, parameter in model.named_parameters()}
         self._half_precision_names = {names[parameter] for parameter in half_precision_parameters(model)}
-        for number, block in enumerate(dict.fromkeys(model.blocks()) if self.streams else ()):
-            self._blocks.append([names[parameter] for parameter in block.parameters()])
-            block.register_forward_pre_hook(partial(self._fetch, number))
+        if self.streams:
+            for number, block in enumerate(dict.fromkeys(model.blocks())):
+                self._blocks.append([names[parameter] for parameter in block.parameters()])
+                block.register_forward_pre_hook(partial(self._fetch, number))
         return model
 
     def _shapes_of(self, names: Sequence[str]) -> Mapping[str, Sequence[int]]:
@@ -101,7 +114,7 @@ class PlainCopy:
             self._world.requests.serve(number)
 
     def _serve(self, wanted: int | None) -> None:
-        """Until this rank has the block that it wants, or no rank wants any. The earliest goes first."""
+        """Gather blocks with the other ranks, earliest first, until this one has the block it wants or none asks."""
         while wanted is None or self._present != wanted:
             asked = self._world.totals([number == wanted for number in range(len(self._blocks))])
             if not any(asked):
@@ -115,5 +128,6 @@ class PlainCopy:
 
 
 def move_buffers(model: nn.Module, device: torch.device) -> None:
+    """Move a model's buffers to a device, and leave its parameters where they are."""
     for buffer in model.buffers():
         buffer.data = buffer.data.to(device)

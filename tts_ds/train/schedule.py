@@ -1,4 +1,4 @@
-"""Values that follow the update. `done` counts from 1 at the first update of a phase."""
+"""Computes the learning rate and the EMA's decay of each update. `done` is 1 at the first update of a phase."""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ _SLACK = 1 + 1e-9
 
 
 def learning_rate(optimizer: OptimizerConfig, done: int, length: int) -> float:
+    """Return the scheduled learning rate for update number `done` of a phase that has `length` updates."""
     if done <= optimizer.warmup_updates:
         return optimizer.learning_rate * done / optimizer.warmup_updates
     decay = decay_updates(optimizer, length)
@@ -23,6 +24,7 @@ def learning_rate(optimizer: OptimizerConfig, done: int, length: int) -> float:
 
 
 def decay_updates(optimizer: OptimizerConfig, length: int) -> int:
+    """Return the number of updates at the end of a phase over which the learning rate decays."""
     after_warmup = max(0, length - optimizer.warmup_updates)
     if optimizer.schedule == "wsd":
         return min(after_warmup, optimizer.decay_updates or round(_DECAY_SHARE * length))
@@ -31,14 +33,18 @@ def decay_updates(optimizer: OptimizerConfig, length: int) -> int:
 
 @dataclass(frozen=True)
 class Rate:
-    """The rate of one update. It is the schedule's, unless a resume has changed that and it is still on its way."""
+    """The learning rate of one update.
+
+    It is the schedule's, unless a resume has changed the schedule. It then ramps to the new one at the warm-up's slope.
+    """
 
     value: float = 0.0
-    # The highest peak since it was last on schedule. It moves by a step of the warm-up to that.
+    # The highest peak rate since the value was last on schedule. The slope of a ramp is that of a warm-up to this.
     peak: float = 0.0
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self:
+        """Return the learning rate of the update at which a checkpoint was saved."""
         state, recipe = checkpoint.state, checkpoint.recipe
         if state["rate"]:
             return cls(**state["rate"])
@@ -50,6 +56,7 @@ class Rate:
         return cls(value, recipe.optimizer.learning_rate)
 
     def next(self, optimizer: OptimizerConfig, done: int, length: int) -> Self:
+        """Return the rate of the following update: the scheduled one, or one step of the ramp towards it."""
         wanted, peak = learning_rate(optimizer, done, length), max(self.peak, optimizer.learning_rate)
         rise = peak / optimizer.warmup_updates if optimizer.warmup_updates else math.inf
         # A decay that was asked to be shorter than the warm-up keeps its own pace.
@@ -60,7 +67,7 @@ class Rate:
 
 
 def outlook(optimizer: OptimizerConfig, rate: Rate, update: int, phase: range) -> str:
-    """In words, how the rate goes on after an update of a phase."""
+    """Describe in words how the learning rate will go on from this update to the end of its phase."""
     before, length, words = phase.start - 1, len(phase), [f"{rate.value:.3g} at update {update:,}"]
     for done in range(update - before + 1, length + 1):
         rate = rate.next(optimizer, done, length)
@@ -80,11 +87,11 @@ def outlook(optimizer: OptimizerConfig, rate: Rate, update: int, phase: range) -
 
 
 def lr_sum(optimizer: OptimizerConfig, done: int, length: int) -> float:
-    """About the sum of the learning rates of the first `done` updates."""
+    """Estimate the sum of the learning rates of a phase's first `done` updates, from about a thousand of them."""
     sampled = range(1, done + 1, max(1, done // 1000))
     return sum(learning_rate(optimizer, update, length) for update in sampled) * done / len(sampled)
 
 
 def ema_decay(limit: float, done: int) -> float:
-    """Young averages forget quickly. Otherwise the random start would linger for 1 / (1 - limit) updates."""
+    """Return the EMA's decay for an update. It starts low, so that the random initial weights are soon forgotten."""
     return min(limit, done / (done + 9))

@@ -1,4 +1,4 @@
-"""A model under DeepSpeed for the length of one phase."""
+"""Puts a model under DeepSpeed for the length of one phase."""
 
 import gc
 import math
@@ -30,12 +30,15 @@ from tts_ds.train.plain_copy import PlainCopy, move_buffers
 from tts_ds.train.schedule import Rate
 from tts_ds.utils.pretrained import cache_first
 
-# In parameters. From here on, a CPU's memory is dearer than its page faults.
+# With this many parameters or more, a CPU run gives freed memory back, and accepts the page faults that this costs.
 _LARGE_MODEL = 200_000_000
 
 
 class TrainModule:
-    """Built for the phase that follows `checkpoint`, so a change of phase and a resume take the same path."""
+    """A model with its engines, optimizers and EMA, for one phase of a run.
+
+    It is built for the phase that follows `checkpoint`, so a change of phase and a resume take the same path.
+    """
 
     def __init__(
         self,
@@ -62,13 +65,13 @@ class TrainModule:
         last = recipe.train.updates
         self.phases = phases_after(checkpoint, self.model.phases(last))
         self.phase, self.updates = phase_at(self.phases, checkpoint.update + 1 if checkpoint else 1, last)
-        # Of the last update that is done.
+        # The learning rate of the last update that is done.
         self.rate = Rate.of(checkpoint) if checkpoint and checkpoint.update in self.updates else Rate()
         self.shapes = {name: list(parameter.shape) for name, parameter in self.model.named_parameters()}
         if not (recipe.finetune.source or checkpoint):
             self._warn_of_modules_that_never_train()
         self.world.run_on_all(self._freeze_what_the_phase_holds)
-        # From one rank, as all must reduce their gradients in the same order.
+        # One rank decides the order, as all must reduce their gradients in the same order.
         self._trained = self.world.run_on_rank0(self._backward_orders)
         self._freeze_what_gets_no_gradient()
         mel = self.model.setup.mel
@@ -86,19 +89,22 @@ class TrainModule:
                 keep_freed_memory()
 
     def step(self, batch: Batch, update: int) -> Step:
+        """Return what the model is told about a batch: the update, the phase and the batch's random draws."""
         return Step(update, self.phase, batch.draws(self.recipe.train.seed, update))
 
     def plain_model(self, kind: str, only_to_run: bool = False, in_fp32: bool = False) -> AbstractContextManager[Any]:
-        """Return an unwrapped copy with the `weights` or the `ema`. All ranks enter; inside, each is on its own.
+        """Return a context manager that lends an unwrapped copy of the model, with its `weights` or its `ema`.
 
-        It is whole and in fp32, unless it is `only_to_run`. ZeRO-3 then gathers its blocks one at a time, so their
-        weights mean nothing outside a pass, and it has the precision of `eval.precision` unless it is asked `in_fp32`.
+        All ranks must enter it, and each may then work alone. The copy is whole and in fp32, unless it is
+        `only_to_run`. ZeRO-3 then gathers its blocks one at a time, so their weights mean nothing outside a pass, and
+        it has the precision of `eval.precision` unless `in_fp32` is set.
         """
         if not only_to_run:
             return self._whole_copy.of(kind, self.model)
         return self.copy.of(kind, self.model, "fp32" if in_fp32 else self._inference_precision)
 
     def describe(self) -> dict[str, Any]:
+        """Return the fields of state.json that describe the phase, the weights and the optimizers."""
         optimizers = {part: engine.state() for part, engine in self.engines.items()}
         starts = {phase.name: phase.first_update for phase in self.phases}
         phase = {"phase": self.phase.name, "speaks": self.phase.speaks, "phase_starts": starts}
@@ -111,6 +117,7 @@ class TrainModule:
             engine.close()
 
     def _graphs(self) -> Graphs | None:
+        """Return the CUDA graphs for this phase, or None where the engines cannot use them."""
         engine, *others = self.engines.values()
         if others or not engine.reducer:
             self.world.info(f"phase {self.phase.name} trains several parts, and so runs without CUDA graphs")
@@ -120,6 +127,7 @@ class TrainModule:
     def _start_engines(
         self, setup: EngineSetup, weights: WholeWeights | ShardedWeights, checkpoint: Checkpoint | None
     ) -> None:
+        """Start a DeepSpeed engine for each part, and load the weights, the moments and the EMA into them."""
         model, children = self.model, self.model.parts()
         same_phase = checkpoint is not None and checkpoint.state["phase"] == self.phase.name
         saved = checkpoint.state["optimizers"] if checkpoint and same_phase else {}
@@ -142,6 +150,7 @@ class TrainModule:
             checkpoint.release()
 
     def _freeze_what_the_phase_holds(self) -> None:
+        """Turn off the gradients of the weights that this phase or `finetune.freeze` leaves unchanged."""
         model, phase, freeze = self.model, self.phase, self.recipe.finetune.freeze
         check_freeze(model, self.phases, freeze)
         owned = tuple(f"{child}." for children in model.parts().values() for child in children)
@@ -152,7 +161,7 @@ class TrainModule:
                 parameter.requires_grad_(False)
 
     def _freeze_what_gets_no_gradient(self) -> None:
-        """Left in, they would decay under some ZeRO stages and not under others."""
+        """Freeze the parameters that no loss reaches, which would otherwise decay under some ZeRO stages only."""
         trained = {name for names in self._trained.values() for name in names}
         named = self.model.named_parameters()
         if unused := [name for name, parameter in named if parameter.requires_grad and name not in trained]:
@@ -163,9 +172,9 @@ class TrainModule:
             self.model.get_parameter(name).requires_grad_(False)
 
     def _warn_of_modules_that_never_train(self) -> None:
-        """Weights that the model itself has frozen are meant to stay."""
+        """Warn of modules that no phase trains. Weights that the model itself has frozen do not count."""
         free = (name for name, parameter in self.model.named_parameters() if parameter.requires_grad)
-        names = [name for name in free if not any(is_trained(name, self.model, each) for each in self.phases)]
+        names = [name for name in free if not any(is_trained(name, self.model, phase) for phase in self.phases)]
         if modules := dict.fromkeys(name.partition(".")[0] for name in names):
             self.world.warn(
                 f"no phase trains {', '.join(modules)}, whose weights stay random. "
@@ -173,16 +182,18 @@ class TrainModule:
             )
 
     def _backward_orders(self) -> dict[str, list[str]]:
-        """For each part of the phase, the parameters that get a gradient."""
+        """Return, for each part of the phase, its parameters in the order in which their gradients arrive."""
         batch = self.collate([self.dummy_clip], device=torch.device("cpu"))
         orders = {}
         for part, forward in run_parts(self.model, batch, self.step(batch, self.phase.first_update)):
             output = forward()
             children = tuple(f"{child}." for child in self.model.parts()[part])
-            own = {
+            trainable = {
                 name: p for name, p in self.model.named_parameters() if p.requires_grad and name.startswith(children)
             }
-            orders[part] = backward_order(torch.stack([loss.per_clip.sum() for loss in output.losses.values()]), own)
+            orders[part] = backward_order(
+                torch.stack([loss.per_clip.sum() for loss in output.losses.values()]), trainable
+            )
         return orders
 
 
@@ -194,7 +205,7 @@ def inference_precision(recipe: Recipe, training_precision: str) -> str:
 
 
 def fetch_once(world: World, fetch: Callable[[], None]) -> None:
-    """On the first rank, and then on the others, which may find it in a shared cache."""
+    """Run a download on the first rank, and then on the others, which may find it in a shared cache."""
     world.run_on_all(lambda: fetch() if world.is_main else None)
     with cache_first():
         world.run_on_all(lambda: None if world.is_main else fetch())

@@ -1,6 +1,8 @@
 """Follows a run's files, and sends the lines after UPDATE to W&B: `python -m tts_ds.train.wandb_worker RUN UPDATE`.
 
-It ends with its input, which is empty if the trainer failed. Its output is the cause, if it failed itself.
+The process ends when its standard input closes. That input is empty if the trainer failed. If the process itself
+fails, it writes the cause to its standard output.
+
 RUN/wandb.json holds {"version": 1, "id": ...}: the W&B run that a resumed job goes on with.
 """
 
@@ -29,11 +31,11 @@ from tts_ds.utils.files import write_atomically
 FORMAT_VERSION = 1
 _POLL_SECONDS = 1.0
 # W&B gets this fraction of the timeout, so that it can name the cause and close its files before it is killed.
-_OWN_SHARE = 0.8
+_WANDB_SHARE = 0.8
 
 
 def kill_with_descendants(pid: int) -> None:
-    """W&B's service leaves our process group, so killing the group would miss it."""
+    """Kill a process and all that it started. Killing its group would miss W&B's service, which leaves the group."""
     with suppress(psutil.Error):
         root = psutil.Process(pid)
         for process in [*root.children(recursive=True), root]:
@@ -42,6 +44,8 @@ def kill_with_descendants(pid: int) -> None:
 
 
 class Worker:
+    """The process that relays a run's metrics, verdicts and samples to Weights & Biases."""
+
     def __init__(self, run: RunFolder) -> None:
         self._run, self._cause, self._console = run, os.dup(1), os.dup(2)
         recipe = json.loads(run.description.read_bytes())["recipe"]
@@ -50,6 +54,7 @@ class Worker:
         self._redactor = Redactor(self._keys)
 
     def serve(self, after: int) -> None:
+        """Send W&B the lines of the updates later than `after`, until the trainer ends. A failure ends this process."""
         try:
             (self._run.path / "wandb").mkdir(exist_ok=True)
             with (self._run.path / "wandb" / "worker.log").open("ab") as log:
@@ -79,7 +84,7 @@ class Worker:
             wandb.teardown(exit_code)
 
     def _start(self, wandb: Any) -> Any:
-        settings, patience = self._settings, _OWN_SHARE * self._settings.timeout_seconds
+        settings, patience = self._settings, _WANDB_SHARE * self._settings.timeout_seconds
         remote = wandb.init(
             project=settings.project,
             entity=settings.entity,
@@ -108,6 +113,7 @@ class Worker:
         return remote
 
     def _run_id(self) -> str:
+        """Return the id of the run in W&B, and create one at the first start."""
         path = self._run.path / "wandb.json"
         if not path.exists():
             write_atomically(path, json.dumps({"version": FORMAT_VERSION, "id": uuid.uuid4().hex[:16]}))
@@ -117,6 +123,7 @@ class Worker:
             raise ValueError(f"{path} is damaged. Restore it, or remove it to start another W&B run") from error
 
     def _log(self, wandb: Any, remote: Any, line: dict[str, Any], probe: dict[str, Any] | None) -> None:
+        """Send one update's metrics, with its probe and samples if it has any, and raise alerts."""
         update, media = line["update"], {}
         if line.get("eval/worse_since") == update:
             best = f"The best checkpoint is that of update {line['eval/best_update']}."
@@ -152,7 +159,7 @@ class Worker:
 
     @contextmanager
     def _deadline(self, task: str) -> Iterator[None]:
-        """Kept here, so that a stalled worker ends even if the trainer was killed."""
+        """End this process if the block takes too long, so that it cannot hang on after its trainer was killed."""
         seconds = self._settings.timeout_seconds
         cause = f"it did not {task} within wandb.timeout_seconds ({seconds:g})"
         timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._fail, [cause])
@@ -163,6 +170,7 @@ class Worker:
             timer.cancel()
 
     def _fail(self, cause: str) -> None:
+        """Tell the trainer the cause of a failure, and kill this process with W&B's service."""
         with suppress(OSError):
             os.write(self._cause, " ".join(cause.split())[:2000].encode("ascii", "backslashreplace"))
         kill_with_descendants(os.getpid())

@@ -1,4 +1,4 @@
-"""What runs between updates. docs/guides/callbacks.md shows how to add your own."""
+"""Holds the callbacks that run between updates. docs/guides/callbacks.md shows how to add your own."""
 
 from tts_ds.train.callbacks.base import Callback, Logger, UpdateResult
 

@@ -1,4 +1,4 @@
-"""The interface of a callback. Every rank calls every hook, in the same order."""
+"""Defines the interface of a training callback. Every rank calls every hook, in the same order."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,6 +20,8 @@ BEST = "best"
 
 @dataclass
 class UpdateResult:
+    """The outcome of one update, which the callbacks read and add to in turn."""
+
     batch: LocalBatch
     # The update's line of metrics.jsonl. What a callback adds reaches every logger.
     metrics: dict[str, Any]
@@ -27,53 +29,65 @@ class UpdateResult:
     flags: Mapping[str, int]
     probe: Probe | None = None
     evaluation: Evaluation | None = None
-    # Of a run with several sources: the part of each that the update has clips of.
+    # In a run with several sources: the share and the losses of each one that the update has clips of.
     streams: Mapping[str, StreamLoss] = field(default_factory=dict)
 
 
 class Callback:
-    # Set before the first hook.
+    """The base class of code that runs between training updates. Override only the hooks that you need."""
+
+    # The trainer sets this before it calls the first hook.
     trainer: "Trainer"
 
     def on_start(self) -> None:
-        """Before the model is built."""
+        """Run once when training starts, before the model is built."""
 
-    def on_phase_start(self) -> None: ...
+    def on_phase_start(self) -> None:
+        """Run when a phase's model has been built, before its first update of this start."""
 
-    def on_update_start(self) -> None: ...
+    def on_update_start(self) -> None:
+        """Run before an update's data is read."""
 
     def flags(self, batch: LocalBatch) -> Mapping[str, int]:
-        """Counts that this rank alone knows, under the same names on all. They are summed along with the losses."""
+        """Return counts that only this rank knows, to be summed over the ranks along with the losses.
+
+        Every rank must return the same names.
+        """
         return {}
 
-    def before_optimizer_step(self, batch: LocalBatch, flags: Mapping[str, int]) -> None: ...
+    def before_optimizer_step(self, batch: LocalBatch, flags: Mapping[str, int]) -> None:
+        """Run after the backward passes and before the weights change. `flags` holds the sums over the ranks."""
 
-    def on_update_end(self, result: UpdateResult) -> None: ...
+    def on_update_end(self, result: UpdateResult) -> None:
+        """Run after an update. Whatever is added to `result.metrics` is logged."""
 
-    def on_phase_end(self) -> None: ...
+    def on_phase_end(self) -> None:
+        """Run after a phase's last update of this start, before its checkpoint is saved."""
 
     def on_abort(self) -> None:
-        """All ranks are about to raise `trainer.error`."""
+        """Run just before all ranks save and raise `trainer.error`."""
 
     def close(self) -> None:
-        """However the run ends, and so perhaps on this rank alone."""
+        """Release resources, however the run ends. After a crash this may run on one rank alone."""
 
     def state_dict(self) -> Any:
-        """Anything that JSON holds. Checkpoints keep rank 0's."""
+        """Return the callback's state for a checkpoint, as anything that JSON can hold. Rank 0's is the one saved."""
 
-    def load_state_dict(self, state: Any) -> None: ...
+    def load_state_dict(self, state: Any) -> None:
+        """Restore, on a resume, the state that `state_dict` returned."""
 
     def state_tensors(self) -> dict[str, Tensor]:
-        """Saved as NAME.safetensors in the checkpoint's folder."""
+        """Return tensors to be saved in the checkpoint, in a safetensors file named after the callback."""
         return {}
 
 
 class Logger(Callback):
-    """`log` runs on rank 0, after every other callback's metrics are in. Its failures never end a run."""
+    """A callback that reports each update from rank 0, after all metrics are in. Its failures never end a run."""
 
     _has_failed = False
 
     def log(self, result: UpdateResult) -> None:
+        """Report one update. This runs on rank 0 alone."""
         raise NotImplementedError
 
     def on_update_end(self, result: UpdateResult) -> None:

@@ -35,7 +35,10 @@ _WORST_CLIPS = 5
 
 
 class Evaluator(Callback):
-    """Carries out the plan that the run's start has made. A failed evaluation costs a warning, and training goes on."""
+    """Scores the model's speech whenever that is due, marks the best checkpoint, and stops the run early if asked.
+
+    An evaluation that fails costs a warning, and training goes on.
+    """
 
     def __init__(
         self,
@@ -92,6 +95,7 @@ class Evaluator(Callback):
         return self._plan.models
 
     def _evaluate(self, module: TrainModule, update: int) -> Evaluation | None:
+        """Evaluate the EMA weights and extend the trend. Return None if no evaluation is due, or if it fails."""
         every = self._plan.every
         if not (every and module.phase.speaks and (update % every == 0 or update == self._recipe.train.updates)):
             return None
@@ -102,9 +106,8 @@ class Evaluator(Callback):
             return None
         speech = self._comparable(scores.speech)
         figures = metrics_of(speech)
-        if self._plan.yardstick.metric not in figures or not all(
-            np.isfinite(figure.value) for figure in figures.values()
-        ):
+        is_finite = all(np.isfinite(figure.value) for figure in figures.values())
+        if not (is_finite and self._plan.yardstick.metric in figures):
             self._world.warn(f"The evaluation at update {update} gave no finite figures, and is left out.")
             return None
         self._floor = self._floor or metrics_of(self._comparable(scores.floor))
@@ -124,17 +127,21 @@ class Evaluator(Callback):
         return self._clips.stored.earliest(scores, lambda score: score.corpus)
 
     def _by_group(self, scores: Sequence[Score]) -> dict[str, dict[str, Metric]]:
+        """Return the metrics of each source and each language."""
         groups = groups_of([(score.corpus, score.language) for score in scores])
-        return {name: metrics_of(self._comparable([scores[index] for index in own])) for name, own in groups.items()}
+        return {
+            name: metrics_of(self._comparable([scores[index] for index in group])) for name, group in groups.items()
+        }
 
     def _score_all(self, model: Family) -> Scores:
+        """Speak and score all the evaluation's clips, which the ranks share between them."""
         world, scores = self._world, Scores()
         try:
             if not (counts := world.try_on_all("The evaluation", self._get_ready)):
                 raise EvaluationError
             # The ranks meet after every chunk, which tells the watchdog of progress, and lets a signal cut in.
-            for places in own_chunks(counts[0], world):
-                found = world.try_on_all("The evaluation", partial(self._score, model, places))
+            for indexes in own_chunks(counts[0], world):
+                found = world.try_on_all("The evaluation", partial(self._score, model, indexes))
                 if found is None or any(world.gather(self._stop.reason())):
                     raise EvaluationError
                 scores.add(found)
@@ -143,6 +150,7 @@ class Evaluator(Callback):
         return scores
 
     def _get_ready(self) -> int:
+        """Move the evaluation's models to the device, and return the number of clips to score."""
         self._models.to(self._world.device)
         if self._floor is None and (note := self._models.assume_language_of(some_cases(self._cases.listed))):
             self._world.info(note)
@@ -150,25 +158,26 @@ class Evaluator(Callback):
             self._world.info(self._cases.cloning)
         return len(self._cases.listed)
 
-    def _score(self, model: Family, places: range) -> Scores:
+    def _score(self, model: Family, indexes: range) -> Scores:
         scorer = Scorer(
             Synthesizer(model, self._tokenizer, self._plan.vocoder), self._models, self._cases.listed, seed=0
         )
         with time_limit(self._recipe.cluster, self._world):
-            scores = scorer.score(places, with_floor=self._floor is None, kept=self._cases.kept)
-            for score in scores.speech if self._plan.yardstick.metric == "loss" else ():
-                score.tallies["loss"] = self._loss(model, self._cases.places[score.place])
+            scores = scorer.score(indexes, with_floor=self._floor is None, kept=self._cases.kept)
+            if self._plan.yardstick.metric == "loss":
+                for score in scores.speech:
+                    score.tallies["loss"] = self._loss(model, self._cases.indexes[score.place])
         return scores
 
-    def _loss(self, model: Family, place: int) -> Tally:
+    def _loss(self, model: Family, index: int) -> Tally:
         """Return one clip's loss as at the run's last update, so that no phase or schedule changes its meaning."""
-        last, batch = self._recipe.train.updates, self.trainer.module.collate(self._clips.read([place]))
+        last, batch = self._recipe.train.updates, self.trainer.module.collate(self._clips.read([index]))
         sums = validation_sums(model, batch, last, model.phases(last)[-1], self._recipe.train.seed)
         return validation_loss([sums]) * int(batch.frame_lengths), int(batch.frame_lengths)
 
     @cached_property
     def _cases(self) -> EvaluationClips:
-        """It is first read once the first rank has made the run's copy of the clips."""
+        """The clips to evaluate. They are chosen at first use, by when the run's validation set has been written."""
         stored = self._clips.loader.reader.features.stored
         is_prompted = self._recipe.eval.prompts and cast(Family, self.trainer.module.model).takes_prompts()
         sampler = self._clips.loader.sampler

@@ -1,4 +1,4 @@
-"""The validation clips that an evaluation in training speaks, with their prompts."""
+"""Chooses the validation clips that an evaluation in training speaks, and their prompts."""
 
 import math
 from collections import defaultdict
@@ -15,23 +15,25 @@ from tts_ds.evaluation.cloning import SpeakerClip, TrainingHistory, with_prompts
 from tts_ds.features import Features
 from tts_ds.utils.groups import in_turns
 
-# To listen to: one of each source and language, within these bounds.
+# The speech of one clip of each source and language is kept to listen to, within these bounds.
 _FEWEST_KEPT, _MOST_KEPT = 4, 12
 
 
 @dataclass(frozen=True)
 class _ListedClip:
+    """A clip of the run's validation set, which is read only when it is scored."""
+
     stored: ValidationSet
-    place: int
+    index: int
     features: Mapping[str, Features]
 
     @property
     def name(self) -> str:
-        return f"validation clip {self.place}"
+        return f"validation clip {self.index}"
 
     def read(self) -> Case:
-        corpus = self.stored.corpora[self.place]
-        case = case_in(self.stored.spans([self.place])[0], self.stored.languages[self.place])
+        corpus = self.stored.corpora[self.index]
+        case = case_in(self.stored.spans([self.index])[0], self.stored.languages[self.index])
         return replace(
             case, stored=self.features, corpus=corpus, speaker="/".join(filter(None, (corpus, case.speaker)))
         )
@@ -39,12 +41,12 @@ class _ListedClip:
 
 @dataclass(frozen=True)
 class EvaluationClips:
-    """The sources and their languages take turns."""
+    """The clips of a run's evaluations, ordered so that the sources and their languages take turns."""
 
     listed: list[Listed]
-    # Of each, in the run's validation set.
-    places: list[int]
-    # So many of the first are kept to listen to.
+    # The index of each listed clip in the run's validation set.
+    indexes: list[int]
+    # The speech of this many of the first clips is kept to listen to.
     kept: int
     cloning: str = ""
 
@@ -58,9 +60,13 @@ class EvaluationClips:
         history: TrainingHistory,
         indexes: Sequence[Index],
     ) -> Self:
-        """`features` are those of each source."""
+        """Choose about `count` clips, with prompts if wanted.
+
+        `features` gives each source's stored features by name. `history` and the shards' `indexes` tell which speakers
+        the model has been trained on.
+        """
         every = range(len(stored.corpora))
-        listed: list[Listed] = [_ListedClip(stored, place, features.get(stored.corpora[place], {})) for place in every]
+        listed: list[Listed] = [_ListedClip(stored, index, features.get(stored.corpora[index], {})) for index in every]
         cloning = ""
         if is_prompted:
             names = [parse_sample(span).speaker for span in stored.iter_spans(every)]
@@ -72,21 +78,25 @@ class EvaluationClips:
             seconds = (stored.column("milliseconds") / 1000).tolist()
             describe = partial(history.describe, held_out=unseen, indexes=indexes)
             listed, cloning = with_prompts(list(map(SpeakerClip, listed, speakers, seconds)), describe)
-        places = _chosen(stored, count)
+        chosen = _chosen(stored, count)
         kept = min(max(len(set(stored.origins)), _FEWEST_KEPT), _MOST_KEPT)
-        return cls([listed[place] for place in places], places, kept, cloning)
+        return cls([listed[index] for index in chosen], chosen, kept, cloning)
 
 
 def _chosen(stored: ValidationSet, count: int) -> list[int]:
-    """Return `count` of the run's first clips, and then about as many of each source and language that was added."""
+    """Return the indexes of the validation clips to evaluate.
+
+    The sources that the run began with give `count` clips. Each source and language added later gives about as many as
+    each of those.
+    """
     by_addition = defaultdict(list)
     for index, corpus in enumerate(stored.corpora):
         by_addition[stored.additions.get(corpus, 0)].append(index)
     chosen: list[int] = []
-    for_each_origin = 0
+    per_origin = 0
     for indexes in by_addition.values():
         origins = [stored.origins[index] for index in indexes]
-        for_each_origin = for_each_origin or math.ceil(count / len(set(origins)))
-        turns = in_turns(origins)[: min(count, for_each_origin * len(set(origins)))]
+        per_origin = per_origin or math.ceil(count / len(set(origins)))
+        turns = in_turns(origins)[: min(count, per_origin * len(set(origins)))]
         chosen += [indexes[turn] for turn in turns]
     return chosen

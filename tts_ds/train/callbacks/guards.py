@@ -1,9 +1,10 @@
-"""Counts of what a run could not train on: updates that were not finite, damaged clips, and tokens that never came."""
+"""Counts what a run could not train on: updates that were not finite, damaged clips, and tokens that never came."""
 
 import dataclasses
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 
 from tts_ds.data.loading.local_batch import LocalBatch
 from tts_ds.errors import ExplainedError
@@ -11,13 +12,15 @@ from tts_ds.runs import jsonl
 from tts_ds.train.callbacks.base import Callback, UpdateResult
 
 _NAMED_CLIPS = 8
-# DeepSpeed's default hysteresis.
+# In fp16, DeepSpeed by default lowers the loss scale after this many overflows.
 _SKIPS_BEFORE_THE_SCALE_FALLS = 2
 # Damage is measured over about this many of the latest clips, so that a long run cannot hide a new fault.
 _RECENT_CLIPS = 1000
 
 
 class _Counter(Callback):
+    """A callback whose whole saved state is one running total."""
+
     total = 0
 
     def state_dict(self) -> int:
@@ -28,6 +31,8 @@ class _Counter(Callback):
 
 
 class SkipGuard(_Counter):
+    """Counts skipped updates, and ends the run when too many in a row have a loss or gradient that is not finite."""
+
     def __init__(self, most_in_a_row: int) -> None:
         self._most_in_a_row = most_in_a_row
         self._in_a_row = self._skips_at_that_scale = 0
@@ -56,23 +61,27 @@ class SkipGuard(_Counter):
             trainer.world.warn("The run ended on skipped updates, so its last checkpoint may have diverged.")
 
     def _count(self, clips: list[str] | None, line: Mapping[str, float]) -> str | None:
-        """Returns the cause, if it is worth a warning."""
+        """Count a skipped update against the limit if it deserves that, and return the cause to warn of, if any."""
         if clips is None:
             return "none of its clips could be read"
         if not clips and self._is_searching(tuple(line[key] for key in line if key.endswith("loss_scale"))):
             return None
         self._in_a_row += 1
-        named = ", ".join(clips[:_NAMED_CLIPS]) + f" and {len(clips) - _NAMED_CLIPS} more" * (len(clips) > _NAMED_CLIPS)
+        named = ", ".join(clips[:_NAMED_CLIPS])
+        if len(clips) > _NAMED_CLIPS:
+            named += f" and {len(clips) - _NAMED_CLIPS} more"
         return f"the loss is not finite on {named}" if clips else "its gradient is not finite"
 
     def _is_searching(self, scales: tuple[float, ...]) -> bool:
-        """In fp16 each part finds its loss scale by overflowing on purpose. Scales that stop falling are no excuse."""
+        """Return whether an overflow is part of fp16's search for a loss scale, which lasts while the scales fall."""
         self._skips_at_that_scale = self._skips_at_that_scale + 1 if scales == self._scales_at_last_skip else 1
         self._scales_at_last_skip = scales
         return bool(scales) and self._skips_at_that_scale <= _SKIPS_BEFORE_THE_SCALE_FALLS
 
 
 class DamageGuard(_Counter):
+    """Lists the clips that could not be read, and ends the run when they exceed `data.max_damaged_share`."""
+
     def __init__(self, limit: float) -> None:
         self._limit = limit
         self._recent: deque[tuple[int, int]] = deque()
@@ -99,8 +108,12 @@ class DamageGuard(_Counter):
             trainer.request_failure(error)
 
     def _name(self, batch: LocalBatch) -> None:
+        """Write every rank's damaged clips to damaged.jsonl, and warn once for each shard."""
         world, listing = self.trainer.world, self.trainer.run.damaged
-        for damage in (damage for own in world.gather(batch.damaged) for damage in own if world.is_main):
+        by_rank = world.gather(batch.damaged)
+        if not world.is_main:
+            return
+        for damage in chain.from_iterable(by_rank):
             with suppress(OSError):
                 jsonl.append_line(listing, {"update": batch.update, **dataclasses.asdict(damage)})
             if damage.shard not in self._named_shards:
@@ -109,15 +122,19 @@ class DamageGuard(_Counter):
 
 
 class UnseenTokens(Callback):
-    """A vocabulary also has the tokens of clips that were filtered out, or kept for validation."""
+    """Tracks the tokens of the vocabulary that training has never met, so that checkpoints can list them.
+
+    Such tokens come from clips that were filtered out, or kept for validation.
+    """
 
     def __init__(self, unseen: frozenset[int]) -> None:
-        self._own = set(unseen)
+        self._unseen = set(unseen)
 
     def on_update_end(self, result: UpdateResult) -> None:
-        for clips in result.batch.micro_batches if self._own else ():
-            self._own.difference_update(*(clip.tokens for clip in clips))
+        if self._unseen:
+            for clips in result.batch.micro_batches:
+                self._unseen.difference_update(*(clip.tokens for clip in clips))
 
     def state_dict(self) -> list[int]:
-        self._own = set.intersection(*self.trainer.world.gather(self._own))
-        return sorted(self._own)
+        self._unseen = set.intersection(*self.trainer.world.gather(self._unseen))
+        return sorted(self._unseen)

@@ -1,4 +1,4 @@
-"""The run's own records, and its progress: a bar on a terminal, and a line now and then in a log."""
+"""Writes the run's logs, and shows its progress: as a bar on a terminal, and otherwise as a line now and then."""
 
 import dataclasses
 import sys
@@ -20,6 +20,8 @@ _NOTABLE_WAIT = 0.02
 
 
 class JsonlLogger(Logger):
+    """Appends each update to metrics.jsonl, each probe to monitor.jsonl, and each evaluation to eval.jsonl."""
+
     def __init__(self, data_changes: Sequence[Mapping[str, Any]]) -> None:
         self._changes = {change["update"]: {"data_change": change["differences"]} for change in data_changes}
 
@@ -36,6 +38,8 @@ class JsonlLogger(Logger):
 
 
 class ProgressLogger(Logger):
+    """Prints the run's progress, its validation losses and its evaluations."""
+
     def __init__(self) -> None:
         self._bar: tqdm | None = None
         self._recent: deque[Mapping[str, Any]] = deque(maxlen=200)
@@ -62,8 +66,8 @@ class ProgressLogger(Logger):
             groups = [
                 f"{key.split('/', 2)[2]} {value:.4f}" for key, value in line.items() if key.startswith("held_out_loss/")
             ]
-            each = f" ({', '.join(groups[:_GROUPS_SHOWN])})" if groups else ""
-            log.info(f"update {update}: validation loss {line['held_out_loss']:.4f}{each}")
+            by_group = f" ({', '.join(groups[:_GROUPS_SHOWN])})" if groups else ""
+            log.info(f"update {update}: validation loss {line['held_out_loss']:.4f}{by_group}")
         if evaluation := result.evaluation:
             metrics = ", ".join(f"{name} {metric.in_words(name)}" for name, metric in evaluation.figures.items())
             log.info(f"update {update}: {metrics}. Best: {evaluation.best_in_words()}")
@@ -75,6 +79,7 @@ class ProgressLogger(Logger):
             self._bar.close()
 
     def _describe(self, line: Mapping[str, Any]) -> str:
+        """Return the line of progress, with the speed and the time left averaged over the recent updates."""
         seconds, last = sum(recent["seconds"] for recent in self._recent), self.trainer.last_update
         speed = sum(recent["audio_seconds"] for recent in self._recent) / seconds
         left = clock(seconds / len(self._recent) * (last - line["update"]))

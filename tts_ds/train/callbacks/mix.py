@@ -1,4 +1,4 @@
-"""The figures of a run with several sources: the share that each has had, and losses that do not depend on the turn."""
+"""Reports on a run with several sources: each one's share so far, and losses that do not jump with the batch's mix."""
 
 import math
 from collections import defaultdict
@@ -9,7 +9,7 @@ from tts_ds.data.sampling.sampler import StreamShare
 from tts_ds.train.callbacks.base import Callback, UpdateResult
 from tts_ds.train.metrics.stream_losses import StreamLoss
 
-# A run of a hundred languages would otherwise double the size of its metrics.
+# The shares are logged only every so many updates, or a run of a hundred languages would double its metrics' size.
 _SHARES_EVERY = 10
 
 
@@ -19,7 +19,7 @@ class MixMeter(Callback):
     def __init__(self, streams: Sequence[StreamShare]) -> None:
         self._streams = {stream.name: stream for stream in streams}
         self._asked = {stream.name: stream.share for stream in streams}
-        # The audio of the updates that were not skipped, since the mix last changed.
+        # Each stream's seconds of audio in the updates that were not skipped, since the mix last changed.
         self._seconds = dict.fromkeys(self._asked, 0.0)
         # Each stream's losses in the last update that trained on it.
         self._newest: dict[str, dict[str, float]] = {}
@@ -33,12 +33,12 @@ class MixMeter(Callback):
         if len(self._streams) < 2:
             return
         line = result.metrics
-        line |= {f"train_loss/source/{name}": own.losses["loss"] for name, own in result.streams.items()}
+        line |= {f"train_loss/source/{name}": stream.losses["loss"] for name, stream in result.streams.items()}
         line |= self._mixed_losses(result.streams)
         if not line.get("skipped"):
-            for name, own in result.streams.items():
-                self._seconds[name] += own.weight * line["audio_seconds"]
-                self._newest[name] = own.losses
+            for name, stream in result.streams.items():
+                self._seconds[name] += stream.weight * line["audio_seconds"]
+                self._newest[name] = stream.losses
         is_due = line["update"] % _SHARES_EVERY == 0 or line["update"] == self.trainer.last_update
         if (is_due or not self._has_logged_shares) and (total := sum(self._seconds.values())):
             trained = {name: seconds / total for name, seconds in self._seconds.items()}
@@ -59,7 +59,7 @@ class MixMeter(Callback):
         """Return the mean of the streams' newest losses, weighted by the shares that were asked for."""
         if not present:
             return {}
-        newest = self._newest | {name: own.losses for name, own in present.items()}
+        newest = self._newest | {name: stream.losses for name, stream in present.items()}
         mixed = {}
         for key in next(iter(present.values())).losses:
             shares = {name: self._asked[name] for name, losses in newest.items() if key in losses}

@@ -1,4 +1,4 @@
-"""Saving and stopping for what comes from outside: a signal, the time limit, or storage that stays away."""
+"""Saves and stops a run for a cause from outside: a signal, the time limit, or storage that stays unreachable."""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ OUT_OF_TIME = "out of time"
 
 
 class Preemption(Callback):
+    """Makes all ranks save and exit together when any one of them gets a signal, runs out of time or loses its data."""
+
     def __init__(self, request: StopRequest, max_minutes: float | None) -> None:
         self._request, self._max_minutes = request, max_minutes or math.inf
 
@@ -45,6 +47,7 @@ class Preemption(Callback):
             self.trainer.request_pause(paused)
 
     def _signalled(self) -> PausedError | None:
+        """Return the pause to raise if any rank has had a signal to stop. Every rank calls this."""
         reasons = self.trainer.world.gather(self._request.reason())
         return next((self._paused(f"Rank {rank} {reason}") for rank, reason in enumerate(reasons) if reason), None)
 

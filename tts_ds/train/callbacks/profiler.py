@@ -1,4 +1,4 @@
-"""`train.profile`: a trace of a few updates on the first rank, and a table of where their time went."""
+"""Traces a few updates on the first rank for `train.profile`, and writes a table of where their time went."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,8 +16,10 @@ _OPERATIONS_SHOWN = 25
 
 
 class Profiler(Callback):
+    """Records a trace of three updates soon after the start, and writes it to RUN/profile."""
+
     def __init__(self, updates: range) -> None:
-        """`updates` are those of this start, or none. A short start has its last few traced."""
+        """Choose which of this start's `updates` to trace. A short start has its last few traced."""
         self._traced = updates[: _WARM_UP_UPDATES + _TRACED_UPDATES][-_TRACED_UPDATES:]
         self._profile: profile | None = None
 
@@ -25,7 +27,10 @@ class Profiler(Callback):
         if self.trainer.update + 1 in self._traced[:1]:
             self._on_gpu = self.trainer.world.device.type == "cuda"
             with self._spared():
-                started = profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * self._on_gpu])
+                activities = [ProfilerActivity.CPU]
+                if self._on_gpu:
+                    activities.append(ProfilerActivity.CUDA)
+                started = profile(activities=activities)
                 started.start()
                 self._profile = started
 
@@ -34,7 +39,7 @@ class Profiler(Callback):
             self.close()
 
     def close(self) -> None:
-        """A run that stops early keeps what was traced."""
+        """Stop tracing and write what was traced, even if the run has ended early."""
         trace, self._profile = self._profile, None
         if trace:
             with self._spared():
@@ -51,6 +56,7 @@ class Profiler(Callback):
 
     @contextmanager
     def _spared(self) -> Iterator[None]:
+        """Turn any failure of the profiler into a warning, so that training goes on."""
         try:
             yield
         except Exception as error:
@@ -58,6 +64,7 @@ class Profiler(Callback):
 
 
 def _table(trace: profile, updates: int, on_gpu: bool) -> str:
+    """Format a trace as two tables: the time of each region of an update, and that of the slowest operations."""
     events = trace.key_averages()
     on_host = {event.key: event for event in events if event.device_type == DeviceType.CPU}
     regions = [(name, on_host[name].cpu_time_total, on_host[name].count) for name in REGIONS if name in on_host]

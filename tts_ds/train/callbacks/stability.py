@@ -1,4 +1,7 @@
-"""Spikes and divergence. Both are judged by figures of the whole update, and so alike on every layout."""
+"""Detects spikes of the loss and divergence of the run.
+
+Both are judged by the figures of the whole update, and so alike for any number of ranks or ZeRO stage.
+"""
 
 import math
 import statistics
@@ -14,13 +17,13 @@ from tts_ds.train.metrics.stream_losses import StreamLoss
 _SPIKE_WINDOW, _FEWEST_FOR_A_SPIKE = 100, 10
 # The least spread, as a fraction of the median. Large batches would otherwise make a spike of any ripple.
 _LEAST_SPREAD = {"loss": 0.05, "grad_norm": 0.5}
-# The same for a source of which fewer than ten values are known.
+# The least spread for a source of which fewer than ten values are known.
 _LEAST_SPREAD_OF_FEW = 0.5
 _NAMED_CLIPS = 3
 _LEVEL_WINDOW = 25
 # The loss has diverged when its median rises above its lowest by this fraction, and by so many of its usual steps.
 _DIVERGED_SHARE, _DIVERGED_STEPS = 0.5, 5
-# Of that rise. Beyond it, no checkpoint is taken for good, and a run has not recovered.
+# A loss is healthy up to this fraction of that rise. Beyond it, no checkpoint counts as good, and no run as recovered.
 _HEALTHY_SHARE = 0.4
 # The role under which the last good checkpoint is protected.
 _LAST_GOOD = "last good"
@@ -40,7 +43,10 @@ class _Recent:
         self._values["grad_norm"].append(grad_norm)
 
     def usual(self, name: str) -> tuple[float, float]:
-        """Return the median and the spread."""
+        """Return the median of the recent losses or gradient norms, and their spread.
+
+        The spread is the distance from the median to the 90th percentile.
+        """
         values = sorted(self._values[name])
         median, high = statistics.median(values), values[int(0.9 * (len(values) - 1))]
         least = _LEAST_SPREAD[name] if len(values) >= _FEWEST_FOR_A_SPIKE else _LEAST_SPREAD_OF_FEW
@@ -51,9 +57,17 @@ class _Recent:
 
 
 class SpikeGuard(Callback):
-    """Compares an update with what is usual for the sources of its clips, so that a rare source is no spike.
+    """Decides whether an update is a spike, which the trainer then skips.
 
-    Skipped updates stay in the windows, so a lasting change is trained on after about ten of them.
+    The loss and the gradient norm are each compared with their last 100 values, once there are ten. An update is a
+    spike if either is more than `train.spike_threshold` spreads above the median. Only the first part's values are
+    judged.
+
+    With several sources, each has its own values, so that a rare source is no spike. The loss is compared with the
+    medians and spreads of the update's sources, weighted by their audio in it.
+
+    Skipped updates stay among the values, so a lasting change is trained on after about ten of them. The values are
+    dropped in each new phase, and with new data or model keys.
     """
 
     def __init__(self, threshold: float) -> None:
@@ -68,7 +82,7 @@ class SpikeGuard(Callback):
             self._by_stream.clear()
 
     def is_spike(self, streams: Mapping[str, StreamLoss], loss: float, grad_norm: float) -> bool:
-        """`streams` is empty in a run with one source."""
+        """Return whether this loss or gradient norm is far above what is usual. `streams` is empty with one source."""
         if not self._threshold or len(self._whole) < _FEWEST_FOR_A_SPIKE:
             return False
         if self._is_far_above(loss, *self._usual_loss(streams)):
@@ -88,8 +102,8 @@ class SpikeGuard(Callback):
             )
         if line["grad_norm"] is not None and math.isfinite(line["loss"]):
             self._whole.add(line["loss"], line["grad_norm"])
-            for name, own in result.streams.items():
-                self._by_stream[name].add(own.losses["loss"], line["grad_norm"])
+            for name, stream in result.streams.items():
+                self._by_stream[name].add(stream.losses["loss"], line["grad_norm"])
 
     def state_dict(self) -> dict[str, Any]:
         return {**self._whole.state(), "streams": {name: recent.state() for name, recent in self._by_stream.items()}}
@@ -97,22 +111,22 @@ class SpikeGuard(Callback):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._whole = _Recent(state)
         # Format 2 has no values by stream. They are then gathered anew.
-        for name, own in state.get("streams", {}).items():
-            self._by_stream[name] = _Recent(own)
+        for name, saved in state.get("streams", {}).items():
+            self._by_stream[name] = _Recent(saved)
 
     def _usual_loss(self, streams: Mapping[str, StreamLoss]) -> tuple[float, float]:
         """Return the median and the spread of the loss of an update with this much of each stream."""
         if not streams:
             return self._whole.usual("loss")
         level = spread = 0.0
-        for name, own in streams.items():
+        for name, stream in streams.items():
             if len(recent := self._by_stream[name]):
-                median, own_spread = recent.usual("loss")
+                median, stream_spread = recent.usual("loss")
             else:
                 # Nothing is known of it yet, so its first loss is taken for usual.
-                median, own_spread = own.losses["loss"], _LEAST_SPREAD["loss"] * abs(own.losses["loss"])
-            level += own.weight * median
-            spread += own.weight * own_spread
+                median, stream_spread = stream.losses["loss"], _LEAST_SPREAD["loss"] * abs(stream.losses["loss"])
+            level += stream.weight * median
+            spread += stream.weight * stream_spread
         return level, spread
 
     def _is_far_above(self, value: float, median: float, spread: float) -> bool:
@@ -121,16 +135,16 @@ class SpikeGuard(Callback):
 
 @dataclass
 class LossLevel:
-    """The running median of a loss, against the lowest that it has been."""
+    """The running median of a loss, compared with the lowest that the median has been."""
 
     recent: list[float] = field(default_factory=list)
     lowest: float | None = None
-    # How far above the lowest it must be to have diverged.
+    # How far above its lowest the median must be for the run to have diverged.
     margin: float = 0.0
     has_diverged: bool = False
 
     def add(self, loss: float) -> bool:
-        """Whether the weights that gave this loss are healthy."""
+        """Take in an update's loss, and return whether the weights that gave it are healthy."""
         self.recent = recent = [*self.recent, loss][-_LEVEL_WINDOW:]
         level, is_full = statistics.median(recent), len(recent) == _LEVEL_WINDOW
         if self.lowest is None or level < self.lowest:
@@ -144,7 +158,10 @@ class LossLevel:
 
 
 class DivergenceWatch(Callback):
-    """A checkpoint is good once a later update has had a healthy loss. The last good one is never deleted."""
+    """Warns when the run diverges, and protects its last good checkpoint from being pruned.
+
+    A checkpoint counts as good once a later update has had a healthy loss.
+    """
 
     def __init__(self) -> None:
         self.level = LossLevel()

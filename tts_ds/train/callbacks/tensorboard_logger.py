@@ -1,4 +1,4 @@
-"""TensorBoard's event files, in RUN/tensorboard."""
+"""Logs a run to TensorBoard's event files, in RUN/tensorboard."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,6 +17,8 @@ from tts_ds.utils.imports import require_extra
 
 
 class TensorBoardLogger(Logger):
+    """Writes each update's numbers, and each probe's readings and samples, as TensorBoard events."""
+
     def __init__(self, settings: TensorBoardConfig) -> None:
         require_extra("tensorboard", "tensorboard", "tensorboard.enabled")
         self._settings = settings

@@ -1,4 +1,4 @@
-"""The callbacks that a recipe names."""
+"""Builds the user's own callbacks from the `callbacks` section of a recipe."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -11,7 +11,10 @@ from tts_ds.utils.imports import import_class
 
 
 def user_callbacks(sections: Mapping[str, Mapping[str, Any]]) -> dict[str, Callback]:
-    """A section has a `class`, and its other keys are the fields of that class, if it is a dataclass."""
+    """Import and build the callbacks that a recipe names, and return them by their dotted keys.
+
+    Each section has a `class`. If that is a dataclass, the section's other keys are its fields.
+    """
     callbacks: dict[str, Any] = {}
     for name, section in sections.items():
         key, options = f"callbacks.{name}", dict(section)

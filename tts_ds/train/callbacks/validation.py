@@ -1,5 +1,6 @@
-"""The validation clips, split over ranks, and their loss."""
+"""Shares the validation clips between the ranks, and measures the model's loss on them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -27,7 +28,7 @@ _MOST_GROUPS_SAMPLED = 12
 
 @dataclass
 class ValidationClips:
-    """Nothing is read until it is needed, by when the first rank has made the run's copy of the clips."""
+    """A run's validation clips. They are read at first use, by when the first rank has written the run's copy."""
 
     path: Path
     loader: Loader
@@ -41,35 +42,42 @@ class ValidationClips:
         return ValidationSet.open(self.path)
 
     @cached_property
-    def own_micro_batches(self) -> list[list[Clip]]:
-        """Each clip is on exactly one rank, and a rank may have none. A micro-batch has one source and language."""
+    def local_micro_batches(self) -> list[list[Clip]]:
+        """The clips of this rank, in micro-batches. Each clip is on exactly one rank, and a rank may have none."""
         return list(self.micro_batches(self.loader.rank, self.loader.ranks))
 
     def micro_batches(self, rank: int = 0, ranks: int = 1) -> Iterator[list[Clip]]:
+        """Yield one rank's share of the clips, in micro-batches that each have a single source and language."""
         packer = self.loader.packer
-        for own in self._by_origin(self._longest_first[rank::ranks]):
-            clips, lengths = self.read(own), self.stored.column("milliseconds")[own]
+        for group in self._by_origin(self._longest_first[rank::ranks]):
+            clips, lengths = self.read(group), self.stored.column("milliseconds")[group]
             yield from (clips[cut] for cut in packer.pack(lengths, packer.count(lengths)))
 
     def middling(self, count: int) -> list[Clip]:
-        """A few clips of medium length, the same on any number of ranks, with some of each source and language."""
+        """Return about `count` clips of medium length, with some of each source and language, alike on every rank."""
         groups = self._by_origin(self._longest_first)[: max(count, _MOST_GROUPS_SAMPLED)]
-        each = -(-count // max(1, len(groups)))
-        return self.read([place for own in groups for place in own[max(0, (len(own) - each) // 2) :][:each]])
+        per_group = math.ceil(count / max(1, len(groups)))
+        chosen = []
+        for group in groups:
+            first = max(0, (len(group) - per_group) // 2)
+            chosen += group[first : first + per_group]
+        return self.read(chosen)
 
-    def read(self, places: list[int]) -> list[Clip]:
-        return self.stored.decoded(places, self.loader.reader)
+    def read(self, indexes: list[int]) -> list[Clip]:
+        """Decode the validation clips with these indexes."""
+        return self.stored.decoded(indexes, self.loader.reader)
 
-    def _by_origin(self, places: NDArray[np.intp]) -> list[list[int]]:
+    def _by_origin(self, indexes: NDArray[np.intp]) -> list[list[int]]:
+        """Group the indexes of clips by their source and language."""
         groups = defaultdict(list)
-        for place in places.tolist():
-            groups[self.stored.origins[place]].append(place)
+        for index in indexes.tolist():
+            groups[self.stored.origins[index]].append(index)
         return [groups[origin] for origin in sorted(groups)]
 
     @cached_property
     def _longest_first(self) -> NDArray[np.intp]:
-        places = np.flatnonzero(self.stored.indexes_in_source() < self.clips_per_source)
-        return places[np.argsort(-self.stored.column("milliseconds")[places], kind="stable")]
+        indexes = np.flatnonzero(self.stored.indexes_in_source() < self.clips_per_source)
+        return indexes[np.argsort(-self.stored.column("milliseconds")[indexes], kind="stable")]
 
 
 class _Measured(NamedTuple):
@@ -80,7 +88,7 @@ class _Measured(NamedTuple):
 
 
 class Validation(Callback):
-    """The first part's loss, with the EMA weights: of all clips, and of each source and language."""
+    """Adds the validation loss of the EMA weights to the metrics: over all clips, and by source and language."""
 
     def __init__(self, settings: TrainConfig, clips: ValidationClips) -> None:
         self._settings, self._clips = settings, clips
@@ -107,7 +115,7 @@ class Validation(Callback):
     def _measure_local(self, model: TrainableModel) -> list[_Measured]:
         """Measure this rank's share of the validation clips."""
         module, measured = self.trainer.module, []
-        for batch in map(module.collate, self._clips.own_micro_batches):
+        for batch in map(module.collate, self._clips.local_micro_batches):
             sums = validation_sums(model, batch, self.trainer.update, module.phase, self._settings.seed)
             measured.append(_Measured((batch.clips[0].corpus, batch.clips[0].language), sums))
         return measured

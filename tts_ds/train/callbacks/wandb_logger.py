@@ -1,4 +1,4 @@
-"""Weights & Biases, in a process of its own: its Python would hold up rank 0, and with it every other rank."""
+"""Logs to Weights & Biases from a separate process, as W&B's code would hold up rank 0 and with it all ranks."""
 
 import signal
 import subprocess
@@ -12,7 +12,7 @@ from tts_ds.utils.startup import python_command
 
 
 class WandbLogger(Logger):
-    """The worker follows the run's own files. After its first failure, W&B is off until the next start."""
+    """Starts and stops the process that sends the run's logs to W&B. A failure turns W&B off until the next start."""
 
     def __init__(self, settings: WandbConfig) -> None:
         self._settings, self._is_wanted = settings, bool(settings.project)

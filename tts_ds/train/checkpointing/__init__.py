@@ -1,1 +1,1 @@
-"""Saving a run, and resuming it."""
+"""Saves checkpoints, and fits a saved one to a model that has grown."""

@@ -1,4 +1,4 @@
-"""A checkpoint as it would be with more tokens, languages or modules, for a resume whose data or keys bring them."""
+"""Fits a checkpoint to a model that a resume has given more tokens, languages or modules."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,10 @@ from tts_ds.train.engine.internals import MOMENTS
 
 
 class GrownCheckpoint(Checkpoint):
-    """The new rows of each weight have their initial values, and no moments."""
+    """A checkpoint that reads as if it had the larger model's shapes.
+
+    New rows and new weights have their initial values, and their optimizer moments are zero.
+    """
 
     def __init__(self, saved: Checkpoint, build: Callable[[], TrainableModel]) -> None:
         super().__init__(saved.path)
@@ -20,7 +23,7 @@ class GrownCheckpoint(Checkpoint):
         shapes = {name: list(weight.shape) for name, weight in build_deferred(build).model.named_parameters()}
         grown = {name: torch.Size(shape) for name, shape in shapes.items() if shape != self._shapes.get(name)}
         sizes = {shape.numel() for shape in grown.values()}
-        fresh = build_deferred(build, lambda elements: slice(0, elements * (elements in sizes)))
+        fresh = build_deferred(build, lambda elements: slice(0, elements if elements in sizes else 0))
         self._initial = {name: fresh.kept[name].view(shape) for name, shape in grown.items()}
         self._buffers = persistent_buffers(fresh.model)
         self.state["parameters"] = shapes
@@ -49,7 +52,7 @@ class GrownCheckpoint(Checkpoint):
 
 
 def overlaid(larger: Tensor, old: Tensor) -> Tensor:
-    """A copy of `larger` that begins with `old` in every dimension."""
+    """Return a copy of the tensor `larger` whose leading entries in every dimension are those of `old`."""
     whole = larger.clone()
     whole[tuple(map(slice, old.shape))] = old
     return whole

@@ -1,9 +1,11 @@
-"""Writing checkpoints in the background.
+"""Writes checkpoints in the background.
 
-Training waits only while each rank copies its slices to the host's memory. Slices that live there already are held
-twice only if there is room, and otherwise it waits until the file system has taken them. A thread writes them to a
-temporary folder, syncs them, and leaves their checksum beside them. The first rank's thread waits for all of those,
-adds the shared files, and renames the folder. The threads never use the process group, which training goes on using.
+Training waits only while each rank copies its slices to the host's memory. Slices that are on the host already are
+copied only if there is room. Otherwise training waits until the file system has taken them.
+
+A thread on each rank writes the slices to a temporary folder, syncs them, and leaves their checksum beside them. The
+first rank's thread waits for all the checksums, adds the shared files, and renames the folder. The threads never use
+the process group, because training goes on using it.
 """
 
 import json
@@ -48,6 +50,8 @@ class Kept(NamedTuple):
 
 
 class Saver:
+    """The writer of a run's checkpoints on one rank. It writes one at a time, and prunes the old ones."""
+
     def __init__(self, run: RunFolder, world: World, settings: CheckpointConfig, tokenizer: bytes) -> None:
         self._run, self._world, self._settings, self._tokenizer = run, world, settings, tokenizer
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="save")
@@ -57,17 +61,17 @@ class Saver:
         # A phase's pieces stay where they are, so the ranks tell each other once.
         self._indexed: Phase | None = None
         self._index: dict[str, list[list[int]]] = {}
-        # Kept from one save to the next, as new pages cost many times more than the copy does.
+        # The host's copies are reused from one save to the next, as new pages cost many times more than the copying.
         self._copies: dict[str, Tensor] = {}
-        # Of the newest checkpoint, which may still be on its way to the disk.
+        # The update of the newest checkpoint, which may still be on its way to the disk.
         self.update = 0
-        # On the first rank, of the newest that is whole.
+        # The update of the newest checkpoint that is whole. Only the first rank knows it.
         self.published = 0
 
     def start(
         self, module: TrainModule, update: int, state: dict[str, Any], extra: Files, kept: Kept, is_progress: bool
     ) -> None:
-        """Every rank calls this."""
+        """Take a snapshot of the model, and start writing it in the background. Every rank calls this."""
         self.finish()
         world, self.update = self._world, update
         world.run_on_rank0(lambda: self._explained(self._make_folder))
@@ -75,24 +79,25 @@ class Saver:
         if self._indexed != module.phase:
             held = world.gather({shard.name: (shard.start, shard.stop - shard.start) for shard in shards})
             self._indexed, self._index = module.phase, slices.index_of(held) if world.is_main else {}
-        own, in_place = self._snapshot(module)
+        local, is_live = self._snapshot(module)
         starts = json.dumps({shard.name: shard.start for shard in shards})
-        handed_over = self._thread.submit(self._explained, lambda: self._write_own(own, starts))
-        self._writing = self._thread.submit(self._explained, lambda: self._seal_own(handed_over))
+        handed_over = self._thread.submit(self._explained, lambda: self._write_slices(local, starts))
+        self._writing = self._thread.submit(self._explained, lambda: self._seal_slices(handed_over))
         if world.is_main:
             shared = {checkpoint.BUFFERS_FILE: _on_host(checkpoint.persistent_buffers(module.model))}
             shared |= {name: _on_host(tensors) for name, tensors in extra.items() if tensors}
             described = json.dumps(state | module.describe() | {"slices": self._index}, indent=1)
             publish = partial(self._publish, shared, described, kept, is_progress)
             self._publishing = self._thread.submit(self._explained, publish)
-        if in_place:
+        if is_live:
             wait([handed_over])
 
     def has_failed(self) -> bool:
+        """Return whether this rank's part of the newest save has ended in an error."""
         return any(work and work.done() and work.exception() for work in (self._writing, self._publishing))
 
     def finish(self) -> None:
-        """Every rank calls this, and waits until the checkpoint is whole. If it failed anywhere, all raise."""
+        """Wait until the newest checkpoint is whole. Every rank calls this, and all raise if it failed on any."""
         if not self._writing:
             return
         world = self._world
@@ -109,17 +114,18 @@ class Saver:
             self._writing = self._publishing = None
 
     def end_phase(self) -> None:
-        """Every rank calls this. The next phase has other slices."""
+        """Finish the newest save and free the copies, as the next phase has other slices. Every rank calls this."""
         self.finish()
         self._copies.clear()
 
     def close(self) -> None:
+        """Give a save that is under way a last chance to finish, and stop the writing thread."""
         wait([work for work in (self._writing, self._publishing) if work], _LAST_CHANCE_SECONDS)
         self._abandoned.set()
         self._thread.shutdown(wait=False)
 
     def newest(self) -> checkpoint.Checkpoint:
-        """After `finish`, on any node."""
+        """Open the checkpoint that `finish` has waited for. Another node may have to wait for it to appear."""
         files.appears(self.path, files.SHARING_SECONDS)
         return checkpoint.Checkpoint(self.path)
 
@@ -132,20 +138,22 @@ class Saver:
         return self.path.with_name(f".{self.path.name}.tmp")
 
     def _snapshot(self, module: TrainModule) -> tuple[dict[str, Tensor], bool]:
-        """This rank's slices on the host, and whether training would change any of them."""
+        """Return this rank's slices in the host's memory, and whether they are the live tensors rather than copies."""
         shards = module.state.owned
-        own = {f"{kind}/{shard.name}": tensor for shard in shards for kind, tensor in shard.tensors.items()}
+        local = {f"{kind}/{shard.name}": tensor for shard in shards for kind, tensor in shard.tensors.items()}
         # Frozen pieces are on the host too, but they do not change.
         trained = [f"{kind}/{shard.name}" for shard in shards if "exp_avg" in shard.tensors for kind in shard.tensors]
-        on_host = sum(own[key].nbytes for key in trained if own[key].is_cpu and key not in self._copies)
-        in_place = on_host > 0 and on_host > SPARE_MEMORY_SHARE * host_memory.spare_bytes(ranks_on_this_node())
-        for key in () if in_place else trained:
-            if key not in self._copies:
-                self._copies[key] = torch.empty(own[key].shape, dtype=own[key].dtype)
-            own[key] = self._copies[key].copy_(own[key])
-        return {key: tensor.cpu() for key, tensor in own.items()}, in_place
+        on_host = sum(local[key].nbytes for key in trained if local[key].is_cpu and key not in self._copies)
+        is_live = on_host > 0 and on_host > SPARE_MEMORY_SHARE * host_memory.spare_bytes(ranks_on_this_node())
+        if not is_live:
+            for key in trained:
+                if key not in self._copies:
+                    self._copies[key] = torch.empty(local[key].shape, dtype=local[key].dtype)
+                local[key] = self._copies[key].copy_(local[key])
+        return {key: tensor.cpu() for key, tensor in local.items()}, is_live
 
     def _explained(self, write: Callable[[], None]) -> None:
+        """Run a write, and turn a failure of the disk into an error that tells the user what to do."""
         try:
             write()
         except (OSError, SafetensorError) as error:
@@ -162,13 +170,14 @@ class Saver:
     def _checksum_of_rank(self, rank: int) -> Path:
         return self._temporary / f"{checkpoint.rank_file(rank)}.sha256"
 
-    def _write_own(self, tensors: dict[str, Tensor], starts: str) -> None:
+    def _write_slices(self, tensors: dict[str, Tensor], starts: str) -> None:
         path = self._temporary / checkpoint.rank_file(self._world.rank)
         files.appears(self._temporary, files.SHARING_SECONDS)
         # Through NumPy, as a frozen piece's weights and EMA are one tensor, which the torch writer refuses.
         safetensors.numpy.save_file({key: tensor.numpy() for key, tensor in tensors.items()}, path, {"starts": starts})
 
-    def _seal_own(self, written: Future[None]) -> None:
+    def _seal_slices(self, written: Future[None]) -> None:
+        """Sync this rank's file to the disk, and leave its checksum for the first rank to find."""
         written.result()
         path = self._temporary / checkpoint.rank_file(self._world.rank)
         files.sync(path)
@@ -178,6 +187,7 @@ class Saver:
         note.with_suffix(".tmp").rename(note)
 
     def _publish(self, shared: Files, described: str, kept: Kept, is_progress: bool) -> None:
+        """Wait for every rank's file, add the shared files, give the folder its final name, and prune."""
         folder, notes = self._temporary, [self._checksum_of_rank(rank) for rank in range(self._world.size)]
         for note in notes:
             while not files.appears(note, 0.2):
@@ -201,6 +211,7 @@ class Saver:
         self._prune(kept)
 
     def _prune(self, kept: Kept) -> None:
+        """Delete the checkpoints that are not among the newest, a milestone, or protected."""
         run, settings = self._run, self._settings
         for path in run.saved()[: -settings.keep]:
             update = run.update_of(path)

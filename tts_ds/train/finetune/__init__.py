@@ -1,1 +1,1 @@
-"""Starting from a trained model."""
+"""Starts a run from the weights of a trained model."""

@@ -1,4 +1,4 @@
-"""A run that began from other weights keeps their text embedding, as they may be gone when it resumes."""
+"""Stores the text embedding that a run began with, as its base model may be gone when the run resumes."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +14,10 @@ FORMAT_VERSION = 1
 
 
 def kept_embedding(path: Path, world: World, at_the_start: Tensor | None, present: Tensor) -> Tensor:
-    """All ranks call this together. `at_the_start` is known only until the run first resumes."""
+    """Return the text embedding that the run began with, and store it if that is not yet done.
+
+    All ranks call this together. `at_the_start` is known only until the run first resumes.
+    """
     # A run that stopped before its first probe, or of which only a checkpoint was copied, counts from here.
     table = present if at_the_start is None else at_the_start
 

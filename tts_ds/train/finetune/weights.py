@@ -1,4 +1,4 @@
-"""Where a fine-tuning run starts: which of its source's weights fit the model, and their values."""
+"""Finds which weights of a base model fit the model that is being fine-tuned, and supplies their values."""
 
 import dataclasses
 from collections import Counter
@@ -25,34 +25,37 @@ from tts_ds.train.start.inherited_keys import USE_FINETUNE
 Shapes = Mapping[str, tuple[int, ...]]
 
 _MISFITS_SHOWN = 5
-# As a fraction of the corpus's text.
+# The base model counts as knowing the corpus's alphabet if at most this fraction of the text is new to it.
 _FEW_NEW_SYMBOLS = 0.05
 
 
 @dataclass(frozen=True)
 class LoadReport:
-    """The model's weights and buffers against the source's, by name."""
+    """A comparison, by name, of the new model's weights and buffers with those of its base model."""
 
-    # The model's shapes, of those that the source has values for.
+    # The new model's shape of each weight that the base model has values for.
     taken: Shapes
-    # Of those, the ones that have more rows now, for new tokens or languages.
+    # The taken weights that have more rows now, for new tokens or languages.
     grown: list[str]
-    # The ones that have a row for each speaker, with that dimension.
+    # The weights that have a row for each speaker, with the dimension that holds those rows.
     by_speaker: dict[str, int]
     missing: list[str]
-    # Of those, the ones that a model has only with several languages.
+    # The missing weights that a model has only with several languages.
     for_languages: list[str]
     unused: list[str]
     text_table: str | None
 
     @classmethod
-    def of(cls, source: StoredModel, weights: LazyWeights, recipe: Recipe, setup: ModelSetup) -> Self:
-        """A model built for the source's vocabulary, or for its speakers, shows which weights depend on them."""
+    def of(cls, base_model: StoredModel, weights: LazyWeights, recipe: Recipe, setup: ModelSetup) -> Self:
+        """Compare the two models, and refuse weights whose shapes do not fit.
+
+        To learn which weights depend on the vocabulary or the speakers, it builds the model with other sizes of those.
+        """
 
         def built(**sizes: Any) -> TrainableModel:
             return build_deferred(lambda: build_model(recipe.model, dataclasses.replace(setup, **sizes))).model
 
-        model, then = built(), source.setup
+        model, then = built(), base_model.setup
         shapes = of_old_speakers = _shapes(model)
         by_speaker = {}
         if model.numbers_speakers:
@@ -73,7 +76,7 @@ class LoadReport:
             if (knows_someone and name in of_old_speakers if name in by_speaker else of_old_speakers.get(name) == shape)
         }
         then_shapes = {name: (of_old_speakers if name in by_speaker else of_old_tokens)[name] for name in taken}
-        _check_shapes(source, weights, recipe, then_shapes)
+        _check_shapes(base_model, weights, recipe, then_shapes)
         return cls(
             taken=taken,
             grown=[name for name, shape in taken.items() if of_old_tokens[name] != shape],
@@ -85,7 +88,10 @@ class LoadReport:
         )
 
     def check_frozen(self, freeze: Sequence[str]) -> None:
-        """Refuse to freeze weights that the source has no values for. Those for languages start at zero, and may be."""
+        """Refuse to freeze weights that the base model has no values for.
+
+        The weights for languages may be frozen, as they start at zero.
+        """
         untrained = [name for name in (*self.grown, *self.missing) if name not in self.for_languages]
         if stuck := [name for name in untrained if is_named(name, freeze)]:
             raise UserError(
@@ -95,49 +101,57 @@ class LoadReport:
 
 
 class BaseWeights:
-    def __init__(self, source: StoredModel, recipe: Recipe, setup: ModelSetup, world: World) -> None:
-        self.source = source
-        self.speakers = matched_speakers(setup, source.setup)
+    """The initial weights of a fine-tuning run: the base model's where they fit, and untrained ones elsewhere."""
+
+    def __init__(self, base_model: StoredModel, recipe: Recipe, setup: ModelSetup, world: World) -> None:
+        self.base_model = base_model
+        self.speakers = matched_speakers(setup, base_model.setup)
         self._speaker_count = setup.speakers
-        self._weights = world.run_on_all(lambda: _weights_for(source, recipe, setup))
-        self.report = world.run_on_rank0(lambda: LoadReport.of(source, self._weights, recipe, setup))
+        self._weights = world.run_on_all(lambda: _weights_for(base_model, recipe, setup))
+        self.report = world.run_on_rank0(lambda: LoadReport.of(base_model, self._weights, recipe, setup))
         world.run_on_all(lambda: self.report.check_frozen(recipe.finetune.freeze))
-        # Read now, as the source may be a live run that prunes its checkpoints.
+        # This is read now, as the base model may be a live run that prunes its checkpoints.
         self.text_table = world.run_on_rank0(lambda: self._text_table(recipe, setup))
 
-    def start(self, name: str, initial: Tensor, own: slice = slice(None)) -> Tensor:
-        """A range of a flattened weight before the first update. `initial` is that range in an untrained model."""
+    def start(self, name: str, initial: Tensor, span: slice = slice(None)) -> Tensor:
+        """Return a range of a flattened weight as it is before the first update.
+
+        `initial` holds the same range of an untrained model.
+        """
         if name not in self.report.taken:
             return initial
         whole = torch.zeros(self.report.taken[name], dtype=initial.dtype)
-        whole.view(-1)[own] = initial
+        whole.view(-1)[span] = initial
         old = self._weights[name]
         if (axis := self.report.by_speaker.get(name)) is None:
-            return overlaid(whole, old).view(-1)[own].clone()
+            return overlaid(whole, old).view(-1)[span].clone()
         # Rows that a family keeps for itself come first.
         spare = whole.shape[axis] - self._speaker_count
         rows = {row: row for row in range(spare)} | {spare + now: spare + then for now, then in self.speakers.items()}
         taken = old.index_select(axis, torch.tensor(list(rows.values()))).to(whole.dtype)
-        return whole.index_copy(axis, torch.tensor(list(rows)), taken).view(-1)[own].clone()
+        return whole.index_copy(axis, torch.tensor(list(rows)), taken).view(-1)[span].clone()
 
     def load_into(self, tensors: Mapping[str, Tensor]) -> None:
+        """Overwrite untrained tensors, by name, with the base model's values wherever it has any."""
         with torch.no_grad():
             for name, tensor in tensors.items():
                 tensor.copy_(self.start(name, tensor.flatten()).view(tensor.shape))
 
     def fine_tuning_keys(self, recipe: Recipe, symbols: Counter[str]) -> Mapping[str, Any]:
         """Return the model keys that the family wants for this fine-tuning. `symbols` counts those of the corpus."""
-        unknown = sum(self.source.tokenizer.missing(symbols).values())
+        unknown = sum(self.base_model.tokenizer.missing(symbols).values())
         # Weights that are missing only because of other speakers or languages say nothing of the alphabet.
         lost = set(self.report.missing) - {*self._weights, *self.report.for_languages}
-        is_whole = self.source.speaks and not lost
+        is_whole = self.base_model.speaks and not lost
         knows_text = is_whole and unknown <= _FEW_NEW_SYMBOLS * symbols.total()
         return family_class(recipe.model["family"]).fine_tuning_keys(recipe.train.updates, knows_text)
 
     def changes(self, recipe: Recipe) -> list[str]:
-        return list(_changes(self.source, recipe))
+        """Describe each model key, and the phoneme voice, that the recipe sets differently from the base model."""
+        return list(_changes(self.base_model, recipe))
 
     def _text_table(self, recipe: Recipe, setup: ModelSetup) -> Tensor | None:
+        """Return the first rows of the text embedding that the run starts with, for the monitor to compare with."""
         if not self.report.text_table:
             return None
         table = initial_embedding_table(lambda: build_model(recipe.model, setup, recipe.train.seed))
@@ -145,15 +159,19 @@ class BaseWeights:
         return table[:WATCHED_ROWS].clone()
 
 
-def _weights_for(source: StoredModel, recipe: Recipe, setup: ModelSetup) -> LazyWeights:
+def _weights_for(base_model: StoredModel, recipe: Recipe, setup: ModelSetup) -> LazyWeights:
+    """Return the base model's weights under the names that the new model uses."""
     if family_class(recipe.model["family"]).taken_from is TrainableModel.taken_from:
-        return source.weights
+        return base_model.weights
     model = build_deferred(lambda: build_model(recipe.model, setup)).model
-    return model.taken_from(source.weights, parse_model(source.recipe.model)[1])
+    return model.taken_from(base_model.weights, parse_model(base_model.recipe.model)[1])
 
 
 def matched_speakers(now: ModelSetup, then: ModelSetup) -> dict[int, int]:
-    """Each speaker's number in the source, by name. A run on one source has NAME for SOURCE/NAME."""
+    """Map the number of each present speaker to the base model's speaker of the same name.
+
+    A run on one source calls a speaker NAME where a run on several has SOURCE/NAME, and the two forms match.
+    """
     exact = {name: number for number, name in enumerate(then.speaker_names)}
     short = [[name.partition("/")[2] or name for name in setup.speaker_names] for setup in (now, then)]
     counts = [Counter(names) for names in short]
@@ -166,16 +184,21 @@ def matched_speakers(now: ModelSetup, then: ModelSetup) -> dict[int, int]:
 
 
 def _shapes(model: TrainableModel) -> Shapes:
-    return {name: tuple(each.shape) for name, each in (*model.named_parameters(), *persistent_buffers(model).items())}
+    return {
+        name: tuple(tensor.shape) for name, tensor in (*model.named_parameters(), *persistent_buffers(model).items())
+    }
 
 
-def _changes(source: StoredModel, recipe: Recipe) -> Iterator[str]:
-    for key, change in source.recipe.changes_to(recipe).items():
-        if key == "text.phonemes" or (key.startswith("model.") and key.removeprefix("model.") in source.recipe.model):
+def _changes(base_model: StoredModel, recipe: Recipe) -> Iterator[str]:
+    for key, change in base_model.recipe.changes_to(recipe).items():
+        if key == "text.phonemes" or (
+            key.startswith("model.") and key.removeprefix("model.") in base_model.recipe.model
+        ):
             yield change
 
 
-def _check_shapes(source: StoredModel, weights: LazyWeights, recipe: Recipe, shapes: Shapes) -> None:
+def _check_shapes(base_model: StoredModel, weights: LazyWeights, recipe: Recipe, shapes: Shapes) -> None:
+    """Refuse a base model whose weights do not have the shapes that the recipe's keys give them."""
     misfits = [
         f"{name} is {list(shape)}, and {list(weights.shapes[name])} in the source"
         for name, shape in shapes.items()
@@ -184,4 +207,4 @@ def _check_shapes(source: StoredModel, weights: LazyWeights, recipe: Recipe, sha
     if misfits or not shapes:
         count = f"{len(misfits)} weights of" if misfits else "The weights of"
         problem = f"{count} {recipe.finetune.source} do not fit the model that these keys describe. {USE_FINETUNE}"
-        raise UserError("\n  ".join([problem, *_changes(source, recipe), *misfits[:_MISFITS_SHOWN]]))
+        raise UserError("\n  ".join([problem, *_changes(base_model, recipe), *misfits[:_MISFITS_SHOWN]]))

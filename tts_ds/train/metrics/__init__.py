@@ -1,1 +1,1 @@
-"""What a run reports of its set-up and speed."""
+"""Measures and reports a run's set-up and speed."""

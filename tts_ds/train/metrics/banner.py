@@ -1,4 +1,4 @@
-"""What a run says about itself before its first update: what it really has, not what was asked for."""
+"""Prints a run's hardware, data and batch before its first update, as they really are and not as asked for."""
 
 import os
 import socket
@@ -21,17 +21,18 @@ _SAMPLED_UPDATES = 8
 
 
 def introduce(context: TrainingContext, first_update: int, peak_teraflops: float | None) -> None:
-    places = context.world.gather((socket.gethostname(), _device_name(context.world.device)))
+    """Log the opening lines of a run, with warnings about its set-up. Every rank calls this."""
+    rank_devices = context.world.gather((socket.gethostname(), _device_name(context.world.device)))
     visible = torch.cuda.device_count() if context.world.device.type == "cuda" else 0
     gpus = dict(context.world.gather((socket.gethostname(), visible)))
     if context.world.is_main:
-        nodes = len({host for host, _ in places})
-        devices = ", ".join(f"{count} x {name}" for name, count in Counter(name for _, name in places).items())
+        nodes = len({host for host, _ in rank_devices})
+        devices = ", ".join(f"{count} x {name}" for name, count in Counter(name for _, name in rank_devices).items())
         log.info(
             f"ranks:      {context.world.size} on {_count(nodes, 'node')}: {devices}, over {context.world.backend}"
         )
         log.info(f"training:   ZeRO-{context.deepspeed.stage}, {context.precision}, into {context.run.path}")
-        for warning in hardware_warnings(Counter(host for host, _ in places), gpus, context.world.backend):
+        for warning in hardware_warnings(Counter(host for host, _ in rank_devices), gpus, context.world.backend):
             log.warning(warning)
         _describe_data(context)
         _describe_batch(context, first_update)
@@ -45,7 +46,7 @@ def introduce(context: TrainingContext, first_update: int, peak_teraflops: float
 
 
 def hardware_warnings(ranks: Mapping[str, int], gpus: Mapping[str, int], backend: str) -> Iterator[str]:
-    """`ranks` and `gpus` are counts by node."""
+    """Yield a warning for each way in which a job wastes its hardware. `ranks` and `gpus` are counts by node."""
     if (asked := int(os.environ.get("SLURM_NTASKS") or 0)) > sum(ranks.values()):
         yield f"Slurm gave this job {asked} tasks, but only {sum(ranks.values())} ranks run. Start them with srun."
     if idle := [f"{count - ranks[host]} of {count} on {host}" for host, count in gpus.items() if count > ranks[host]]:
@@ -61,7 +62,10 @@ def _device_name(device: torch.device) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+    """Return a number with its noun, in the plural where it must be."""
+    if number != 1:
+        noun += "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}"
 
 
 def _describe_data(context: TrainingContext) -> None:
@@ -77,12 +81,14 @@ def _describe_data(context: TrainingContext) -> None:
     if warning := idle_exclusions(sampler.sources, context.recipe.data):
         log.warning(warning)
     if context.recipe.data.min_quality is not None:
-        for source in (source for source in sampler.sources if not source.selection.thresholds.has_quality()):
-            log.info(f"unfiltered: {source.name} has no scores, so data.min_quality leaves none of its clips out")
+        for source in sampler.sources:
+            if not source.selection.thresholds.has_quality():
+                log.info(f"unfiltered: {source.name} has no scores, so data.min_quality leaves none of its clips out")
     limits = [*context.recipe.data.min.items(), *context.recipe.data.max.items()]
     for name in sorted({name for name, value in limits if value is not None}):
-        for source in (source for source in sampler.sources if name not in source.selection.thresholds.editions):
-            log.info(f"unfiltered: {source.name} has no {name}, so that limit leaves none of its clips out")
+        for source in sampler.sources:
+            if name not in source.selection.thresholds.editions:
+                log.info(f"unfiltered: {source.name} has no {name}, so that limit leaves none of its clips out")
     rate = context.setup.mel.sample_rate
     for name, kind in context.setup.features.items():
         log.info(f"{name + ':':<11} {kind}")
@@ -116,9 +122,10 @@ def _describe_languages(context: TrainingContext) -> None:
 
 
 def _describe_batch(context: TrainingContext, first_update: int) -> None:
+    """Log the size of an update, from a few of the next ones, and warn if it is too small for the ranks."""
     sampler, packer, ranks = context.loader.sampler, context.loader.packer, context.world.size
     updates = [sampler.update(first_update + ahead).milliseconds for ahead in range(_SAMPLED_UPDATES)]
-    by_rank = [[lengths[places] for places in context.loader.balanced(lengths, ranks)] for lengths in updates]
+    by_rank = [[lengths[indexes] for indexes in context.loader.balanced(lengths, ranks)] for lengths in updates]
     count = round(sum(max(map(packer.count, update)) for update in by_rank) / len(by_rank))
     clips = round(sum(map(len, updates)) / len(updates))
     seconds = sum(int(lengths.sum()) for lengths in updates) / len(updates) / 1000
@@ -141,6 +148,7 @@ def _describe_batch(context: TrainingContext, first_update: int) -> None:
 
 
 def _describe_base(context: TrainingContext, base: BaseWeights) -> None:
+    """Log which weights, tokens and speakers a fine-tuning run takes from its base model."""
     report, mel, freeze = base.report, context.setup.mel, context.recipe.finetune.freeze
     log.info(f"source:     {context.recipe.finetune.source}, with {mel.n_mels} mels at {mel.sample_rate} Hz")
     log.info(f"weights:    {len(report.taken)} taken, {len(report.missing)} missing, {len(report.unused)} unused")
@@ -148,7 +156,7 @@ def _describe_base(context: TrainingContext, base: BaseWeights) -> None:
         log.info(f"missing:    {name} starts untrained")
     for name in report.unused:
         log.info(f"unused:     {name}")
-    if new := context.tokenizer.symbols[base.source.tokenizer.size :]:
+    if new := context.tokenizer.symbols[base.base_model.tokenizer.size :]:
         log.info(f"new tokens: {' '.join(map(repr, new))}, added to {', '.join(report.grown)}")
     for change in base.changes(context.recipe):
         log.info(f"changed:    {change}")
@@ -160,6 +168,7 @@ def _describe_base(context: TrainingContext, base: BaseWeights) -> None:
 
 
 def _describe_changes(context: TrainingContext) -> None:
+    """Log what a DeepSpeed file, a resume or a branch has changed or kept of the keys that were given."""
     if context.recipe.data.retry_seconds >= context.recipe.cluster.stall_seconds:
         log.warning("cluster.stall_seconds is not above data.retry_seconds, so an outage would end the job unsaved.")
     for key, ours in context.deepspeed.ignored.items():

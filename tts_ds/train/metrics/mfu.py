@@ -1,4 +1,4 @@
-"""Model FLOPs utilisation (MFU): the model's useful operations a second, over the hardware's peak."""
+"""Computes model FLOPs utilisation (MFU): the model's useful operations a second, over the hardware's peak."""
 
 import torch
 
@@ -8,6 +8,8 @@ from tts_ds.utils.gpus import known_teraflops
 
 
 class Throughput(Callback):
+    """Adds the hours of audio trained in an hour, and the MFU, to each update's metrics."""
+
     def __init__(self, peak_teraflops: float | None) -> None:
         self._peak = peak_teraflops
 
@@ -19,7 +21,10 @@ class Throughput(Callback):
 
 
 def peak_teraflops(world: World, precision: str, stated: float | None) -> float | None:
-    """Of all ranks together, if it is known. Every rank calls this. `stated` is for one rank."""
+    """Return the peak TFLOP/s of all ranks together, or None if any rank's is unknown.
+
+    Every rank calls this. `stated` is the user's figure for one rank.
+    """
     is_tf32 = precision == "fp32" and torch.backends.cuda.matmul.fp32_precision == "tf32"
     name = torch.cuda.get_device_name(world.device) if world.device.type == "cuda" and not is_tf32 else ""
     peaks = world.gather(stated or known_teraflops(name, precision))

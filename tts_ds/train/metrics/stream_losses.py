@@ -1,4 +1,4 @@
-"""An update's losses, split by the streams that its clips came from.
+"""Splits an update's losses by the streams that its clips came from.
 
 A stream is a source, or one of its languages where `data.language_temperature` gives each a share of its own.
 """
@@ -16,9 +16,9 @@ _SAMPLES = "samples"
 
 
 class StreamLoss(NamedTuple):
-    """One stream's part in an update."""
+    """The share of an update's audio that came from one source or language, and the losses on it."""
 
-    # Its fraction of the update's audio.
+    # The stream's fraction of the update's audio.
     weight: float
     # By their names in metrics.jsonl: what the update's losses would be if all its audio were like this stream's.
     losses: dict[str, float]
@@ -28,13 +28,13 @@ class StreamSums:
     """Sums each loss by stream, on the device. With fewer than two streams it does no work."""
 
     def __init__(self, streams: Sequence[str]) -> None:
-        """`streams` are named SOURCE or SOURCE/LANGUAGE, and are the same on every rank."""
+        """Start empty sums. The streams are named SOURCE or SOURCE/LANGUAGE, and are the same on every rank."""
         self._indexes = {name: index for index, name in enumerate(streams)} if len(streams) > 1 else {}
         self._sums: dict[str, Tensor] = {}
         self._samples = torch.zeros(len(self._indexes), dtype=torch.float64)
 
     def add(self, batch: Batch, losses: dict[str, Tensor], weight: float, is_first_part: bool) -> None:
-        """Add a micro-batch's (clips,) parts of the update's losses. `weight` is 0 for a dummy."""
+        """Add a micro-batch's losses, each of shape (clips,), to their streams' sums. `weight` is 0 for a dummy."""
         if not self._indexes:
             return
         # A dummy's clip may belong to no stream, and adds nothing to the first.
@@ -55,7 +55,7 @@ class StreamSums:
         return [self._samples, *self._sums.values()] if self._indexes else []
 
     def read(self, totals: Sequence[float]) -> dict[str, StreamLoss]:
-        """Return the streams that the update has clips of. `totals` are the pieces of all ranks, end to end."""
+        """Return the losses of each stream that the update has clips of. `totals` is the ranks' `pieces`, summed."""
         count = len(self._indexes)
         rows = {name: totals[row * count : (row + 1) * count] for row, name in enumerate([_SAMPLES, *self._sums])}
         samples = rows.pop(_SAMPLES)

@@ -1,1 +1,1 @@
-"""How a run starts: the kind of start, its resolved recipe, its data and model setup, and its folder."""
+"""Starts a run: finds the kind of start, resolves the recipe, opens the data, and makes the folder ready."""

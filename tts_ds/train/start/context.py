@@ -97,10 +97,13 @@ class TrainingContext:
 
     @cached_property
     def dummy_clip(self) -> Clip:
-        """For a micro-batch that must run but counts for nothing: faint noise, unless stored features are needed."""
+        """The clip for a micro-batch that must run, to keep ranks in step, but counts for nothing.
+
+        It is faint noise, or a real clip for a model that reads stored features.
+        """
         if any(FEATURES in name for name in self.loader.reader.inputs):
             reader, sampled = self.loader.reader, self.data.sampler.update(1)
-            clips = (reader.read(sampled[place : place + 1])[0] for place in reversed(range(len(sampled.rows))))
+            clips = (reader.read(sampled[index : index + 1])[0] for index in reversed(range(len(sampled.rows))))
             intact = next((clip for clip in clips if isinstance(clip, Clip)), None)
             clip = replace(intact or reader.read_whole(sampled[-1:])[0], source="")
             if not self.setup.target.is_mel and len(clip.features) == 1:

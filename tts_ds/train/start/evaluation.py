@@ -33,7 +33,7 @@ _MODEL_OF = {"wer": "asr", "cer": "asr", "speaker_similarity": "speaker_model", 
 
 @dataclass(frozen=True)
 class EvaluationPlan:
-    """How often this start evaluates, with which models, and what the run's earlier evaluations found."""
+    """The schedule and the models of one start's evaluations, with what the run's earlier ones found."""
 
     # Updates between evaluations. It is 0 if this start has none.
     every: int

@@ -18,7 +18,10 @@ from tts_ds.utils import documents
 
 @dataclass(frozen=True)
 class Start:
-    """What a job starts from. A branch or a fine-tuning run that has saved once is a `resume` like any other."""
+    """The kind of a job's start, with the checkpoint or base model that it starts from.
+
+    A branch or a fine-tuning run that has saved once is a `resume` like any other.
+    """
 
     kind: Literal["new", "finetune", "resume", "branch"]
     run: RunFolder

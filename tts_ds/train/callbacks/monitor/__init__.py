@@ -1,1 +1,1 @@
-"""The callback that runs the text monitor inside a training job, and its parts."""
+"""Runs the text monitor inside a training job."""

@@ -1,4 +1,4 @@
-"""The monitor's advice, with this trainer's keys and commands."""
+"""Words the monitor's advice in terms of this trainer's recipe keys and commands."""
 
 from tts_ds.config.schema import Recipe
 from tts_ds.contract import TextAid, TextProbed

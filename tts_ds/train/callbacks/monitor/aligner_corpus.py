@@ -1,4 +1,4 @@
-"""A run's clips, as the monitor's reference aligner reads them: on the first rank, in batches of its own."""
+"""Feeds a run's clips to the monitor's reference aligner, on the first rank and in batches of its own."""
 
 import dataclasses
 from collections import Counter
@@ -23,6 +23,8 @@ _BATCH_SECONDS = 32
 
 
 class RunCorpus(Corpus):
+    """A run's training and validation clips, in the form that the monitor's reference aligner reads."""
+
     def __init__(
         self,
         clips: ValidationClips,
@@ -41,14 +43,14 @@ class RunCorpus(Corpus):
             self.min_updates = round(self.min_updates * slowness(codes.codebook_size, codes.frame_rate))
 
     def validation(self) -> list[Recording]:
-        return [_on_host(each) for clips in self._clips.micro_batches() for each in self.recordings(clips)]
+        return [_on_host(recording) for clips in self._clips.micro_batches() for recording in self.recordings(clips)]
 
     def sample(self, clips: int) -> list[Recording]:
         found: dict[int, Recording] = {}
         # A batch has a clip or more. Its seed is not that of training, whose first batches would otherwise be empty.
         with closing(self._batches(range(1, clips + 1), seed=1)) as batches:
             for batch in batches:
-                found |= {each.transcript.key: _on_host(each) for each in batch}
+                found |= {recording.transcript.key: _on_host(recording) for recording in batch}
                 if len(found) >= clips:
                     break
         return list(found.values())[:clips]
@@ -57,17 +59,19 @@ class RunCorpus(Corpus):
         return self._batches(updates, seed=0)
 
     def recordings(self, clips: Sequence[Clip]) -> list[Recording]:
+        """Return each clip's transcript with its frames: mel frames, or the first codebook's codes."""
         batch, found = self._collate(clips), []
-        for place, (clip, frames) in enumerate(zip(clips, batch.frame_lengths.tolist(), strict=True)):
+        for index, (clip, frames) in enumerate(zip(clips, batch.frame_lengths.tolist(), strict=True)):
             if self.has_codes:
                 values, lengths = batch.target
-                codes = values[place, torch.arange(frames, device=batch.device) * int(lengths[place]) // frames, 0]
+                codes = values[index, torch.arange(frames, device=batch.device) * int(lengths[index]) // frames, 0]
                 found.append(Recording(dataclasses.replace(Transcript.of(clip), tokens=characters(clip.text)), codes))
             else:
-                found.append(Recording(Transcript.of(clip), batch.mel[place, :frames]))
+                found.append(Recording(Transcript.of(clip), batch.mel[index, :frames]))
         return found
 
     def _batches(self, updates: range, seed: int) -> Generator[list[Recording], None, None]:
+        """Yield batches of training clips, from a sampler that is separate from the one that trains the model."""
         loader = self._clips.loader
         seconds = max(_BATCH_SECONDS, loader.sampler.longest_milliseconds / 1000)
         data = dataclasses.replace(self._data, batch_seconds=seconds, group_seconds=1)
@@ -83,7 +87,7 @@ class RunCorpus(Corpus):
 
 
 def _keyed_for_good(clip: Clip) -> Clip:
-    """A clip's own key changes with the epoch, and one that is withheld must stay so."""
+    """Return the clip with a key that is the same in every epoch, so that a clip which is withheld stays withheld."""
     return dataclasses.replace(clip, key=rng.key_of(clip.corpus, clip.source, clip.text, clip.samples))
 
 

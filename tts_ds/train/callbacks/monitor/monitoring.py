@@ -1,4 +1,4 @@
-"""The monitor inside a run: it probes when one is due, and tells of the verdict."""
+"""Runs the text monitor as a callback: it probes the model when that is due, and announces the verdict."""
 
 import dataclasses
 from typing import Any
@@ -23,17 +23,21 @@ from tts_ds.train.train_module import TrainModule
 
 
 class NotLearningError(ExplainedError):
+    """The error that ends a run which is not learning its text, under `monitor.on_failure=stop`."""
+
     exit_status = 3
 
 
 class Monitoring(Callback):
+    """Checks at growing intervals whether the model is learning its text, and warns or stops the run if it is not."""
+
     def __init__(self, recipe: Recipe, probes: TextProbes) -> None:
         self._recipe, self._probes, self._advice = recipe, probes, advice_for(recipe)
         self._aid = text_aid_of(recipe)
         self._monitor = TextMonitor.of(probes, self._advice)
 
     def on_update_end(self, result: UpdateResult) -> None:
-        """Probe if it is due, or if the run is about to exit."""
+        """Probe the model if a probe is due, or if the run is about to exit."""
         trainer, update, settings = self.trainer, self.trainer.update, self._recipe.monitor
         first = next((phase.first_update for phase in trainer.module.phases if phase.uses_text), update + 1)
         aided_after = self._aid.started_after
@@ -84,6 +88,7 @@ class Monitoring(Callback):
             self._probes.release()
 
     def _progress(self, module: TrainModule, update: int, first_with_text: int, aided_after: int) -> TrainingProgress:
+        """Return how far the run has come, by which the monitor decides whether it is too early to call a failure."""
         recipe = self._recipe
         optimizer, phase_length = recipe.optimizer, len(module.updates)
         return TrainingProgress(
@@ -100,6 +105,7 @@ class Monitoring(Callback):
         )
 
     def _announce(self, probe: Probe, before: Verdict) -> None:
+        """Log a probe's verdict. The evidence and the advice are given only when a failure is new."""
         verdict, world = probe.verdict, self.trainer.world
         gap = f" (text gap {probe.reading.gap})" if probe.reading else ""
         if verdict.state == "not_learning":

@@ -1,4 +1,4 @@
-"""The monitor's probes on a job: split over its ranks, on plain copies of the model."""
+"""Measures the monitor's probes in a training job, shared between its ranks and on unwrapped copies of the model."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -32,10 +32,12 @@ from tts_ds.train.train_module import TrainModule
 
 T = TypeVar("T")
 
-_CLIPS_OF_EACH_SOURCE = 16
+_CLIPS_PER_SOURCE = 16
 
 
 class TextProbes(Subject):
+    """The model of a training job, as the text monitor measures it. Every rank calls each method together."""
+
     reference: ReferenceAligner
 
     def __init__(
@@ -50,10 +52,14 @@ class TextProbes(Subject):
         symbols: Counter[str],
         initial_table: Callable[[Tensor], Tensor],
     ) -> None:
-        """`symbols` counts those of the corpus. `initial_table` gives the text embedding before the first update."""
+        """Choose the clips to probe, and prepare the reference aligner.
+
+        `symbols` counts the corpus's symbols. `initial_table` returns the text embedding as it was before the first
+        update.
+        """
         self._recipe, self._world, self._collate, self._initial = recipe, world, collate, initial_table
         wanted, sources = recipe.monitor.clips, clips.loader.sampler.sources
-        self.clips = replace(clips, clips_per_source=max(wanted // len(sources), min(wanted, _CLIPS_OF_EACH_SOURCE)))
+        self.clips = replace(clips, clips_per_source=max(wanted // len(sources), min(wanted, _CLIPS_PER_SOURCE)))
         self.shares = {source.name: source.share for source in sources}
         self._corpus = RunCorpus(self.clips, recipe.data, collate, setup, symbols)
         self.reference = ReferenceAligner(self._corpus, world.device)
@@ -63,7 +69,10 @@ class TextProbes(Subject):
         self._samples = TextSamples(recipe, world, run, self.clips, collate, self._reference_alignment)
 
     def point_at(self, module: TrainModule, update: int, is_last: bool, is_suspect: bool) -> None:
-        """Before a probe. `module` is let go with `release`, as the next phase makes another."""
+        """Set the model and the update for the next probe.
+
+        Call `release` afterwards, as each phase has a new module.
+        """
         self._module, self._update = module, update
         self._is_last, self._is_suspect = is_last, is_suspect
 
@@ -101,35 +110,43 @@ class TextProbes(Subject):
     @cached_property
     def _transcripts(self) -> list[Transcript]:
         found = self._gathered(
-            lambda: [Transcript.of(clip) for clips in self.clips.own_micro_batches for clip in clips]
+            lambda: [Transcript.of(clip) for clips in self.clips.local_micro_batches for clip in clips]
         )
-        return sorted((transcript for own in found for transcript in own), key=lambda transcript: transcript.key)
+        return sorted(
+            (transcript for of_rank in found for transcript in of_rank), key=lambda transcript: transcript.key
+        )
 
     def _reference_alignment(self, clips: list[Clip]) -> Alignment:
         return self.reference.align(self._corpus.recordings(clips))
 
     def _gathered(self, work: Callable[[], T]) -> list[T]:
+        """Run work on every rank and return all the results, or give up the probe if it failed on any."""
         if (results := self._world.try_on_all("A probe of the text", work)) is None:
             raise EvaluationError
         return results
 
     def _by_clip(self, measure: Callable[[Batch], Mapping[int, T]]) -> dict[int, T]:
-        found = self._gathered(lambda: [measure(self._collate(clips)) for clips in self.clips.own_micro_batches])
-        return dict(sorted(item for own in found for results in own for item in results.items()))
+        """Measure each rank's share of the clips, and return every clip's result by its key."""
+        found = self._gathered(lambda: [measure(self._collate(clips)) for clips in self.clips.local_micro_batches])
+        return dict(sorted(item for of_rank in found for results in of_rank for item in results.items()))
 
     def _fits(self, model: Family, negatives: Mapping[int, Negative], noise: float) -> dict[int, Pair]:
         return self._by_clip(partial(probes.text_fits, model, negatives=negatives, noise=noise))
 
     def _leak(self, model: Family) -> float | None:
+        """Return the most that hidden audio changes the model's prediction on a few clips, if the model hides any."""
         chosen = {transcript.key for transcript in self._transcripts[: probes.LEAK_CLIPS]}
 
-        def own_leaks() -> list[float | None]:
-            clips = [clip for clips in self.clips.own_micro_batches for clip in clips if clip.key in chosen]
+        def local_leaks() -> list[float | None]:
+            clips = [clip for clips in self.clips.local_micro_batches for clip in clips if clip.key in chosen]
             return [probes.leak(model, self._collate([clip])) for clip in clips]
 
-        return max((leak for own in self._gathered(own_leaks) for leak in own if leak is not None), default=None)
+        return max(
+            (leak for of_rank in self._gathered(local_leaks) for leak in of_rank if leak is not None), default=None
+        )
 
     def _embedding(self, module: TrainModule, model: Family) -> EmbeddingResult:
+        """Measure how far the text embedding has moved, and how much gradient it gets by the optimizer's moments."""
         table = model.text_embedding().weight
         name = next(name for name, parameter in model.named_parameters() if parameter is table)
         by_row, width = torch.zeros(len(table), device=self._world.device), table.shape[1]

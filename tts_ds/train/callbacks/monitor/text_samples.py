@@ -1,4 +1,4 @@
-"""The monitor's samples on a job: each language on a rank of its own, within a share of the run's time."""
+"""Speaks the monitor's samples in a training job, each language on its own rank, within a share of the run's time."""
 
 import time
 from collections.abc import Callable
@@ -32,11 +32,13 @@ T = TypeVar("T")
 
 # A model that speaks step by step is cut short here. Each second of speech can keep every rank waiting for three.
 LONGEST_SECONDS = 8.0
-# Under ZeRO-3, each step also gathers every block.
+# The limit is lower under ZeRO-3, where each step also gathers every block.
 _STREAMED_SECONDS = 2.0
 
 
 class TextSamples:
+    """The speech samples of a run's probes, which are written to RUN/samples and compared with their recordings."""
+
     def __init__(
         self,
         recipe: Recipe,
@@ -46,14 +48,14 @@ class TextSamples:
         collate: Collate,
         reference_alignment: Callable[[list[Clip]], Alignment],
     ) -> None:
-        """`reference_alignment` serves a model without an aligner. Only the first rank calls it."""
+        """Prepare to speak. The first rank calls `reference_alignment` for a model that has no aligner of its own."""
         self._recipe, self._world, self._run = recipe, world, run
         self._validation_clips, self._collate, self._reference_alignment = clips, collate, reference_alignment
         self._budget = SampleBudget(started=time.monotonic())
         self._had_faded = False
 
     def speak(self, module: TrainModule, update: int, is_last: bool, is_suspect: bool) -> SpeechResult | None:
-        """Write the samples of a probe, and compare them with their recordings. None if they are skipped, or fail."""
+        """Write a probe's samples, and compare them with their recordings. Return None if they are skipped or fail."""
         started = time.monotonic()
         # A verdict of faded speech needs samples at probes in a row, and would be withdrawn at one that had none.
         is_needed = is_last or (is_suspect and self._had_faded)
@@ -86,15 +88,15 @@ class TextSamples:
             for first in range(0, len(batches), world.size):
                 if any(world.gather(GIVE_UP.is_set())):
                     raise EvaluationError
-                own = batches[first + world.rank] if first + world.rank < len(batches) else []
-                for found in self._gathered(partial(self._speak_batch, model, folder, own, max_seconds)):
+                local = batches[first + world.rank] if first + world.rank < len(batches) else []
+                for found in self._gathered(partial(self._speak_batch, model, folder, local, max_seconds)):
                     traits += found
             self._gathered(staging.close)
         return compared([sample for sample, _ in traits], [recording for _, recording in traits])
 
     @torch.no_grad()
     def _begin(self, staging: ExitStack, model: Family, update: int) -> tuple[Path, list[list[int]]]:
-        """Start the folder, and return it with the clips' numbers in batches of one language."""
+        """Create the samples' folder, and return it with the clips' numbers in batches of one language each."""
         clips = self._clips
         folder = staging.enter_context(replacing_folder(sample_folder.folder_of(self._run, update)))
         batch = self._collate(clips)
