@@ -25,6 +25,7 @@ def runs(tone_shards, tmp_path_factory):
         "helped": again("stuck", "model.aid_updates=4", "train.stop_at=6", "monitor.enabled=true"),
         "still helped": again("stuck", "train.stop_at=8"),
         "alone again": again("stuck", "model.aid_updates=0"),
+        "given state": [*filler, "model.aid_after=3"],
         "tuned": [
             TINY_FLOW,
             f"data.path={tone_shards}",
@@ -55,6 +56,10 @@ def test_a_resume_turns_it_on_and_off_only_when_asked_and_keeps_the_weights(runs
     assert open_model(stuck.folder.checkpoint(8)).recipe.model["aid_after"] == 4
     reading = next(read_probes(stuck.folder.monitor)).reading
     assert (reading.model_aligns, reading.durations) == (True, None)
+
+
+def test_only_the_run_says_when_its_aid_began(runs):
+    assert "model.aid_after is not a recipe key" in runs["given state"].error
 
 
 def test_a_fine_tune_goes_without(runs):
