@@ -20,9 +20,12 @@ _QUIET, _QUIET_IN_NOISE = 10**-2.3, 10**-1.5
 _LOUD, _LOUD_OVER_NOISE, _LOUD_FRAMES = 0.1, 20, 11
 # Loud sound that is shorter than this is the edge of a word, or a click.
 _LOUD_SECONDS = 0.2
-# Two voices do not overlap if they change this near to a silence of this length.
-_NEAR_SECONDS, _SILENCE_SECONDS = 0.1, 0.04
-# Otherwise they may. This much is then dropped on each side of the change, and up to the next dip in loudness.
+# Two voices do not overlap if they change this near to a silence.
+_NEAR_SECONDS = 0.1
+# The shortest such silence between two words, and where words are not known, so that it may be that of a p or a t.
+_SILENCE_BETWEEN_WORDS, _SILENCE_ANYWHERE = 0.04, 0.08
+# Without a silence, the voices may overlap. The first length is then dropped on each side of the change, and more up
+# to the quietest moment within the second.
 _GUARD_SECONDS, _DIP_SECONDS = 0.35, 0.3
 # An aligner gives the middle of a letter's frame, which reaches this far to each side.
 _LETTER_SECONDS = 0.011
@@ -99,7 +102,8 @@ def divided(window: Window, words: Sequence[Span] = ()) -> Window:
     may_cut = ~_within(times, [(start - _LETTER_SECONDS, end + _LETTER_SECONDS) for start, end in words])
     level = power[is_speech].mean()
     quiet = np.clip(2 * np.percentile(power, 2), _QUIET * level, _QUIET_IN_NOISE * level)
-    silences = [span for span in _spans(times, (power < quiet) & may_cut) if span[1] - span[0] >= _SILENCE_SECONDS]
+    shortest = _SILENCE_BETWEEN_WORDS if words else _SILENCE_ANYWHERE
+    silences = [span for span in _spans(times, (power < quiet) & may_cut) if span[1] - span[0] >= shortest]
     silences += _spans(times, ~is_speech)
     smoothed = np.where(may_cut, np.convolve(power, np.ones(3), "same"), np.inf)
 
