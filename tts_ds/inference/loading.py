@@ -32,7 +32,7 @@ class StoredModel:
         self.setup = config.parse(ModelSetup, stored.setup)
         self.update: int | None = stored.update
         # The updates of the checkpoints that it is the mean of, if there are several.
-        self.averaged: list[int | None] = stored.state.get("averaged", [])
+        self.averaged: list[int | None] = [] if isinstance(stored, Checkpoint) else stored.state.get("averaged", [])
         # The fields of the monitor's verdict, if it was on.
         self.verdict: dict[str, Any] | None = stored.state.get("monitor")
         self.speaks: bool = stored.state.get("speaks", True)

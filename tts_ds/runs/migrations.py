@@ -24,9 +24,9 @@ _EARLIER_KEYS: dict[str, dict[str, Any]] = {
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:
     """Return the stored document with the text settings and recipe keys that its release did not write."""
     stored = _WITHOUT_NORMALIZER | (_ADDED_IN_2 if stored["version"] < 2 else {}) | stored
-    if not isinstance(stored.get("recipe"), dict):
+    if not isinstance(recipe := stored.get("recipe"), dict):
         return stored
-    recipe = dict(stored["recipe"])
+    recipe = dict(recipe)
     for section, earlier in _EARLIER_KEYS.items():
         if isinstance(recipe.get(section), dict):
             recipe[section] = earlier | recipe[section]
