@@ -77,7 +77,7 @@ BOOK_MARKS = [
     ("letter", "letter[1]"), ("letter,", "letter,[B]"), ("letter", "letter [12]"), ("letter", "letter†"),
     ("letter", "letter^3"), ("letter", "letter*"), ("lost.", "lost.²"), ("lost.", "lost.[A]"), ("lost.", "lost.14"),
     ("lost.", "lost[3]."), ("now.", "now.\n\n* * * * *\n"), ("lost. ", "lost.\n\n-----\n\n"),
-    ("lost.", "lost. [Music]"),
+    ("lost.", "lost. [Music]"), ("old letter", "*old letter [12]*"),
     ("believe ", "believe [Pg 12] "), ("believe", "be[Pg 12]lieve"), ("believe ", "believe {12} "),
     ("believe ", "believe\n12\n"), ("believe ", "believe\n\n- 12 -\n\n"), ("believe ", "believe 12 "),
     ("believe ", "believe\n\f12 THE LOST LETTER\n\n"), ("would ", "would\n\nPage 12\n\n"), ("would ", "would\n\n"),

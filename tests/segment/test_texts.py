@@ -65,6 +65,8 @@ SAVED = {
     ),
     "notes.vtt": VTT.encode(),
     "rolling.vtt": ROLLING.encode(),
+    "hard spaces.vtt": VTT.replace(" ", "\xa0").encode(),
+    "coloured.srt": SRT.replace("cold", "\x1b[38;5;71mcold\x1b[0m").encode(),
     "converted twice.srt": SRT.replace("\n", "\r\r\n").encode(),
     "blank after each line.srt": SRT.replace("\n", "\n\n").encode(),
     "whisper.txt": b"[00:00.000 --> 00:04.000]  It was 1984, and cold.\n[00:04.000 --> 00:06.000]  Tom & I left.\n",

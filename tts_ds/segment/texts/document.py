@@ -117,7 +117,7 @@ def read_document(path: Path, encoding: str | None, tags: tuple[str, ...] = ()) 
 
 def parse(content: str, tags: tuple[str, ...] = (), is_subtitles: bool = False) -> Document:
     """Return the running text of a file's content. The declared `tags`, such as [laugh], are never optional."""
-    lines = normalize(content).replace("\f", "\n\n").replace(_WRAP, "\n").split("\n")
+    lines = [" ".join(line.split()) for line in normalize(content).replace("\f", "\n\n").splitlines()]
     if is_subtitles or subtitles.is_subtitles(lines):
         text = _joined_cues(subtitles.cue_texts(lines))
     else:

@@ -22,7 +22,8 @@ _TAG = re.compile(
 _ANGLED = re.compile(r"<(?!v[ .>])([^\W\d][^<>{}]{0,200})>")
 _ENTITY = re.compile(r"&#?\w+;")
 _CHEVRONS = re.compile(r"(?<!\S)>>+ *")
-_INVISIBLE = re.compile("[\0-\x08\x0e-\x1f\u200e\u200f\u202a-\u202e\u2060\ufeff]|\xad(?!\n)")
+# A terminal's colour codes, control characters, and soft hyphens within a line.
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0-\x08\x0e-\x1f\u200e\u200f\u202a-\u202e\u2060\ufeff]|\xad(?!\n)")
 # A scene break or an underline.
 _ORNAMENT_LINE = re.compile(r"^[ \t]*(?:[-*_=~#+•·⁂—–][ \t]*)+$", re.MULTILINE)
 # Stars stress a word, as in *never*, or describe a sound, as in *sighs*.

@@ -27,7 +27,7 @@ _GAP = "\0"
 _STRANDED = re.compile(
     rf"^\s*{_GAP}[\s{_GAP}]*[-–—,;:.!?…)”]+(?![^\s{_GAP}])"
     rf"|(?<=[,;:.!?…，。])\s*{_GAP}[\s{_GAP}]*[,;:.，。](?!\.)"
-    rf"|\s*{_GAP}[\s{_GAP}]*(?=[,;:.!?…)”，。])"
+    rf"|\s*{_GAP}[\s{_GAP}]*(?=[\]}}]*[,;:.!?…)”，。])"
 )
 # A heading is an optional span on a line by itself.
 _HEADING_END = re.compile(rf"(?<=\w)\}}(?=\n[\s{_GAP}]*[^\s{_GAP}])")
