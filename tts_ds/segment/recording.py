@@ -126,8 +126,10 @@ class Segmenter:
                 text = " ".join(transcript.written(words, said) for words in worded).strip()
             else:
                 text = transcript.written(cut.words, said)
+            # A sentence with a wrong word is dropped, but still shows that the text is this recording's.
+            if fault in ("", "words_differ"):
                 result.matched_seconds += cut.seconds
-                result.matched_words += len(cut.words)
+                result.matched_words += sum(map(len, worded))
             yield cut, Heard(text, language), path.name
         if result.speech_seconds < SHORTEST_SECONDS:
             return
