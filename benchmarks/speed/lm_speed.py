@@ -28,7 +28,7 @@ from tts_ds.distributed.world import World
 from tts_ds.encode import run
 from tts_ds.encode.options import Options
 from tts_ds.encode.parts import PartEncoder
-from tts_ds.encode.store import Store
+from tts_ds.encode.store import FeatureStore
 
 CODEC, ROUNDS, CLIPS_AN_UPDATE = "kyutai/mimi", 3, 5
 
@@ -73,7 +73,7 @@ def race_encoders(rows: list[tuple[str, str]], shards: Path, device: torch.devic
 
     def command() -> float:
         shutil.rmtree(shards / "features", ignore_errors=True)
-        store = Store(index, "codes", features, 8)
+        store = FeatureStore(index, "codes", features, 8)
         list(PartEncoder(store, codec, device, run.default_batch_seconds(device)).encode(range(store.parts)))
         store.finish()
         return seconds

@@ -1,4 +1,4 @@
-"""How many of a corpus's clips have a number that stays as written in training."""
+"""Counting the clips of a corpus that have a number which stays as written in training."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,17 +14,19 @@ from tts_ds.text.languages import tag_or_label
 
 @dataclass
 class UnsureClips:
+    """The count, for one language, of the clips whose text has a number that cannot be read with certainty."""
+
     # How many clips' texts were read. Of a large corpus, they are a sample.
     read: int = 0
     unsure: int = 0
-    # The first such span.
+    # The first piece of text that stayed as written.
     example: str = ""
 
 
 def count_unsure(
     sources: Sequence[Source], data: DataConfig, front_end: FrontEnd, indexes: Indexes | None = None
 ) -> dict[str, UnsureClips]:
-    """Return the counts of each language that has such clips."""
+    """Return, for each language that has any, the count of clips with a number that stays as written."""
     if front_end.normalizer == spoken.NONE or not any(map(str.isnumeric, symbols_of(sources))):
         return {}
     counts: dict[str, UnsureClips] = {}
@@ -40,7 +42,7 @@ def count_unsure(
 
 
 def describe_unsure(counts: Mapping[str, UnsureClips]) -> str:
-    """Return the counts as one line."""
+    """Return the counts of clips with a number that stays as written, as one line for people."""
     listed = "; ".join(
         f"{language}, {count.unsure:,} of {count.read:,} read, such as {count.example[:30]!r}"
         for language, count in counts.items()

@@ -24,28 +24,31 @@ from tts_ds.text.phonetics.voices import UnreadableTextError, voice_for_all
 from tts_ds.text.spoken.typography import folded, with_plain_spaces
 from tts_ds.text.tokenizer import Tokenizer
 
-# For each source. espeak-ng reads about a thousand sentences a second.
+# The most texts to sample from each source. espeak-ng reads about a thousand sentences a second.
 _PHONEMIZED_TEXTS = 2000
 # Where a source has several languages, their texts are read with their audio.
 _CLIPS_READ, _FEWEST_OF_A_LANGUAGE = 600, 32
-# Of one language. Fewer are left out as training comes to them.
+# A run is refused if this share of one language's texts has no phonemes. Fewer are left out as training meets them.
 _MOST_UNREADABLE_SHARE = 0.03
 
 
 @dataclass(frozen=True)
 class CorpusText:
-    # Those that reach the tokenizer. Where texts are rewritten, they are counted in a sample.
+    """The symbols of a run's texts and a sample of them, after normalisation and phonemisation."""
+
+    # The count of each symbol that reaches the tokenizer. Where texts are rewritten, they are counted in a sample.
     symbols: Counter[str]
-    # Those, and any that the sample may have missed.
+    # Every symbol that needs a token: those counted, and any that the sample may have missed.
     inventory: list[str]
     sample: list[str]
-    # Why a run should not start on it.
+    # The reason why a run should not start on these texts, if there is one.
     objection: str | None = None
 
     @classmethod
     def of(
         cls, sources: Sequence[Source], data: DataConfig, front_end: FrontEnd, indexes: Indexes | None = None
     ) -> Self:
+        """Read a sample of the sources' texts, and pass it through the front end."""
         written = symbols_of(sources)
         if not front_end.voice:
             return cls._of_letters(SpanReader(sources, data, indexes), front_end)
@@ -67,6 +70,7 @@ class CorpusText:
 
     @classmethod
     def _of_letters(cls, reader: SpanReader, front_end: FrontEnd) -> Self:
+        """Return the corpus's text for a front end that gives letters, and not phonemes."""
         sample = [line for source in reader.sources for line in source.index.sample_texts()]
         written = symbols_of(reader.sources)
         if not (normalizer := spoken.normalizer_named(front_end.normalizer)):
@@ -87,6 +91,7 @@ class CorpusText:
         return cls(counts, [*inventory, *counts], [*said, *plain])
 
     def tokenizer(self, text: TextConfig) -> Tokenizer:
+        """Train a tokenizer of the configured kind on these texts."""
         if text.phonemes:
             # The inventory must not use up the room for longer pieces.
             text = dataclasses.replace(text, vocabulary_size=text.vocabulary_size + len(phonemes.INVENTORY))
@@ -94,7 +99,7 @@ class CorpusText:
 
 
 def front_end_for(sources: Sequence[Source], text: TextConfig, earlier: Sequence[str] = ()) -> FrontEnd:
-    """Of a new run. `earlier` are the languages of the model that it starts from."""
+    """Return the text front end of a new run. `earlier` has the languages of the model that it starts from."""
     spoken.normalizer_named(text.normalizer)
     shares = language_shares(sources)
     if text.language:
@@ -119,7 +124,10 @@ def front_end_for(sources: Sequence[Source], text: TextConfig, earlier: Sequence
 
 
 def automatic_voice(sources: Sequence[Source], text: TextConfig) -> str | None:
-    """For text.phonemes=auto. A tokenizer that the user brings is taken to be for letters."""
+    """Return the espeak-ng voice that text.phonemes=auto stands for, or None if the model is to read letters.
+
+    A tokenizer that the user brings is taken to be for letters.
+    """
     if text.tokenizer:
         return None
     default, shares = (
@@ -131,6 +139,7 @@ def automatic_voice(sources: Sequence[Source], text: TextConfig) -> str | None:
 
 
 def with_languages_of(sources: Sequence[Source], front_end: FrontEnd) -> FrontEnd:
+    """Return the front end with the sources' languages added to those that its model has been trained on."""
     if front_end.languages is None:
         return front_end
     trained = {tag or front_end.language for tag in language_shares(sources)}
@@ -138,12 +147,13 @@ def with_languages_of(sources: Sequence[Source], front_end: FrontEnd) -> FrontEn
 
 
 def _folded(written: Counter[str], front_end: FrontEnd) -> Counter[str]:
+    """Return the symbol counts after the normaliser has replaced typographic variants with their plain forms."""
     if front_end.normalizer == spoken.NONE:
         return written
     symbols: Counter[str] = Counter()
     for symbol, count in written.items():
         symbols.update(dict.fromkeys(with_plain_spaces(folded(symbol)), count))
-    # A pause that a dash makes in phonemes, and what a user's normaliser leaves as it is.
+    # The written forms are kept too for phonemes, where a dash makes a pause, and for a user's own normaliser.
     return symbols | written if front_end.voice or front_end.normalizer not in spoken.SHIPPED else symbols
 
 
@@ -157,16 +167,18 @@ def texts_by_language(reader: SpanReader) -> Iterator[tuple[Source, str, list[st
             yield source, languages[0], lines[:: len(lines) // _PHONEMIZED_TEXTS + 1]
             continue
         wanted = np.flatnonzero(source.selection.is_wanted_language).tolist()
-        for place in wanted:
-            rows = np.flatnonzero(source.index["language"] == place)
+        for language_index in wanted:
+            rows = np.flatnonzero(source.index["language"] == language_index)
             rows = rows[source.selection.milliseconds(rows) > 0]
             rows = rows[:: len(rows) // max(_FEWEST_OF_A_LANGUAGE, _CLIPS_READ // len(wanted)) + 1]
+            if not len(rows):
+                continue
             lines = []
-            for span in reader.read(SampledClips.of(sources, number, rows)) if len(rows) else ():
-                with suppress(ValueError):
-                    lines += [] if isinstance(span, Damage) else [parse_sample(span).text]
-            if len(rows):
-                yield source, languages[place], lines
+            for span in reader.read(SampledClips.of(sources, number, rows)):
+                if not isinstance(span, Damage):
+                    with suppress(ValueError):
+                        lines.append(parse_sample(span).text)
+            yield source, languages[language_index], lines
 
 
 def _objection(source: Source, language: str, failures: list[UnreadableTextError], tried: int) -> str:
@@ -179,5 +191,6 @@ def _objection(source: Source, language: str, failures: list[UnreadableTextError
 
 
 def refuse_unreadable(text: CorpusText) -> None:
+    """Raise UserError if too many of the corpus's texts have no phonemes."""
     if text.objection:
         raise UserError(text.objection)

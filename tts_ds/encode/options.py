@@ -1,4 +1,4 @@
-"""What `encode` can be told. This file loads without torch."""
+"""The flags of `encode`. This file loads without torch."""
 
 import argparse
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ DEFAULT_CODEBOOKS = 8
 
 @dataclass(frozen=True)
 class Options:
+    """The value of each flag of `encode`, which `add_options` describes."""
+
     shards: str
     codec: str
     codebooks: int | None = None
@@ -28,9 +30,19 @@ class Options:
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("shards", metavar="SHARDS", help="a folder that `prepare` wrote, or its URL in an object store")
-    add("--codec", required=True, metavar="NAME", help="a hub name, a folder, or your own package.module:Class")
-    add("--codebooks", type=int, metavar="N", help=f"how many to keep (default: at most {DEFAULT_CODEBOOKS})")
-    add("--batch-seconds", type=float, metavar="S", help="audio in one batch (default: 240 on a GPU, 4 a CPU thread)")
+    add("--codec", required=True, metavar="NAME", help="the codec: a hub name, a folder, or package.module:Class")
+    add(
+        "--codebooks",
+        type=int,
+        metavar="N",
+        help=f"the number of codebooks to store (default: at most {DEFAULT_CODEBOOKS})",
+    )
+    add(
+        "--batch-seconds",
+        type=float,
+        metavar="S",
+        help="seconds of audio in one batch (default: 240 on a GPU, and 4 for each thread on a CPU)",
+    )
     add_part(parser)
     add_device(parser)
-    add("--json", action="store_true", help="print one JSON object")
+    add("--json", action="store_true", help="print the summary as one JSON object")

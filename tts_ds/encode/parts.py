@@ -1,4 +1,4 @@
-"""Encoding parts: threads read and decode the next batches while the device works on the present one."""
+"""Encoding the parts of a corpus. Threads read and decode the next batches while the device works on this one."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -15,28 +15,33 @@ from tts_ds.config.schema import DataConfig
 from tts_ds.data.format.sample import Sample, parse_sample
 from tts_ds.data.loading.fetch import Damage, damage_of, fetch_rows
 from tts_ds.data.sampling.balance import Packer
-from tts_ds.encode.store import Encoded, Store
+from tts_ds.encode.store import Encoded, FeatureStore
 from tts_ds.errors import UserError
 from tts_ds.jobs.read_ahead import decoding_threads, read_ahead
 from tts_ds.utils.console import log
 
-# Of a part. More is a shard that is missing or cut short, and finished features cannot be amended.
+# More damaged clips than this in one part mean that a shard is missing or cut short. The command then stops, because
+# finished features cannot be amended.
 _MOST_DAMAGED_SHARE, _FEWEST_DAMAGED = 0.05, 2
 
 
-class _Heard(NamedTuple):
+class _DecodedClip(NamedTuple):
+    """A clip's row, its labels without the stored audio, and its waveform at the extractor's sample rate."""
+
     row: int
     sample: Sample
     waveform: NDArray[np.float32]
 
 
 class PartEncoder:
-    def __init__(self, store: Store, extractor: Extractor, device: torch.device, batch_seconds: float) -> None:
+    """Runs an extractor over the clips of a corpus's parts, in batches, and stores the features of each part."""
+
+    def __init__(self, store: FeatureStore, extractor: Extractor, device: torch.device, batch_seconds: float) -> None:
         self._store, self._extractor, self._device = store, extractor, device
         self._packer = Packer(1000 * batch_seconds)
 
     def encode(self, parts: Sequence[int]) -> Iterator[int]:
-        """Gives each part once it is stored."""
+        """Encode and store the parts, and yield the number of each once it is stored."""
         decoded = read_ahead(
             lambda batch: (batch[0], self._read(batch[1])),
             self._unfinished_batches(parts),
@@ -47,18 +52,20 @@ class PartEncoder:
             damaged: list[Damage] = []
             for _, clips in batches:
                 damaged += [clip for clip in clips if isinstance(clip, Damage)]
-                if heard := [clip for clip in clips if isinstance(clip, _Heard)]:
-                    encoded += self._encoded(heard)
+                if readable := [clip for clip in clips if isinstance(clip, _DecodedClip)]:
+                    encoded += self._encoded(readable)
             if len(damaged) > max(_FEWEST_DAMAGED, _MOST_DAMAGED_SHARE * len(self._store.rows(part))) or not encoded:
                 raise UserError(
-                    f"Stopped, because {damaged[0]}, as are others. Restore that shard, and run this again."
+                    f"Too many clips are damaged to go on. For example, {damaged[0]}. "
+                    "Restore that shard, and run this again."
                 )
             for damage in damaged:
                 log.warning(f"A clip is left out: {damage}")
             self._store.write_part(part, encoded)
             yield part
 
-    def _encoded(self, clips: list[_Heard]) -> Iterator[Encoded]:
+    def _encoded(self, clips: list[_DecodedClip]) -> Iterator[Encoded]:
+        """Yield the features of a batch of clips. Codes get the smallest signed integer type that holds them."""
         features = self._store.features
         arrays = self._extractor.encode_clips([clip.waveform for clip in clips], self._device)
         for clip, array in zip(clips, arrays, strict=True):
@@ -78,15 +85,19 @@ class PartEncoder:
                     yield part, rows
 
     def _batches(self, part: int) -> list[NDArray[np.intp]]:
-        """By length, and from the part alone, so that every rank would pad a clip alike."""
+        """Return the part's rows in batches of similar length.
+
+        They depend on the part alone, so every rank would pad a clip alike.
+        """
         rows = np.array(self._store.rows(part))
         lengths = self._store.shards["milliseconds"][rows].astype(np.int64)
         order = np.argsort(-lengths, kind="stable")
         return [rows[order[cut]] for cut in self._packer.cuts(lengths[order])]
 
-    def _read(self, rows: NDArray[np.intp]) -> list[_Heard | Damage]:
+    def _read(self, rows: NDArray[np.intp]) -> list[_DecodedClip | Damage]:
+        """Fetch and decode the clips at these rows. A clip that cannot be read gives its Damage."""
         index = self._store.shards
-        clips: list[_Heard | Damage] = []
+        clips: list[_DecodedClip | Damage] = []
         for row, span in zip(rows.tolist(), fetch_rows(index, rows, DataConfig.retry_seconds), strict=True):
             if isinstance(span, Damage):
                 clips.append(span)
@@ -94,7 +105,7 @@ class PartEncoder:
             try:
                 sample = parse_sample(span)
                 waveform = decode(sample.audio, self._extractor.sample_rate)
-                clips.append(_Heard(row, dataclasses.replace(sample, audio=b"", features={}), waveform))
+                clips.append(_DecodedClip(row, dataclasses.replace(sample, audio=b"", features={}), waveform))
             except (ValueError, AudioError) as error:
                 clips.append(damage_of(index, row, getattr(error, "detail", str(error))))
         return clips

@@ -1,4 +1,4 @@
-"""`encode` from start to end."""
+"""The `encode` command from start to end: load the codec, encode this rank's parts, and write the index."""
 
 import json
 import shlex
@@ -12,19 +12,22 @@ from tts_ds.data.inspection import open_finished
 from tts_ds.distributed.devices import claim_alone
 from tts_ds.encode.options import DEFAULT_CODEBOOKS, Options
 from tts_ds.encode.parts import PartEncoder
-from tts_ds.encode.store import Store
+from tts_ds.encode.store import FeatureStore
 from tts_ds.errors import UserError
 from tts_ds.jobs.share import Share
 from tts_ds.utils.console import log, print_result
 
 
 def default_batch_seconds(device: torch.device) -> float:
-    """A CPU is fastest with a clip for each thread, whose activations stay in its caches."""
+    """Return the seconds of audio to put in a batch.
+
+    A CPU is fastest with one clip for each thread, whose activations then stay in its caches.
+    """
     return 240 if device.type == "cuda" else 4 * torch.get_num_threads()
 
 
 def encode(options: Options) -> None:
-    """Every rank calls this."""
+    """Encode this rank's share of the clips. The rank that finds all parts done also writes the index."""
     share, index = Share.of_this_process(options.part), open_finished(options.shards)
     if not index.summary.has_audio:
         raise UserError(
@@ -33,7 +36,7 @@ def encode(options: Options) -> None:
     storage.check_writable(index.location)
     device = claim_alone(options.device)
     extractor = load_extractor(options.codec, "--codec")
-    store = Store(index, extractor.name, extractor.features(), _channels(extractor, options.codebooks))
+    store = FeatureStore(index, extractor.name, extractor.features(), _channels(extractor, options.codebooks))
     if not store.is_finished():
         seconds = options.batch_seconds or default_batch_seconds(device)
         encoder = PartEncoder(store, extractor.to(device), device, seconds)
@@ -43,10 +46,11 @@ def encode(options: Options) -> None:
         if share.is_main:
             store.finish()
     if share.is_main:
-        _present(store, share, options)
+        _print_summary(store, share, options)
 
 
 def _channels(extractor: Extractor, wanted: int | None) -> int:
+    """Return how many of the extractor's channels to store, and tell a codec to compute only that many codebooks."""
     if not isinstance(extractor, Codec):
         if wanted:
             raise UserError(f"{extractor.source} is no Codec, and has no codebooks. Leave out --codebooks.")
@@ -57,7 +61,7 @@ def _channels(extractor: Extractor, wanted: int | None) -> int:
     return count
 
 
-def _present(store: Store, share: Share, options: Options) -> None:
+def _print_summary(store: FeatureStore, share: Share, options: Options) -> None:
     if not store.is_finished():
         share.report_unmerged(options.json)
         return

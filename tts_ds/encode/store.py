@@ -32,12 +32,16 @@ _COLUMNS = ("offset", "size", "checksum")
 
 
 class Encoded(NamedTuple):
+    """A clip's row in the shards, its labels, and its features, shaped (frames, channels)."""
+
     row: int
     sample: Sample
     values: NDArray[Any]
 
 
-class Store:
+class FeatureStore:
+    """The folder that holds one extractor's features for a folder of shards, while it is being written."""
+
     def __init__(self, shards: Index, name: str, features: Features, channels: int) -> None:
         if not name.isidentifier():
             raise UserError(f"{features.extractor} has the name {name!r}. Use letters, digits and underscores.")
@@ -56,6 +60,7 @@ class Store:
         return storage.exists(self._path(SUMMARY_FILE))
 
     def has_part(self, part: int) -> bool:
+        """Return whether the part is stored, by itself or within the finished folder."""
         return self._work.has(part) or self.is_finished()
 
     def finished_parts(self) -> set[int]:
@@ -80,7 +85,7 @@ class Store:
             self._work.write(part, json.dumps({"shard": dataclasses.asdict(shard), "rows": found}).encode())
 
     def finish(self) -> None:
-        """Write the index, if every part is there."""
+        """Write the folder's index if every part is stored, and otherwise do nothing."""
         if len(self.finished_parts()) < self.parts:
             return
         try:
@@ -124,5 +129,6 @@ def _parse_record(content: bytes, clips: int) -> tuple[Shard, NDArray[np.uint64]
 
 
 def _npy(values: NDArray[Any]) -> bytes:
+    """Return the array as the bytes of a .npy file."""
     np.save(content := io.BytesIO(), values)
     return content.getvalue()

@@ -58,7 +58,7 @@ class ListedEntry:
 
     @property
     def name(self) -> str:
-        return f"{self.entry.place or f'line {self.entry.line}'} ({self.entry.audio[:200]})"
+        return f"{self.entry.origin or f'line {self.entry.line}'} ({self.entry.audio[:200]})"
 
     def read(self) -> Case:
         entry, prompt = self.entry, self.prompt

@@ -1,1 +1,1 @@
-"""What the batch commands share: splitting a job into parts for ranks and for the tasks of an array."""
+"""The pieces that the batch commands share, to split a job into parts for ranks and for the tasks of an array."""

@@ -1,4 +1,4 @@
-"""One of several commands that share the work on a folder, such as the tasks of a Slurm array."""
+"""The identity of one among several commands that share a job, such as the tasks of a Slurm array."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from tts_ds.errors import UserError
 
 @dataclass(frozen=True)
 class ArrayTask:
-    """It takes every `count`-th shard, starting from `index`."""
+    """A command among `count` that share a job. It takes every `count`-th part of the job, starting from `index`."""
 
     index: int = 0
     count: int = 1
@@ -24,13 +24,14 @@ class ArrayTask:
 
     @classmethod
     def parse(cls, written: str) -> Self:
+        """Return the task that the value of `--part`, such as `0/4`, names."""
         if not (found := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", written)):
             raise UserError(f"--part is {written}. Give I/N, such as 0/4 for the first of four.")
         return cls(int(found[1]), int(found[2]))
 
     @classmethod
     def of_slurm(cls, environment: Mapping[str, str]) -> Self:
-        """The only task, outside an array."""
+        """Return the task that Slurm's environment variables name. Outside an array it is task 0 of 1."""
         prefix = "SLURM_ARRAY_TASK_"
         given = {name.removeprefix(prefix): value for name, value in environment.items() if name.startswith(prefix)}
         if not given.get("ID"):

@@ -1,4 +1,4 @@
-"""Parts of a job, shared among ranks and array tasks that never meet. Each does its own, and the last one merges."""
+"""Sharing the parts of a job among ranks and array tasks that never communicate. The last to finish merges."""
 
 import json
 import os
@@ -17,18 +17,21 @@ _FEWEST_CLIPS, _MOST_CLIPS, _PARTS = 16, 2000, 64
 
 
 def rows_of_parts(clips: int) -> list[range]:
+    """Cut a corpus of so many clips into parts, and return the range of rows of each part."""
     size = min(max(-(-clips // _PARTS), _FEWEST_CLIPS), _MOST_CLIPS)
     return [range(first, min(first + size, clips)) for first in range(0, clips, size)]
 
 
 @dataclass(frozen=True)
 class Share:
+    """The position of a process among all that share a job: its task in an array, and its rank in that task."""
+
     task: ArrayTask
     ranks: DistributedEnv
 
     @classmethod
     def of_this_process(cls, part: str | None) -> Self:
-        """`part` is the flag, which overrules a Slurm array."""
+        """Return this process's share. `part` is the value of `--part`, which overrules a Slurm array."""
         task = ArrayTask.of_slurm(os.environ) if part is None else ArrayTask.parse(part)
         return cls(task, DistributedEnv.of_this_process())
 
@@ -43,7 +46,11 @@ class Share:
         process: Callable[[Sequence[int]], Iterator[int]],
         noun: str = "part",
     ) -> None:
-        """There is a size for each part. `process` gives each as it is stored, and passes over any that is by then."""
+        """Process the unfinished parts that fall to this process, and log the progress.
+
+        `sizes` has each part's amount of work, and `finished` returns the parts that are stored already. `process`
+        yields each part once it has stored it, and passes over any that another process has stored by then.
+        """
         parts, done = range(len(sizes))[self.task.index :: self.task.count], finished()
         if self.is_main and done:
             log.info(f"Continuing: {len(done):,} of {len(sizes):,} {noun}s are done already.")
@@ -56,6 +63,7 @@ class Share:
             self._report([part for part in reversed(parts) if part not in done], sizes, process, noun)
 
     def report_unmerged(self, as_json: bool) -> None:
+        """Tell the user that this task is done, and that other tasks still have parts to finish."""
         log.info(
             f"Part {self.task} is done. The last task merges the parts. If none does, run this again with --part 0/1."
         )
@@ -65,6 +73,7 @@ class Share:
     def _report(
         self, parts: Sequence[int], sizes: Sequence[float], process: Callable[[Sequence[int]], Iterator[int]], noun: str
     ) -> None:
+        """Process the parts, and on the first rank log from time to time how long the rest will take."""
         started = reported = time.monotonic()
         total, done = sum(sizes[part] for part in parts), 0.0
         for count, part in enumerate(process(parts), 1):

@@ -52,7 +52,7 @@ _HASH_FLOOR = 10 ** (-25 / 10)
 
 
 class Fingerprint(NamedTuple):
-    """One clip's RECORD, whose `first_step` is still 0, and its envelope, shaped (steps, ENVELOPE_BANDS)."""
+    """A clip's RECORD, whose `first_step` is still 0, and its envelope, shaped (steps, ENVELOPE_BANDS)."""
 
     record: NDArray[np.void]
     envelope: NDArray[np.uint8]

@@ -1,4 +1,4 @@
-"""Corpora as people have them. layouts.py names the layouts, and says what a new one needs."""
+"""Reading corpora in the formats that people have them in. layouts.py names these, and says what a new one needs."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -19,24 +19,26 @@ __all__ = ["LAYOUTS", "Corpus", "Entry", "open_corpus"]
 
 @dataclass(frozen=True)
 class Corpus:
+    """A corpus on disk whose format is known, and whose entries can be read any number of times."""
+
     # The list, or the folder where there are several.
     path: Path
     layout: str
     encoding: str | None = None
-    # Empty where the layout finds its own below `path`.
+    # The lists to read. This is empty where the layout finds its own lists below `path`.
     lists: tuple[Path, ...] = ()
     # Where the lists' paths start. Unset: it is looked for.
     audio_root: Path | None = None
-    # Of the clips that state none.
+    # The language of the clips that state none.
     language: str = ""
 
     def entries(self) -> Iterator[Entry]:
-        """Streams the lists afresh, each in its own order. Lines count on from one list to the next."""
+        """Yield the entries of all lists, reading them afresh. Line numbers count on from one list to the next."""
         several = self.path.is_dir()
         top = self.path if several else self.path.parent
         line = 0
         for path in self.lists or self._found_lists():
-            before, prefix = line, _way(top, path if path.is_dir() else path.parent)
+            before, prefix = line, _path_below(top, path if path.is_dir() else path.parent)
             entries = LAYOUTS[self.layout].read(path, self.encoding)
             if self.audio_root or self.layout not in WITH_FIXED_PATHS:
                 entries = rooted(entries, path, self.audio_root)
@@ -44,10 +46,13 @@ class Corpus:
             for entry in entries:
                 line = max(line + 1, before + entry.line)
                 if entry.folder is not folder:
-                    folder, within = entry.folder, "" if entry.folder is self.audio_root else _way(top, entry.folder)
-                if several or entry.place or line != entry.line:
-                    place = prefix + (entry.place or f"{path.name}, line {entry.line}")
-                    entry = replace(entry, line=line, place=place, within=within)
+                    folder, within = (
+                        entry.folder,
+                        "" if entry.folder is self.audio_root else _path_below(top, entry.folder),
+                    )
+                if several or entry.origin or line != entry.line:
+                    origin = prefix + (entry.origin or f"{path.name}, line {entry.line}")
+                    entry = replace(entry, line=line, origin=origin, within=within)
                 elif within:
                     entry = replace(entry, within=within)
                 yield replace(entry, language=self.language) if self.language and not entry.language else entry
@@ -65,7 +70,7 @@ class Corpus:
 
 
 def open_corpus(path: Path, layout: str | None = None, encoding: str | None = None) -> Corpus:
-    """The corpus in a list file, or in a folder."""
+    """Return the corpus in a list file or a folder. Its format is recognised unless `layout` names it."""
     if layout is not None and layout not in LAYOUTS:
         raise UserError(f"--format {layout} is not a known layout. {suggest(layout, [*LAYOUTS, 'webdataset'])}")
     try:
@@ -83,7 +88,7 @@ def open_corpus(path: Path, layout: str | None = None, encoding: str | None = No
 
 
 @lru_cache(maxsize=8)
-def _way(top: Path, folder: Path) -> str:
-    """From `top` down to `folder`, with a slash at its end. Empty if it does not lead down."""
+def _path_below(top: Path, folder: Path) -> str:
+    """Return the path from `top` down to `folder`, with a slash at its end. It is empty if `folder` is not below."""
     parts = Path(os.path.relpath(folder, top)).parts
     return "" if parts[:1] == ("..",) else "".join(f"{part}/" for part in parts)

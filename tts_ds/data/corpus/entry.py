@@ -1,4 +1,4 @@
-"""What every layout's reader yields."""
+"""The entry that the reader of every corpus format yields for each clip, and how its audio is found."""
 
 import math
 import os
@@ -13,7 +13,7 @@ from tts_ds.audio.decode import AudioError, Recording, opened, read_recording, r
 from tts_ds.audio.segment import Segment
 from tts_ds.data.corpus.parsing.columns import Columns, plain_name
 from tts_ds.data.corpus.parsing.fields import language_of, number_in, segment_of, speaker_of, text_of
-from tts_ds.data.format.scores import own_numbers
+from tts_ds.data.format.scores import numeric_cells
 
 AUDIO_SUFFIXES = (
     ".wav",
@@ -36,28 +36,33 @@ SPLIT_COLUMNS = frozenset({"split", "subset", "set", "partition", "datasplit", "
 
 
 class Packed(Protocol):
-    """Points to an audio file inside another file."""
+    """A pointer to an audio file that lies inside another file, such as a Parquet file or a tar."""
 
     @property
     def source(self) -> str:
-        """Its name, from the entry's folder."""
+        """The audio's name, relative to the entry's folder."""
 
     @property
     def path(self) -> Path:
-        """The file that holds it."""
+        """The file that holds the audio."""
 
     def read(self) -> bytes | None:
-        """None if it is not there. Raises AudioError if it cannot be read."""
+        """Return the audio file's bytes, or None if it is not there. Raise AudioError if it cannot be read."""
 
 
 class Audio(NamedTuple):
-    # Its name in the corpus.
+    """An entry's audio once it has been found: a file or its bytes, and the stretch of it that is the clip."""
+
+    # The audio's name in the corpus.
     source: str
     file: Path | bytes
     segment: Segment | None
 
     def read(self, max_seconds: float) -> tuple["Audio", Recording]:
-        """With no segment, if the file turns out to be that stretch already."""
+        """Decode the clip, and return it after the Audio that describes it.
+
+        That Audio has no segment if the file turns out to be cut to that stretch already.
+        """
         if self.segment is None:
             return self, read_recording(self.file, max_seconds)
         if self.segment.may_be_cut_out and (whole := read_uncut(self.file, self.segment.seconds, max_seconds)):
@@ -69,7 +74,7 @@ class Audio(NamedTuple):
 class Entry:
     """A clip as its corpus lists it. Reading a list touches no audio, so that workers can share that cost."""
 
-    # Increases through the corpus. It is the line in the list, unless `place` says otherwise.
+    # Increases through the corpus. It is the line in the list, unless `origin` says otherwise.
     line: int
     # Where a relative `audio` starts from.
     folder: Path
@@ -83,13 +88,13 @@ class Entry:
     segment: Segment | None = None
     packed: Packed | None = None
     # Where a user finds the row, if `line` does not tell: "dev/transcripts.txt, line 7".
-    place: str = ""
-    # The way from the corpus's top to `folder`, with a slash at its end.
+    origin: str = ""
+    # The path from the corpus's top to `folder`, with a slash at its end.
     within: str = ""
-    # What `problem` is counted as.
+    # The reason under which a clip with a `problem` is counted in skipped.tsv.
     reason: str = "malformed_row"
     columns: Columns | None = None
-    # Of the columns that have no role.
+    # The numbers in the columns that have no role, by the column's name.
     numbers: Mapping[str, float] = field(default_factory=dict)
     # The cell of a column such as `split`, which says whether the clip is for training.
     split: str = ""
@@ -97,7 +102,10 @@ class Entry:
     stamp: str = ""
 
     def open_audio(self) -> Audio | None:
-        """None if there is no such file."""
+        """Return the entry's audio, ready to be read, or None if there is no such file.
+
+        Raise AudioError if the file is not the one that the corpus was made from.
+        """
         found: tuple[str, Path | bytes] | None
         if self.packed and (content := self.packed.read()) is not None:
             found = _printable(self.within + self.packed.source), content
@@ -110,7 +118,7 @@ class Entry:
         return found and Audio(f"{found[0]}{self.segment or ''}", found[1], self.segment)
 
     def find_audio(self) -> tuple[str, Path] | None:
-        """The audio's path in the corpus and on this machine, or None if there is no such file."""
+        """Return the audio's path in the corpus and its path on this machine, or None if there is no such file."""
         for name in _spellings(self.audio):
             # Lists are Unicode even where the locale says that file names are not.
             path = self.folder / os.fsdecode(name.encode(errors="surrogateescape"))
@@ -126,7 +134,7 @@ def entry_of(
     columns: Columns | None = None,
     others: Mapping[str, object] | None = None,
 ) -> Entry:
-    """An entry from a row whose fields are named by the roles in columns.py. `others` are its remaining cells."""
+    """Return the entry for a row whose fields are named by the roles in columns.py. `others` has its other cells."""
     audio, problem = fields.get("audio", "").strip(), fields.get("problem", "")
     language, segment = "", None
     try:
@@ -137,7 +145,7 @@ def entry_of(
     quality = number_in(fields["quality"]) if "quality" in fields else math.nan
     labels = text_of(fields), speaker_of(fields), language
     entry = Entry(
-        line, folder, audio, *labels, quality, problem, columns=columns, numbers=own_numbers(others) if others else {}
+        line, folder, audio, *labels, quality, problem, columns=columns, numbers=numeric_cells(others) if others else {}
     )
     if "stamp" in fields:
         entry = replace(entry, stamp=fields["stamp"])
@@ -148,6 +156,7 @@ def entry_of(
 
 
 def with_segment(entry: Entry, segment: Segment) -> Entry:
+    """Return the entry narrowed to a stretch of its file, or with a problem if the times are impossible."""
     if 0 <= segment.start < _LATEST_SECOND and segment.seconds > 0:
         return replace(entry, segment=segment)
     problem = f"its segment, from {segment.start:g} s to {segment.end:g} s, is not a stretch of time"
@@ -155,16 +164,17 @@ def with_segment(entry: Entry, segment: Segment) -> Entry:
 
 
 def names_audio(cell: str) -> bool:
+    """Return whether a cell ends in the extension of an audio file."""
     return cell.strip().strip('"').rstrip().lower().endswith(AUDIO_SUFFIXES)
 
 
 def _printable(name: str) -> str:
-    """A file name need not be UTF-8, but a clip's source is."""
+    """Return a file name as valid Unicode. A file's name need not be UTF-8, but a clip's source must be."""
     return unicodedata.normalize("NFC", name).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _spellings(written: str) -> Iterator[str]:
-    """The names that a listed file may have on disk, likeliest first."""
+    """Yield the names that a listed file may have on disk, the likeliest first."""
     slashed = written.replace("\\", "/").removeprefix("./")
     for name in dict.fromkeys([slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))]):
         if names_audio(name):

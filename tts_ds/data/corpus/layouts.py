@@ -51,7 +51,7 @@ LAYOUTS: dict[str, Any] = {
 }
 BY_NAMES = {name: module for name, module in LAYOUTS.items() if hasattr(module, "lists_in")}
 BY_CONTENT = {name: module for name, module in LAYOUTS.items() if hasattr(module, "recognises")}
-# These name the audio that lies in their own folders.
+# In these layouts the audio's folder is fixed, so it is never searched for.
 WITH_FIXED_PATHS = ("mls", "librispeech", "libritts", "vctk", "side-by-side")
-# Below their lists lie millions of audio files, or Kaldi's copies of them.
+# The folders below these layouts' lists are not walked. They hold millions of audio files, or Kaldi's copies of lists.
 WITH_LISTS_ON_TOP = ("common-voice", "mls", "vctk", "kaldi", "emilia", "hifi-tts", "gigaspeech")

@@ -18,6 +18,7 @@ _MOST_LISTS_SHOWN = 5
 
 
 def layout_of_file(path: Path, encoding: str | None) -> str:
+    """Return the name of a list file's layout, told by the file's name or by its first lines."""
     if path.name in kaldi.TABLES and path.with_name("wav.scp").is_file():
         return "kaldi"
     if layout := _by_names(Folder(path.parent, [path.name], []), encoding):
@@ -29,30 +30,34 @@ def layout_of_file(path: Path, encoding: str | None) -> str:
 
 
 def layout_of_folder(path: Path, layout: str | None, encoding: str | None) -> tuple[str, list[Path]]:
-    """The layout, and its lists. There are none for a layout that finds its own, at any depth."""
+    """Return the name of a folder's layout, and the lists to read.
+
+    No lists are returned for a layout that finds its own, at any depth.
+    """
     top = Folder.at(path)
     if layout in BY_NAMES:
         if any(BY_NAMES[layout].lists_in(folder, encoding) for folder in walk(path)):
             return layout, []
         raise UserError(f"{path} holds nothing in the {layout} layout. Leave out --format, or give the list's path.")
     candidates = _possible_lists(top)
-    lists = [each for each in candidates if _is_metadata(each)]
+    lists = [listing for listing in candidates if _is_metadata(listing)]
     if not lists and not layout and (found := _by_names(top, encoding)) and found != "side-by-side":
         return found, []
     # Published corpora have notes and tables of speakers at their top. A list is a file that leads to audio.
     lists = lists or _that_lead_to_audio(candidates, layout, encoding)
     splits = (Folder.at(path / name) for name in top.folders if split_of(name))
-    lists = lists or [each for split in splits for each in _possible_lists(split) if _is_metadata(each)]
+    lists = lists or [listing for split in splits for listing in _possible_lists(split) if _is_metadata(listing)]
     if not lists and not layout and (found := next(filter(None, (_by_names(f, encoding) for f in walk(path))), None)):
         return found, []
     lists = _one_or_splits(path, lists or candidates)
-    layouts = {layout or layout_of_file(each, encoding) for each in lists}
+    layouts = {layout or layout_of_file(listing, encoding) for listing in lists}
     if len(layouts) > 1:
         raise _too_many(path, lists)
     return layouts.pop(), lists
 
 
 def _by_names(folder: Folder, encoding: str | None) -> str | None:
+    """Return the first layout that knows a file of this folder by its name, or None."""
     for name, module in BY_NAMES.items():
         if side_by_side.has_pairs(folder) if module is side_by_side else module.lists_in(folder, encoding):
             return name
@@ -60,17 +65,21 @@ def _by_names(folder: Folder, encoding: str | None) -> str | None:
 
 
 def _possible_lists(folder: Folder) -> list[Path]:
+    """Return the folder's files that could be a list of clips, judging by their names."""
     paths = folder.ending_in(*_LIST_SUFFIXES)
     return [p for p in paths if not p.name.lower().startswith(_NOT_LISTS) and composed(p.stem) not in folder.audio]
 
 
 def _is_metadata(path: Path) -> bool:
-    """metadata.json tends to describe a corpus, and not to list it."""
+    """Return whether a file is named like metadata.csv. A metadata.json tends to describe a corpus, not to list it."""
     return path.stem.lower() == "metadata" and path.suffix.lower() != ".json"
 
 
 def _that_lead_to_audio(paths: list[Path], layout: str | None, encoding: str | None) -> list[Path]:
-    """With their other splits: one that is broken must be reported, not left out."""
+    """Return the lists that name existing audio files, and the other splits of those lists.
+
+    A split that is broken must be reported, and not left out.
+    """
     names = {without_split(path.name) for path in paths[:_MOST_LISTS_TRIED] if _leads_to_audio(path, layout, encoding)}
     return [path for path in paths if without_split(path.name) in names]
 
@@ -83,7 +92,8 @@ def _leads_to_audio(path: Path, layout: str | None, encoding: str | None) -> boo
 
 
 def _one_or_splits(folder: Path, lists: list[Path]) -> list[Path]:
-    splits = {split_of(str(each.relative_to(folder))) for each in lists} - {""}
+    """Return the lists if there is only one, or if each is another split. Otherwise raise UserError."""
+    splits = {split_of(str(listing.relative_to(folder))) for listing in lists} - {""}
     if len(lists) == 1 or (lists and len(splits) == len(lists)):
         return lists
     if lists:

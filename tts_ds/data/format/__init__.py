@@ -1,1 +1,1 @@
-"""Shards and their index, on a disk or remote storage."""
+"""The stored form of a corpus: its shards, their index and their scores, on a disk or in remote storage."""

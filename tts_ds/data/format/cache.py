@@ -1,4 +1,4 @@
-"""What a node keeps of remote shards: a copy of their indexes, and optionally clips, up to a fixed size."""
+"""A node's cache of remote shards: a copy of their indexes, and optionally their clips, up to a fixed size."""
 
 import sqlite3
 import threading
@@ -19,11 +19,12 @@ _CLIPS_FILE = "clips-v1.sqlite"
 
 
 def cache_folder(chosen: str | None) -> Path:
+    """Return the folder that `data.cache_dir` names, or the user's default cache folder."""
     return files.user_path(chosen) if chosen else user_cache_path("tts_ds")
 
 
 def local_copy(path: Path, pieces: Callable[[], Iterable[bytes]]) -> Path:
-    """`path`, fetched by one process of the node if it is not there yet."""
+    """Return `path`, after writing the pieces to it if it does not exist yet. Only one process of a node writes."""
     try:
         if not path.exists():
             with FileLock(path.with_suffix(".lock")):
@@ -39,9 +40,10 @@ def local_copy(path: Path, pieces: Callable[[], Iterable[bytes]]) -> Path:
 
 
 class ClipCache:
-    """Shared by the ranks of a node. Once full it keeps what it has, and drops only the clips of other corpora.
+    """A cache of clips' bytes on a local disk, which the ranks of a node share.
 
-    Training reads in epochs, so evicting the oldest clip would always evict the next one needed.
+    Once full it keeps what it has, and drops only the clips of other corpora. Training reads in epochs, so evicting the
+    oldest clip would always evict the next one needed.
     """
 
     def __init__(self, folder: Path, size: int, corpora: Sequence[str]) -> None:
@@ -57,12 +59,16 @@ class ClipCache:
         return found[0][0] if found else None
 
     def put(self, corpus: str, row: int, span: bytes | memoryview) -> None:
+        """Store a clip's bytes if there is room, or if room can be made by dropping clips of other corpora."""
         while not self._is_full and self._run("REPLACE INTO clips VALUES (?, ?, ?)", corpus, row, span) is None:
             others = f"SELECT rowid FROM clips WHERE corpus NOT IN ({','.join('?' * len(self._corpora))}) LIMIT 256"
             self._is_full = not self._run(f"DELETE FROM clips WHERE rowid IN ({others}) RETURNING 1", *self._corpora)
 
     def _run(self, statement: str, *values: object) -> list[tuple[bytes]] | None:
-        """None if the cache is full. A cache that fails otherwise is given up, and training goes on."""
+        """Run an SQL statement and return its rows, or None if the cache is full.
+
+        After any other failure the cache is given up, and training goes on without it.
+        """
         with self._lock:
             try:
                 if self._is_broken:

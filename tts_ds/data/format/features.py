@@ -30,6 +30,7 @@ _LARGEST_ARRAY_HEADER = 4096
 
 
 def folder_name(name: str, features: Features, shards: Index) -> str:
+    """Return the name of the folder in which these features of these shards are stored."""
     extractor = re.sub(r"[^\w.]+", "_", re.split("[/:]", features.extractor.rstrip("/"))[-1], flags=re.ASCII)
     return (
         f"{name}-{extractor[:60]}-{features.channels}-{key_of(features.digest, shards.summary.fingerprint) >> 32:08x}"
@@ -37,11 +38,12 @@ def folder_name(name: str, features: Features, shards: Index) -> str:
 
 
 def is_folder_name(text: str) -> bool:
+    """Return whether a text has the form of the name of a folder of features."""
     return bool(re.fullmatch(r"\w+-[\w.]*-\d+-[0-9a-f]{8}", text))
 
 
 def stored_features(shards: Index, name: str, data: DataConfig) -> tuple[list[Index], list[str]]:
-    """The finished folders of the features `name`, and the names of the unfinished ones."""
+    """Return the indexes of the finished folders of the features `name`, and the names of unfinished ones."""
     root = storage.joined(shards.location, FEATURES_FOLDER)
     # A web server need not list its folders.
     named = set(filter(is_folder_name, (data.codec or "").split(",")))
@@ -51,7 +53,8 @@ def stored_features(shards: Index, name: str, data: DataConfig) -> tuple[list[In
         if not folder.startswith(f"{name}-"):
             continue
         if not storage.exists(storage.joined(location, SUMMARY_FILE)):
-            unfinished += [] if folder in named else [folder]
+            if folder not in named:
+                unfinished.append(folder)
             continue
         index = Index(location, data)
         if index.summary.fingerprint != folder_name(name, index.summary.features.get(name, Features()), shards):
@@ -61,14 +64,19 @@ def stored_features(shards: Index, name: str, data: DataConfig) -> tuple[list[In
 
 
 def frames_of(sample: Sample, name: str, kind: Features | None, stored: Features | None = None) -> NDArray[Any]:
-    """A clip's features, as a model of this `kind` takes them. Raises ValueError if it cannot."""
+    """Return a clip's stored features `name`, shaped (frames, channels). Raise ValueError if they do not fit.
+
+    `kind` describes the features that the model takes, and `stored` those that the shards hold. Without `kind`, the
+    array is returned as it was stored.
+    """
     if FEATURES + name not in sample.features:
         raise ValueError(f"it has no readable KEY.{name}.npy, which the model reads")
     values = loaded_array(sample.features[FEATURES + name])
     if not kind:
         return values
     if sample.key or not stored:
-        # A run's own copy of a validation clip outlives its shards. Ours have frames first, and others more frames.
+        # A run's copy of a validation clip can outlive its shards, so the layout is told from the array itself.
+        # `encode` stores frames first. In a tar from elsewhere, the longer side is taken for the frames.
         values = as_matrix(values)
         values = values if sample.key or len(values) >= values.shape[-1] else values.T
         stored = replace(kind, channels=max(kind.channels, values.shape[-1]))
@@ -76,7 +84,7 @@ def frames_of(sample: Sample, name: str, kind: Features | None, stored: Features
 
 
 def loaded_array(content: bytes) -> NDArray[Any]:
-    """Raises ValueError if it is no .npy file of numbers."""
+    """Return the array in the bytes of a .npy file. Raise ValueError if they hold no array of numbers."""
     try:
         values = np.load(io.BytesIO(content), allow_pickle=False, max_header_size=_LARGEST_ARRAY_HEADER)
     except (EOFError, MemoryError, ValueError) as error:
@@ -87,14 +95,17 @@ def loaded_array(content: bytes) -> NDArray[Any]:
 
 
 def as_matrix(values: NDArray[Any]) -> NDArray[Any]:
-    """Without the dimension of a batch of one, which a codec's output has."""
+    """Return the array with two dimensions, dropping the batch dimension of size 1 that a codec's output has."""
     while values.ndim > 2 and len(values) == 1:
         values = values[0]
     return values[:, None] if values.ndim == 1 else values
 
 
 def checked_frames(values: NDArray[Any], features: Features, seconds: float | None) -> NDArray[Any]:
-    """(frames, channels). Raises ValueError unless they can be of this kind, and of a clip that says it is so long."""
+    """Return the array shaped (frames, channels).
+
+    Raise ValueError unless its channels and values fit `features`, and its frames fit a clip of so many seconds.
+    """
     values = as_matrix(values)
     values = values.T if features.channels_first or (features.channels == 1 and len(values) == 1) else values
     if values.ndim != 2 or values.shape[1] != features.channels or not len(values):

@@ -51,8 +51,8 @@ COLUMNS: dict[str, type[np.generic]] = {
     "checksum": np.uint32,  # CRC-32 of those bytes
     "milliseconds": np.uint32,  # of the decoded audio
     "characters": np.uint16,  # of the text
-    "speaker": np.uint32,  # a place in index/speakers.json
-    "language": np.uint16,  # a place in Summary.languages
+    "speaker": np.uint32,  # an index into the list in index/speakers.json
+    "language": np.uint16,  # an index into Summary.languages
     "quality": np.float32,  # the corpus's own score, or NaN
     "audio_hash": np.uint64,  # of the audio, to find it again in other shards
     "source_hash": np.uint64,  # rng.key_of(source), for exclusion lists
@@ -63,11 +63,14 @@ UTTERANCE_HASH = "utterance_hash"
 
 
 def column_file(name: str) -> str:
+    """Return the path of a column's file, relative to the folder of shards."""
     return f"index/{name}.npy"
 
 
 @dataclass(frozen=True)
 class Shard:
+    """A tar of a corpus, with its number of clips and its size in bytes."""
+
     # A file in the folder, or the whole path or URL of a tar that was indexed where it lies.
     name: str
     clips: int
@@ -78,7 +81,7 @@ class Shard:
 class Summary:
     """The content of index.json. Counts include the validation clips."""
 
-    # A run's default. Clips may have lower ones.
+    # The default sample rate of a run. Single clips may have lower rates.
     sample_rate: int
     clips: int
     seconds: float
@@ -91,11 +94,12 @@ class Summary:
     # A hash of the clips, their order and the validation set, and not of where the folder is.
     fingerprint: str
     skipped: dict[str, int] = field(default_factory=dict)
-    # Set where whole speakers were held out.
+    # The speakers whose clips are all held out, if `prepare` was asked to hold out whole speakers.
     held_out_speakers: list[str] = field(default_factory=list)
-    # By the lower of the recording's own rate and the stored one. Format 1 knows only `sample_rate`.
+    # The seconds of audio at each sample rate, where a clip counts at the lower of its recorded and its stored rate.
+    # Format 1 knows only `sample_rate`.
     seconds_by_rate: dict[str, float] = field(default_factory=dict)
-    # Of the arrays in the tars, by name, where their kind is known.
+    # The kind of each array that the tars hold, by its name, where that is known.
     features: dict[str, Features] = field(default_factory=dict)
     has_audio: bool = True
     # The corpus's own numeric columns: see scores.py.
@@ -111,7 +115,10 @@ class Index:
     """A prepared folder, opened for reading. Columns are mapped, so ranks on a node share their memory."""
 
     def __init__(self, location: str | Path, data: DataConfig = _DEFAULTS) -> None:
-        """`location` is a folder or a URL. `data` says how long to wait for it, and where to keep a remote index."""
+        """Open the folder or URL `location`.
+
+        The keys in `data` say how long to wait for it, and where to keep a copy of a remote index.
+        """
         self.location = str(location) if storage.is_remote(str(location)) else str(user_path(location))
         self._data = data
         described = self._read_summary_file()
@@ -121,7 +128,7 @@ class Index:
         self._columns: dict[str, NDArray[Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker maps the columns for itself, and so shares their memory."""
+        """Leave the columns out of a pickle. A worker maps them for itself, and so shares their memory."""
         return vars(self) | {"_columns": {}}
 
     def __len__(self) -> int:
@@ -162,13 +169,14 @@ class Index:
         return np.concatenate([piece.astype(dtype) for piece in pieces()])
 
     def shard_numbers(self, rows: NDArray[np.integer]) -> NDArray[np.intp]:
+        """Return the number of the shard that holds each row."""
         return np.searchsorted(self._first_rows, rows, side="right") - 1
 
     def shard_location(self, number: int) -> str:
         return storage.joined(self.location, self.summary.shards[number].name)
 
     def sentinel(self, shard: str) -> str:
-        """A file on the same storage as `shard`, which shows whether that storage is there at all."""
+        """Return another file on the same storage as `shard`, which shows whether that storage is there at all."""
         if shard.startswith(self.location.rstrip("/") + "/") or len(self.summary.shards) == 1:
             return storage.joined(self.location, SUMMARY_FILE)
         return self.shard_location(0 if shard != self.shard_location(0) else -1)
@@ -178,6 +186,7 @@ class Index:
         return np.flatnonzero(self["held_out"])
 
     def sample_texts(self) -> list[str]:
+        """Return the stored sample of the training transcripts."""
         return self._read_json(TEXTS_FILE)
 
     def speaker_names(self) -> list[str]:
@@ -217,7 +226,7 @@ class Index:
             raise self._damaged(path, error) from error
 
     def _local(self, name: str) -> Path:
-        """A file of the index on this node, where it can be mapped."""
+        """Return the path of one of the folder's files on this node. A remote file is first copied to the cache."""
         location = storage.joined(self.location, name)
         if not storage.is_remote(location):
             return Path(location)

@@ -1,4 +1,4 @@
-"""What S3's failures mean. s3fs raises the same PermissionError for a forbidden file and for expired credentials."""
+"""The meaning of S3's failures. s3fs raises one PermissionError for a forbidden file and for expired credentials."""
 
 _RENEW = "Renew them, in ~/.aws/credentials if a job is running, or give the nodes a role."
 _CHECK = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, or the profile in ~/.aws."
@@ -9,7 +9,7 @@ _MISSING = (
     "or give the nodes a role."
 )
 
-# By the code in S3's answer.
+# The message for each code in S3's answer that means a fault of the credentials.
 _ANSWERED = {
     "ExpiredToken": _EXPIRED,
     "TokenRefreshRequired": _EXPIRED,
@@ -18,7 +18,8 @@ _ANSWERED = {
     "SignatureDoesNotMatch": _REFUSED,
     "RequestTimeTooSkewed": "S3 does not accept the credentials, because this machine's clock is wrong. Set the clock.",
 }
-# By the name of botocore's exception, as that package may not be installed. No request was sent.
+# The message for each exception that botocore raises before it sends a request. They are known by name, as that
+# package may not be installed.
 _RAISED = {
     "NoCredentialsError": _MISSING,
     "PartialCredentialsError": f"The S3 credentials are incomplete. {_CHECK}",

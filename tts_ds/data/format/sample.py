@@ -26,13 +26,13 @@ from tts_ds.text.normalize import normalize
 from tts_ds.utils.encodings import decoded
 
 END_OF_SHARD = bytes(2 * BLOCK)
-# What `prepare` stores as it is.
+# The formats that `prepare` can store without encoding them again.
 AUDIO_EXTENSIONS = frozenset({"flac", "wav", "mp3", "ogg", "opus", "m4a", "aac", "webm", "wma", "amr"})
 _ROLES = {"json": "json", "txt": "txt"} | dict.fromkeys(
     [*AUDIO_EXTENSIONS, "aif", "aiff", "mp4", "oga", "sph", "wv"], "audio"
 )
-_OWN_FIELDS = ["text", "source", "duration", "speaker", "language"]
-_OWN_KEY_DIGITS = 9
+_WRITTEN_FIELDS = ["text", "source", "duration", "speaker", "language"]
+_KEY_DIGITS = 9
 _TEXT_FIELDS = ("text", "transcription", "transcript", "sentence")
 _SPEAKER_FIELDS = ("speaker", "speaker_id", "speaker_name")
 _LANGUAGE_FIELDS = ("language", "lang", "locale")
@@ -41,6 +41,8 @@ _QUALITY_FIELDS = ("dnsmos", "quality")
 
 @dataclass(frozen=True)
 class Sample:
+    """A clip as a tar holds it: its encoded audio, its text and its labels."""
+
     # Empty where the clip has only features.
     audio: bytes
     text: str
@@ -48,31 +50,31 @@ class Sample:
     source: str
     speaker: str = ""
     language: str = ""
-    # The score in a tar from elsewhere. Ours keep it in the index alone.
+    # The quality score that a tar from elsewhere states. Shards that `prepare` wrote keep it in the index alone.
     quality: float = field(default=math.nan, compare=False)
     # The bytes of each KEY.NAME.npy, as "features/NAME".
     features: dict[str, bytes] = field(default_factory=dict)
-    # As its JSON states them.
+    # The duration that the clip's JSON states.
     seconds: float | None = field(default=None, compare=False)
-    # In a tar of ours.
+    # The clip's key, in a tar that `prepare` or `encode` wrote. It is empty in a tar from elsewhere.
     key: str = field(default="", compare=False)
 
 
-def key_at(place: int) -> str:
-    """The key of the clip at a place in its corpus."""
-    return f"{place:0{_OWN_KEY_DIGITS}d}"
+def key_at(position: int) -> str:
+    """Return the tar key of the clip at a position in its corpus, counted from 0."""
+    return f"{position:0{_KEY_DIGITS}d}"
 
 
 def span_of(key: str, sample: Sample, files: dict[str, bytes], seconds: float) -> bytes:
     """Return a clip's bytes in a tar: KEY.json and its other `files`, which are given by their extensions."""
     values = [sample.text, sample.source, round(seconds, 6), sample.speaker, sample.language]
-    description = json.dumps(dict(zip(_OWN_FIELDS, values, strict=True)), ensure_ascii=False)
+    description = json.dumps(dict(zip(_WRITTEN_FIELDS, values, strict=True)), ensure_ascii=False)
     files = files | {"json": description.encode(errors="backslashreplace")}
     return b"".join(member_bytes(f"{key}.{extension}", files[extension]) for extension in sorted(files))
 
 
 def parse_sample(span: bytes | memoryview) -> Sample:
-    """The clip in the bytes that an index row points to. Raises ValueError if they are not one whole clip.
+    """Return the clip in the bytes that an index row points to. Raise ValueError if they are not one whole clip.
 
     This checks the structure alone: the row's checksum is what finds a changed byte.
     """
@@ -82,22 +84,23 @@ def parse_sample(span: bytes | memoryview) -> Sample:
     contents = {role: bytes(span[member.content]) for role, member in found.items()}
     fields = _fields(contents.get("json", b"{}"))
     name, key = found[sound].name.removeprefix("./"), found.get("json", found[sound]).name.removeprefix("./")
-    is_ours = list(fields) == _OWN_FIELDS and key[:_OWN_KEY_DIGITS].isdigit() and key.find(".") == _OWN_KEY_DIGITS
-    seconds = _score(_first(fields, "duration"))
+    is_ours = list(fields) == _WRITTEN_FIELDS and key[:_KEY_DIGITS].isdigit() and key.find(".") == _KEY_DIGITS
+    seconds = _number(_first(fields, "duration"))
     return Sample(
         audio=contents.get("audio", b""),
         text=_text(fields, contents.get("txt")),
         source=str(fields["source"]) if is_ours else f"{name}@{hashlib.sha256(contents[sound]).hexdigest()[:12]}",
         speaker=_first(fields, *_SPEAKER_FIELDS) or "",
         language=_first(fields, *_LANGUAGE_FIELDS) or "",
-        quality=_score(_first(fields, *_QUALITY_FIELDS)),
+        quality=_number(_first(fields, *_QUALITY_FIELDS)),
         features={role: content for role, content in contents.items() if role.startswith(FEATURES)},
         seconds=seconds if 0 < seconds < math.inf else None,
-        key=key[:_OWN_KEY_DIGITS] if is_ours else "",
+        key=key[:_KEY_DIGITS] if is_ours else "",
     )
 
 
 def unused_fields(span: bytes) -> dict[str, Any]:
+    """Return the fields of a clip's JSON that are not its text, speaker, language or quality."""
     description = _members_by_role(span).get("json")
     used = (*_TEXT_FIELDS, *_SPEAKER_FIELDS, *_LANGUAGE_FIELDS, *_QUALITY_FIELDS)
     fields = _fields(span[description.content] if description else b"{}")
@@ -109,7 +112,10 @@ def _members_by_role(span: bytes | memoryview) -> dict[str, Member]:
 
 
 def role_of(member: Member) -> str | None:
-    """`audio`, `json`, `txt` or `features/NAME`; None for anything else, and for hidden files such as macOS adds."""
+    """Return what a tar member is to its clip: `audio`, `json`, `txt` or `features/NAME`.
+
+    Return None for anything else, and for hidden files such as macOS adds.
+    """
     key, *suffixes = member.name.rpartition("/")[2].split(".")
     if key and suffixes[-1:] == ["npy"]:
         return FEATURES + [CODES, *suffixes][-2]
@@ -117,7 +123,10 @@ def role_of(member: Member) -> str | None:
 
 
 def by_role(group: Sequence[Member]) -> dict[str, Member]:
-    """A clip's members. KEY.flac wins over KEY.prompt.flac, KEY.codes.npy over KEY.npy, or the first."""
+    """Return a clip's members by their roles.
+
+    Where two have one role, KEY.flac wins over KEY.prompt.flac, KEY.codes.npy over KEY.npy, and otherwise the first.
+    """
     found: dict[str, Member] = {}
     for member in sorted(group, key=_remoteness):
         if role := role_of(member):
@@ -126,6 +135,7 @@ def by_role(group: Sequence[Member]) -> dict[str, Member]:
 
 
 def _remoteness(member: Member) -> int:
+    """Return how far a member's name is from the usual one for its role, counted in dots."""
     dots = member.name.rpartition("/")[2].count(".")
     return abs(dots - 2) if member.name.endswith(".npy") else dots
 
@@ -139,6 +149,7 @@ def _fields(description: bytes) -> dict[str, Any]:
 
 
 def _text(fields: dict[str, Any], transcript: bytes | None) -> str:
+    """Return a clip's text from its JSON, or else from its .txt member. Raise ValueError if it has neither."""
     text = _first(fields, *_TEXT_FIELDS)
     if transcript is not None and not text:
         try:
@@ -151,14 +162,14 @@ def _text(fields: dict[str, Any], transcript: bytes | None) -> str:
 
 
 def _first(fields: dict[str, Any], *names: str) -> str | None:
-    """The first of these fields that is a text or a number."""
+    """Return the value of the first of the named fields that holds a text or a number, as a text."""
     for name in names:
         if type(fields.get(name)) in (str, int, float):
             return normalize(str(fields[name]))
     return None
 
 
-def _score(written: str | None) -> float:
+def _number(written: str | None) -> float:
     try:
         return float(written or "nan")
     except ValueError:

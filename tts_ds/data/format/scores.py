@@ -30,20 +30,20 @@ DUPLICATE, FINGERPRINT = "duplicate", "fingerprint"
 # Values of `duplicate`: a copy of a training clip, and one of a validation or test clip.
 COPY, LEAK = 1, 2
 # The edition that stands for a column of the corpus.
-OWN = 0
-MOST_OWN_COLUMNS = 32
+CORPUS_EDITION = 0
+MOST_CORPUS_COLUMNS = 32
 _BOOLEANS = {"false": 0, "true": 1}
 
 
-def own_numbers(cells: Mapping[str, Any]) -> dict[str, float]:
-    """The numbers among a row's further cells, under names that a recipe key can hold and that no score has."""
+def numeric_cells(cells: Mapping[str, Any]) -> dict[str, float]:
+    """Return the cells of a row that hold numbers, under names that a recipe key can hold and that no score has."""
     numbers: dict[str, float] = {}
     for written, cell in cells.items():
         cell = _BOOLEANS.get(str(cell)[:10].strip().lower(), cell)
         name = re.sub(r"[^a-z0-9]+", "_", written.lower()).strip("_")[:40]
         if (
             name
-            and len(numbers) < MOST_OWN_COLUMNS
+            and len(numbers) < MOST_CORPUS_COLUMNS
             and re.fullmatch(r"\s*[-+]?\d*[.,]?\d+([eE][-+]?\d\d?)?\s*", str(cell)[:50])
         ):
             name = f"corpus_{name}" if name in (*MEASURES, DUPLICATE, FINGERPRINT) else name
@@ -51,31 +51,36 @@ def own_numbers(cells: Mapping[str, Any]) -> dict[str, float]:
     return numbers
 
 
-def own_file(name: str) -> str:
+def corpus_column_file(name: str) -> str:
+    """Return the path of one of the corpus's own numeric columns, relative to the folder of shards."""
     return f"index/columns/{name}.npy"
 
 
 def newest(index: Index, name: str) -> int | None:
-    """Found by asking for each in turn, as a web server need not list its folders."""
+    """Return the newest edition of a score or column, or None if the shards have none.
+
+    Each edition is asked for in turn, as a web server need not list its folders.
+    """
     if name in index.summary.columns:
-        return OWN
+        return CORPUS_EDITION
     if name not in (*MEASURES, DUPLICATE):
         return None
     return next(edition for edition in count() if not exists(index, name, edition + 1)) or None
 
 
 def available(index: Index) -> dict[str, int]:
-    """The newest edition of each that a recipe can filter by."""
+    """Return the newest edition of every score and column that a recipe can filter by."""
     editions = {name: newest(index, name) for name in (*MEASURES, DUPLICATE, *index.summary.columns)}
     return {name: edition for name, edition in editions.items() if edition is not None}
 
 
 def values(index: Index, name: str, edition: int) -> NDArray[Any]:
-    return index.array(own_file(name) if edition == OWN else f"{FOLDER}/{name}-{edition}.npy")
+    """Return one edition of a score or column, with a value for each row of the index."""
+    return index.array(corpus_column_file(name) if edition == CORPUS_EDITION else f"{FOLDER}/{name}-{edition}.npy")
 
 
 def method(index: Index, name: str, edition: int) -> str:
-    """Also checks that it belongs to these shards."""
+    """Return the name of the method that measured an edition. Raise UserError if it is not of these shards."""
     where = location(index, name, edition, "json")
     try:
         described = json.loads(storage.read_whole(where))
@@ -103,4 +108,5 @@ def writing(index: Index, name: str, edition: int, method_name: str) -> Iterator
 
 
 def location(index: Index, name: str, edition: int, ending: str) -> str:
+    """Return the path or URL of the file of a score's edition that has this ending."""
     return storage.joined(index.location, f"{FOLDER}/{name}-{edition}.{ending}")

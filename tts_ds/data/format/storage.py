@@ -1,4 +1,7 @@
-"""Bytes from a disk, HTTP or an object store, telling damage (which stays) from an outage (which may pass)."""
+"""Reading and writing files on a disk, over HTTP or in an object store.
+
+Damage, which stays, is told apart from an outage, which may pass and is waited out.
+"""
 
 import math
 import os
@@ -28,9 +31,9 @@ _PATIENCE_SECONDS = 120
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _EXTRAS = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs", "hf": "huggingface_hub"}
 _OPTIONS: dict[str, dict[str, Any]] = {
-    # Retries are ours, so that one key bounds them.
+    # This module does the retries itself, so that `data.retry_seconds` alone bounds them.
     "s3": {"config_kwargs": {"retries": {"total_max_attempts": 1}, "max_pool_connections": 64}},
-    # For ~/.netrc and proxies.
+    # This lets the client use ~/.netrc and the proxy variables.
     **{protocol: {"client_kwargs": {"trust_env": True}} for protocol in ("http", "https")},
 }
 
@@ -54,14 +57,14 @@ def is_remote(location: str) -> bool:
 
 
 def joined(folder: str, name: str) -> str:
-    """`name` inside `folder`, unless it is a whole path or URL."""
+    """Return the location of `name` inside `folder`. A name that is a whole path or URL is returned as it is."""
     if is_remote(name) or Path(name).is_absolute():
         return name
     return f"{folder.rstrip('/')}/{name}" if is_remote(folder) else str(Path(folder, name))
 
 
 def read_once(location: str, start: int = 0, size: int | None = None) -> bytes:
-    """One attempt at a range of a file, or all of it. It is shorter where the file ends sooner."""
+    """Make one attempt to read a range of a file, or all of it. The result is shorter if the file ends sooner."""
     try:
         if not is_remote(location):
             with Path(location).open("rb", buffering=0) as file:
@@ -106,7 +109,10 @@ def with_retries(attempt: Callable[[], T], location: str, seconds: float) -> T:
 
 
 def read(location: str, start: int, size: int, seconds: float, sentinel: str | None = None) -> bytes:
-    """A range of a file. It counts as missing only while the file `sentinel` is there: a lost mount hides both."""
+    """Read a range of a file, trying again for about `seconds` during an outage.
+
+    The file counts as missing only while the file `sentinel` is there, since a lost mount hides both.
+    """
 
     def attempt() -> bytes:
         try:
@@ -128,7 +134,11 @@ def read_whole(location: str) -> bytes:
 
 
 def exists(location: str) -> bool:
-    """An object store that may not be listed answers "forbidden" for a file that it does not have."""
+    """Return whether a file exists.
+
+    A remote file that is forbidden counts as absent, since that is how an object store that may not be listed answers
+    for a file that it does not have.
+    """
 
     def attempt() -> bool:
         try:
@@ -143,7 +153,7 @@ def exists(location: str) -> bool:
 
 
 def names_in(folder: str) -> list[str]:
-    """Empty where there is no such folder, or its server does not list it."""
+    """Return the names in a folder. The list is empty if there is no such folder, or if its server does not list it."""
 
     def attempt() -> list[str]:
         try:
@@ -160,6 +170,7 @@ def names_in(folder: str) -> list[str]:
 
 
 def check_writable(folder: str) -> None:
+    """Raise UserError if a local folder may not be written, or if the location is on a web server."""
     if folder.lower().startswith(("http://", "https://")) or not (is_remote(folder) or os.access(folder, os.W_OK)):
         raise UserError(
             f"{folder} cannot be written. Give the shards' own folder or bucket, with permission to write there."
@@ -167,7 +178,7 @@ def check_writable(folder: str) -> None:
 
 
 def write(location: str, content: bytes) -> None:
-    """A reader finds the whole file or none."""
+    """Write a file atomically, so that a reader finds the whole file or none."""
 
     def attempt() -> None:
         try:
@@ -275,14 +286,14 @@ def _refusal_explained(location: str) -> Iterator[None]:
 
 
 class _S3Clients:
-    """A client looks for credentials once, even if it finds none. Only a new client finds new ones."""
+    """The cached S3 clients. A client looks for credentials only once, so finding new ones takes a new client."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._dropped_at = -math.inf
 
     def drop_if_older_than(self, moment: float) -> None:
-        """Drop them, unless that has been done since `moment`: many threads fail together."""
+        """Drop the cached clients, unless one of the many threads that fail together has done so since `moment`."""
         import s3fs
 
         with self._lock:
@@ -296,6 +307,7 @@ _S3_CLIENTS = _S3Clients()
 
 
 def _filesystem(location: str) -> Any:
+    """Return the fsspec file system for a URL. A URL that holds a password or a query is refused."""
     address = re.match(r"https?://([^/]*)(.*)", location, re.IGNORECASE | re.DOTALL)
     if address and ("@" in address[1] or "?" in address[2]):
         # The URL itself is not shown, for the same reason.

@@ -1,4 +1,7 @@
-"""Where the files of a tar lie. webdataset does not say, and `tarfile` takes a cut or damage for the end."""
+"""Finding where the files of a tar lie, and writing their headers.
+
+The webdataset package does not tell positions, and `tarfile` alone takes a cut or damage for the tar's end.
+"""
 
 import io
 import tarfile
@@ -10,11 +13,13 @@ _LARGEST_HEADER_BYTES = 1 << 20
 # Archivers fill up their last record with zeros. More than this is a download that never arrived.
 _MOST_CLOSING_BYTES = 4 << 20
 
-# From a position and a size to the bytes there.
+# A function that takes a position and a size, and returns the bytes there.
 Read = Callable[[int, int], bytes]
 
 
 class Member(NamedTuple):
+    """A file in a tar, with the positions of its bytes."""
+
     name: str
     start: int  # of its first header
     content: slice
@@ -22,7 +27,10 @@ class Member(NamedTuple):
 
 
 def members(read: Read, length: int, *, closed: bool) -> Iterator[Member]:
-    """The regular files in `length` bytes of tar, which end in empty blocks if `closed`. Damage is a ValueError."""
+    """Yield the regular files in `length` bytes of a tar, and raise ValueError where it is damaged.
+
+    With `closed`, the tar must end in empty blocks, as a whole one does.
+    """
     position = last_end = 0
     while position < length:
         if read(position, BLOCK) == bytes(BLOCK):  # more may follow, in tars that were joined with `cat`
@@ -61,7 +69,7 @@ def _header(name: str, size: int) -> bytes:
 
 
 class _Headers(io.BytesIO):
-    """A position in the tar, for `tarfile`."""
+    """A file object through which `tarfile` reads the headers at one position of a tar."""
 
     def __init__(self, read: Read, position: int) -> None:
         self._read = read

@@ -1,4 +1,4 @@
-"""What folders of shards hold, as figures and as text. It reads the indexes, and the tars only to verify them."""
+"""Describing what folders of shards hold, as figures and as text. Tars are read only to verify them."""
 
 from tts_ds.data.inspection.checks import check_shards, open_finished, shard_faults
 from tts_ds.data.inspection.figures import inspect_shards

@@ -1,4 +1,4 @@
-"""Whether a folder is finished, and its tars are what its index says."""
+"""Checking that a folder of shards is finished, and that its tars are what its index says."""
 
 import os
 import zlib
@@ -23,6 +23,7 @@ _PIECE_BYTES = 8 << 20
 
 
 def open_finished(location: str, data: DataConfig | None = None) -> Index:
+    """Open a folder of shards. If `prepare` has not finished it, raise UserError that says how far it has got."""
     if not storage.is_remote(location) and (unfinished := progress(user_path(location))):
         raise UserError(f"{unfinished} Unless it is still running, run the same `tts-ds prepare` again to finish it.")
     return Index(location, data or DataConfig())
@@ -36,10 +37,14 @@ def check_shards(index: Index, every_byte: bool = False) -> None:
 
 
 def shard_faults(index: Index, every_byte: bool = False) -> Generator[str, None, None]:
-    """What is wrong with each such shard. An outage raises, so that it is not waited out for every one."""
+    """Yield a description of each shard that is missing, of the wrong size or, with `every_byte`, changed.
+
+    An outage raises an error at once, so that it is not waited out for every shard.
+    """
     firsts = np.cumsum([0, *(shard.clips for shard in index.summary.shards)]).tolist()
-    for column in ("offset", "size", "checksum") if every_byte else ():
-        index[column]  # fetched once, before the threads want it
+    if every_byte:
+        for column in ("offset", "size", "checksum"):
+            index[column]  # fetched once, before the threads want it
     pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
     try:
         yield from filter(None, pool.map(partial(_fault, index, every_byte), range(len(firsts) - 1), firsts))
@@ -48,6 +53,7 @@ def shard_faults(index: Index, every_byte: bool = False) -> Generator[str, None,
 
 
 def _fault(index: Index, every_byte: bool, number: int, first_row: int) -> str | None:
+    """Return what is wrong with one shard, or None."""
     shard, location = index.summary.shards[number], index.shard_location(number)
     try:
         size = storage.with_retries(lambda: storage.size_of(location), location, _RETRY_SECONDS)
@@ -61,6 +67,7 @@ def _fault(index: Index, every_byte: bool, number: int, first_row: int) -> str |
 
 
 def _damaged_clip(index: Index, location: str, rows: slice) -> str | None:
+    """Return a description of the shard's first clip that fails its checksum, or None."""
     start, piece = 0, memoryview(b"")
     columns = (index[name][rows].tolist() for name in ("offset", "size", "checksum"))
     for offset, size, checksum in zip(*columns, strict=True):

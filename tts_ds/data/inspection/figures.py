@@ -30,6 +30,7 @@ _HOUR_MILLISECONDS = 3_600_000
 def inspect_shards(
     indexes: Sequence[Index], vocabulary: Vocabulary | None = None, limits: Limits = ({}, {})
 ) -> dict[str, Any]:
+    """Return the figures of the folders taken together, as `inspect --json` prints them."""
     summaries = [index.summary for index in indexes]
     tally = _Tally()
     for index in indexes:
@@ -57,7 +58,10 @@ def inspect_shards(
 
 
 def _unsure_clips(indexes: Sequence[Index], vocabulary: Vocabulary | None) -> dict[str, dict[str, Any]]:
-    """Return the counts by language, under the rules of the run if one is given, and otherwise of a new one."""
+    """Count by language the clips with a number that stays as written.
+
+    The rules are those of the run if one is given, and otherwise those of a new run.
+    """
     if not any(symbol.isnumeric() for index in indexes for symbol in index.summary.symbols):
         return {}
     data = data_of(indexes)
@@ -72,6 +76,7 @@ def _unsure_clips(indexes: Sequence[Index], vocabulary: Vocabulary | None) -> di
 
 
 def _source(index: Index) -> dict[str, Any]:
+    """Return the figures of one folder of shards."""
     summary = index.summary
     same = ["clips", "speakers", "held_out", "held_out_speakers", "skipped", "fingerprint"]
     same += ["sample_rate", "seconds_by_rate", "has_audio"]
@@ -85,7 +90,7 @@ def _source(index: Index) -> dict[str, Any]:
 
 
 def _shared(sources: Sequence[dict[str, Any]], name: str) -> Any:
-    """None where the sources differ."""
+    """Return the value of a figure if all sources agree on it, and otherwise None."""
     return sources[0][name] if all(source[name] == sources[0][name] for source in sources) else None
 
 
@@ -93,7 +98,7 @@ class _Tally:
     """Sums over the rows of indexes, read in pieces so that memory does not follow their number."""
 
     def __init__(self) -> None:
-        # How many clips have each value.
+        # Histograms: the number of clips at each millisecond of length, and at each tenth of a character a second.
         self.milliseconds = np.zeros(0, np.int64)
         self.rate_tenths = np.zeros(0, np.int64)
         self.language_hours: dict[str, float] = {}
@@ -116,13 +121,17 @@ class _Tally:
 
 
 def _added(one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
+    """Return the sum of two histograms of different lengths. The longer one is changed in place."""
     shorter, longer = sorted((one, other), key=len)
     longer[: len(shorter)] += shorter
     return longer
 
 
 def _spread(counts: NDArray[np.int64], per_unit: int, least_name: str, most_name: str) -> dict[str, Any]:
-    """From the number of clips at each multiple of 1 / `per_unit`."""
+    """Return the least, median and greatest value and a coarse histogram.
+
+    `counts` has the number of clips at each multiple of 1 / `per_unit`.
+    """
     below = np.cumsum(counts)
     ranks = [0, (below[-1] - 1) // 2, below[-1] // 2, below[-1] - 1]
     least, lower, upper, most = np.searchsorted(below, ranks, side="right").tolist()
@@ -139,5 +148,6 @@ def _spread(counts: NDArray[np.int64], per_unit: int, least_name: str, most_name
 
 
 def _round_width(least: float) -> int:
+    """Return the smallest width of a bin that is 1, 2 or 5 times a power of ten, and not below `least`."""
     power = 10 ** max(0, math.floor(math.log10(least)))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)

@@ -17,9 +17,9 @@ _RANKS = (1, 8)
 
 
 def expected_padding(indexes: Sequence[Index]) -> list[dict[str, float]]:
-    """The share of micro-batches that is padding at the default keys, for a family that pads, by number of ranks.
+    """Return the share of a micro-batch that would be padding at the default keys, for 1 and for 8 ranks.
 
-    Empty where those keys leave a source nothing to train on.
+    This holds for a family that pads. The list is empty if those keys leave a source nothing to train on.
     """
     data = data_of(indexes)
     try:
@@ -28,16 +28,19 @@ def expected_padding(indexes: Sequence[Index]) -> list[dict[str, float]]:
         return []
     updates = [sampler.update(update).milliseconds for update in range(1, _UPDATES + 1)]
     audio = sum(int(lengths.sum()) for lengths in updates)
-    return [{"ranks": ranks, "share": 1 - audio / sum(_padded(each, ranks) for each in updates)} for ranks in _RANKS]
+    return [
+        {"ranks": ranks, "share": 1 - audio / sum(_padded(lengths, ranks) for lengths in updates)} for ranks in _RANKS
+    ]
 
 
 def data_of(indexes: Sequence[Index]) -> DataConfig:
-    """The default keys, on these folders."""
+    """Return the default `data` keys, with these folders as the sources."""
     return DataConfig(sources={str(number): SourceConfig(index.location) for number, index in enumerate(indexes)})
 
 
 def _padded(milliseconds: NDArray[np.int64], ranks: int) -> int:
+    """Return the milliseconds that an update's clips take up in their micro-batches, padding included."""
     packer = Packer(TrainConfig.micro_batch_seconds * 1000)
-    shares = [milliseconds[places] for places in balance(milliseconds, ranks)]
+    shares = [milliseconds[positions] for positions in balance(milliseconds, ranks)]
     passes = max(map(packer.count, shares))
     return sum(int(share[cut].max()) * len(share[cut]) for share in shares for cut in packer.pack(share, passes))

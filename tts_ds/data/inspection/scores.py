@@ -16,30 +16,39 @@ PERCENTILES = (1, 5, 10, 25, 50, 75, 90, 95, 99)
 _SAMPLED_ROWS, _SCAN_ROWS = 1 << 20, 1 << 20
 _HOUR_MILLISECONDS = 3_600_000
 
-# The least and the most, by name.
+# The minimum and the maximum that the user has asked for, each by the name of its score.
 Limits = tuple[Mapping[str, float], Mapping[str, float]]
 
 
 def spreads(indexes: Sequence[Index]) -> dict[str, dict[str, Any]]:
-    """Percentiles are of hours, so a minimum at the tenth keeps nine tenths. Beyond a million clips, of a sample."""
+    """Return the percentiles of each score and numeric column.
+
+    Clips are weighted by their length, so a minimum at the tenth percentile keeps nine tenths of the hours. Beyond a
+    million clips, a sample is taken.
+    """
     step, editions = 1 + sum(map(len, indexes)) // _SAMPLED_ROWS, [scores.available(index) for index in indexes]
     found = {}
-    for name in dict.fromkeys(name for own in editions for name in own if name != scores.DUPLICATE):
-        having = [(index, own[name]) for index, own in zip(indexes, editions, strict=True) if name in own]
+    for name in dict.fromkeys(name for of_index in editions for name in of_index if name != scores.DUPLICATE):
+        having = [
+            (index, of_index[name]) for index, of_index in zip(indexes, editions, strict=True) if name in of_index
+        ]
         values = np.concatenate([scores.values(index, name, edition)[::step] for index, edition in having])
         lengths = np.concatenate([index["milliseconds"][::step] for index, _ in having])
         if len(order := np.argsort(values)[: np.count_nonzero(~np.isnan(values))]):
             reached = np.cumsum(lengths[order], dtype=np.int64)
-            places = order[np.searchsorted(reached, np.array(PERCENTILES) / 100 * reached[-1])]
+            rows = order[np.searchsorted(reached, np.array(PERCENTILES) / 100 * reached[-1])]
             percentiles = dict(
-                zip(map(str, PERCENTILES), (float(f"{each:.4g}") for each in values[places]), strict=True)
+                zip(map(str, PERCENTILES), (float(f"{value:.4g}") for value in values[rows]), strict=True)
             )
             found[name] = {"hours": step * int(reached[-1]) / _HOUR_MILLISECONDS, "percentiles": percentiles}
     return found
 
 
 def hours_kept(indexes: Sequence[Index], least: Mapping[str, float], most: Mapping[str, float]) -> dict[str, Any]:
-    """Without the clips that each filter rejects, and without `all` of them. Duplicates are such a filter."""
+    """Return the hours that each filter alone keeps, and under `all` the hours that all keep together.
+
+    The marks of duplicates count as a filter.
+    """
     known = {name for index in indexes for name in scores.available(index)}
     for name in (*least, *most):
         if name not in known:

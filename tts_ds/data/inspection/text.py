@@ -1,4 +1,4 @@
-"""The figures, for people."""
+"""Wording the figures of `inspect` for people."""
 
 from collections import Counter
 from typing import Any
@@ -17,14 +17,15 @@ _BAR_WIDTH = 40
 
 
 def describe(facts: dict[str, Any], *, in_full: bool = True) -> str:
-    """`in_full` adds the tables of hours and the histograms."""
+    """Return the figures as text. With `in_full`, tables of hours and histograms follow the overview."""
     sections = ["\n".join(f"{name:<10} {value}" for name, value in _overview(facts).items() if value)]
     if in_full:
         sources, several = facts["sources"], len(facts["sources"]) > 1
         languages = [(_name(language), hours) for language, hours in facts["hours_by_language"].items()]
-        speakers = [
-            (_name(each["name"]) + f" in {each['source']}" * several, each["hours"]) for each in facts["top_speakers"]
-        ]
+        speakers = []
+        for speaker in facts["top_speakers"]:
+            name = _name(speaker["name"])
+            speakers.append((f"{name} in {speaker['source']}" if several else name, speaker["hours"]))
         sections += [
             _hours("Hours by source", [(source["location"], source["hours"]) for source in sources], len(sources)),
             _hours("Hours by language", languages[:_MOST_NAMES_SHOWN], len(languages)),
@@ -38,25 +39,26 @@ def describe(facts: dict[str, Any], *, in_full: bool = True) -> str:
 
 
 def _overview(facts: dict[str, Any]) -> dict[str, str]:
+    """Return the lines of the overview by their titles. A line with nothing to say is empty."""
     sources = facts["sources"]
     lengths = "{shortest:.1f} to {longest:.1f} s, median {median:.1f} s".format(**facts["clip_seconds"])
     heard = [source for source in sources if source["has_audio"]]
     rates = " and ".join(map(str, sorted({source["sample_rate"] for source in heard})))
     seconds = sum((Counter(source["seconds_by_rate"]) for source in heard), Counter[str]())
     form = f"at {rates} Hz" if heard else "as codes"
-    shares = [f"{own / seconds.total():.1%} at {rate} Hz" for rate, own in seconds.most_common()]
+    shares = [f"{at_rate / seconds.total():.1%} at {rate} Hz" for rate, at_rate in seconds.most_common()]
     held_out = sum(len(source["held_out_speakers"]) for source in sources)
     skipped = ", ".join(f"{count:,} {reason}" for reason, count in facts["skipped"].items())
     lists = ", ".join(storage.joined(source["location"], SKIPPED_FILE) for source in sources if source["skipped"])
     shown = "".join(symbol for symbol in facts["symbols"] if symbol.isprintable() and symbol != " ")
     more = "..." if len(shown) > _MOST_SYMBOLS_SHOWN else ""
-    padding = ", ".join(f"{each['share']:.1%} on {each['ranks']}" for each in facts["padding"])
+    padding = ", ".join(f"{estimate['share']:.1%} on {estimate['ranks']}" for estimate in facts["padding"])
     unsure = {language: UnsureClips(**count) for language, count in facts["unsure_clips"].items()}
     return {
         "clips": f"{facts['clips']:,} ({facts['held_out']:,} held out), {lengths}",
         "audio": f"{facts['hours']:,.2f} hours ({clock(facts['hours'] * 3600)}) {form}",
         "recorded": _listed(shares, _MOST_NAMES_SHOWN) if list(seconds) != [rates] else "",
-        "speakers": f"{facts['speakers']:,}" + f" ({held_out:,} held out)" * bool(held_out),
+        "speakers": f"{facts['speakers']:,} ({held_out:,} held out)" if held_out else f"{facts['speakers']:,}",
         "languages": _listed([_name(language) for language in facts["languages"]], _MOST_NAMES_SHOWN) or "not stated",
         "symbols": f"{len(facts['symbols']):,}: {shown[:_MOST_SYMBOLS_SHOWN]}{more}",
         "unknown": _unknown(facts["unknown_symbols"]),
@@ -75,7 +77,9 @@ def _unknown(symbols: dict[str, int] | None) -> str:
 
 
 def _listed(items: list[str], most: int) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+    """Return the first items joined by commas, and how many more there are."""
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 
 def _name(name: str) -> str:
@@ -83,7 +87,8 @@ def _name(name: str) -> str:
 
 
 def _hours(title: str, rows: list[tuple[str, float]], among: int) -> str:
-    title += f", the top {len(rows)} of {among:,}" * (among > len(rows))
+    if among > len(rows):
+        title += f", the top {len(rows)} of {among:,}"
     return "\n".join([title, *(f"{hours:>12,.3f}  {name}" for name, hours in rows)])
 
 
@@ -92,7 +97,7 @@ def _scores(spreads: dict[str, Any]) -> str:
     heading = "Scores, by the share of the hours that lies below. A minimum there leaves that share out."
     lines = [
         f"{name:<16}{''.join(f' {cell:>9}' for cell in row)}"
-        for name, row in ({"": [f"{each}%" for each in PERCENTILES]} | rows).items()
+        for name, row in ({"": [f"{percentile}%" for percentile in PERCENTILES]} | rows).items()
     ]
     return "\n".join([heading, *lines]) if rows else ""
 
@@ -109,9 +114,9 @@ def _kept(hours: dict[str, float], total: float) -> str:
 
 
 def _histogram(title: str, spread: dict[str, Any]) -> str:
-    most = max(each["clips"] for each in spread["histogram"])
+    most = max(bucket["clips"] for bucket in spread["histogram"])
     lines = [f"{title} (median {spread['median']:.1f})"]
-    for each in spread["histogram"]:
-        bar = "#" * -(-_BAR_WIDTH * each["clips"] // most)
-        lines.append(f"{each['from']:>7g} to {each['to']:<6g}{each['clips']:>11,}  {bar}".rstrip())
+    for bucket in spread["histogram"]:
+        bar = "#" * -(-_BAR_WIDTH * bucket["clips"] // most)
+        lines.append(f"{bucket['from']:>7g} to {bucket['to']:<6g}{bucket['clips']:>11,}  {bar}".rstrip())
     return "\n".join(lines)

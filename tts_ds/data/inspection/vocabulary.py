@@ -1,4 +1,4 @@
-"""Which symbols of the shards a tokenizer lacks."""
+"""Finding the symbols of some shards that a tokenizer lacks."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -23,6 +23,8 @@ from tts_ds.utils.files import user_path
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """A tokenizer, with the front end that rewrites a text before the tokenizer sees it."""
+
     tokenizer: Tokenizer
     front_end: FrontEnd = FrontEnd()
 
@@ -32,9 +34,11 @@ class Vocabulary:
 
     @classmethod
     def of_run(cls, path: str) -> Self:
-        """From its newest checkpoint, or from a checkpoint that is given itself."""
+        """Return the vocabulary of a run's newest checkpoint, or of a checkpoint whose own folder is given."""
         run = RunFolder(path)
-        folder = next((each for each in (run.path, *run.saved()[-1:]) if (each / STATE_FILE).is_file()), None)
+        folder = next(
+            (candidate for candidate in (run.path, *run.saved()[-1:]) if (candidate / STATE_FILE).is_file()), None
+        )
         if folder is None:
             raise UserError(f"{run.path} holds no checkpoint. Give --run the run.dir of a run that has saved.")
         try:
@@ -46,7 +50,10 @@ class Vocabulary:
         return cls(Tokenizer.load(folder / TOKENIZER_FILE), front_end)
 
     def missing(self, indexes: Sequence[Index]) -> dict[str, int]:
-        """With their counts. Where the run rewrites its texts, those of a sample."""
+        """Return the shards' symbols that have no token, with their counts.
+
+        If the front end rewrites the texts, only a sample of them is counted.
+        """
         if self.front_end != FrontEnd():
             data = data_of(indexes)
             return self.tokenizer.missing(CorpusText.of(open_sources(data), data, self.front_end).symbols)

@@ -20,7 +20,7 @@ from tts_ds.data.loading.decode import ClipReader
 from tts_ds.data.loading.fetch import Damage
 from tts_ds.data.loading.local_batch import LocalBatch, receive_batch
 from tts_ds.data.loading.workers import from_workers
-from tts_ds.data.sampling.balance import Packer, Places, balance, cost
+from tts_ds.data.sampling.balance import Packer, Positions, balance, cost
 from tts_ds.data.sampling.sampler import GlobalSampler, SampledClips
 
 
@@ -61,7 +61,7 @@ class Loader:
             plain = Loader(**{field.name: getattr(self, field.name) for field in fields(Loader)})
             yield from from_workers(plain, updates, self.workers, self._take)
 
-    def balanced(self, milliseconds: NDArray[np.int64], ranks: int) -> list[Places]:
+    def balanced(self, milliseconds: NDArray[np.int64], ranks: int) -> list[Positions]:
         """Divide clips of these lengths among the ranks at about equal cost. Return each rank's indexes."""
         return balance(milliseconds, ranks, self.equally_many, self.packer.attention_milliseconds)
 

@@ -1,4 +1,4 @@
-"""From a corpus to a folder of shards: survey it, finish each shard as a task of its own, then merge."""
+"""Turning a corpus into a folder of shards: survey its list, write each shard as a task of its own, then merge."""
 
 import shutil
 from collections.abc import Sequence
@@ -33,14 +33,20 @@ _DEFAULTS = PrepareOptions()
 
 
 def prepare(corpus: Path | str, shards: Path | str, options: PrepareOptions = _DEFAULTS) -> Summary:
-    """Write the shards of `corpus` and their index, or what is left of them. The bytes are the same either way."""
+    """Write the shards of `corpus` and their index, or finish an interrupted attempt.
+
+    The bytes come out the same either way.
+    """
     summary = prepare_part(corpus, shards, options, ArrayTask())
     assert summary is not None
     return summary
 
 
 def prepare_part(corpus: Path | str, shards: Path | str, options: PrepareOptions, task: ArrayTask) -> Summary | None:
-    """Do one task's share. The task that finishes last merges, and it alone gets the summary."""
+    """Write the shards that fall to one task of an array.
+
+    The task that finishes last merges them and returns the summary. The others return None.
+    """
     if storage.is_remote(str(shards)):
         raise UserError(f"Shards are written to a disk, not to {shards}. Give a folder, and upload it afterwards.")
     folder = user_path(shards)
@@ -55,6 +61,7 @@ def prepare_part(corpus: Path | str, shards: Path | str, options: PrepareOptions
 
 
 def _alone(corpus: str, folder: Path, options: PrepareOptions) -> Summary:
+    """Prepare the whole corpus, with the folder locked against any other command."""
     destination.check_free(folder)
     job = _job(corpus, folder, options, ArrayTask())
     with claimed(folder):
@@ -65,18 +72,19 @@ def _alone(corpus: str, folder: Path, options: PrepareOptions) -> Summary:
 
 
 def _together(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTask) -> Summary | None:
+    """Write one task's shards beside the other tasks, and merge if no shard is left and no other task is merging."""
     job, work = _job(corpus, folder, options, task), folder / WORK_FOLDER
-    own = list(job.sizes)[task.index :: task.count]
-    if not own:
+    parts = list(job.sizes)[task.index :: task.count]
+    if not parts:
         log.info(f"Part {task} has nothing to do: there are only {len(job.sizes)} shards.")
         return None
     try:
         with claimed(folder, shared=True):
             record.begin_together(work, job, options)
             destination.resign_as_merger(work, str(task))
-            _finish_parts(job, own, folder, options)
+            _finish_parts(job, parts, folder, options)
     except BusyError:
-        if not all(part.is_finished() for part in own):
+        if not all(part.is_finished() for part in parts):
             raise
     if not all(part.is_finished() for part in job.sizes):
         return None
@@ -90,6 +98,7 @@ def _together(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTas
 
 
 def _job(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTask) -> Job:
+    """Return the job for a corpus: to index it where it lies if it is tars, and otherwise to write its shards."""
     if tars := find_tars(corpus, options.format):
         job = tar_job(tars if options.all_splits else training_tars(tars), folder / WORK_FOLDER, options)
     elif options.codec:
@@ -99,13 +108,14 @@ def _job(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTask) ->
         root = user_path(options.audio_root) if options.audio_root else None
         listed = replace(listed, audio_root=root, language=options.language or "")
         job = list_job(listed, folder / WORK_FOLDER, options, task)
-    # It comes with the summary too, but a long job should not run on a misread list.
+    # The reading is shown again at the end, but a long job should not run on a misread list.
     if len(job.sizes) > 1 and job.reading:
         log.info(job.reading)
     return job
 
 
 def _finish_parts(job: Job, parts: Sequence[Part], folder: Path, options: PrepareOptions) -> None:
+    """Make those of the parts that are unfinished, or whose audio has changed since they were made."""
     if destination.is_finished(folder):
         return
     finished = [] if (folder / WORK_FOLDER / SUMMARY_FILE).exists() else list(filter(Part.is_finished, parts))
@@ -126,6 +136,7 @@ def _finish_parts(job: Job, parts: Sequence[Part], folder: Path, options: Prepar
 
 
 def _merge(job: Job, folder: Path, options: PrepareOptions) -> None:
+    """Merge the parts into the finished folder, and discard the work files."""
     try:
         if not destination.is_finished(folder):
             merge(job, folder, options)
@@ -139,6 +150,9 @@ def _merge(job: Job, folder: Path, options: PrepareOptions) -> None:
 
 
 def _tidied(folder: Path) -> Summary:
-    """After the claim is given up: NFS cannot remove a folder with an open file."""
+    """Remove the work folder and return the summary.
+
+    The lock must be released first, since NFS cannot remove a folder that has an open file.
+    """
     shutil.rmtree(folder / WORK_FOLDER, ignore_errors=True)
     return Index(folder).summary

@@ -1,4 +1,4 @@
-"""One entry of a corpus becomes the bytes that a shard stores, or the reason why it is skipped."""
+"""Turning one entry of a corpus into the bytes that a shard stores, or into the reason why it is skipped."""
 
 import hashlib
 from dataclasses import dataclass
@@ -11,23 +11,27 @@ from tts_ds.data.format.sample import AUDIO_EXTENSIONS, Sample
 from tts_ds.data.prepare.options import HIGHEST_RATE, LOWEST_RATE, PrepareOptions
 from tts_ds.data.prepare.skipped import Skip
 
-# Above it, FLAC takes only multiples of ten.
+# Above this sample rate, FLAC takes only multiples of ten.
 _HIGHEST_FREE_RATE = 65_535
 
 
 @dataclass(frozen=True)
-class Clip:
+class StoredClip:
+    """A clip as a shard will hold it, with what the index needs to know of its audio."""
+
     sample: Sample
     extension: str
     seconds: float
     audio_hash: int
-    # Its bandwidth, as a rate: the lower of the recording's and the stored one.
+    # The lower of the recorded and the stored sample rate, which bounds the clip's bandwidth.
     sample_rate: int
 
 
-def make_clip(entry: Entry, options: PrepareOptions) -> Clip | Skip:
+def make_clip(entry: Entry, options: PrepareOptions) -> StoredClip | Skip:
+    """Read and check an entry's audio, and return the clip to store or the reason to skip it."""
+
     def skip(reason: str, detail: str) -> Skip:
-        return Skip(entry.line, reason, source, f"{entry.place}: {detail}" if entry.place else detail)
+        return Skip(entry.line, reason, source, f"{entry.origin}: {detail}" if entry.origin else detail)
 
     source = entry.audio
     if entry.problem:
@@ -45,20 +49,27 @@ def make_clip(entry: Entry, options: PrepareOptions) -> Clip | Skip:
     except AudioError as error:
         return skip(error.reason, error.detail)
     sample = Sample(audio, entry.text, source, entry.speaker, entry.language)
-    return Clip(sample, extension, seconds, audio_hash(recording), min(rate, recording.sample_rate))
+    return StoredClip(sample, extension, seconds, audio_hash(recording), min(rate, recording.sample_rate))
 
 
 def audio_hash(recording: Recording) -> int:
-    """Hashing the samples, not the file, finds a copy in another container or with other tags."""
+    """Return a 64-bit hash of the samples.
+
+    Unlike one of the file, it finds a copy in another container or with other tags.
+    """
     return int.from_bytes(hashlib.sha256(recording.samples.tobytes()).digest()[:8], "little")
 
 
 def _storable(rate: int) -> int:
+    """Return the nearest sample rate that FLAC can store and that `prepare` allows."""
     return min(max(rate + -rate % 10 if rate > _HIGHEST_FREE_RATE else rate, LOWEST_RATE), HIGHEST_RATE)
 
 
 def _stored(recording: Recording, file: Path | bytes | None, sample_rate: int) -> tuple[bytes, str, float]:
-    """The audio's bytes, extension and length in the shard. `file` is given if the recording is the whole of it."""
+    """Return the bytes, extension and seconds of the audio in the shard.
+
+    `file` is given if the recording is the whole of that file, whose bytes are then kept where they can be.
+    """
     fits = (recording.extension, recording.channels, recording.sample_rate) == ("flac", 1, sample_rate)
     if file is not None and (fits or recording.lossy) and recording.extension in AUDIO_EXTENSIONS:
         size = len(file) if isinstance(file, bytes) else file.stat().st_size

@@ -1,4 +1,4 @@
-"""What the merge needs to know of a shard's clips, as arrays. The shard's own task works it out, and not the merge."""
+"""The labels of a shard's clips as arrays, for the merge. Each shard's task works them out, to spare the merge."""
 
 import io
 import json
@@ -21,7 +21,7 @@ _TABLE = np.dtype([("line", "<i8"), ("utterance", "<u8"), ("speaker", "<u4"), ("
 
 
 class Label(NamedTuple):
-    """What the corpus says of one clip, and the sample rate that bounds the clip's bandwidth."""
+    """The corpus's description of one clip, and the sample rate that bounds the clip's bandwidth."""
 
     line: int
     source: str

@@ -1,4 +1,4 @@
-"""The folder that shards go to, and who may write there. Nothing in it is replaced but our own unfinished work.
+"""The folder that shards go to, and who may write there. Only `prepare`'s own unfinished work is ever replaced.
 
 SHARDS/.unfinished/    made first and removed last
   job.json             what is being made; see record.py
@@ -32,11 +32,15 @@ _MOVED_UP = re.compile(r"shard-\d{6,}\.tar|index")
 
 
 class BusyError(UserError):
+    """Another `prepare` holds the lock on the folder."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(f"Another `prepare` is writing to {folder}. Wait, or give another folder.")
 
 
 class FinishedError(UserError):
+    """The folder holds finished shards already."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(
             f"{folder} already holds finished shards, which are never overwritten. "
@@ -91,7 +95,10 @@ def claimed(folder: Path, *, shared: bool = False) -> Iterator[None]:
 
 
 def become_merger(work: Path, name: str) -> bool:
-    """True for the first task that asks. Unlike a lock, this holds between the nodes of any cluster."""
+    """Claim the merge for the task `name`, and return whether it is the first to ask.
+
+    Unlike a lock, this holds between the nodes of any cluster.
+    """
     try:
         with (work / _MERGER_FILE).open("x") as file:
             file.write(name)
@@ -101,14 +108,17 @@ def become_merger(work: Path, name: str) -> bool:
 
 
 def resign_as_merger(work: Path, name: str) -> None:
-    """For a task that starts again, and may have been killed in its merge."""
+    """Give up the task's claim on the merge. A task that starts again may have been killed while it merged."""
     with suppress(FileNotFoundError):
         if (work / _MERGER_FILE).read_text() == name:
             (work / _MERGER_FILE).unlink()
 
 
 def discard_work(work: Path) -> None:
-    """In an order that a kill can cut anywhere: no part counts as finished without its files or its job."""
+    """Delete the work folder's files, all but the lock.
+
+    A kill can cut this anywhere, as the order ensures that no part counts as finished without its files or its job.
+    """
     for pattern in (f"*/{FINISHED_PARTS}", FINISHED_PARTS):
         for path in list(work.glob(pattern)):
             path.unlink()

@@ -1,4 +1,4 @@
-"""What `prepare` has to do for one corpus, whether it writes shards or indexes tars."""
+"""The work that `prepare` has to do for one corpus, whether it writes shards or indexes tars."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,23 +7,25 @@ from typing import Any
 from tts_ds.data.prepare.part import Part
 from tts_ds.features import Features
 
-# It finishes one part, and tells its argument how much more of the part's size it has got through.
+# A function that makes one part. It reports its progress by calling its argument with each further amount done.
 Task = Callable[[Callable[[int], object]], None]
 
 
 @dataclass(frozen=True)
 class Job:
-    # What a continuation must have in common with it, apart from the options, under names that people can read.
+    """The parts that a corpus is cut into, and the means to make them."""
+
+    # What must be the same, besides the options, for a later command to continue the job. People read the keys.
     identity: dict[str, Any]
-    # For people: see reading.py.
+    # A description for people of how the corpus was read: see reading.py.
     reading: str
     # Each part's size, in `unit`.
     sizes: dict[Part, int]
     unit: str
-    # The tasks of some of the parts, which are given in their order.
+    # Returns the tasks that make the given parts, which must be in ascending order.
     tasks: Callable[[Sequence[Part]], Iterator[Task]]
-    # Those of some finished parts whose audio has changed since.
+    # Returns those of the given finished parts whose audio has changed since they were made.
     outdated: Callable[[Sequence[Part]], list[Part]] = lambda parts: []
-    # Of the arrays that the tars hold, by name.
+    # The kind of each array that the tars hold, by its name.
     features: dict[str, Features] = field(default_factory=dict)
     has_audio: bool = True

@@ -1,4 +1,4 @@
-"""A corpus's list, cut into equal slices that become a shard each."""
+"""The job of preparing a corpus from its list, which is cut into equal slices that become a shard each."""
 
 import math
 import pickle

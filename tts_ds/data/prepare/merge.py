@@ -1,4 +1,4 @@
-"""The last step: finished shards become one index, a shard at a time.
+"""The last step of `prepare`: joining the finished shards into one index, a shard at a time.
 
 All is made in the work folder first, and then moved up by renames. A kill can cut either half anywhere.
 """
@@ -26,7 +26,7 @@ from tts_ds.data.format.index import (
     Summary,
     column_file,
 )
-from tts_ds.data.format.scores import MOST_OWN_COLUMNS, own_file
+from tts_ds.data.format.scores import MOST_CORPUS_COLUMNS, corpus_column_file
 from tts_ds.data.prepare.contents import Contents
 from tts_ds.data.prepare.destination import FAILED_FILE, WORK_FOLDER, discard_work
 from tts_ds.data.prepare.duplicates import DistinctPart, finished_tar, without_duplicates
@@ -43,6 +43,7 @@ _WRITTEN_COLUMNS = COLUMNS | {UTTERANCE_HASH: np.uint64}
 
 
 def merge(job: Job, folder: Path, options: PrepareOptions) -> None:
+    """Write the index of the job's parts, and move it and their tars into `folder`."""
     work, parts = folder / WORK_FOLDER, list(job.sizes)
     if not (work / SUMMARY_FILE).exists():
         _stage(without_duplicates(parts), folder, options, job)
@@ -56,6 +57,10 @@ def merge(job: Job, folder: Path, options: PrepareOptions) -> None:
 
 
 def _stage(parts: Sequence[DistinctPart], folder: Path, options: PrepareOptions, job: Job) -> None:
+    """Write the list of skipped clips, the index and the summary in the work folder.
+
+    Raise UserError if so many clips were skipped that the corpus was likely misread.
+    """
     work = folder / WORK_FOLDER
     skipped = SkipList(work / SKIPPED_FILE)
     for part in parts:
@@ -88,7 +93,7 @@ def _stage(parts: Sequence[DistinctPart], folder: Path, options: PrepareOptions,
         fingerprint=totals.digest.hexdigest(),
         skipped=dict(skipped.counts.most_common()),
         held_out_speakers=sorted(winners.speakers),
-        seconds_by_rate={str(rate): own / 1000 for rate, own in sorted(totals.milliseconds_by_rate.items())},
+        seconds_by_rate={str(rate): length / 1000 for rate, length in sorted(totals.milliseconds_by_rate.items())},
         features=job.features,
         has_audio=job.has_audio,
         columns=totals.columns,
@@ -98,14 +103,17 @@ def _stage(parts: Sequence[DistinctPart], folder: Path, options: PrepareOptions,
 
 
 def _highest_rate(milliseconds_by_rate: Counter[int]) -> int:
-    """A few stray clips do not set the rate of a run."""
+    """Return the highest sample rate that 5% of the audio reaches, so that a few stray clips do not count."""
     rates = sorted(milliseconds_by_rate, reverse=True)
     reached = np.cumsum([milliseconds_by_rate[rate] for rate in rates])
     return max(LOWEST_RATE, min(rates[int(np.searchsorted(reached, _STRAY_SHARE * reached[-1]))], HIGHEST_RATE))
 
 
 class _Totals:
-    """What is gathered over all shards. Languages, and speakers after the first, are numbered as they appear."""
+    """The sums over all shards that the summary needs.
+
+    Languages, and speakers after the first, are numbered as they appear.
+    """
 
     def __init__(self, first_speaker: str) -> None:
         self.speakers = {first_speaker: 0}
@@ -158,7 +166,7 @@ def _write_index(parts: Sequence[DistinctPart], folder: Path, winners: Draw) -> 
         for part in parts:
             for name, values in totals.add(part, winners).items():
                 writers[name].append(values)
-    totals.columns = sorted(name for name, count in totals.numbers.most_common(MOST_OWN_COLUMNS) if count)
+    totals.columns = sorted(name for name, count in totals.numbers.most_common(MOST_CORPUS_COLUMNS) if count)
     if totals.columns:
         _write_corpus_columns(parts, folder, totals.columns)
     write_atomically(folder / TEXTS_FILE, json.dumps(totals.texts, ensure_ascii=False))
@@ -169,7 +177,10 @@ def _write_index(parts: Sequence[DistinctPart], folder: Path, winners: Draw) -> 
 def _write_corpus_columns(parts: Sequence[DistinctPart], folder: Path, names: Sequence[str]) -> None:
     """Write the numeric columns that the corpus itself has."""
     with ExitStack() as stack:
-        writers = {name: stack.enter_context(writing_array(str(folder / own_file(name)), np.float32)) for name in names}
+        writers = {
+            name: stack.enter_context(writing_array(str(folder / corpus_column_file(name)), np.float32))
+            for name in names
+        }
         for part in parts:
             contents = part.contents()
             for name, writer in writers.items():

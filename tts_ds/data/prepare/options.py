@@ -1,4 +1,4 @@
-"""What `prepare` can be told. Each option is checked as it is set, under the name of its flag."""
+"""The options of `prepare`. Each is checked as it is set, and errors name it by its flag."""
 
 from dataclasses import dataclass
 
@@ -16,27 +16,31 @@ def flag_of(name: str) -> str:
 
 @dataclass(frozen=True)
 class PrepareOptions:
-    # Unset: each clip keeps its own.
+    """The options of `prepare`, each of which has a flag of the same name."""
+
+    # The sample rate at which lossless audio is stored. Unset: each clip keeps its own rate.
     sample_rate: int | None = None
-    # Clips kept out of training. Unset: one in 16, and at most 256.
+    # The number of clips to keep out of training, for validation. Unset: one in 16, and at most 256.
     held_out: int | None = None
-    # `speaker` holds out whole speakers, with about that many clips.
+    # With `clip`, single clips are held out. With `speaker`, whole speakers are, with about `held_out` clips in all.
     held_out_by: str = "clip"
-    # Processes. Unset: one for each core. With 1, none is started.
+    # The number of worker processes. Unset: one for each core. With 1, none is started.
     workers: int | None = None
     # The most clips in a shard. The corpus is cut into equal parts no larger than this.
     shard_clips: int = 2000
+    # Clips shorter than this are skipped.
     min_seconds: float = 0.3
+    # Clips longer than this are skipped.
     max_seconds: float = 30.0
-    # A name in corpus.LAYOUTS, or `webdataset`. Unset: recognised from the list.
+    # The corpus's format: a name in corpus.LAYOUTS, or `webdataset`. Unset: recognised from the list.
     format: str | None = None
-    # Of the list. Unset: UTF-8 or UTF-16.
+    # The text encoding of the corpus's list. Unset: UTF-8 or UTF-16.
     encoding: str | None = None
-    # Of the clips that state none.
+    # The language of the clips for which the corpus states none.
     language: str | None = None
-    # Where the list's paths start. Unset: at the list, or in a folder near it.
+    # The folder in which the list's audio paths start. Unset: at the list, or in a folder near it.
     audio_root: str | None = None
-    # Of tars that hold codes: a hub name, a folder, or package.module:Class.
+    # The codec that made the codes, for tars that hold codes: a hub name, a folder, or package.module:Class.
     codec: str | None = None
     # Go on however many clips are skipped.
     allow_skipped: bool = False

@@ -26,7 +26,7 @@ from tts_ds.errors import UserError
 from tts_ds.utils.files import write_atomically
 from tts_ds.utils.rng import key_of
 
-# Of all files in the work folder. Raise it too when a corpus would give other shards.
+# The format version of all files in the work folder. Raise it too when a corpus would give other shards.
 WORK_VERSION = 2
 FINISHED_PARTS = "part-*.json"
 # The other columns of the index depend on the whole corpus.
@@ -34,7 +34,7 @@ ROW = np.dtype([(name, kind) for name, kind in COLUMNS.items() if name not in ("
 
 
 class Tar(NamedTuple):
-    """One that is indexed where it lies."""
+    """A tar from elsewhere that is indexed where it lies: its path or URL, and its size in bytes."""
 
     location: str
     size: int
@@ -50,6 +50,8 @@ def row_of(offset: int, span: bytes, sample: Sample, seconds: float, quality: fl
 
 @dataclass(frozen=True)
 class Part:
+    """A shard in the making, known by its number and by the work folder that holds its files."""
+
     folder: Path
     number: int
     in_place: Tar | None = None
@@ -60,7 +62,7 @@ class Part:
 
     @property
     def name(self) -> str:
-        """In the index."""
+        """The name under which the index lists the shard."""
         return self.in_place.location if self.in_place else f"shard-{self.number:06d}.tar"
 
     def is_finished(self) -> bool:

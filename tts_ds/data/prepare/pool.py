@@ -28,6 +28,7 @@ class _CalledOffError(Exception):
 
 
 def run_tasks(tasks: Iterator[Task], total: int, unit: str, workers: int) -> None:
+    """Run the tasks on so many workers, with a progress bar. With one worker, they run in this process."""
     with tqdm(total=total, unit=unit, unit_scale=unit == "B", desc="prepare", disable=None, smoothing=0.05) as bar:
         if workers == 1:
             for task in tasks:
@@ -46,6 +47,7 @@ def available_cores() -> int:
 
 
 def _run_in_processes(tasks: Iterator[Task], workers: int, bar: tqdm) -> None:
+    """Run the tasks in worker processes, taking at most two tasks for each worker from the iterator at a time."""
     # Not fork: the caller may have threads.
     context = multiprocessing.get_context("spawn")
     done, called_off = context.RawArray("q", 2 * workers), context.RawValue("b", 0)
@@ -74,6 +76,7 @@ def _start_worker(done: Any, called_off: Any) -> None:
 
 
 def _exit_with_parent() -> None:
+    """Wait for the parent process to end, and then end this worker."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
@@ -81,6 +84,8 @@ def _exit_with_parent() -> None:
 
 
 def _run_task(task: Task, slot: int) -> None:
+    """Run a task in a worker, and add its progress to the shared counter `slot`."""
+
     def advance(amount: int) -> None:
         if _shared["called_off"].value:
             raise _CalledOffError

@@ -19,7 +19,7 @@ from tts_ds.errors import UserError
 from tts_ds.utils import documents
 from tts_ds.utils.files import sync, write_atomically
 
-# These change no byte, or show in the hash of the list or in the audio's stamps.
+# A continuation may change these options. They change no byte, or else they show in the list's hash or audio's stamps.
 _FREE_OPTIONS = ("workers", "format", "encoding", "allow_skipped", "audio_root")
 
 
@@ -60,12 +60,13 @@ def free_held_out_options(work: Path) -> None:
 
 
 def progress(folder: Path) -> str | None:
-    """A sentence on how far `prepare` has got in `folder`, or None unless it is unfinished."""
+    """Return a sentence on how far `prepare` has got in `folder`, or None if no unfinished work is there."""
     work = folder / WORK_FOLDER
     if is_finished(folder) or not (work / JOB_FILE).exists():
         return None
     done, parts = sum(1 for _ in work.glob(FINISHED_PARTS)), _read(work)["parts"]
-    return f"{folder} is unfinished: {done:,} of {parts:,} shards are done{', and not yet merged' * (done == parts)}."
+    sentence = f"{folder} is unfinished: {done:,} of {parts:,} shards are done"
+    return f"{sentence}, and not yet merged." if done == parts else f"{sentence}."
 
 
 def _record(job: Job, options: PrepareOptions) -> dict[str, Any]:
@@ -88,6 +89,7 @@ def _read(work: Path) -> dict[str, Any]:
 
 
 def _differences(work: Path, record: dict[str, Any]) -> list[str]:
+    """Return a phrase for each setting in which `record` differs from the job that was begun in `work`."""
     before = _read(work)["settings"]
     return [
         f"{name} was {_shown(before[name])} and is now {_shown(value)}"

@@ -32,6 +32,8 @@ _FIXES = {
 
 
 class Skip(NamedTuple):
+    """A clip that is left out: its line in the list, the reason's code, its audio path, and the details for people."""
+
     line: int
     reason: str
     source: str
@@ -58,7 +60,10 @@ class SkipList:
                 writer.writerow([skip.line, skip.reason, as_text(skip.source), as_text(skip.detail)])
 
     def failure(self, kept: int, listed_in: Path, allow_skipped: bool) -> UserError | None:
-        """The error to end with, if so much was skipped that the corpus was likely misread or is not all there."""
+        """Return the error to end with if so much was skipped that the corpus was likely misread or is incomplete.
+
+        Otherwise return None.
+        """
         if not kept and not self.counts:
             return UserError("The tars hold no clips. Each needs an audio member, with a KEY.json or a KEY.txt.")
         total, missing = kept + self.counts.total(), self.counts["missing_audio"]
@@ -72,12 +77,13 @@ class SkipList:
         reasons = sorted(self.counts.most_common(), key=lambda counted: counted[0] == EVALUATION_SUBSET)
         example = self._examples["missing_audio" if is_incomplete else reasons[0][0]]
         example = self._examples.get("changed_audio", example)
-        place = f"Line {example.line}" + (f" ({example.source[:200]!r})" if example.source else "")
+        where = f"Line {example.line}" + (f" ({example.source[:200]!r})" if example.source else "")
+        how_to_go_on = " To go on without them, add --allow-skipped." if kept else ""
         return UserError(
             f"{self.counts.total()} of {total} clips were skipped "
             f"({', '.join(f'{count} {reason}' for reason, count in reasons)}), so no shards were made. "
-            f"{place}: {example.detail}. {_FIXES.get(example.reason, 'Check that the audio files play.')} "
-            f"All are listed in {listed_in}.{' To go on without them, add --allow-skipped.' * bool(kept)}"
+            f"{where}: {example.detail}. {_FIXES.get(example.reason, 'Check that the audio files play.')} "
+            f"All are listed in {listed_in}.{how_to_go_on}"
         )
 
     def is_mostly_skipped(self, kept: int) -> bool:
@@ -85,6 +91,6 @@ class SkipList:
 
 
 def as_text(cell: str) -> str:
-    """On one line, with no terminal codes, and never a formula to a spreadsheet."""
+    """Return a cell on one line and without terminal codes, in a form that a spreadsheet never takes for a formula."""
     cell = printable(cell).strip()
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell

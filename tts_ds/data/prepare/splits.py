@@ -1,4 +1,4 @@
-"""A corpus's own dev and test splits, which stay out of shards that have its training split.
+"""Recognising a corpus's own dev and test splits, which stay out of shards that have its training split.
 
 A clip's split is named by a column, by the path of its list, or by the folders of its audio, in that order. A name in
 a path counts only if the path of some clip names the training split at the same depth, so that a speaker called Val
@@ -43,6 +43,7 @@ class Splits:
         self._common_voice_splits = lru_cache(maxsize=1)(self._read_common_voice_splits)
 
     def observe(self, entry: Entry) -> None:
+        """Note where this entry's column and paths name a split."""
         for position, split in _named_splits(entry):
             (self._training if split == _TRAIN else self._evaluation).add(position)
         self._is_common_voice = self._is_common_voice or bool(self._common_voice_split(entry))
@@ -58,6 +59,7 @@ class Splits:
         return entry
 
     def _evaluation_split(self, entry: Entry) -> str | None:
+        """Return the name of the dev or test split that the entry is in, or None."""
         telling = [
             (position[0], split)
             for position, split in _named_splits(entry)
@@ -69,7 +71,10 @@ class Splits:
         return self._common_voice_split(entry)
 
     def _common_voice_split(self, entry: Entry) -> str | None:
-        """Common Voice's main list holds every approved clip, and the lists beside it name those for evaluation."""
+        """Return `dev` or `test` for a Common Voice clip that is in such a list.
+
+        Its main list holds every approved clip, and the lists beside it name those for evaluation.
+        """
         if self._corpus.layout != "common-voice":
             return None
         return self._common_voice_splits(_list_of(entry)).get(entry.audio)
@@ -87,10 +92,10 @@ class Splits:
 def training_tars(tars: Sequence[Tar]) -> list[Tar]:
     """Return the tars without those of a dev or test split that lies beside a training split."""
     named = [_splits_in("tar", tar.location.partition("?")[0]) for tar in tars]
-    training = {position for own in named for position, split in own if split == _TRAIN}
+    training = {position for of_tar in named for position, split in of_tar if split == _TRAIN}
     kept, left_out = [], []
-    for tar, own in zip(tars, named, strict=True):
-        if any(position in training and split != _TRAIN for position, split in own):
+    for tar, of_tar in zip(tars, named, strict=True):
+        if any(position in training and split != _TRAIN for position, split in of_tar):
             left_out.append(tar)
         else:
             kept.append(tar)
@@ -101,6 +106,7 @@ def training_tars(tars: Sequence[Tar]) -> list[Tar]:
 
 
 def _named_splits(entry: Entry) -> list[tuple[_Position, str]]:
+    """Return each split that the entry's column, list path or audio folders name, with where it is named."""
     audio_folder = (entry.within + entry.audio.replace("\\", "/").removeprefix("./")).rpartition("/")[0]
     return [
         *_splits_in("column", entry.split),
@@ -111,14 +117,15 @@ def _named_splits(entry: Entry) -> list[tuple[_Position, str]]:
 
 def _list_of(entry: Entry) -> str:
     """Return the path of the entry's list within the corpus. It is empty where the corpus is one list."""
-    if row := _ROW_IN_LIST.search(entry.place):
-        return entry.place[: row.start()]
+    if row := _ROW_IN_LIST.search(entry.origin):
+        return entry.origin[: row.start()]
     # The clip has a text file of its own, whose name may hold any word.
-    return entry.place.rpartition("/")[0]
+    return entry.origin.rpartition("/")[0]
 
 
 @lru_cache(maxsize=1024)
 def _splits_in(kind: str, path: str) -> tuple[tuple[_Position, str], ...]:
+    """Return each split that a name in the path stands for, with the kind of path and the name's depth."""
     found = []
     for depth, name in enumerate(PurePosixPath(path).parts):
         # The last word decides: train_data_test.txt lists a test split.
@@ -128,7 +135,7 @@ def _splits_in(kind: str, path: str) -> tuple[tuple[_Position, str], ...]:
 
 
 def _has_rows(path: Path) -> bool:
-    """A small language has a header and no clips in some of its lists."""
+    """Return whether a list has a row below its header. A small language has no clips in some of its lists."""
     if not path.is_file():
         return False
     with path.open("rb") as file:

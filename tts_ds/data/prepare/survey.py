@@ -20,8 +20,10 @@ _MOST_UNUSED_COLUMNS = 40
 
 @dataclass(frozen=True)
 class Survey:
+    """The facts that a first pass over a corpus's list has shown."""
+
     entries: int
-    # Evenly spread over the list.
+    # A few hundred entries, evenly spread over the list.
     sample: list[Entry]
     digest: str
     has_several_speakers: bool
@@ -29,7 +31,10 @@ class Survey:
     splits: Splits
 
     def check_audio_is_there(self, corpus: Corpus) -> None:
-        """Of a long list. The merge judges a short one, or a nearer case, by the exact count."""
+        """Raise UserError if over a fifth of a long list's sample has no audio file.
+
+        The merge judges a short list, or a closer case, by the exact count.
+        """
         named = [entry for entry in self.sample if not (entry.problem or entry.packed)]
         if self.entries == len(self.sample) or len(named) < _SAMPLED_ENTRIES / 2:
             return
@@ -77,7 +82,10 @@ def survey(corpus: Corpus, entries: Iterable[Entry], all_splits: bool = False) -
 
 
 def _identity(entry: Entry) -> tuple[object, ...]:
-    """Without folders, which depend on where the command is typed."""
-    where = (entry.line, entry.place, entry.within, entry.audio, entry.packed and entry.packed.source)
+    """Return the fields of an entry that the list's hash covers.
+
+    Folders are left out, as they depend on where the command is typed.
+    """
+    where = (entry.line, entry.origin, entry.within, entry.audio, entry.packed and entry.packed.source)
     segment = entry.segment and dataclasses.astuple(entry.segment)
     return *where, segment, entry.text, entry.speaker, entry.language, entry.quality, entry.problem

@@ -91,7 +91,10 @@ def _length(clip: _PackedClip) -> int:
 
 
 def stamp_of(entries: Iterable[Entry]) -> str:
-    """It changes when an audio file is replaced, appears or goes."""
+    """Return a hash of the sizes and times of the entries' audio files.
+
+    It changes when one of them is replaced, appears or goes.
+    """
     digest = hashlib.blake2b(digest_size=8)
     for entry in entries:
         path = entry.packed.path if entry.packed else (found := entry.audio and entry.find_audio()) and found[1]

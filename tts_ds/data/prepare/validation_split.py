@@ -40,6 +40,8 @@ class HeldOutError(UserError):
 
 @dataclass(frozen=True)
 class Draw:
+    """The outcome of the draw: which clips are held out, and which give their text to the tokenizer's sample."""
+
     # The tickets of the utterances that are held out.
     utterances: NDArray[np.uint64]
     speakers: frozenset[str]
@@ -87,6 +89,7 @@ class _Candidates:
 
 
 def check_speakers(speakers: int, options: PrepareOptions) -> None:
+    """Raise HeldOutError if whole speakers are to be held out, and the corpus has fewer than two."""
     if options.held_out_by == "speaker" and options.held_out != 0 and speakers < 2:
         raise HeldOutError(
             "--held-out-by speaker needs two speakers or more, and the corpus has one, or names none. "
@@ -95,6 +98,7 @@ def check_speakers(speakers: int, options: PrepareOptions) -> None:
 
 
 def validation_count(clips: int, wanted: int | None) -> int:
+    """Return how many of so many clips to hold out. `wanted` is the value of `--held-out`, if it was given."""
     if wanted is None:
         # Two where the corpus can spare them: a probe swaps texts between clips.
         return min(max(math.ceil(clips / _ONE_IN), 2), _MOST_BY_DEFAULT, clips // 4)
@@ -104,6 +108,7 @@ def validation_count(clips: int, wanted: int | None) -> int:
 
 
 def draw(parts: Sequence[DistinctPart], clips: int, options: PrepareOptions) -> Draw:
+    """Choose the validation clips or speakers of a corpus, and the sample of its texts."""
     wanted = validation_count(clips, options.held_out)
     if options.held_out_by == "clip" or options.held_out == 0:
         utterances = _held_out_utterances(parts, wanted, is_default=options.held_out is None)
@@ -148,6 +153,7 @@ def held_out_speakers(clips: Mapping[str, int], wanted: int, indistinct: Collect
 
 
 def _held_out_utterances(parts: Sequence[DistinctPart], wanted: int, is_default: bool) -> list[int]:
+    """Return the tickets of the utterances to hold out, which have about `wanted` clips between them."""
     if not wanted:
         return []
     whole = _Candidates(wanted + _SPARE_UTTERANCES)
@@ -160,13 +166,16 @@ def _held_out_utterances(parts: Sequence[DistinctPart], wanted: int, is_default:
             by_language[contents.names["language"][index]].add(tickets[contents.table["language"] == index])
     winners = whole.winners(wanted) or _smallest_utterance(whole, wanted, is_default)
     if is_default and len(by_language) > 1:
-        for own in by_language.values():
-            winners += own.winners(min(_OF_EACH_LANGUAGE, own.clips // _ONE_IN))
+        for of_language in by_language.values():
+            winners += of_language.winners(min(_OF_EACH_LANGUAGE, of_language.clips // _ONE_IN))
     return winners
 
 
 def _smallest_utterance(candidates: _Candidates, wanted: int, is_default: bool) -> list[int]:
-    """Return its ticket, for a corpus in which every utterance has more takes than are wanted."""
+    """Return the ticket of the utterance with the fewest takes, for a corpus in which all have more than are wanted.
+
+    By default none is returned if that would hold out over a quarter of the corpus.
+    """
     ticket, takes = candidates.smallest()
     reason = f"each text is said {takes:,} times or more by its speaker, and those takes stay together"
     if is_default and takes > candidates.clips // 4:
@@ -181,10 +190,11 @@ def _smallest_utterance(candidates: _Candidates, wanted: int, is_default: bool) 
     return [ticket]
 
 
-def _highest_text_ticket(parts: Sequence[DistinctPart], count: int, but_of: frozenset[str]) -> int:
+def _highest_text_ticket(parts: Sequence[DistinctPart], count: int, left_out_speakers: frozenset[str]) -> int:
+    """Return the ticket at or below which `count` clips lie, not counting those of the speakers who are left out."""
     lowest = np.zeros(0, np.uint64)
     for part in parts:
-        rows = part.rows()[~part.contents().is_spoken_by(but_of)] if but_of else part.rows()
+        rows = part.rows()[~part.contents().is_spoken_by(left_out_speakers)] if left_out_speakers else part.rows()
         tickets = _tickets(rows["audio_hash"])
         if len(lowest) == count:
             tickets = tickets[tickets < lowest[-1]]
@@ -193,4 +203,5 @@ def _highest_text_ticket(parts: Sequence[DistinctPart], count: int, but_of: froz
 
 
 def _tickets(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Return a random-looking number for each hash, which is the same in every run of `prepare`."""
     return hashed(key_of("held out"), hashes)

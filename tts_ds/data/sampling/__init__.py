@@ -1,1 +1,1 @@
-"""Which clips each update has, and which rank gets them."""
+"""Choosing the clips of each update, and sharing them among the ranks."""

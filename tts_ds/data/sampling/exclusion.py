@@ -124,13 +124,18 @@ def _spellings(audio: str) -> Iterable[str]:
 
 
 def write_exclusions(path: Path, clips: Iterable[tuple[str | None, str]], notes: Iterable[str] = ()) -> None:
-    """Each clip is the name of its source, or None for any, and its audio path. `notes` are a line each."""
+    """Write a list for `data.exclude`.
+
+    Each clip is given as the name of its source, or None for any source, and its audio path. Each note becomes a
+    comment line.
+    """
     with path.open("w", encoding="utf-8") as file:
         file.writelines(f"# {note}\n" for note in notes)
         file.writelines("\t".join(_quoted(field) for field in clip if field is not None) + "\n" for clip in clips)
 
 
 def _quoted(field: str) -> str:
+    """Return a name or path as the list writes it: as a JSON string, if it could otherwise be misread."""
     if field.isprintable() and field == field.strip() and not field.startswith(tuple('"#=+-@')):
         return field
     # The first symbol is escaped too, since a spreadsheet drops the quotes before it looks for a formula.
@@ -139,6 +144,7 @@ def _quoted(field: str) -> str:
 
 
 def _unquoted(field: str) -> str:
+    """Return a name or path without the quotes that JSON or a spreadsheet has put around it."""
     field = field.strip()
     if len(field) < 2 or not field[0] == field[-1] == '"':
         return field

@@ -1,4 +1,4 @@
-"""Which clips of an index a run trains on."""
+"""Selecting the clips of an index that a run trains on, by its filters and its validation set."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,8 +22,8 @@ _SCAN_ROWS = BLOCK_CLIPS * 16_384
 
 
 @dataclass(frozen=True)
-class Totals:
-    """The selected clips, summed."""
+class SelectionTotals:
+    """The counts and lengths of the clips that a selection keeps, and the counts of those that it leaves out."""
 
     block_milliseconds: NDArray[np.int64]  # for each BLOCK_CLIPS consecutive rows
     clips: int
@@ -35,7 +35,7 @@ class Totals:
 
 @dataclass(frozen=True)
 class KeptOut:
-    """What a run holds out, in a form that finds it again in other shards."""
+    """The clips and speakers that a run holds out, in a form that finds them again in other shards."""
 
     audio_hashes: NDArray[np.uint64]  # sorted
     speakers: tuple[str, ...]
@@ -43,6 +43,7 @@ class KeptOut:
 
     @classmethod
     def of(cls, indexes: Sequence[Index]) -> Self:
+        """Return all that these folders of shards hold out."""
         speakers = tuple(name for index in indexes for name in index.summary.held_out_speakers)
         kept_out = cls(np.zeros(0, np.uint64), speakers)
         for index in indexes:
@@ -67,48 +68,58 @@ class KeptOut:
 
 
 class Thresholds:
-    """The filters by scores and numeric columns."""
+    """A run's filters on the scores and numeric columns of one folder of shards."""
 
     def __init__(self, index: Index, data: DataConfig, editions: Mapping[str, int] | None = None) -> None:
-        """`editions` are those that a run has used so far, and stays with. Unset: the newest."""
+        """Find the scores that the filters need.
+
+        `editions` are those that a run has used so far and stays with. Without them, the newest are taken.
+        """
         self._index = index
         limits: list[tuple[str, str, float | None, Any]] = [
             (f"below data.min.{name}", name, value, np.less) for name, value in data.min.items()
         ]
         limits += [(f"above data.max.{name}", name, value, np.greater) for name, value in data.max.items()]
-        self._has_own_quality = data.min_quality is not None and not np.isnan(index["quality"]).all()
-        if not self._has_own_quality:
+        self._has_corpus_quality = data.min_quality is not None and not np.isnan(index["quality"]).all()
+        if not self._has_corpus_quality:
             limits.append(("below data.min_quality", "quality", data.min_quality, np.less))
         self._limits = [
             (f"{key} ({value:g})", name, value, beyond) for key, name, value, beyond in limits if value is not None
         ]
         self._limits.append(("copies of validation or test clips", scores.DUPLICATE, scores.LEAK, np.equal))
-        self._limits += [("duplicates", scores.DUPLICATE, scores.COPY, np.equal)] * (not data.keep_duplicates)
-        self._own_limit = data.min_quality
+        if not data.keep_duplicates:
+            self._limits.append(("duplicates", scores.DUPLICATE, scores.COPY, np.equal))
+        self._min_quality = data.min_quality
         names = sorted({name for _, name, _, _ in self._limits})
         found = {name: scores.newest(index, name) if editions is None else editions.get(name) for name in names}
         self.editions = {name: edition for name, edition in found.items() if edition is not None}
         for name, edition in self.editions.items():
-            if edition != scores.OWN:
+            if edition != scores.CORPUS_EDITION:
                 scores.method(index, name, edition)
 
     def has_quality(self) -> bool:
-        return self._has_own_quality or "quality" in self.editions
+        return self._has_corpus_quality or "quality" in self.editions
 
     def rejections(self, rows: Rows) -> dict[str, NDArray[np.bool_]]:
+        """Return, for each filter, a mask that is true for the rows that it rejects.
+
+        The keys are reasons for people.
+        """
         found = {
             reason: beyond(scores.values(self._index, name, self.editions[name])[rows], np.float32(value))
             for reason, name, value, beyond in self._limits
             if name in self.editions
         }
-        if self._has_own_quality:
-            found[f"below data.min_quality ({self._own_limit:g})"] = self._index["quality"][rows] < np.float32(
-                self._own_limit
+        if self._has_corpus_quality:
+            found[f"below data.min_quality ({self._min_quality:g})"] = self._index["quality"][rows] < np.float32(
+                self._min_quality
             )
         return found
 
 
 class Selection:
+    """The clips of one index that a run trains on: those that no filter rejects and that are not held out."""
+
     def __init__(
         self,
         index: Index,
@@ -118,7 +129,11 @@ class Selection:
         as_spelled: bool = False,
         editions: Mapping[str, int] | None = None,
     ) -> None:
-        """`excluded` holds sorted values of `source_hash`. `kept_out` adds to the index's own validation clips."""
+        """Scan the index and total the selected clips.
+
+        `excluded` holds the sorted values of `source_hash` to leave out. `kept_out` adds to the index's own validation
+        clips.
+        """
         self.index = index
         self.excluded = excluded
         self._data = data
@@ -126,32 +141,34 @@ class Selection:
         self.thresholds = Thresholds(index, data, editions)
         spell = str if as_spelled else tag_or_label
         wanted, stated = map(spell, data.languages), list(map(spell, index.summary.languages))
-        matches = [[takes_in(each, language) for language in stated] for each in wanted]
+        matches = [[takes_in(asked, language) for language in stated] for asked in wanted]
         self.is_wanted_language = np.any(matches, axis=0) if matches else np.ones(len(stated), bool)
         speakers = index.speaker_names() if kept_out and kept_out.speakers else []
         self._is_kept_out_speaker = np.isin(speakers, kept_out.speakers if kept_out else ())
         self.totals = self._scan()
 
     def milliseconds(self, rows: Rows) -> NDArray[np.int64]:
-        """The length of each selected clip, and zero for the others."""
+        """Return the length of the clip at each row if it is selected, and otherwise zero."""
         return self._select(rows, Counter())
 
     def validation_rows(self) -> NDArray[np.intp]:
-        """The validation clips that are like the training clips: those that no filter rejects."""
+        """Return the rows of the validation clips that no filter rejects, and that are so like the training clips."""
         rows = self.index.validation_rows
         rejections = self._rejections(rows, self.index["milliseconds"][rows].astype(np.int64))
         del rejections["held out"]
         return rows[~np.any(list(rejections.values()), axis=0)]
 
     def matched_exclusions(self) -> NDArray[np.uint64]:
-        """Those of `excluded` that name a clip."""
+        """Return the hashes in `excluded` that name a clip of this index."""
         pieces = (self.index["source_hash"][rows] for rows in self.pieces() if len(self.excluded))
         return np.concatenate([self.excluded[:0], *(hashes[is_among(hashes, self.excluded)] for hashes in pieces)])
 
     def pieces(self) -> Iterator[slice]:
+        """Yield slices that cover the index, each small enough to hold in memory."""
         return (slice(first, first + _SCAN_ROWS) for first in range(0, len(self.index), _SCAN_ROWS))
 
     def _select(self, rows: Rows, left_out: Counter[str]) -> NDArray[np.int64]:
+        """Return the rows' lengths, with zero for rejected clips. Count those in `left_out`, by first reason."""
         lengths = self.index["milliseconds"][rows].astype(np.int64)
         for reason, rejected in self._rejections(rows, lengths).items():
             left_out[reason] += int(np.count_nonzero(lengths[rejected]))
@@ -159,6 +176,7 @@ class Selection:
         return lengths
 
     def _rejections(self, rows: Rows, lengths: NDArray[np.int64]) -> dict[str, NDArray[np.bool_]]:
+        """Return, for each reason to leave a clip out, a mask that is true for the rows to which it applies."""
         data = self._data
         rejections = {
             "held out": self.index["held_out"][rows],
@@ -177,7 +195,7 @@ class Selection:
             rejections["in data.exclude"] = is_among(self.index["source_hash"][rows], self.excluded)
         return rejections
 
-    def _scan(self) -> Totals:
+    def _scan(self) -> SelectionTotals:
         blocks, clips, longest = [], 0, 0
         left_out: Counter[str] = Counter()
         by_language: Counter[str] = Counter()
@@ -191,7 +209,9 @@ class Selection:
             longest = max(longest, int(lengths.max()))
         block_milliseconds = np.concatenate(blocks)
         languages = dict(sorted((+by_language).items()))
-        return Totals(block_milliseconds, clips, int(block_milliseconds.sum()), longest, dict(+left_out), languages)
+        return SelectionTotals(
+            block_milliseconds, clips, int(block_milliseconds.sum()), longest, dict(+left_out), languages
+        )
 
 
 class LanguageSelection:
@@ -199,14 +219,14 @@ class LanguageSelection:
 
     def __init__(self, whole: Selection, language: str) -> None:
         self.index, self._whole = whole.index, whole
-        self._is_own = np.array([tag_or_label(each) == language for each in self.index.summary.languages])
+        self._is_in_language = np.array([tag_or_label(stated) == language for stated in self.index.summary.languages])
         blocks, clips, longest = np.zeros_like(whole.totals.block_milliseconds), 0, 0
         for piece in whole.pieces():
-            rows = piece.start + np.flatnonzero(self._is_own[self.index["language"][piece]])
+            rows = piece.start + np.flatnonzero(self._is_in_language[self.index["language"][piece]])
             lengths = whole.milliseconds(rows)
             np.add.at(blocks, rows // BLOCK_CLIPS, lengths)
             clips, longest = clips + int(np.count_nonzero(lengths)), max(longest, int(lengths.max(initial=0)))
-        self.totals = Totals(blocks, clips, total := int(blocks.sum()), longest, {}, {language: total})
+        self.totals = SelectionTotals(blocks, clips, total := int(blocks.sum()), longest, {}, {language: total})
 
     def milliseconds(self, rows: Rows) -> NDArray[np.int64]:
-        return self._whole.milliseconds(rows) * self._is_own[self.index["language"][rows]]
+        return self._whole.milliseconds(rows) * self._is_in_language[self.index["language"][rows]]

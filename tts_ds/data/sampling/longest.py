@@ -12,7 +12,7 @@ _SCAN_ROWS = 1 << 20
 
 
 def longest_clips(sources: Sequence[Source], count: int) -> SampledClips:
-    """The longest first. Fewer if there are no more."""
+    """Return up to `count` of the longest training clips of all sources, the longest first."""
     found = SampledClips.joined(
         [SampledClips.of(sources, number, _longest_rows(source, count)) for number, source in enumerate(sources)]
     )
@@ -23,6 +23,6 @@ def _longest_rows(source: Source, count: int) -> NDArray[np.intp]:
     pieces = []
     for first in range(0, len(source.index), _SCAN_ROWS):
         lengths = source.selection.milliseconds(slice(first, first + _SCAN_ROWS))
-        places = np.argpartition(-lengths, min(count, len(lengths)) - 1)[:count]
-        pieces.append(first + places[lengths[places] > 0])
+        longest = np.argpartition(-lengths, min(count, len(lengths)) - 1)[:count]
+        pieces.append(first + longest[lengths[longest] > 0])
     return np.concatenate(pieces)

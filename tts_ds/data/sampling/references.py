@@ -1,4 +1,4 @@
-"""For each clip, another training clip of its speaker. The choice follows from the clip's key and the index alone."""
+"""Choosing for each clip another training clip of its speaker, from the clip's key and the index alone."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -19,13 +19,18 @@ _SCAN_ROWS, _SORTED_ROWS = 1 << 20, 1 << 21
 
 
 class References:
+    """Chooses the reference clips for a run's sources. Several threads may use it at once."""
+
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = sources
         self._speakers: dict[int, _Speakers] = {}
         self._lock = threading.Lock()
 
     def rows_for(self, sampled: SampledClips) -> NDArray[np.intp]:
-        """Rows of the clips' own sources, and -1 where there is no other clip or the speaker has no name."""
+        """Return for each clip the row of its reference, in the clip's own source.
+
+        It is -1 if the speaker has no other clip, or no name.
+        """
         draws = rng.hashed(rng.key_of("reference"), sampled.keys).tolist()
         clips = zip(sampled.sources.tolist(), sampled.rows.tolist(), draws, strict=True)
         return np.array([self._of(number).other_clip(row, draw) for number, row, draw in clips], np.intp)

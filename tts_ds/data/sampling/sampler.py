@@ -20,9 +20,9 @@ _SHARE_UNITS = 10**9
 
 @dataclass(frozen=True)
 class SampledClips:
-    """Parallel arrays, with an entry for each clip."""
+    """A choice of clips from a run's sources, as parallel arrays with an entry for each clip."""
 
-    sources: NDArray[np.intp]  # places in the run's list of sources
+    sources: NDArray[np.intp]  # indexes into the run's list of sources
     rows: NDArray[np.intp]
     milliseconds: NDArray[np.int64]
     # Seeds of the clips' random numbers. They differ by epoch, as a small corpus can fit twice in an update.
@@ -30,6 +30,7 @@ class SampledClips:
 
     @classmethod
     def of(cls, sources: Sequence[Source], number: int, rows: NDArray[np.intp], epoch: int = 0) -> Self:
+        """Return the clips at these rows of source `number`, with the keys that they have in this epoch."""
         source = sources[number]
         keys = rng.hashed(rng.key_of(source.name, epoch), rows)
         return cls(np.full(len(rows), number), rows, source.index["milliseconds"][rows].astype(np.int64), keys)
@@ -41,17 +42,17 @@ class SampledClips:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, places: slice | NDArray[np.intp]) -> Self:
-        return type(self)(*(array[places] for array in vars(self).values()))
+    def __getitem__(self, positions: slice | NDArray[np.intp]) -> Self:
+        return type(self)(*(array[positions] for array in vars(self).values()))
 
 
 @dataclass(frozen=True)
 class Position:
-    """How far each corpus had been read after an update, by FINGERPRINT or FINGERPRINT/LANGUAGE."""
+    """The number of passes made over each corpus after an update, keyed by FINGERPRINT or FINGERPRINT/LANGUAGE."""
 
     update: int = 0
     passes: dict[str, float] = field(default_factory=dict)
-    # The name that each first had, which goes on seeding its order.
+    # The name that each corpus first had in the run, which goes on seeding its order.
     names: dict[str, str] = field(default_factory=dict)
 
 
@@ -70,6 +71,8 @@ class StreamShare(NamedTuple):
 
 @dataclass(frozen=True)
 class _Stream:
+    """A source, or one of its languages, as an endless sequence of groups of clips."""
+
     source: int
     # Its key in `Position.passes`.
     name: str
@@ -78,8 +81,10 @@ class _Stream:
 
 
 class GlobalSampler:
+    """Gives the clips of any update for the whole job, without going through the updates before it."""
+
     def __init__(self, sources: Sequence[Source], data: DataConfig, seed: int, start: Position | None = None) -> None:
-        """A run whose data has changed gives the `start` of the present data."""
+        """Plan the order of each source. If the run's data has changed, `start` says where the present data began."""
         self.sources = sources
         self._data, self._seed = data, seed
         self.start = start or Position()
@@ -117,16 +122,21 @@ class GlobalSampler:
         ]
 
     def updates_per_epoch(self, number: int) -> float:
+        """Return how many updates one pass over source `number` takes."""
         groups = sum(stream.order.groups_per_epoch for stream in self._streams if stream.source == number)
         return groups / (self._groups * self.sources[number].share)
 
     def position(self, update: int) -> Position:
+        """Return how far each corpus has been read after an update."""
         reading = zip(self._streams, self._drawn(update), strict=True)
         passes = {stream.name: groups / stream.order.groups_per_epoch for stream, groups in reading}
         return Position(update, self.start.passes | passes, self._names)
 
     def update(self, update: int) -> SampledClips:
-        """The clips of an update (from 1): its groups from the longest to the shortest, neighbours together."""
+        """Return the clips of an update, counted from 1.
+
+        Its groups come from the longest to the shortest, and neighbours in a shard stay together.
+        """
         groups = []
         with self._lock:
             for stream, *span in zip(self._streams, self._drawn(update - 1), self._drawn(update), strict=True):
@@ -135,7 +145,10 @@ class GlobalSampler:
         return SampledClips.joined(sorted(groups, key=lambda group: -group.milliseconds.mean()))
 
     def _drawn(self, update: int) -> list[int]:
-        """How many groups each stream has given after an update. Each takes its share of what the others leave."""
+        """Return how many groups each stream has given after an update.
+
+        Each takes its share of the groups that the streams before it leave.
+        """
         counts, groups = [], (update - self.start.update) * self._groups
         shares = sum(stream.share for stream in self._streams)
         for stream in self._streams:
@@ -146,7 +159,10 @@ class GlobalSampler:
 
 
 def _parts(source: Source) -> list[tuple[tuple[str, ...], float, Selection | LanguageSelection]]:
-    """A source is read as a whole, unless its languages have shares of their own."""
+    """Return the language, share and selection of each stream of a source.
+
+    A source is one stream, unless its languages have shares of their own.
+    """
     if len(shares := source.language_shares or {}) < 2:
         return [((), source.share, source.selection)]
     return [((tag,), share, LanguageSelection(source.selection, tag)) for tag, share in shares.items()]

@@ -1,4 +1,4 @@
-"""One source as an endless, seekable sequence of groups of clips of similar length.
+"""Ordering one source as an endless, seekable sequence of groups of clips of similar length.
 
 An epoch shuffles the index's blocks and cuts the result into windows of equal duration. A window is sorted by
 length, keeping neighbouring clips together, and cut into groups of equal duration. Every epoch has the same
@@ -21,6 +21,8 @@ _LENGTH_BLUR = 0.02
 
 
 class ShuffledOrder:
+    """The shuffled order of a selection's clips through all epochs, in groups of about `group_milliseconds`."""
+
     def __init__(
         self,
         selection: Selection | LanguageSelection,
@@ -29,7 +31,10 @@ class ShuffledOrder:
         neighbours: int,
         key: int,
     ) -> None:
-        """Any `strata` consecutive groups cover short and long clips evenly."""
+        """Divide an epoch into groups and windows.
+
+        Any `strata` consecutive groups cover short and long clips evenly, and runs of `neighbours` rows stay together.
+        """
         self.selection = selection
         self._strata = strata
         self._neighbours = neighbours
@@ -43,31 +48,32 @@ class ShuffledOrder:
         self._window = functools.lru_cache(maxsize=2)(self._plan_window)
 
     def group(self, number: int) -> tuple[int, NDArray[np.intp]]:
-        """The epoch that a group belongs to, and its rows of the index."""
-        epoch, place = divmod(number, self.groups_per_epoch)
-        window = ((place + 1) * self._windows_per_epoch - 1) // self.groups_per_epoch
-        return epoch, self._window(epoch, window)[place - self._first_group(window)]
+        """Return the epoch that a group belongs to, and the group's rows of the index."""
+        epoch, position = divmod(number, self.groups_per_epoch)
+        window = ((position + 1) * self._windows_per_epoch - 1) // self.groups_per_epoch
+        return epoch, self._window(epoch, window)[position - self._first_group(window)]
 
     def _first_group(self, window: int) -> int:
         return window * self.groups_per_epoch // self._windows_per_epoch
 
     def _shuffle_blocks(self, epoch: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
-        """The epoch's order of blocks, and the time at which each starts."""
+        """Return the epoch's order of the index's blocks, and the time within the epoch at which each starts."""
         durations = self.selection.totals.block_milliseconds
         order = rng.permutation(rng.key_of(self._key, "blocks", epoch), len(durations))
         return order, np.cumsum(durations[order]) - durations[order]
 
     def _plan_window(self, epoch: int, window: int) -> list[NDArray[np.intp]]:
+        """Return the rows of each group of a window, in the order in which the groups are trained on."""
         first, last = self._first_group(window), self._first_group(window + 1)
         total = self.selection.totals.milliseconds
         rows = self._rows_between(epoch, *(group * total // self.groups_per_epoch for group in (first, last)))
         key = rng.key_of(self._key, "window", epoch, window)
         rows = self._sorted_by_length(rows, key)
         groups = np.split(rows, _even_cuts(self.selection.milliseconds(rows), last - first))
-        return [groups[place] for place in _stratified_order(len(groups), self._strata, rng.key_of(key, "order"))]
+        return [groups[position] for position in _stratified_order(len(groups), self._strata, rng.key_of(key, "order"))]
 
     def _rows_between(self, epoch: int, start: int, stop: int) -> NDArray[np.intp]:
-        """The selected clips that start in this stretch of the epoch's time."""
+        """Return the rows of the selected clips that start between two times of the epoch, given in milliseconds."""
         order, block_starts = self._block_order(epoch)
         first_block = np.searchsorted(block_starts, start, side="right") - 1
         blocks = order[first_block : np.searchsorted(block_starts, stop)]
@@ -79,6 +85,7 @@ class ShuffledOrder:
         return rows[(lengths > 0) & (starts >= start) & (starts < stop)]
 
     def _sorted_by_length(self, rows: NDArray[np.intp], key: int) -> NDArray[np.intp]:
+        """Return the rows sorted by the mean length of their run of neighbours, slightly blurred."""
         # Runs break at the end of a shard, and elsewhere in each epoch.
         shifted = rows + key % self._neighbours + self.selection.index.shard_numbers(rows) * self._neighbours
         runs, run_of_row = np.unique(shifted // self._neighbours, return_inverse=True)
@@ -88,14 +95,14 @@ class ShuffledOrder:
 
 
 def _even_cuts(lengths: NDArray[np.int64], pieces: int) -> NDArray[np.intp]:
-    """Where to cut a sequence into pieces of nearly equal duration, none of them empty."""
+    """Return the positions that cut a sequence into pieces of nearly equal duration, none of them empty."""
     steps = np.arange(1, pieces)
     cuts = np.searchsorted(np.cumsum(lengths) - lengths // 2, steps * int(lengths.sum()) // pieces)
     return np.maximum.accumulate(np.clip(cuts - steps, 0, len(lengths) - pieces)) + steps
 
 
 def _stratified_order(size: int, strata: int, key: int) -> NDArray[np.intp]:
-    """A random order of sorted items that takes one from each of `strata` ranges in turn."""
+    """Return a random order of `size` sorted items that takes one item from each of `strata` ranges in turn."""
     stratum = np.arange(size) * strata // size
     shuffled = np.lexsort((rng.hashed(key, np.arange(size)), stratum))
     turn = np.arange(size) - np.searchsorted(stratum, stratum)

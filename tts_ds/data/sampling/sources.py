@@ -21,6 +21,8 @@ _PATHS_SHOWN = 20
 
 @dataclass(frozen=True)
 class Source:
+    """A folder of shards that a run trains on, with its selected clips and its share of the training audio."""
+
     name: str
     index: Index
     selection: Selection
@@ -30,9 +32,12 @@ class Source:
     language_shares: dict[str, float] | None = None
 
     def shares_by_language(self) -> dict[str, float]:
+        """Return the share of all the run's audio that each language of this source has."""
         totals = self.selection.totals
-        own = {tag: self.share * each / totals.milliseconds for tag, each in totals.milliseconds_by_language.items()}
-        return self.language_shares or own
+        by_hours = {
+            tag: self.share * length / totals.milliseconds for tag, length in totals.milliseconds_by_language.items()
+        }
+        return self.language_shares or by_hours
 
     @property
     def fingerprint(self) -> str:
@@ -42,9 +47,11 @@ class Source:
         return self.index.summary.languages[int(self.index["language"][row])]
 
     def speaker(self, row: int) -> int:
+        """Return the number, among all the run's speakers, of the speaker of the clip at this row."""
         return self.first_speaker + int(self.index["speaker"][row])
 
     def describe(self) -> dict[str, Any]:
+        """Return what a checkpoint records of the source, so that a resume can tell whether the data has changed."""
         summary, excluded = self.index.summary, self.selection.excluded
         exclusions = hashlib.sha256(excluded.tobytes()).hexdigest() if len(excluded) else None
         return {
@@ -57,7 +64,7 @@ class Source:
 
 
 def source_configs(data: DataConfig) -> dict[str, SourceConfig]:
-    """By name, in an order that does not depend on how the recipe lists them."""
+    """Return the recipe's sources by name, in an order that does not depend on how the recipe lists them."""
     if data.path and data.sources:
         raise UserError("data.path and data.sources are both set. Keep one, and give each source its own path.")
     if not (data.path or data.sources):
@@ -74,9 +81,10 @@ def open_sources(
     as_spelled: bool = False,
     as_before: Mapping[str, Any] | None = None,
 ) -> list[Source]:
-    """`kept_out` is what the run held out of data that it had earlier. For `as_spelled`, see migrations.py.
+    """Open the recipe's sources, apply its filters, and give each source its share of the audio.
 
-    `as_before` has each source's `describe()` in a checkpoint. Scores that were added since then do not count.
+    `kept_out` is what the run held out of data that it had earlier. `as_spelled` is explained in runs/migrations.py.
+    `as_before` has each source's `describe()` from a checkpoint, so that scores added since then do not count.
     """
     configs = source_configs(data)
     indexes = {name: Index(config.path, data) for name, config in configs.items()}
@@ -98,7 +106,7 @@ def open_sources(
 
 
 def language_shares(sources: Sequence[Source]) -> dict[str, float]:
-    """Of the audio that is trained on, by tag. Clips that state none count under the empty one."""
+    """Return each language's share of the training audio, by tag. Clips without a language have the empty tag."""
     shares: defaultdict[str, float] = defaultdict(float)
     for source in sources:
         for tag, share in source.shares_by_language().items():
@@ -111,7 +119,7 @@ def stated_languages(sources: Sequence[Source]) -> list[str]:
 
 
 def check_filters(sources: Sequence[Source], data: DataConfig) -> None:
-    """Refuse those that cannot do what they say."""
+    """Raise UserError for a filter that cannot do what it says, such as a limit on a score that no clip has."""
     if data.min_quality is not None and not any(source.selection.thresholds.has_quality() for source in sources):
         raise UserError(
             "data.min_quality is set, but no clip has a score, so it would leave nothing out. "
@@ -120,29 +128,32 @@ def check_filters(sources: Sequence[Source], data: DataConfig) -> None:
     for side, limits in (("min", data.min), ("max", data.max)):
         for name in (name for name, value in limits.items() if value is not None):
             if not any(name in source.selection.thresholds.editions for source in sources):
-                known = {each for source in sources for each in scores.available(source.index)}
-                command = f"Run `tts-ds score SHARDS{' --asr MODEL' * (name == 'wer')}`."
+                known = {score for source in sources for score in scores.available(source.index)}
+                command = "Run `tts-ds score SHARDS --asr MODEL`." if name == "wer" else "Run `tts-ds score SHARDS`."
                 fix = command if name in scores.MEASURES else suggest(name, {*known, *scores.MEASURES})
                 raise UserError(f"data.{side}.{name} is set, but no clip has that score. {fix}")
     if problem := idle_exclusions(sources, data):
         raise UserError(problem)
-    stated = sorted({tag_or_label(each) for source in sources for each in source.index.summary.languages})
+    stated = sorted({tag_or_label(language) for source in sources for language in source.index.summary.languages})
     for wanted in data.languages:
         if not any(takes_in(tag_or_label(wanted), language) for language in stated):
             raise UserError(f"data.languages has {wanted}, and no clip is in it. They are in: {', '.join(stated)}.")
 
 
 def idle_exclusions(sources: Sequence[Source], data: DataConfig) -> str | None:
-    """Return a message that lists the lines of `data.exclude` that name no clip."""
+    """Return a message that lists the lines of `data.exclude` that name no clip, or None if there are none."""
     matched = {source.name: source.selection.matched_exclusions() for source in sources}
     if not (idle := unmatched_exclusions(data.exclude, matched)):
         return None
-    shown = ", ".join(repr(path[:200]) for path in idle[:_PATHS_SHOWN]) + ", ..." * (len(idle) > _PATHS_SHOWN)
+    shown = ", ".join(repr(path[:200]) for path in idle[:_PATHS_SHOWN])
+    if len(idle) > _PATHS_SHOWN:
+        shown += ", ..."
     fix = "List audio paths as the corpus has them, or remove those lines."
     return f"{len(idle):,} lines of {data.exclude} name no clip: {shown}. {fix}"
 
 
 def default_sample_rate(sources: Sequence[Source]) -> int:
+    """Return the sample rate that all sources share. Raise UserError if they differ."""
     if len(rates := {source.index.summary.sample_rate for source in sources}) > 1:
         listed = ", ".join(f"{source.name} at {source.index.summary.sample_rate} Hz" for source in sources)
         raise UserError(
@@ -153,10 +164,12 @@ def default_sample_rate(sources: Sequence[Source]) -> int:
 
 
 def upsampled_share(sources: Sequence[Source], sample_rate: int) -> float:
-    """Of the audio that a run trains on, how much was recorded or stored at a lower rate."""
+    """Return the share of the training audio that was recorded or stored at a rate below `sample_rate`."""
 
     def share_of(summary: Summary) -> float:
-        return sum(own for rate, own in summary.seconds_by_rate.items() if int(rate) < sample_rate) / summary.seconds
+        return (
+            sum(length for rate, length in summary.seconds_by_rate.items() if int(rate) < sample_rate) / summary.seconds
+        )
 
     return sum(source.share * share_of(source.index.summary) for source in sources)
 
@@ -166,7 +179,10 @@ def speakers_of(sources: Sequence[Source]) -> int:
 
 
 def speaker_names(sources: Sequence[Source]) -> tuple[str, ...]:
-    """By number. Among several sources each is SOURCE/NAME, or SOURCE where the corpus names nobody."""
+    """Return the names of the run's speakers, in the order of their numbers.
+
+    With several sources a name is SOURCE/NAME, or only SOURCE where the corpus names nobody.
+    """
     return tuple(
         name if len(sources) == 1 else "/".join(filter(None, (source.name, name)))
         for source in sources
@@ -186,6 +202,7 @@ def _not_empty(selection: Selection) -> Selection:
 
 
 def _by_language(sources: Sequence[Source], temperature: float) -> list[Source]:
+    """Return the sources with new shares, which even out the languages as `data.language_temperature` asks."""
     if "" in (before := language_shares(sources)):
         location = next(source.index.location for source in sources if "" in source.shares_by_language())
         raise UserError(
@@ -196,18 +213,19 @@ def _by_language(sources: Sequence[Source], temperature: float) -> list[Source]:
     factors = {tag: weight / sum(weights.values()) / before[tag] for tag, weight in weights.items()}
     shares = [{tag: share * factors[tag] for tag, share in source.shares_by_language().items()} for source in sources]
     return [
-        replace(source, share=sum(own.values()), language_shares=own)
-        for source, own in zip(sources, shares, strict=True)
+        replace(source, share=sum(of_source.values()), language_shares=of_source)
+        for source, of_source in zip(sources, shares, strict=True)
     ]
 
 
 def _weights(
     configs: dict[str, SourceConfig], selections: dict[str, Selection], temperature: float
 ) -> dict[str, float]:
+    """Return each source's weight: the one that the recipe gives, or its hours to the power of 1 / `temperature`."""
     given = {name: config.weight for name, config in configs.items() if config.weight is not None}
     if not given:
         most = max(selection.totals.milliseconds for selection in selections.values())
-        return {name: (each.totals.milliseconds / most) ** (1 / temperature) for name, each in selections.items()}
+        return {name: (chosen.totals.milliseconds / most) ** (1 / temperature) for name, chosen in selections.items()}
     if unweighted := sorted(configs.keys() - given.keys()):
         raise UserError(f"data.sources.{unweighted[0]}.weight is not set. Give every source a weight, or none.")
     if temperature != 1:

@@ -47,8 +47,8 @@ def _entry(number: int, path: Path, recording: dict[str, Any], segment: dict[str
     fields = {"audio": recording.get("path"), "speaker": segment.get("speaker"), "language": "en"}
     fields["text"] = segment.get("text_tn") or segment.get("text_raw")
     fields |= {"start": str(segment.get("begin_time")), "end": str(segment.get("end_time"))}
-    entry = replace(entry_of(number, path.parent, as_strings(fields)), place=f"{path.name}, segment {number}")
-    # They share the file with the rest, so a user has no other way to keep them out of training.
+    entry = replace(entry_of(number, path.parent, as_strings(fields)), origin=f"{path.name}, segment {number}")
+    # The dev and test segments share the file with the rest, so a user has no other way to keep them out of training.
     if (subsets := segment.get("subsets")) and all(subset in _EVALUATION_SUBSETS for subset in subsets):
         return replace(entry, problem=f"it is in {subsets[0]}", reason="evaluation_subset")
     return entry

@@ -39,6 +39,8 @@ def read(path: Path, encoding: str | None) -> Iterator[Entry]:
 
 
 class _Tables:
+    """The tables of a Kaldi folder, joined by their keys."""
+
     def __init__(self, folder: Path, encoding: str | None) -> None:
         self._folder, self._encoding = folder, encoding
         self._recordings, self._speakers, self._languages = map(self._load, ("wav.scp", "utt2spk", "utt2lang"))
@@ -46,13 +48,16 @@ class _Tables:
         self._utterance_table = "segments" if self._segments else "wav.scp"
 
     def entries(self) -> Iterator[Entry]:
+        """Yield an entry for each line of `text`, and then one without a text for each utterance that has no line."""
         without_text = set(self._segments or self._recordings)
         for number, key, text in self._rows("text"):
             without_text.discard(key)
-            yield replace(self._entry(number, key, text), place=f"text, line {number}")
-        for number, key, _ in self._rows(self._utterance_table) if without_text else ():
+            yield replace(self._entry(number, key, text), origin=f"text, line {number}")
+        if not without_text:
+            return
+        for number, key, _ in self._rows(self._utterance_table):
             if key in without_text:
-                yield replace(self._entry(number, key, ""), place=f"{self._utterance_table}, line {number}")
+                yield replace(self._entry(number, key, ""), origin=f"{self._utterance_table}, line {number}")
 
     def _entry(self, number: int, key: str, text: str) -> Entry:
         recording, *times = self._segments.get(key, "").split() or [key]
@@ -76,9 +81,14 @@ class _Tables:
         return with_segment(entry, Segment(start, math.inf if end == -1 else end - start, channel))
 
     def _load(self, name: str) -> dict[str, str]:
+        """Return a table's values by key, or none if its file is missing.
+
+        A key with two different values gets _CONFLICT.
+        """
         table: dict[str, str] = {}
-        for _, key, value in self._rows(name) if (self._folder / name).is_file() else ():
-            table[key] = value if table.get(key, value) == value else _CONFLICT
+        if (self._folder / name).is_file():
+            for _, key, value in self._rows(name):
+                table[key] = value if table.get(key, value) == value else _CONFLICT
         return table
 
     def _rows(self, name: str) -> Iterator[tuple[int, str, str]]:
@@ -89,6 +99,7 @@ class _Tables:
 
 
 def _problem_of(recording: str, location: str) -> str:
+    """Return why a recording's value in wav.scp cannot be used. The result is empty if it is a plain path."""
     if not location:
         return f"{recording[:80]} has no path in wav.scp"
     if location.endswith("|") or location.startswith("|") or location == "-":

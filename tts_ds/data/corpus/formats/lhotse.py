@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tts_ds.audio.segment import Segment
 from tts_ds.data.corpus.entry import Entry, entry_of, with_segment
-from tts_ds.data.corpus.formats.shar import Member, members_beside
+from tts_ds.data.corpus.formats.shar import SharMember, members_beside
 from tts_ds.data.corpus.parsing.columns import plain_name, roles_by_name
 from tts_ds.data.corpus.parsing.folders import Folder
 from tts_ds.data.corpus.parsing.json_lines import Record, as_strings, keys_in, read_records
@@ -27,6 +27,8 @@ _ROUNDING_SECONDS = 0.01
 
 
 class _UnusableError(Exception):
+    """A cut cannot be made into a clip, for the reason in the message."""
+
     pass
 
 
@@ -66,14 +68,19 @@ def read(path: Path, encoding: str | None) -> Iterator[Entry]:
 
 
 def _are_supervisions(keys: set[str]) -> bool:
-    """A list that names its own audio files is of another layout, whatever ids it has."""
+    """Return whether records with these keys are Lhotse's supervisions.
+
+    A list that names its own audio files is of another layout, whatever ids it has.
+    """
     return keys >= _SUPERVISION_KEYS and "audio" not in roles_by_name(sorted(keys - {"id", *_SUPERVISION_KEYS}))
 
 
 def _cuts_of_supervisions(path: Path, encoding: str | None) -> Iterator[tuple[int, Record | str]]:
     """Yield each supervision as a cut of its whole recording, or what is wrong with it."""
     listing = _recordings_beside(path)
-    recordings = {str(each.get("id")): each for _, each in read_records(listing, encoding) if isinstance(each, dict)}
+    recordings = {
+        str(record.get("id")): record for _, record in read_records(listing, encoding) if isinstance(record, dict)
+    }
     for number, supervision in read_records(path, encoding):
         if isinstance(supervision, str):
             yield number, supervision
@@ -96,7 +103,8 @@ def _recordings_beside(path: Path) -> Path:
     )
 
 
-def _entry(number: int, folder: Path, cut: Record, supervision: Record, members: dict[str, Member]) -> Entry:
+def _entry(number: int, folder: Path, cut: Record, supervision: Record, members: dict[str, SharMember]) -> Entry:
+    """Return the entry for one supervision of a cut. Raise _UnusableError if it cannot be a clip."""
     if not cut.get("recording"):
         raise _UnusableError("it has no recording of its own, as cuts that are mixed, padded or only features do not")
     recording, custom = cut["recording"], supervision.get("custom") or {}
@@ -123,10 +131,13 @@ def _entry(number: int, folder: Path, cut: Record, supervision: Record, members:
 
 
 def _source(sources: list[Record], channels: list[str] | str | None) -> tuple[Record, int | None]:
-    """The file that has the channels, and which of its own to take if that is one of several."""
-    wanted = [float(each) for each in (channels if isinstance(channels, list) else [channels or 0])]
+    """Return the recording's source that holds the wanted channels, and which of that file's channels to take.
+
+    The channel is None if the whole file is wanted.
+    """
+    wanted = [float(channel) for channel in (channels if isinstance(channels, list) else [channels or 0])]
     for source in sources:
-        held = [float(each) for each in source["channels"]]
+        held = [float(channel) for channel in source["channels"]]
         if wanted[0] not in held:
             continue
         if source["type"] not in ("file", "shar"):

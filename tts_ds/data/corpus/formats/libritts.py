@@ -17,7 +17,10 @@ def lists_in(folder: Folder, encoding: str | None) -> list[Path]:
 
 
 def read(path: Path, encoding: str | None) -> Iterator[Entry]:
-    """A chapter's folder, or its table alone. A table saves opening a file for each clip, so it comes first."""
+    """Yield the entries of a chapter's folder, or of its table alone.
+
+    A table is preferred to the single text files, since it saves opening a file for each clip.
+    """
     folder = Folder.at(path if path.is_dir() else path.parent)
     unlisted = folder.by_stem(_SINGLE) if path.is_dir() else {}
     for table in folder.ending_in(_TABLE) if path.is_dir() else [path]:
@@ -25,6 +28,6 @@ def read(path: Path, encoding: str | None) -> Iterator[Entry]:
             key = fields.get("audio", "")
             unlisted.pop(key, None)
             entry = entry_of(number, folder.path, fields | {"audio": folder.audio.get(key, key)})
-            yield replace(entry, place=f"{table.name}, line {number}")
+            yield replace(entry, origin=f"{table.name}, line {number}")
     for key, name in unlisted.items():
         yield entry_of_pair(folder.path, folder.audio.get(key, key), name, encoding, speaker=key.partition("_")[0])

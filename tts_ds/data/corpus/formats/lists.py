@@ -13,7 +13,9 @@ from tts_ds.data.corpus.parsing.table import inferred_order, read_table
 
 @dataclass(frozen=True)
 class ListLayout:
-    # Empty for any list with a header.
+    """A layout that is one separated list, with the roles that its columns have where there is no header."""
+
+    # This is empty for the layout that takes any list with a header.
     order: Order = ()
 
     def recognises(self, head: list[Line]) -> bool:

@@ -20,6 +20,8 @@ _VOXPOPULI_ID = re.compile(r"-([a-z]{2})_\d{8}-")
 
 @dataclass(frozen=True)
 class Cell:
+    """A pointer to the cell of a Parquet file that holds one clip's audio."""
+
     path: Path
     column: str
     group: int
@@ -77,7 +79,7 @@ def _entries(path: Path, file: Any) -> Iterator[Entry]:
         table = file.read_row_group(group, list(columns.values()), use_threads=False).flatten()
         values = [table[name].to_pylist() for name in columns.values()]
         others = file.read_row_group(group, extra, use_threads=False).to_pylist() if extra else None
-        for place, row in enumerate(zip(*values, strict=True)):
+        for index, row in enumerate(zip(*values, strict=True)):
             number += 1
             fields = {role: _as_text(value) for role, value in zip(columns, row, strict=True)}
             fields |= {role: known.get(fields[role], "") for role, known in labels.items()}
@@ -91,14 +93,14 @@ def _entries(path: Path, file: Any) -> Iterator[Entry]:
                 folder,
                 fields | {"audio": fields.get("audio") or source},
                 shown,
-                others[place] if others else None,
+                others[index] if others else None,
             )
-            cell = Cell(path, audio, group, place, source) if audio else None
-            yield replace(entry, packed=cell, place=f"{path.name}, row {number}")
+            cell = Cell(path, audio, group, index, source) if audio else None
+            yield replace(entry, packed=cell, origin=f"{path.name}, row {number}")
 
 
 def _columns(path: Path, schema: Any) -> tuple[str, dict[str, str]]:
-    """The column with the audio's bytes, if there is one, and the column of each role."""
+    """Return the name of the column with the audio's bytes, which is empty if there is none, and each role's column."""
     import pyarrow as pa
 
     def parts(field: Any) -> list[str]:
@@ -107,7 +109,7 @@ def _columns(path: Path, schema: Any) -> tuple[str, dict[str, str]]:
     binary = (pa.binary(), pa.large_binary())
     packed = {field.name: parts(field) for field in schema if "bytes" in parts(field) or field.type in binary}
     plain = [field.name for field in schema if not pa.types.is_nested(field.type) and field.name not in packed]
-    roles = {role: plain[place] for role, place in roles_by_name(plain).items()}
+    roles = {role: plain[index] for role, index in roles_by_name(plain).items()}
     columns = {role: name for role, name in roles.items() if role != "audio"}
     named = roles_by_name(list(packed)).get("audio", 0 if len(packed) == 1 else None)
     audio = "" if named is None else list(packed)[named]
@@ -124,7 +126,10 @@ def _columns(path: Path, schema: Any) -> tuple[str, dict[str, str]]:
 
 
 def _class_labels(schema: Any, column: str) -> dict[str, str]:
-    """The `datasets` library stores a class as a number, and the names in the file's metadata."""
+    """Return the names of a column's classes by their numbers.
+
+    The `datasets` library stores a class as a number, and the names in the file's metadata.
+    """
     try:
         names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]["names"]
         return {str(number): str(name) for number, name in enumerate(names)}
@@ -133,7 +138,10 @@ def _class_labels(schema: Any, column: str) -> dict[str, str]:
 
 
 def _as_text(value: object) -> str:
-    """pandas writes NaN for a missing value, and then a column of whole numbers as floats."""
+    """Return a cell's value as text.
+
+    pandas writes NaN for a missing value, and then a column of whole numbers as floats, and both are undone.
+    """
     if value is None or value != value:
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -141,7 +149,7 @@ def _as_text(value: object) -> str:
 
 @lru_cache(maxsize=1)
 def _row_group(path: Path, modified: int, column: str, group: int) -> Any:
-    """Kept, since a shard's clips are neighbours."""
+    """Return one column of a row group. The last one is cached, since a shard's clips are neighbours."""
     import pyarrow.parquet as pq
 
     with path.open("rb") as file:

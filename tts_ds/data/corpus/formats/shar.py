@@ -11,7 +11,9 @@ from tts_ds.data.corpus.entry import names_audio
 
 
 @dataclass(frozen=True)
-class Member:
+class SharMember:
+    """A pointer to one audio file in a Shar tar."""
+
     path: Path
     name: str
     offset: int
@@ -32,13 +34,18 @@ class Member:
             raise AudioError("unreadable_audio", f"{self.path.name} cannot be read ({error.strerror})") from error
 
 
-def members_beside(cuts: Path) -> dict[str, Member]:
-    """By cut ID, from the tar's headers alone. A tar that is cut off gives those before the cut."""
+def members_beside(cuts: Path) -> dict[str, SharMember]:
+    """Return the audio files in the tar beside a list of cuts, by cut ID.
+
+    Only the tar's headers are read. A tar that is cut off gives the files before the cut.
+    """
     members = {}
     if shard := re.fullmatch(r"cuts((?:\.\d+)?)\.jsonl(\.gz)?", cuts.name):
         path = cuts.with_name(f"recording{shard[1]}.tar")
         with suppress(FileNotFoundError, tarfile.TarError), tarfile.open(path, "r:") as tar:
             for member in tar:
                 if member.isfile() and names_audio(member.name):
-                    members[member.name.rpartition(".")[0]] = Member(path, member.name, member.offset_data, member.size)
+                    members[member.name.rpartition(".")[0]] = SharMember(
+                        path, member.name, member.offset_data, member.size
+                    )
     return members

@@ -17,12 +17,13 @@ _TIMED = re.compile(r"\d+(\.\d+)?\s+\d+(\.\d+)?\s+\S+")
 
 
 def has_pairs(folder: Folder) -> bool:
+    """Return whether the folder has an audio file and a text file of the same name."""
     texts = _texts(folder)
     return bool(texts) and not texts.keys().isdisjoint(folder.audio)
 
 
 def lists_in(folder: Folder, encoding: str | None) -> list[Path]:
-    """Also a folder whose audio lacks texts, so that those clips are counted."""
+    """Return the folder itself if it has audio, even without texts, so that such clips are counted as skipped."""
     return [folder.path] if folder.audio else []
 
 
@@ -35,7 +36,7 @@ def read(path: Path, encoding: str | None) -> Iterator[Entry]:
 
 
 def entry_of_pair(folder: Path, audio: str, text_file: str | None, encoding: str | None, speaker: str = "") -> Entry:
-    """The entry of an audio file whose text is a file of its own, or is missing."""
+    """Return the entry of an audio file whose text is in a file of its own, or is missing."""
     lines = []
     if text_file and (folder / text_file).is_file():
         lines = [line.strip(" \t\0\x1a") for _, line in islice(read_lines(folder / text_file, encoding), _MOST_LINES)]
@@ -45,12 +46,16 @@ def entry_of_pair(folder: Path, audio: str, text_file: str | None, encoding: str
         fields["problem"] = f"its text has {_MOST_LINES} lines or more"
     elif sum(bool(_TIMED.match(line)) for line in said) * 2 > len(said) and (len(said) > 1 or said[0][:2] == "0 "):
         fields["problem"] = "it holds timed labels, not a transcript. Put the plain text in a .txt file"
-    return replace(entry_of(1, folder, fields), place=text_file or audio)
+    return replace(entry_of(1, folder, fields), origin=text_file or audio)
 
 
 def _texts(folder: Folder) -> dict[str, str]:
+    """Return the names of the folder's text files, by the stem of the audio file that each belongs to."""
     texts = folder.by_stem(".txt", ".lab")
-    for stem, name in folder.audio.items() if texts else ():
-        if longer := texts.pop(composed(name), None) if composed(name) not in folder.audio else None:
+    if not texts:
+        return texts
+    # NAME.wav.txt belongs to NAME.wav, unless there is a NAME.wav.wav.
+    for stem, name in folder.audio.items():
+        if composed(name) not in folder.audio and (longer := texts.pop(composed(name), None)):
             texts.setdefault(stem, longer)
     return texts

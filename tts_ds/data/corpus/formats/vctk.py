@@ -27,7 +27,7 @@ def read(path: Path, encoding: str | None) -> Iterator[Entry]:
 
 
 def _audio_folder(folder: Folder) -> str:
-    """The trimmed audio, where there are both."""
+    """Return the name of the folder of audio. Where there are two, it is the one with the trimmed audio."""
     return max((name for name in folder.folders if name.startswith("wav48")), default="")
 
 

@@ -16,7 +16,11 @@ _MOST_LINES_IN_A_CELL = 20
 
 
 class Splitter:
-    """With `csv_quoting`, quotes around a cell are always quoting. Without, only where a CSV writer needs them."""
+    """Cuts the lines of a list into cells.
+
+    With `csv_quoting`, quotes around a cell are always removed. Without it, they are removed only where a CSV writer
+    would have needed them.
+    """
 
     def __init__(self, separator: str, csv_quoting: bool) -> None:
         self.separator = separator
@@ -25,11 +29,14 @@ class Splitter:
         self._unclosed = re.compile(r' *"(?:[^"]|"")*+\Z')
 
     def split(self, line: str) -> list[str]:
-        """The cells, with the spaces around them, so that a text that holds the separator can be joined again."""
+        """Return a line's cells.
+
+        The spaces around them are kept, so that a text that holds the separator can be joined again.
+        """
         return self._scan(line)[0] if self._may_quote(line) else line.split(self.separator, MOST_COLUMNS)
 
     def rows(self, lines: Iterable[Line]) -> Iterator[tuple[int, list[str]]]:
-        """The cells of each row that holds something, with the number of its first line."""
+        """Yield the number of the first line and the cells of each row that holds something."""
         lines = iter(lines)
         ahead: deque[Line] = deque()
         while current := ahead.popleft() if ahead else next(lines, None):
@@ -45,7 +52,10 @@ class Splitter:
         return '"' in line and line.count(self.separator) < MOST_COLUMNS
 
     def _continued(self, line: str, ahead: deque[Line]) -> str:
-        """`line` with the lines that its open quote runs on to, which leave `ahead`. Two clips never become one."""
+        """Return a line joined with the following lines that its open quote runs on to, and take those from `ahead`.
+
+        Two clips are never joined into one.
+        """
         parts = [line]
         for _, following in ahead:
             parts.append(following)
@@ -63,11 +73,14 @@ class Splitter:
         return any(map(names_audio, line.split(self.separator)))
 
     def _starts_row(self, line: str) -> bool:
-        """Whether a line starts with a clip's ID. Before a comma or semicolon, that could as well be a word."""
+        """Return whether a line starts with a clip's ID.
+
+        Before a comma or a semicolon, that could as well be a word.
+        """
         return self.separator in "|\t" and bool(re.match(rf'[^\s"]+ *{re.escape(self.separator)}', line))
 
     def _scan(self, line: str) -> tuple[list[str], bool]:
-        """The cells, and whether one of them opens a quote that is not closed."""
+        """Return a line's cells, and whether one of them opens a quote that is not closed."""
         cells: list[str] = []
         position, unclosed = 0, False
         while position <= len(line):

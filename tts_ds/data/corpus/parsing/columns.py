@@ -1,4 +1,4 @@
-"""Which column of a list holds what, by its name."""
+"""Telling the role of each column of a list, such as audio or text, from its name."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ _STARTS = frozenset({"offset", "start", "start_ms", "end", "end_ms"})
 
 @dataclass(frozen=True)
 class Columns:
-    """How a list was read, for the summary."""
+    """The names of the columns of a list that were used and that were not, for showing to the user."""
 
     # The column of each role.
     used: Mapping[str, str]
@@ -40,16 +40,17 @@ class Columns:
 
     @classmethod
     def of(cls, names: Sequence[str], roles: Mapping[str, int]) -> Self:
-        unused = (name.strip() for place, name in enumerate(names) if place not in roles.values())
-        return cls({role: names[place].strip() for role, place in roles.items()}, tuple(filter(None, unused)))
+        unused = (name.strip() for index, name in enumerate(names) if index not in roles.values())
+        return cls({role: names[index].strip() for role, index in roles.items()}, tuple(filter(None, unused)))
 
 
 def plain_name(name: str) -> str:
+    """Return a column's name in small letters, and without spaces or punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def roles_by_name(names: Sequence[str]) -> dict[str, int]:
-    """The place in `names` of each role that has one."""
+    """Return, for each role that one of the columns has, the index of that column in `names`."""
     plain = [plain_name(name) for name in names]
     roles = {}
     for role, choices in _NAMES.items():
@@ -59,5 +60,5 @@ def roles_by_name(names: Sequence[str]) -> dict[str, int]:
         roles["text"] = plain.index("phonemes")
     # A duration alone says nothing that the audio does not, and is often wrong.
     if not roles.keys() & _STARTS:
-        roles = {role: place for role, place in roles.items() if not role.startswith("duration")}
+        roles = {role: index for role, index in roles.items() if not role.startswith("duration")}
     return roles

@@ -1,4 +1,4 @@
-"""What a row's fields mean, whichever layout they come from. Their keys are the roles in columns.py."""
+"""Interpreting a row's fields, whichever layout they come from. Their keys are the roles in columns.py."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from tts_ds.text.normalize import normalize
 Fields = Mapping[str, str]
 
 _NOBODY = frozenset({"N/A", "n/a", "None", "null", "NULL", "NaN", "nan", "unknown"})
-# GigaSpeech's, in whatever layout it was copied to. The second kind stands for a whole segment without words.
+# GigaSpeech spells out its punctuation, and tags segments without words. Its copies in other layouts do so too.
 _MARKS = {"COMMA": ",", "PERIOD": ".", "QUESTIONMARK": "?", "EXCLAMATIONPOINT": "!"}
 _SPELLED_MARK = re.compile(f" ?<({'|'.join(_MARKS)})>")
 _NO_WORDS = frozenset({"<SIL>", "<MUSIC>", "<NOISE>", "<OTHER>"})
@@ -22,9 +22,13 @@ _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")
 
 
 def text_of(fields: Fields) -> str:
-    """The normalised text spells out what was said. But one made for recognition has lost its case or punctuation."""
+    """Return the best of a row's texts.
+
+    That is the normalised one, which spells out what was said, unless it was made for recognition and has lost the case
+    or punctuation that the raw text has.
+    """
     text = normalize(fields.get("normalised") or "") or normalize(fields.get("text", ""))
-    if (raw := normalize(fields.get("raw", ""))) and (not text or _features(raw) - _features(text)):
+    if (raw := normalize(fields.get("raw", ""))) and (not text or _written_traits(raw) - _written_traits(text)):
         text = raw
     # Word processors leave no-break spaces, which sound like any other and would be tokens of their own.
     text = text.replace("\xa0", " ").replace("\u202f", " ")
@@ -34,12 +38,13 @@ def text_of(fields: Fields) -> str:
 
 
 def speaker_of(fields: Fields) -> str:
+    """Return a row's speaker, or an empty name if the cell says something like N/A."""
     name = normalize(fields.get("speaker", ""))
     return "" if name in _NOBODY else name
 
 
 def language_of(fields: Fields) -> str:
-    """Raises ValueError, with the row's problem."""
+    """Return a row's language as a tag. Raise ValueError, with the row's problem, if the language is not known."""
     spelling = fields.get("language", "")
     # MeloTTS writes Korean so. As a code it is Kanuri's.
     tag = "ko" if spelling.strip() == "KR" else language_tag(spelling)
@@ -49,7 +54,10 @@ def language_of(fields: Fields) -> str:
 
 
 def segment_of(fields: Fields) -> Segment | None:
-    """None for the whole file. Raises ValueError, with the row's problem."""
+    """Return the stretch of the audio file that a row names, or None for the whole file.
+
+    Raise ValueError, with the row's problem, if its times are incomplete.
+    """
     if _TIMES.isdisjoint(fields):
         return None
     offset, start, end, seconds = (_seconds(fields, role) for role in ("offset", "start", "end", "duration"))
@@ -69,7 +77,7 @@ def segment_of(fields: Fields) -> Segment | None:
 
 
 def number_in(cell: str) -> float:
-    """NaN if there is none."""
+    """Return the number in a cell, which may have a decimal comma, or NaN if there is none."""
     try:
         return float(cell.replace(",", "."))
     except ValueError:
@@ -77,16 +85,18 @@ def number_in(cell: str) -> float:
 
 
 def _seconds(fields: Fields, role: str) -> float | None:
+    """Return the time in a row's field `role` or `role`_ms, in seconds, or None if both are empty."""
     for name, unit in ((role, 1), (f"{role}_ms", 1000)):
         if written := fields.get(name, "").strip():
             clock = _CLOCK.fullmatch(written)
             parts = reversed(clock.groups("0")) if clock else [written]
-            if not math.isfinite(time := sum(number_in(part) * 60**place for place, part in enumerate(parts))):
+            if not math.isfinite(time := sum(number_in(part) * 60**power for power, part in enumerate(parts))):
                 raise ValueError(f"its {role}, {written[:40]!r}, is not a time such as 12.5 or 01:12.5")
             return time / unit
     return None
 
 
-def _features(text: str) -> set[str]:
+def _written_traits(text: str) -> set[str]:
+    """Return which of `case` and `marks` a text has: both capital and small letters, and punctuation."""
     has_marks = any(unicodedata.category(symbol) == "Po" and symbol != "'" for symbol in text)
     return {name for name, has in (("case", text.lower() != text != text.upper()), ("marks", has_marks)) if has}

@@ -17,13 +17,15 @@ _NOT_OF_THE_CORPUS = (".", "__MACOSX", "lost+found")
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder's path, and the sorted names of the files and folders in it."""
+
     path: Path
     files: list[str]
     folders: list[str]
 
     @classmethod
     def at(cls, path: Path) -> "Folder":
-        """Without hidden files, such as the `._NAME` twins that macOS packs into archives."""
+        """List a folder, without hidden files such as the `._NAME` twins that macOS packs into archives."""
         files: list[str] = []
         folders: list[str] = []
         try:
@@ -44,10 +46,11 @@ class Folder:
         return [self.path / name for name in self.files if name.lower().endswith(endings)]
 
     def named(self, name: str) -> list[Path]:
-        return [self.path / each for each in self.files if each.lower() == name][:1]
+        """Return the file whose name in small letters is `name`, as a list that is empty if there is none."""
+        return [self.path / file for file in self.files if file.lower() == name][:1]
 
     def by_stem(self, *endings: str) -> dict[str, str]:
-        """The files with one of `endings`, by the rest of their name. Of two, the earlier ending wins."""
+        """Return the files that have one of the endings, by the rest of their name. Of two, the earlier ending wins."""
         found: dict[str, str] = {}
         for ending in reversed(endings):
             found |= {composed(name[: -len(ending)]): name for name in self.files if name.lower().endswith(ending)}
@@ -55,11 +58,15 @@ class Folder:
 
     @cached_property
     def audio(self) -> dict[str, str]:
+        """The names of the folder's audio files, by their stems."""
         return self.by_stem(*AUDIO_SUFFIXES)
 
 
 def walk(top: Path, above: frozenset[Path] = frozenset()) -> Iterator[Folder]:
-    """Each folder before those in it, which the caller can pass over by clearing `folders`. Links are followed."""
+    """Yield each folder before the folders in it, which the caller can pass over by clearing `folders`.
+
+    Links are followed, but not in a circle.
+    """
     if (real := top.resolve()) not in above:
         folder = Folder.at(top)
         yield folder
@@ -68,15 +75,16 @@ def walk(top: Path, above: frozenset[Path] = frozenset()) -> Iterator[Folder]:
 
 
 def split_of(name: str) -> str:
-    """`train`, `dev`, `test` and so on, if the name has such a word."""
+    """Return the word in a name that names a split, such as `train` or `dev`. It is empty if there is none."""
     match = _SPLIT.search(name.lower())
     return match[1] or match[2] if match else ""
 
 
 def without_split(name: str) -> str:
-    """The same for `train_list.txt` and `val_list.txt`."""
+    """Return a name with a star for its split, so that `train_list.txt` and `val_list.txt` give the same."""
     return _SPLIT.sub("*", name.lower())
 
 
 def composed(name: str) -> str:
+    """Return a name in Unicode's composed form (NFC), as macOS stores names decomposed."""
     return unicodedata.normalize("NFC", name)

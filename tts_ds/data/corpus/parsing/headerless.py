@@ -1,4 +1,4 @@
-"""The columns of a list without a header, where they have only one sensible reading in any script."""
+"""Telling the roles of the columns of a list without a header, where only one reading makes sense in any language."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ Order = tuple[str, ...]
 
 _COMPARED_CHARACTERS = 300
 _PHONETIC = re.compile("[ˈˌː]")
-# Not after an initial or a title, as in "Anna K." and "Bob Jr.".
+# A full stop ends no sentence after an initial or a title, as in "Anna K." and "Bob Jr.".
 _SENTENCE_END = regex.compile(r"(?:(?<!\b(?:\p{Lu}|[JSDM]r|Mr?s))\.|[\p{Sentence_Terminal}…--\.])\W*\Z", regex.V1)
 _IDEOGRAPHS = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
 _UNSPACED_RUN = regex.compile(r"\p{Line_Break=Complex_Context}+")
@@ -28,8 +28,13 @@ _OTHER_LABELS = re.compile(
 
 
 def order_of(rows: Sequence[Sequence[str]], separator: str) -> Order:
-    """The roles in rows of equal width that start with the audio. Empty where they would be a guess."""
-    first, *others = ([cell for row in rows if (cell := row[place].strip())] for place in range(len(rows[0])))
+    """Return the role of each column, for rows of equal width that start with the audio.
+
+    The result is empty if it would be a guess.
+    """
+    first, *others = (
+        [cell for row in rows if (cell := row[column_index].strip())] for column_index in range(len(rows[0]))
+    )
     if any(names_audio(cell) for column in others for cell in column[:1]):
         return ()
     if not any(map(names_audio, first)) and _is_prose(first):
@@ -51,20 +56,20 @@ def order_of(rows: Sequence[Sequence[str]], separator: str) -> Order:
 
 
 def likeness(one: str, other: str) -> float:
-    """From 0, for texts with nothing in common, to 1."""
+    """Return how alike two texts are, from 0 if they have nothing in common to 1 if they are equal."""
     one, other = one[:_COMPARED_CHARACTERS].casefold(), other[:_COMPARED_CHARACTERS].casefold()
     return 1.0 if one == other else SequenceMatcher(None, one, other, autojunk=False).ratio()
 
 
 def is_sentence(cell: str) -> bool:
-    """True of no name."""
+    """Return whether a cell is surely spoken text, and cannot be a name."""
     cell = cell.strip()[-_COMPARED_CHARACTERS:]
     is_long = len(cell.split()) >= 7 or len(_IDEOGRAPHS.findall(cell)) >= 10 or _longest_run(cell) >= 25
     return is_long or bool(_SENTENCE_END.search(cell) or _PHONETIC.search(cell))
 
 
 def is_code(cell: str) -> bool:
-    """Such as p225 or 19."""
+    """Return whether a cell is one word with a digit in it, such as the speakers p225 and 19."""
     return bool(_CODE.fullmatch(cell.strip()))
 
 
@@ -76,7 +81,7 @@ def are_paths(cells: Sequence[str]) -> bool:
 
 
 def _is_phrase(cell: str) -> bool:
-    """True of few names."""
+    """Return whether a cell is likely to be spoken text. Few names pass this test."""
     words = cell.split()
     has_small_word = any(word[0].islower() for word in words[1:])
     is_long = (len(words) >= 4 and not cell.istitle()) or len(_IDEOGRAPHS.findall(cell)) >= 5
@@ -84,7 +89,7 @@ def _is_phrase(cell: str) -> bool:
 
 
 def _longest_run(cell: str) -> int:
-    """In Thai and other scripts that put no spaces between words."""
+    """Return the longest run of letters of Thai, or of another script that puts no spaces between words."""
     return max(map(len, _UNSPACED_RUN.findall(cell)), default=0)
 
 
@@ -93,15 +98,20 @@ def _has_sentences(cells: list[str]) -> bool:
 
 
 def _repeat(cells: list[str]) -> bool:
+    """Return whether many of a column's cells are equal to another, as speakers are and texts are not."""
     return len(set(cells)) < 0.8 * len(cells)
 
 
 def _is_prose(cells: list[str]) -> bool:
+    """Return whether a column holds spoken text."""
     return _has_sentences(cells) or (sum(map(_is_phrase, cells)) * 2 >= len(cells) > 0 and not _repeat(cells))
 
 
 def _are_one_text(rows: Sequence[Sequence[str]], is_prose: bool) -> bool:
-    """A text and its normalised form, and not its phonemes. Short ones must be the same: spk1 is much like spk2."""
+    """Return whether the second and third columns are a text and its normalised form, and not its phonemes.
+
+    Short cells must be equal, since spk1 is much like spk2.
+    """
     pairs = [(second, third) for _, *cells in rows for second, third in [map(str.strip, cells)] if second and third]
     if len({any(map(_PHONETIC.search, column)) for column in zip(*pairs, strict=True)}) > 1:
         return False
@@ -111,12 +121,16 @@ def _are_one_text(rows: Sequence[Sequence[str]], is_prose: bool) -> bool:
 
 
 def _spells_out(text: str, spelled: str) -> bool:
-    """Whether it has all the text's words but its numbers, and the text is more than a label such as "speaker 7"."""
+    """Return whether `spelled` has all the words of `text` but its numbers.
+
+    A label such as "speaker 7" is too short to count.
+    """
     words = set(re.findall(r"[^\W\d]+", text.casefold()))
     return len(words) > 1 and words <= set(re.findall(r"[^\W\d]+", spelled.casefold()))
 
 
 def _are_speakers(cells: list[str], texts: list[str], separator: str) -> bool:
+    """Return whether one column surely holds speakers, given that the column `texts` holds the transcripts."""
     if not _is_prose(texts) or any(map(is_sentence, cells)) or (any(map(_is_phrase, cells)) and not _repeat(cells)):
         return False
     if are_paths(cells):
@@ -131,6 +145,6 @@ def _are_speakers(cells: list[str], texts: list[str], separator: str) -> bool:
 
 
 def _are_languages(cells: list[str]) -> bool:
-    """Only well-known ones: bob, eve and Dan are codes too."""
+    """Return whether a column holds well-known languages. Rare ones do not count, as bob, eve and Dan are codes too."""
     tags = (None if is_code(cell) or (len(cell) <= 3 and cell.istitle()) else language_tag(cell) for cell in set(cells))
     return bool(cells) and all(tag and (len(tag.partition("-")[0]) == 2 or tag in ("yue", "fil")) for tag in tags)

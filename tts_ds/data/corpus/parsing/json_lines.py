@@ -20,6 +20,7 @@ def is_json_lines(head: list[Line]) -> bool:
 
 
 def read_json_lines(path: Path, encoding: str | None) -> Iterator[Entry]:
+    """Yield an entry for each object of a JSON Lines list."""
     folder = path.parent
     for number, record in read_records(path, encoding):
         if isinstance(record, str):
@@ -32,7 +33,7 @@ def read_json_lines(path: Path, encoding: str | None) -> Iterator[Entry]:
 
 
 def read_records(path: Path, encoding: str | None) -> Iterator[tuple[int, Record | str]]:
-    """Each line's object, or what is wrong with it."""
+    """Yield each line's number with its object, or with a phrase that says what is wrong with the line."""
     for number, line in read_lines(path, encoding):
         if number <= 2 and line.strip() == "{":
             raise not_a_list(path, [(number, line)])
@@ -41,6 +42,7 @@ def read_records(path: Path, encoding: str | None) -> Iterator[tuple[int, Record
 
 
 def keys_in(head: list[Line]) -> set[str]:
+    """Return the plain names of all keys in the first lines, or none if those are not JSON Lines."""
     records = (_record(line) for _, line in head) if is_json_lines(head) else ()
     return {plain_name(key) for record in records if isinstance(record, dict) for key in record}
 
@@ -61,7 +63,7 @@ def _record(line: str) -> Record | str:
 @lru_cache(maxsize=64)
 def _columns(keys: tuple[str, ...]) -> Columns:
     roles = roles_by_name(keys)
-    return Columns({role: keys[place] for role, place in roles.items()}, Columns.of(keys, roles).unused)
+    return Columns({role: keys[index] for role, index in roles.items()}, Columns.of(keys, roles).unused)
 
 
 def _fields(record: Record, columns: Columns) -> dict[str, str]:
@@ -71,7 +73,10 @@ def _fields(record: Record, columns: Columns) -> dict[str, str]:
 
 
 def as_strings(fields: Record) -> dict[str, str]:
-    """With no value as an empty one. A problem if one of them is not text."""
+    """Return the fields as strings, with an empty one for a missing value.
+
+    If one is not text, return only a `problem`.
+    """
     # The only floats left are infinity, and the NaN that pandas writes where a value is missing.
     fields = {role: str(v).removesuffix("nan") if isinstance(v, float) else v for role, v in fields.items()}
     fields = {role: "" if value is None else value for role, value in fields.items()}

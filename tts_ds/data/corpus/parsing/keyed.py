@@ -14,13 +14,20 @@ _SPLITTERS = {(mark, quoted): Splitter(mark, quoted or mark == ",") for mark in 
 
 
 def first_id(path: Path, encoding: str | None) -> tuple[int, str]:
-    """The first line that starts with an ID, and that ID. (0, "") if none near the top does."""
+    """Return the number of the first line that starts with an ID, and that ID.
+
+    If no line near the top does, return (0, "").
+    """
     starts = ((number, _START.match(line)) for number, line in read_head(path, encoding))
     return next(((number, start[2]) for number, start in starts if start), (0, ""))
 
 
 def read_keyed(path: Path, encoding: str | None, *, two_texts: bool = False) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's line and fields. `audio` is the ID, and `speaker` its first part. A title is passed over."""
+    """Yield each row's line number and fields, passing over a title.
+
+    The field `audio` is the ID, and `speaker` is the ID's first part. With `two_texts`, a row has a raw and a
+    normalised text, and the second is taken.
+    """
     first_line, _ = first_id(path, encoding)
     if not two_texts:
         _check_two_columns(path, encoding)
@@ -35,13 +42,14 @@ def read_keyed(path: Path, encoding: str | None, *, two_texts: bool = False) -> 
 
 
 def _check_two_columns(path: Path, encoding: str | None) -> None:
-    """One row with a tab too many has it in its text. If most do, there is a third column."""
+    """Raise UserError if most rows have a third column. A single row with a tab too many has it in its text."""
     widths = [len(re.split(r"[\t|]", line.strip(" \t|"))) for _, line in read_head(path, encoding)]
     if len(widths) > 1 and sum(width > 2 for width in widths) * 2 > len(widths):
         raise UserError(f"{path} has more than two columns. Keep only each clip's ID and its text.")
 
 
 def _texts(rest: str, separator: str | None, quoted: bool, two_texts: bool) -> dict[str, str]:
+    """Return the field `text`, or `problem`, for what follows a row's ID."""
     if separator is None:
         return {"text": rest}
     cells = _SPLITTERS[separator, quoted].split(rest)

@@ -1,4 +1,4 @@
-"""What the first lines of a separated list show: its separator, its header if it has one, and where rows start."""
+"""Finding a separated list's separator, its header and its first row, from its first lines."""
 
 import re
 from collections.abc import Set
@@ -18,10 +18,12 @@ _MOST_TITLE_LINES = 30
 
 @dataclass(frozen=True)
 class Shape:
+    """The separator, header and first row of a separated list."""
+
     separator: str
-    # Empty where there is no header.
+    # The columns' names. This is empty where there is no header.
     header: list[str]
-    # Lines above it are a title, or the header.
+    # The number of the first row's line. Lines above it are a title, or the header.
     first_line: int
     # Whether rows without a header name audio files, as opposed to IDs.
     names_files: bool
@@ -30,7 +32,7 @@ class Shape:
 
 
 def find_shape(head: list[Line]) -> Shape | None:
-    """None if the lines are not a list of clips."""
+    """Return the shape of the list that starts with these lines, or None if they are not a list of clips."""
     if not head or head[0][1].lstrip().startswith("{"):
         return None
     head = [line for line in head if not _is_too_wide(line[1])]
@@ -44,6 +46,7 @@ def find_shape(head: list[Line]) -> Shape | None:
 
 
 def not_a_list(path: Path, head: list[Line]) -> UserError:
+    """Return the error for a file that is not a list of clips, with the likeliest fix."""
     found = f"line {head[0][0]} is {head[0][1][:80]!r}" if head else "it is empty"
     if wide := next((number for number, line in head if _is_too_wide(line)), None):
         return UserError(f"{path}, line {wide}, has over {MOST_COLUMNS:,} columns. List a clip a line.")
@@ -60,6 +63,7 @@ def _is_too_wide(line: str) -> bool:
 
 
 def _shape_from_header(head: list[Line], beside_audio: Set[str]) -> Shape | None:
+    """Return the shape given by the first line that names an audio column and one of `beside_audio`, or None."""
     for number, line in head:
         for separator in _SEPARATORS:
             names = Splitter(separator, csv_quoting=True).split(line)
@@ -70,6 +74,11 @@ def _shape_from_header(head: list[Line], beside_audio: Set[str]) -> Shape | None
 
 
 def _shape_from_rows(head: list[Line]) -> Shape | None:
+    """Return the shape of a list without a header, whose rows start with an audio file or an ID.
+
+    Return None if too few lines do.
+    """
+
     def first_cells(separator: str) -> list[Line]:
         return [(number, line.partition(separator)[0].strip()) for number, line in head if separator in line]
 
@@ -99,4 +108,5 @@ def _is_row_of_ids(line: str, separator: str, first_id: str) -> bool:
 
 
 def _is_lone_path(cell: str, separator: str) -> bool:
+    """Return whether a cell is one audio path, and does not hold a likelier separator than this one."""
     return names_audio(cell) and not any(other in cell for other in _SEPARATORS[: _SEPARATORS.index(separator)])

@@ -17,7 +17,10 @@ _CHARACTERS_SHOWN = 200
 
 
 def read_table(path: Path, encoding: str | None, *, csv_quoting: bool, order: Order = ()) -> Iterator[Entry]:
-    """`order` gives the roles of the columns where there is no header. Without it, they must be plain to see."""
+    """Yield an entry for each row of a separated list.
+
+    Where there is no header, `order` gives the roles of the columns. Without either, the roles must be plain to see.
+    """
     head = read_head(path, encoding)
     shape = find_shape(head)
     if shape is None:
@@ -32,6 +35,7 @@ def read_table(path: Path, encoding: str | None, *, csv_quoting: bool, order: Or
 
 
 def inferred_order(head: list[Line], shape: Shape) -> Order:
+    """Return the roles of a headerless list's columns as its first rows show them, or none if they do not."""
     rows = _usual_rows(_sample(head, shape, _splitter(shape, csv_quoting=False)))
     return order_of(rows, shape.separator) if rows else ()
 
@@ -44,15 +48,15 @@ class _Table:
         self._padded = _are_padded(sample)
         names = shape.header or self._order(_usual_rows(sample), order)
         self._width = len(names)
-        self._roles = roles_by_name(names) if shape.header else {role: place for place, role in enumerate(names)}
+        self._roles = roles_by_name(names) if shape.header else {role: index for index, role in enumerate(names)}
         if not self._roles.keys() & TEXT_ROLES:
             raise UserError(
                 f"{path}, line {shape.first_line - 1}, has no column named text among {self._shown(shape.header)}. "
                 "Give that name to the column of transcripts."
             )
-        self.columns = Columns.of(shape.header or [f"column {place + 1}" for place in range(len(names))], self._roles)
+        self.columns = Columns.of(shape.header or [f"column {index + 1}" for index in range(len(names))], self._roles)
         self._others = {
-            name: place for place, name in enumerate(shape.header or ()) if place not in self._roles.values()
+            name: index for index, name in enumerate(shape.header or ()) if index not in self._roles.values()
         }
         self._after_text = min(self._roles[role] for role in TEXT_ROLES if role in self._roles) + 1
         self._known_endings = {self._ending(cells) for cells in sample if len(cells) == self._width}
@@ -61,6 +65,7 @@ class _Table:
             raise self._unclear(f"has more columns than {'its header' if shape.header else 'that layout'}", wider[0])
 
     def fields(self, cells: list[str]) -> dict[str, str]:
+        """Return a row's cells by their roles, with the field `problem` if the row does not fit the table."""
         if len(cells) == 1 and not names_audio(cells[0]):
             return {"problem": f"it has no {self._separator!r} between an audio file and a text"}
         if len(cells) > self._width and (self._padded or self._after_text < self._width):
@@ -76,17 +81,24 @@ class _Table:
                 cells = [*cells[:start], self._separator.join(cells[start:end]), *cells[end:]]
         elif len(cells) < self._width and self._is_without_text(cells):
             problem = f"it has only {len(cells)} columns, and the text is not among them"
-        fields = {role: cells[place] if place < len(cells) else "" for role, place in self._roles.items()}
+        fields = {role: cells[index] if index < len(cells) else "" for role, index in self._roles.items()}
         return fields | {"problem": problem} if problem else fields
 
     def others(self, cells: list[str]) -> dict[str, str]:
-        """Those after a text that holds the separator are counted from the row's end."""
+        """Return a row's cells that have no role, by their columns' names.
+
+        Cells after a text that holds the separator are counted from the row's end.
+        """
         if len(cells) > self._width and self._others:
             cells = _without_empty_end(cells, self._width) if self._padded else cells
             cells = cells[: self._after_text] + cells[self._after_text + len(cells) - self._width :]
-        return {name: cells[place] for name, place in self._others.items() if place < len(cells)}
+        return {name: cells[index] for name, index in self._others.items() if index < len(cells)}
 
     def _order(self, rows: list[list[str]], given: Order) -> Order:
+        """Return the roles of a headerless list's columns.
+
+        Raise UserError if they are unclear or contradict `given`.
+        """
         inferred = order_of(rows, self._separator) if rows else ()
         if given[-1:] == ("normalised",) and rows and len(rows[0]) == 2:
             given = given[:2]
@@ -97,10 +109,13 @@ class _Table:
         return given or inferred
 
     def _unclear(self, problem: str, row: list[str]) -> UserError:
-        """Of the suggested header, only the audio and the number of columns are known."""
-        others = ["speaker", *(f"other{place}" for place in range(4, len(row) + 1))][: max(0, len(row) - 2)]
+        """Return an error that shows a row and suggests a header.
+
+        Only the audio column and the number of columns in that header are known to be right.
+        """
+        others = ["speaker", *(f"other{index}" for index in range(4, len(row) + 1))][: max(0, len(row) - 2)]
         header = ["audio_file", *others]
-        text = max(range(1, len(row)), key=lambda place: (is_sentence(row[place]), len(row[place])), default=1)
+        text = max(range(1, len(row)), key=lambda index: (is_sentence(row[index]), len(row[index])), default=1)
         header.insert(text, "text")
         if "speaker" in header and are_paths([row[header.index("speaker")]]):
             header[header.index("speaker")] = "other"
@@ -116,12 +131,16 @@ class _Table:
         return "".join(symbol if symbol.isprintable() or symbol == "\t" else " " for symbol in line)
 
     def _has_further_column(self, cells: list[str]) -> bool:
-        """In a sentence, a space follows a comma or a semicolon."""
+        """Return whether a row has more columns than the table.
+
+        A comma or a semicolon with a space after it is taken to be part of a sentence.
+        """
         cells = _without_empty_end(cells, self._width)
         in_prose = sum(cell[:1] == " " for cell in cells[self._after_text :]) if self._separator in ",;" else 0
         return len(cells) - in_prose > self._width
 
     def _is_not_one_text(self, cells: list[str], pieces: list[str]) -> bool:
+        """Return whether the `pieces` of a row that is too wide are several columns, and not one text."""
         if self._after_text < self._width and self._ending(cells) in self._known_endings:
             return True
         first, last = pieces[0].strip(), pieces[-1].strip()
@@ -129,15 +148,19 @@ class _Table:
         return self._separator in "|\t" and has_label and not (is_sentence(first) and is_sentence(last))
 
     def _is_without_text(self, cells: list[str]) -> bool:
-        """Whether what follows the text in other rows has slipped into its place."""
+        """Return whether a short row lacks its text, so that a later column has slipped into its stead."""
         is_followed = self._after_text < self._width and self._roles.get("normalised") != self._after_text
         return is_followed and tuple(cell.strip() for cell in cells[self._after_text - 1 :]) in self._known_endings
 
     def _ending(self, cells: list[str]) -> tuple[str, ...]:
+        """Return the cells that follow a row's text."""
         return tuple(cell.strip() for cell in cells[self._after_text : self._width])
 
     def _with_both_texts_joined(self, cells: list[str]) -> list[str]:
-        """A text and its normalised form are alike, which shows where one ends and the other starts."""
+        """Return a row whose raw and normalised texts both hold the separator, with each text as one cell.
+
+        The two are alike, which shows where one ends and the other starts.
+        """
         start, join = self._after_text - 1, self._separator.join
         cuts = range(start + 1, min(len(cells), start + _MOST_CUTS_TRIED))
         cut = max(cuts, key=lambda cut: likeness(join(cells[start:cut]), join(cells[cut:])))
@@ -154,7 +177,7 @@ def _sample(head: list[Line], shape: Shape, splitter: Splitter) -> list[list[str
 
 
 def _usual_rows(sample: list[list[str]]) -> list[list[str]]:
-    """Those of the commonest width."""
+    """Return the rows that have the commonest number of cells."""
     padded = _are_padded(sample)
     rows = [_without_empty_end(cells, 2) if padded else cells for cells in sample if len(cells) > 1]
     widths = Counter(map(len, rows))
@@ -163,7 +186,7 @@ def _usual_rows(sample: list[list[str]]) -> list[list[str]]:
 
 
 def _are_padded(sample: list[list[str]]) -> bool:
-    """Some exports end every row with a separator."""
+    """Return whether most rows end in a separator, as some exports do."""
     return sum(not cells[-1].strip() for cells in sample) * 2 > len(sample)
 
 

@@ -1,4 +1,4 @@
-"""Tars from elsewhere whose clips hold a codec's codes, as KEY.npy or KEY.codes.npy."""
+"""Reading tars from elsewhere whose clips hold a codec's codes, as KEY.npy or KEY.codes.npy."""
 
 import hashlib
 from collections.abc import Sequence
@@ -16,12 +16,15 @@ from tts_ds.features import CODES, Features
 
 MEMBER = FEATURES + CODES
 _MOST_CODEBOOKS = 32
-# Until the codec is named.
+# The codebook size that is assumed while no codec has been named.
 _ANY_CODE = 1 << 31
 
 
 def kind_of_codes(first_clips: Sequence[Sample], codec: str | None, tar: str) -> Features | None:
-    """None for tars of audio. An array beside audio may be anything, and counts only if a codec is named."""
+    """Return the shape and codec of the codes in a tar's first clips, or None for a tar of audio.
+
+    An array beside audio may be anything, so it counts as codes only if a codec is named.
+    """
     if not codec and (not first_clips or any(clip.audio for clip in first_clips)):
         return None
     arrays = []
@@ -41,7 +44,9 @@ def kind_of_codes(first_clips: Sequence[Sample], codec: str | None, tar: str) ->
     most = kind.channels if codec else _MOST_CODEBOOKS
     # The number of codebooks is the side that the clips share.
     commonest = [max(set(sides), key=sides.count) for sides in zip(*shapes, strict=True)]
-    shares = [sum(shape[axis] == side for shape in shapes) * (side <= most) for axis, side in enumerate(commonest)]
+    shares = [
+        sum(shape[axis] == side for shape in shapes) if side <= most else 0 for axis, side in enumerate(commonest)
+    ]
     if shares[0] == shares[1] or 2 * max(shares) <= len(shapes):
         raise UserError(
             f"The codes in {tar} have shapes such as {shapes[0]}, which do not tell the codebooks from the frames. "
@@ -52,7 +57,7 @@ def kind_of_codes(first_clips: Sequence[Sample], codec: str | None, tar: str) ->
 
 
 def measured(sample: Sample, kind: Features, options: PrepareOptions) -> tuple[float, int]:
-    """The clip's seconds and a hash of its codes. Raises AudioError if it cannot be trained on."""
+    """Return a clip's seconds and a hash of its codes. Raise AudioError if it cannot be trained on."""
     if MEMBER not in sample.features:
         raise AudioError("unpaired_member", "it has no codes next to it")
     try:

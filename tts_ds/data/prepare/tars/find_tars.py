@@ -29,13 +29,13 @@ _OPENING_SECONDS = 15
 
 
 def find_tars(corpus: str, layout: str | None) -> list[Tar] | None:
-    """In a fixed order, or None if `corpus` is not tars."""
-    insist = layout == TAR_LAYOUT or storage.is_remote(corpus)
-    if layout is not None and not insist:
+    """Return the tars that `corpus` names, in a fixed order, or None if it is a corpus of another kind."""
+    must_be_tars = layout == TAR_LAYOUT or storage.is_remote(corpus)
+    if layout is not None and not must_be_tars:
         return None
-    locations = list(dict.fromkeys(tar for place in _expanded(corpus) for tar in _tars_at(place, insist)))
+    locations = list(dict.fromkeys(tar for location in _expanded(corpus) for tar in _tars_at(location, must_be_tars)))
     if not locations:
-        if insist:
+        if must_be_tars:
             raise UserError(f"{corpus} has no .tar files. Give a tar, a folder of them, or a pattern: {{000..127}}.tar")
         return None
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
@@ -43,35 +43,41 @@ def find_tars(corpus: str, layout: str | None) -> list[Tar] | None:
 
 
 def _expanded(corpus: str) -> list[str]:
+    """Return the paths or URLs that a brace pattern stands for. An existing path is never taken for a pattern."""
     if not storage.is_remote(corpus) and os.path.lexists(user_path(corpus)):
         return [corpus]
     try:
-        places = list(islice(braceexpand(corpus), _MOST_TARS + 1))
+        locations = list(islice(braceexpand(corpus), _MOST_TARS + 1))
     except ValueError:
         raise UserError(f"{corpus} has a brace without its partner. Write a pattern as {{000..127}}.tar") from None
-    if len(places) > _MOST_TARS:
+    if len(locations) > _MOST_TARS:
         raise UserError(f"{corpus} stands for more than {_MOST_TARS:,} tars. Check its range.")
-    for place in places if len(places) > 1 else ():
-        if not storage.is_remote(place) and not user_path(place).exists():
-            raise UserError(f"{place} does not exist. Check the range of the pattern.")
-    return places
+    if len(locations) > 1:
+        for location in locations:
+            if not storage.is_remote(location) and not user_path(location).exists():
+                raise UserError(f"{location} does not exist. Check the range of the pattern.")
+    return locations
 
 
-def _tars_at(place: str, insist: bool) -> list[str]:
-    if storage.is_remote(place):
-        return [place] if _TAR.search(place.partition("?")[0]) else _without_twins(_remote_tars(place))
-    path = user_path(place)
+def _tars_at(location: str, must_be_tars: bool) -> list[str]:
+    """Return the tars at one path or URL, which may be a tar or a folder."""
+    if storage.is_remote(location):
+        return [location] if _TAR.search(location.partition("?")[0]) else _without_twins(_remote_tars(location))
+    path = user_path(location)
     if path.is_dir():
-        return _without_twins(_local_tars(path.resolve(), insist))
+        return _without_twins(_local_tars(path.resolve(), must_be_tars))
     # The file itself is not resolved: a download cache links it to a name that may not last.
-    return [str(path.parent.resolve() / path.name)] if insist or _TAR.search(path.name) else []
+    return [str(path.parent.resolve() / path.name)] if must_be_tars or _TAR.search(path.name) else []
 
 
-def _local_tars(root: Path, insist: bool) -> list[str]:
-    """None at all where the folder looks like another layout, whose tars are its own or a leftover download."""
+def _local_tars(root: Path, must_be_tars: bool) -> list[str]:
+    """Return the tars below a folder.
+
+    There are none if the folder looks like another format, whose tars would be its own or a leftover download.
+    """
     tars = []
     for folder, names in _walk(root):
-        if not insist and any(_is_of_another_layout(name) for name in names):
+        if not must_be_tars and any(_is_of_another_layout(name) for name in names):
             return []
         tars += [str(folder / name) for name in names if _TAR.search(name)]
     return sorted(tars)
@@ -83,7 +89,10 @@ def _is_of_another_layout(name: str) -> bool:
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Through links, and past hidden files and the shards that `prepare` has put below the corpus."""
+    """Yield each folder below `root` with the names of its files.
+
+    Links are followed. Hidden files, and shards that `prepare` has put below the corpus, are passed over.
+    """
     seen = set()
     for name, folders, files in os.walk(root, followlinks=True):
         folder = Path(name)
@@ -92,8 +101,8 @@ def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
             folders.clear()
             continue
         seen.add(folder.resolve())
-        folders[:] = sorted(each for each in folders if not each.startswith("."))
-        yield folder, [each for each in files if not each.startswith(".")]
+        folders[:] = sorted(child for child in folders if not child.startswith("."))
+        yield folder, [child for child in files if not child.startswith(".")]
 
 
 def _remote_tars(folder: str) -> list[str]:
@@ -118,12 +127,13 @@ def _remote_tars(folder: str) -> list[str]:
 
 
 def _without_twins(tars: list[str]) -> list[str]:
-    """A compressed tar that has been unpacked beside itself does not count."""
+    """Return the tars without the compressed ones that have been unpacked beside themselves."""
     plain = {tar for tar in tars if tar.lower().endswith(".tar")}
     return [tar for tar in tars if tar in plain or _TAR.sub(".tar", tar) not in plain]
 
 
 def _opened(location: str) -> Tar:
+    """Return a tar with its size. Raise UserError if it is missing, out of reach or compressed."""
     try:
         size = storage.with_retries(lambda: storage.size_of(location), location, _OPENING_SECONDS)
         start = storage.read(location, 0, 8, _OPENING_SECONDS)

@@ -19,6 +19,8 @@ _PIECES_KEPT = 3
 
 
 class TarClips:
+    """Finds the clips in one tar, which it reads in large pieces."""
+
     def __init__(self, tar: Tar) -> None:
         self._tar = tar
         self._piece = functools.lru_cache(_PIECES_KEPT)(self._fetch)
@@ -26,7 +28,7 @@ class TarClips:
         self.damage: str | None = None
 
     def groups(self) -> Iterator[list[Member]]:
-        """The audio and text members of each clip. Those of a clip that the damage has cut in two are left out."""
+        """Yield the audio and text members of each clip. A clip that damage has cut in two is left out."""
         usable = (member for member in self._members() if role_of(member))
         for _, neighbours in groupby(usable, _key_of):
             # Of two members with one name, the first counts.
@@ -38,6 +40,7 @@ class TarClips:
                     yield group
 
     def span(self, group: list[Member]) -> bytes:
+        """Return the tar's bytes from a clip's first member to its last."""
         return self._read(group[0].start, group[-1].end - group[0].start)
 
     def _members(self) -> Iterator[Member]:
@@ -68,11 +71,15 @@ def _key_of(member: Member) -> tuple[str, str]:
 
 
 def _parted(neighbours: list[Member]) -> list[list[Member]]:
-    """`take 2.0.wav` and `take 2.1.wav` share a key, and are two clips if each has a text of its own."""
+    """Return the clips among members that share a key.
+
+    `take 2.0.wav` and `take 2.1.wav` share one, and are two clips if each has a text of its own.
+    """
     stems = [list(group) for _, group in groupby(neighbours, lambda member: member.name.rpartition(".")[0])]
     return stems if sum(map(_is_whole, stems)) > 1 else [neighbours]
 
 
 def _is_whole(group: list[Member]) -> bool:
+    """Return whether the members hold both a sound, as audio or codes, and a text."""
     roles = by_role(group)
     return bool(roles.keys() & {"audio", FEATURES + CODES} and roles.keys() & {"json", "txt"})

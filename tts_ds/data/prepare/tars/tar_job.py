@@ -1,4 +1,4 @@
-"""WebDataset tars that are indexed where they lie, a task for each."""
+"""The job of indexing WebDataset tars where they lie, with a task for each tar."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -11,7 +11,7 @@ import numpy as np
 from tts_ds.audio.checks import check_recording
 from tts_ds.audio.decode import AudioError, read_recording
 from tts_ds.data.format.sample import Sample, by_role, parse_sample, unused_fields
-from tts_ds.data.format.scores import own_numbers
+from tts_ds.data.format.scores import numeric_cells
 from tts_ds.data.format.tar import Member
 from tts_ds.data.prepare import reading
 from tts_ds.data.prepare.clip import audio_hash
@@ -33,6 +33,7 @@ _LARGEST_SPAN_BYTES = 1 << 30
 
 
 def tar_job(tars: Sequence[Tar], work: Path, options: PrepareOptions) -> Job:
+    """Look at the first clips of the first tar, and return the job of indexing all the tars."""
     if options.audio_root:
         raise UserError("--audio-root is for lists, and tars hold their own audio. Leave it out.")
     size = sum(tar.size for tar in tars)
@@ -56,33 +57,36 @@ def tar_job(tars: Sequence[Tar], work: Path, options: PrepareOptions) -> Job:
 
 @dataclass(frozen=True)
 class IndexTar:
+    """The task that checks each clip of one tar, and records its position and labels."""
+
     part: Part
     tar: Tar
     options: PrepareOptions
-    # Of the codes that every clip must have. Without, it must have audio.
+    # The kind of codes that every clip must have. If this is None, every clip must have audio.
     kind: Features | None = None
 
     def __call__(self, advance: Callable[[int], object]) -> None:
         clips = TarClips(self.tar)
         rows, labels, skips = [], [], []
-        place = position = 0
-        for place, group in enumerate(clips.groups(), 1):
+        number = position = 0
+        for number, group in enumerate(clips.groups(), 1):
             try:
-                row, label = self._indexed(clips, group, place)
+                row, label = self._indexed(clips, group, number)
             except AudioError as error:
                 name = by_role(group).get("audio", group[0]).name
-                skips.append(Skip(place, error.reason, name, f"{error.detail}, in {self.tar.location}"))
+                skips.append(Skip(number, error.reason, name, f"{error.detail}, in {self.tar.location}"))
             else:
                 rows.append(row)
                 labels.append(label)
             advance(group[-1].end - position)
             position = group[-1].end
         if clips.damage:
-            skips.append(Skip(place + 1, TRUNCATED_TAR, self.tar.location, clips.damage))
+            skips.append(Skip(number + 1, TRUNCATED_TAR, self.tar.location, clips.damage))
         advance(self.tar.size - position)
         self.part.finish(np.array(rows, ROW), labels, skips)
 
-    def _indexed(self, clips: TarClips, group: list[Member], place: int) -> tuple[np.void, Label]:
+    def _indexed(self, clips: TarClips, group: list[Member], number: int) -> tuple[np.void, Label]:
+        """Return a clip's row of the index and its label. Raise AudioError if the clip must be skipped."""
         span, sample = _sample(clips, group, self.options)
         if not any(symbol.isprintable() and not symbol.isspace() for symbol in sample.text):
             raise AudioError("empty_text", "it has no text")
@@ -95,10 +99,11 @@ class IndexTar:
         elif not self.kind:
             raise AudioError("unpaired_member", "it has no audio next to it")
         row = row_of(group[0].start, span, sample, seconds, sample.quality, digest)
-        return row, Label.of(place, sample, rate, own_numbers(unused_fields(span)))
+        return row, Label.of(number, sample, rate, numeric_cells(unused_fields(span)))
 
 
 def _sample(clips: TarClips, group: list[Member], options: PrepareOptions) -> tuple[bytes, Sample]:
+    """Return a clip's bytes and what they hold. Raise AudioError if it is incomplete or malformed."""
     has_sound = (roles := by_role(group).keys()) & {"audio", codes.MEMBER}
     if not (has_sound and roles & {"json", "txt"}):
         raise AudioError("unpaired_member", f"it has no {'text' if has_sound else 'audio'} next to it")
@@ -116,6 +121,7 @@ def _sample(clips: TarClips, group: list[Member], options: PrepareOptions) -> tu
 
 
 def _first_clips(tar: Tar, options: PrepareOptions) -> list[tuple[list[Member], bytes, Sample]]:
+    """Return the members, bytes and content of the readable clips among a tar's first few."""
     clips, found = TarClips(tar), []
     for group in islice(clips.groups(), _CLIPS_TRIED):
         with suppress(AudioError):
@@ -124,6 +130,7 @@ def _first_clips(tar: Tar, options: PrepareOptions) -> list[tuple[list[Member], 
 
 
 def _reading(tar: Tar, group: list[Member], span: bytes, sample: Sample) -> str:
+    """Return a description for people of how one clip of a tar was read."""
     roles = by_role(group)
     values = {"audio": (roles.get("audio") or roles[codes.MEMBER]).name, "text": sample.text}
     values |= {"speaker": sample.speaker, "language": sample.language}
