@@ -77,7 +77,7 @@ def test_segment(capsys):
 
 
 def test_eval(capsys):
-    words = ["eval", "branch", "shards", "--held-out", "--nproc", 1, "--json", "--precision"]
+    words = ["eval", "branch", "shards", "--held-out", "--asr", "none", "--nproc", 1, "--json", "--precision"]
     half, full = (json.loads(on_the_gpu(capsys, *words, precision)) for precision in ("bf16", "fp32"))
     assert half["mcd"] == pytest.approx(full["mcd"], rel=0.02)
     assert half["duration_error"] == full["duration_error"]
