@@ -15,7 +15,7 @@ from tts_ds.audit.corpus import AuditedCorpus
 from tts_ds.audit.options import Options
 from tts_ds.audit.run import audit, score_chunks
 from tts_ds.audit.scoring import ChunkScorer
-from tts_ds.audit.store import Store
+from tts_ds.audit.store import AuditFolder
 from tts_ds.config.schema import DataConfig, SourceConfig
 from tts_ds.data.prepare import PrepareOptions, prepare
 from tts_ds.data.sampling.sources import open_sources
@@ -72,7 +72,7 @@ def begin(run, chunks, device="cpu"):
     """An audit in chunks of 8 clips that was killed after a few."""
     checkpoint = Checkpoint.find(run)
     corpus = AuditedCorpus.open(checkpoint, None)
-    store = Store.open(run, checkpoint, corpus, chunk_rows=8)
+    store = AuditFolder.open(run, checkpoint, corpus, chunk_rows=8)
     scorer = ChunkScorer(checkpoint, corpus, torch.device(device))
     list(score_chunks(scorer, corpus.chunks(8), store.chunks, range(chunks)))
     return store

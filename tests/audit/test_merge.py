@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tts_ds.audit.merge import merge
-from tts_ds.audit.store import Manifest, ScoredClip, Store
+from tts_ds.audit.store import AuditFolder, Manifest, ScoredClip
 from tts_ds.errors import UserError
 
 
@@ -17,7 +17,7 @@ def chunked(tmp_path):
     for number, path in enumerate(paths):
         worst_first = sorted(clips[5 * number :][:5], key=lambda clip: -clip.score)
         path.write_bytes(b"".join(clip.to_line() for clip in worst_first))
-    return Store(tmp_path, tmp_path, Manifest("", "", {}, 5)), paths, clips
+    return AuditFolder(tmp_path, tmp_path, Manifest("", "", {}, 5)), paths, clips
 
 
 @pytest.mark.parametrize("files_at_once", [2, 7, 20])

@@ -39,7 +39,7 @@ def add_probe(run, update, verdict=LEARNING, **changes):
 
 
 def add_sample(run, update, text="one two", source="a.wav", rate=8000):
-    sample = sample_folder.Sample(text, source, sample_folder.folder_of(run, update), 0)
+    sample = sample_folder.SpokenSample(text, source, sample_folder.folder_of(run, update), 0)
     for path in (sample.file(".wav"), sample.file("-real.wav")):
         write_wav(path, 0.3 * np.sin(np.arange(rate) * 0.2), rate)
     for path in (sample.file("-mel.png"), sample.file("-real-mel.png"), sample.file("-alignment.png")):

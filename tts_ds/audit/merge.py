@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from tts_ds.audit.store import Store, score_in, temporary_for
+from tts_ds.audit.store import AuditFolder, score_in, temporary_for
 from tts_ds.utils import files
 
 # Well under the usual limit of 1,024 open files. Two rounds cover 46 million clips.
 _FILES_AT_ONCE = 300
 
 
-def merge(store: Store, chunks: Sequence[Path], clips: int, files_at_once: int = _FILES_AT_ONCE) -> None:
+def merge(store: AuditFolder, chunks: Sequence[Path], clips: int, files_at_once: int = _FILES_AT_ONCE) -> None:
     """Merge the chunks' files into the audit's ranking. Clips with equal scores keep the order of the chunks."""
     for left_by_a_kill in store.path.glob(".merge-*"):
         shutil.rmtree(left_by_a_kill)

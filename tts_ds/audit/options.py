@@ -16,7 +16,7 @@ _FEWEST_CLIPS = 4
 
 @dataclass(frozen=True)
 class Options:
-    """What an audit is asked to do. `add_options` describes each field."""
+    """The flags of one `tts-ds audit` command. `add_options` describes each field."""
 
     run: Path
     shards: str | None = None

@@ -1,4 +1,4 @@
-"""What an audit gives its user: ranking.tsv, a list of suspects (see data/sampling/exclusion.py), and JSON.
+"""Writing an audit's results: ranking.tsv, a list of suspects (see data/sampling/exclusion.py), and JSON.
 
 No file is ever replaced here, since someone may have edited it or be training with it.
 """
@@ -15,15 +15,15 @@ from typing import Any, TextIO
 from tts_ds.audit.corpus import AuditedCorpus
 from tts_ds.audit.options import Options
 from tts_ds.audit.scoring import SCORE_OF_A_WRONG_TEXT
-from tts_ds.audit.store import ScoredClip, Store, score_in, temporary_for
+from tts_ds.audit.store import AuditFolder, ScoredClip, score_in, temporary_for
 from tts_ds.data.prepare.skipped import as_text
 from tts_ds.data.sampling.exclusion import write_exclusions
 from tts_ds.utils import files
 
 
 @dataclass(frozen=True)
-class Cut:
-    """Where the ranking is cut into suspects and the rest."""
+class SuspectCut:
+    """The point at which the ranking is cut into suspects and the rest."""
 
     # The number of suspects, counted from the worst clip.
     suspects: int
@@ -31,20 +31,20 @@ class Cut:
     rule: str
 
 
-def choose_cut(store: Store, clips: int, options: Options) -> Cut:
+def choose_cut(store: AuditFolder, clips: int, options: Options) -> SuspectCut:
     """Cut the ranking where the options say, or else halfway from the median score to that of a wrong text."""
     if options.worst_percent is not None:
-        return Cut(round(clips * options.worst_percent / 100), f"are the worst {options.worst_percent:g}%")
+        return SuspectCut(round(clips * options.worst_percent / 100), f"are the worst {options.worst_percent:g}%")
     above, reason = options.above, ""
     if above is None:
         median = next(islice(_scores(store), clips // 2, None), SCORE_OF_A_WRONG_TEXT)
         above = round((median + SCORE_OF_A_WRONG_TEXT) / 2, 4)
         reason = f", halfway from the median ({median:.4f}) to the score of a wrong text (1)"
     suspects = sum(1 for _ in takewhile(lambda score: score > above, _scores(store)))
-    return Cut(suspects, f"score above {above:g}{reason}")
+    return SuspectCut(suspects, f"score above {above:g}{reason}")
 
 
-def write_table(store: Store) -> Path:
+def write_table(store: AuditFolder) -> Path:
     """Write ranking.tsv unless it exists, and return its path."""
     path = store.path / "ranking.tsv"
     if not path.exists():
@@ -59,7 +59,7 @@ def write_table(store: Store) -> Path:
     return path
 
 
-def write_suspects(store: Store, corpus: AuditedCorpus, cut: Cut) -> Path:
+def write_suspects(store: AuditFolder, corpus: AuditedCorpus, cut: SuspectCut) -> Path:
     """Write the list of suspects under the first free name, and return its path. An equal list is used again."""
     worst = islice(store.ranked_clips(), cut.suspects)
     entries = ((clip.corpus if corpus.has_named_sources else None, clip.source) for clip in worst)
@@ -78,7 +78,7 @@ def write_suspects(store: Store, corpus: AuditedCorpus, cut: Cut) -> Path:
     return path
 
 
-def print_json(store: Store, cut: Cut, summary: dict[str, Any], out: TextIO) -> None:
+def print_json(store: AuditFolder, cut: SuspectCut, summary: dict[str, Any], out: TextIO) -> None:
     """Print the summary and all ranked clips as one JSON object, without holding the clips in memory."""
     out.write(json.dumps(summary).removesuffix("}") + ', "clips": [')
     for index, clip in enumerate(store.ranked_clips()):
@@ -88,6 +88,6 @@ def print_json(store: Store, cut: Cut, summary: dict[str, Any], out: TextIO) -> 
     out.write("]}\n")
 
 
-def _scores(store: Store) -> Iterator[float]:
+def _scores(store: AuditFolder) -> Iterator[float]:
     with store.reading(), store.ranked.open("rb") as file:
         yield from map(score_in, file)

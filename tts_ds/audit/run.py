@@ -16,7 +16,7 @@ from tts_ds.audit.corpus import AuditedCorpus, Chunk
 from tts_ds.audit.merge import merge
 from tts_ds.audit.options import Options
 from tts_ds.audit.scoring import AuditedClip, ChunkScorer
-from tts_ds.audit.store import Store
+from tts_ds.audit.store import AuditFolder
 from tts_ds.config.schema import ClusterConfig
 from tts_ds.data.prepare.skipped import as_text
 from tts_ds.data.vocabulary import CorpusText
@@ -81,8 +81,10 @@ def score_chunks(scorer: ChunkScorer, chunks: Sequence[Chunk], work: WorkFolder,
             yield part
 
 
-def _open_store(options: Options, checkpoint: Checkpoint, corpus: AuditedCorpus, world: World) -> Store:
-    store = Store.open(options.run, checkpoint, corpus, precision=inference_precision(options.precision, world.device))
+def _open_store(options: Options, checkpoint: Checkpoint, corpus: AuditedCorpus, world: World) -> AuditFolder:
+    store = AuditFolder.open(
+        options.run, checkpoint, corpus, precision=inference_precision(options.precision, world.device)
+    )
     if options.precision not in ("auto", store.manifest.precision):
         raise UserError(
             f"--precision is {options.precision}, and {store.path} holds this audit in {store.manifest.precision}. "
@@ -91,7 +93,7 @@ def _open_store(options: Options, checkpoint: Checkpoint, corpus: AuditedCorpus,
     return store
 
 
-def _rank_clips(store: Store, corpus: AuditedCorpus, scorer: ChunkScorer) -> None:
+def _rank_clips(store: AuditFolder, corpus: AuditedCorpus, scorer: ChunkScorer) -> None:
     """Score this rank's share of the chunks. The first rank then scores whatever is left, and merges them all."""
     chunks, work = corpus.chunks(store.manifest.chunk_rows), store.chunks
     # The tasks of a Slurm array do not share one audit, since they could not agree on its checkpoint.
@@ -130,7 +132,7 @@ def _introduce(checkpoint: Checkpoint, newest: Path, corpus: AuditedCorpus) -> N
         )
 
 
-def _present(store: Store, corpus: AuditedCorpus, checkpoint: Checkpoint, options: Options) -> None:
+def _present(store: AuditFolder, corpus: AuditedCorpus, checkpoint: Checkpoint, options: Options) -> None:
     """Write the table and the list of suspects, and print the result."""
     cut = results.choose_cut(store, corpus.clips, options)
     table, suspects = results.write_table(store), results.write_suspects(store, corpus, cut)

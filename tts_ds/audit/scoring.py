@@ -169,7 +169,7 @@ class ChunkScorer:
         is_complete = np.ones(len(chunk), bool)
         if self._method.has_cheap_pass:
             is_complete = in_doubt(scores_of(cheap_losses))
-        doubted = [chunk[index] for index in np.flatnonzero(is_complete)]
+        doubted = [chunk[index] for index in np.flatnonzero(is_complete).tolist()]
         further = np.repeat(cheap_losses[:, :, 1:], len(_FURTHER_TEXTS), axis=2)
         further[is_complete] = _on_host(
             [

@@ -89,7 +89,7 @@ class _ChunkFolder(WorkFolder):
 
 
 @dataclass(frozen=True)
-class Store:
+class AuditFolder:
     """An audit's folder, with the checkpoint that it scores with."""
 
     path: Path

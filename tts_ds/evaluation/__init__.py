@@ -1,1 +1,1 @@
-"""How good a model's speech is: error rates through a recogniser, and distances from real recordings."""
+"""Measuring how good a model's speech is, by a recogniser's error rates and by distances from real recordings."""

@@ -1,4 +1,4 @@
-"""The clips to evaluate on. A corpus lists them cheaply, and the rank that gets one reads it."""
+"""The clips to evaluate on. A corpus lists them without reading them, and the rank that gets one reads it."""
 
 import zlib
 from collections.abc import Mapping
@@ -21,38 +21,44 @@ _MIN_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Case:
+    """A text for the model to speak, with the prompt that it is given and the recording that it is compared to."""
+
     # The audio's path in its corpus.
     source: str
     text: str
     language: str
-    # A list with prompts need not have recordings of its texts.
+    # A real reading of the text. A list with prompts need not have one.
     recording: Sound | None
     prompt: Sound | None = None
     prompt_text: str = ""
     speaker: str = ""
-    # A clip with codes and no audio. What they decode to stands in for its recording.
+    # The stored clip, if it has codes and no audio. What the codes decode to stands in for its recording.
     coded: Sample | None = None
     # How the clip's shards store each of its features, by name, where that is known.
     stored: Mapping[str, Features] = field(default_factory=dict)
-    # The run's name for its source.
+    # The run's name for the clip's dataset.
     corpus: str = ""
-    # The validation clip that is its prompt, which may have only codes.
+    # The validation clip that serves as the prompt. It may have only codes.
     prompt_case: "Case | None" = None
-    # It has no prompt where others have one, so its voice is not judged.
+    # True for a clip without a prompt among clips that have one. Its voice is not judged.
     has_free_voice: bool = False
 
 
 class Listed(Protocol):
+    """A clip of an evaluation that has been located but not read yet."""
+
     @property
     def name(self) -> str:
-        """Where a user finds it."""
+        """Return where the user can find the clip, for error messages."""
 
     def read(self) -> Case:
-        """Raises AudioError if the clip cannot be used."""
+        """Read the clip. Raise AudioError if it cannot be used."""
 
 
 @dataclass(frozen=True)
 class ListedEntry:
+    """A line of a corpus's list, and the line that gives its prompt if the list has prompts."""
+
     entry: Entry
     prompt: Entry | None = None
 
@@ -73,13 +79,13 @@ class ListedEntry:
 
 @dataclass(frozen=True)
 class ListedSpan:
-    """A clip in a tar."""
+    """A clip that is stored as a range of bytes in a tar."""
 
     tar: str
     offset: int
     size: int
     checksum: int | None = None
-    # In the index, for a clip that does not state it.
+    # The language that the index gives, for a clip that does not state its own.
     language: str = ""
     stored: Mapping[str, Features] = field(default_factory=dict)
 
@@ -98,6 +104,7 @@ class ListedSpan:
 
 
 def case_in(span: bytes, language: str = "") -> Case:
+    """Parse and check a clip's bytes from a tar. `language` is used if the clip states none."""
     try:
         sample = parse_sample(span)
     except ValueError as error:
@@ -110,6 +117,7 @@ def case_in(span: bytes, language: str = "") -> Case:
 
 
 def _read_entry(entry: Entry, max_seconds: float) -> tuple[str, Sound]:
+    """Read and check an entry's audio, and return its path in the corpus with its sound."""
     _check_text(entry.text)
     if (found := entry.open_audio()) is None:
         raise AudioError("missing_audio", f"there is no {entry.audio[:200]} in {entry.folder}")

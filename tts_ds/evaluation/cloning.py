@@ -31,7 +31,7 @@ class SpeakerClip(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingHistory:
-    """What is on record of the speech that a model has heard."""
+    """The record of the speech that a model has heard."""
 
     # The fingerprints of all shards that its run has read, with those of the runs that it was branched from.
     # Empty if the model does not record them.

@@ -1,4 +1,4 @@
-"""What `eval` can be given: a list with prompts, shards, or anything that `prepare` reads."""
+"""Listing the clips of whatever `eval` is given: a list with prompts, shards, or any corpus that `prepare` reads."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
@@ -46,7 +46,7 @@ def list_clips(options: Options, cloning: TrainingHistory | None = None) -> list
 
 
 def with_default_clips(options: Options, read_trained_on: Callable[[], Collection[str]]) -> Options:
-    """Return the options with `held_out` set if the corpus is shards whose fingerprint the model records."""
+    """Return the options with `held_out` set if the corpus is shards that the model was trained on."""
     index = _index_at(options.corpus)
     if options.all_clips and index is None:
         raise UserError(f"--all-clips needs shards from `tts-ds prepare`, and {options.corpus} is not. Drop it.")
@@ -67,6 +67,7 @@ def with_default_clips(options: Options, read_trained_on: Callable[[], Collectio
 
 
 def _index_at(location: str) -> Index | None:
+    """Open the shards at a path or URL, or return None if it holds something else."""
     if not storage.is_remote(location):
         folder = user_path(location)
         return Index(folder) if (folder / SUMMARY_FILE).is_file() and (folder / "index").is_dir() else None
@@ -78,6 +79,7 @@ def _index_at(location: str) -> Index | None:
 
 
 def _of_shards(index: Index, options: Options, cloning: TrainingHistory | None) -> list[Listed]:
+    """List the chosen clips of prepared shards, with prompts if `cloning` is given."""
     size = len(index.validation_rows) if options.held_out else len(index)
     chosen = sampled_indexes(size, options.clips) if options.clips else np.arange(min(size, MOST_CLIPS + 1))
     if not options.held_out:
@@ -103,6 +105,7 @@ def _spans(index: Index, rows: NDArray[np.intp]) -> list[Listed]:
 
 
 def _of_corpus(options: Options) -> Iterable[Listed]:
+    """Stream the clips of a list with prompts, of plain tars, or of a corpus in any other layout."""
     path = user_path(options.corpus)
     if not options.format and (prompted := prompt_list(path, options.encoding)):
         return prompted

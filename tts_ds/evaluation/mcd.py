@@ -1,4 +1,4 @@
-"""How far speech is from a recording of the same words, whatever its loudness and the silence at its ends."""
+"""Measuring how far speech is from a recording of the same words, ignoring loudness and silence at the ends."""
 
 import math
 
@@ -16,12 +16,15 @@ _HIGHEST_RATE = 16_000
 _BANDWIDTH = 0.9
 _BANDS, _COEFFICIENTS = 40, 13
 _HOP_SECONDS, _WINDOW_SECONDS = 0.016, 0.032
-# In decibels below the loudest. What is fainter than the first is all alike, and the second is silence.
-_RANGE, _SILENCE = 60, 35
+# Bands that are more decibels than this below the loudest all count as equally faint.
+_RANGE = 60
+# Frames that are more decibels than this below the loudest count as silence.
+_SILENCE = 35
 _DECIBELS_PER_NEPER = 20 / math.log(10)
 
 
 def distances(speech: Sound, recording: Sound) -> dict[str, float]:
+    """Return the speech's mel-cepstral distance, energy error and duration error, by their metrics' names."""
     rate = min(speech.rate, recording.rate, _HIGHEST_RATE)
     (cepstra, energy), (real_cepstra, real_energy) = _analysed(speech, rate), _analysed(recording, rate)
     rows, columns = warping_path(cepstra, real_cepstra)
@@ -34,7 +37,7 @@ def distances(speech: Sound, recording: Sound) -> dict[str, float]:
 
 
 def warping_path(first: NDArray[np.float64], second: NDArray[np.float64]) -> tuple[list[int], list[int]]:
-    """The pairs of frames, from both starts to both ends, with the least total distance."""
+    """Match two sequences of frames by dynamic time warping, and return the matched indexes into each."""
     totals = np.full((len(first) + 1, len(second) + 1), np.inf)
     totals[0, 0] = 0
     for row, frame in enumerate(first):
@@ -51,7 +54,10 @@ def warping_path(first: NDArray[np.float64], second: NDArray[np.float64]) -> tup
 
 
 def _analysed(sound: Sound, rate: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """(frames, coefficients) cepstra and (frames,) energies, in decibels, from the first sound to the last."""
+    """Return a sound's cepstra and energies in decibels, without the silence at its ends.
+
+    Their shapes are (frames, coefficients) and (frames,).
+    """
     samples = torch.from_numpy(np.pad(resample(sound.samples, sound.rate, rate), (0, 1)))
     hop, window = round(_HOP_SECONDS * rate), 2 * round(_WINDOW_SECONDS * rate / 2)
     settings = MelSettings(rate, _BANDS, hop, window, f_max=_BANDWIDTH * rate / 2)

@@ -1,4 +1,4 @@
-"""What an evaluation is asked to do. It loads no torch, so that the command line can use it."""
+"""The flags of `tts-ds eval`. This module loads no torch, so that the command line can use it."""
 
 import argparse
 from dataclasses import dataclass
@@ -8,13 +8,15 @@ from tts_ds.config.flags import add_precision
 from tts_ds.distributed.launcher import add_device
 from tts_ds.errors import UserError
 
-# The judge of the published Seed-TTS and LibriSpeech-PC figures for English, and it knows a hundred languages.
+# The published Seed-TTS and LibriSpeech-PC figures for English use this recogniser, and it knows a hundred languages.
 DEFAULT_ASR = "openai/whisper-large-v3"
 MOST_CLIPS = 100_000
 
 
 @dataclass(frozen=True)
 class Options:
+    """The flags of one `tts-ds eval` command. `add_options` describes each field."""
+
     model: str
     corpus: str
     asr: str = DEFAULT_ASR
@@ -45,19 +47,44 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="RUN|BUNDLE", help="a run, one of its checkpoints such as RUN/best, or a bundle")
     add("corpus", metavar="CORPUS", help="anything that `prepare` reads, shards, or a Seed-TTS or LibriSpeech-PC list")
-    add("--asr", metavar="MODEL", default=DEFAULT_ASR, help="a Whisper or CTC model, or none (default: %(default)s)")
+    add(
+        "--asr",
+        metavar="MODEL",
+        default=DEFAULT_ASR,
+        help="the speech recogniser: a Whisper or CTC model, or none (default: %(default)s)",
+    )
     add("--spell-digits", action="store_true", help="read 42 as `four two`, in the texts and in what is heard")
-    add("--language", help="of the texts, such as en (default: each clip's own)")
-    add("--speaker-model", metavar="MODEL", help="an x-vector model for similarity, or none (default: resemblyzer)")
-    add("--mos-model", metavar="MODEL", help="for a predicted MOS, or none (default: distillmos)")
-    add("--vocoder", help="as in `synth` (default: the recipe's)")
-    add("--clips", type=int, metavar="N", help="a sample of this many (default: all)")
-    add("--held-out", action="store_true", help="of shards, only the validation clips (default for the model's own)")
-    add("--all-clips", action="store_true", help="of the model's own shards, the clips that it was trained on too")
-    add("--no-prompts", action="store_true", help="do not prompt those clips with others of their speakers")
-    add("--seed", type=int, default=0, help="another seed gives other takes (default: 0)")
-    add("--format", metavar="LAYOUT", help="as in `prepare` (default: recognised)")
-    add("--encoding", metavar="NAME", help="of the list, such as cp1252 (default: UTF-8 or UTF-16)")
+    add("--language", help="the language of the texts, such as en (default: what each clip states)")
+    add(
+        "--speaker-model",
+        metavar="MODEL",
+        help="the model that measures speaker similarity: an x-vector model, or none (default: resemblyzer)",
+    )
+    add(
+        "--mos-model",
+        metavar="MODEL",
+        help="the model that predicts a mean opinion score, or none (default: distillmos)",
+    )
+    add("--vocoder", help="the vocoder that turns the model's mels into sound (default: the recipe's vocoder.name)")
+    add("--clips", type=int, metavar="N", help="evaluate on a fixed random sample of N clips (default: all)")
+    add(
+        "--held-out",
+        action="store_true",
+        help="use only the shards' validation clips (the default for shards that the model was trained on)",
+    )
+    add(
+        "--all-clips",
+        action="store_true",
+        help="use all clips of shards that the model was trained on, and not only the validation clips",
+    )
+    add("--no-prompts", action="store_true", help="do not prompt each validation clip with another clip of its speaker")
+    add("--seed", type=int, default=0, help="the seed of the noise that the model speaks with (default: 0)")
+    add("--format", metavar="LAYOUT", help="the corpus's layout, such as ljspeech (default: recognised from its files)")
+    add(
+        "--encoding",
+        metavar="NAME",
+        help="the text encoding of the corpus's list, such as cp1252 (default: UTF-8 or UTF-16)",
+    )
     add_device(parser)
     add_precision(parser)
     add("--json", action="store_true", help="print one JSON object")

@@ -1,4 +1,4 @@
-"""The lists of the two usual zero-shot tests, in which each text comes with a prompt.
+"""Reading the lists of the two usual tests of voice cloning, in which each text comes with a prompt.
 
 Seed-TTS        NAME|prompt's text|prompt's audio|text, and perhaps |audio; else the recording is wavs/NAME.wav
 LibriSpeech-PC  the prompt's id, seconds and text, then the same of the target, with tabs between them
@@ -19,13 +19,13 @@ _UTTERANCE = re.compile(r"(\d+)-(\d+)-\d+")
 _AUDIO_COLUMN = re.compile(r"(^|[|\t;,])\W*(audio|wav|path|file)\w*\W*($|[|\t;,])", re.IGNORECASE)
 _SEPARATORS = ("|", "\t", ";", ",")
 _LIBRISPEECH_FOLDERS = (".", "test-clean", "LibriSpeech/test-clean", "../test-clean", "../LibriSpeech/test-clean")
-# The prompt's audio and text, and the target's.
+# The prompt's audio, the prompt's text, the target's audio and the target's text.
 _Row = tuple[str, str, str, str]
 _Parser = Callable[[list[str]], _Row | None]
 
 
 def prompt_list(path: Path, encoding: str | None) -> Iterator[ListedEntry] | None:
-    """None if `path` is neither such a list nor a folder with Seed-TTS's meta.lst."""
+    """Return the clips of a list with prompts, or of a folder's meta.lst. Return None if the path is neither."""
     path = path / "meta.lst" if path.is_dir() else path
     if not path.is_file():
         return None
@@ -45,7 +45,10 @@ def prompt_list(path: Path, encoding: str | None) -> Iterator[ListedEntry] | Non
 
 
 def _has_prompts(rows: list[_Row], head: list[str]) -> bool:
-    """A table of id, speaker, audio and text has the same shape, but a header, or names for prompts' texts."""
+    """Tell a Seed-TTS list from a table of id, speaker, audio and text, which has the same shape.
+
+    Such a table has a header, or short names where the prompts' texts would be.
+    """
     is_headed = _AUDIO_COLUMN.search(head[0])
     return not is_headed and 2 * sum(len(words_of(plain(row[1]))) > 3 for row in rows) > len(rows)
 
@@ -60,6 +63,7 @@ def _entries(path: Path, encoding: str | None, folder: Path, separator: str, par
 
 
 def _row(line: str, separator: str, parse: _Parser) -> _Row | None:
+    """Split a line into cells and parse them. Return None if it is not a row of that kind of list."""
     line = line.rstrip("\x1a")
     try:
         # The published lists quote nothing. A spreadsheet does, and only it would use these two separators.
@@ -77,10 +81,8 @@ def _unquoted(cell: str) -> str:
 
 
 def _seed_tts(cells: list[str]) -> _Row | None:
-    if (
-        len(cells) not in (4, 5)
-        or [names_audio(cell) for cell in cells[1:]] != [False, True, False, True][: len(cells) - 1]
-    ):
+    is_audio = [names_audio(cell) for cell in cells[1:]]
+    if is_audio not in ([False, True, False], [False, True, False, True]):
         return None
     name, prompt_text, prompt, text, *audio = cells
     return prompt, prompt_text, audio[0] if audio else f"wavs/{name.removesuffix('.wav')}.wav", text
@@ -94,6 +96,7 @@ def _librispeech_pc(cells: list[str]) -> _Row | None:
 
 
 def _librispeech_folder(path: Path, rows: list[_Row]) -> Path:
+    """Find LibriSpeech's test-clean folder near the list."""
     for folder in (path.parent / name for name in _LIBRISPEECH_FOLDERS):
         if any((folder / row[0]).is_file() for row in rows):
             return folder

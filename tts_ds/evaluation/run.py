@@ -21,7 +21,7 @@ from tts_ds.evaluation.cloning import TrainingHistory
 from tts_ds.evaluation.corpus import list_clips, with_default_clips
 from tts_ds.evaluation.models import EvalModels, EvalModelSettings, named
 from tts_ds.evaluation.options import Options
-from tts_ds.evaluation.scoring import Scorer, Scores, Skipped, chunk_size, own_chunks, some_cases
+from tts_ds.evaluation.scoring import Scorer, Scores, Skipped, chunk_size, local_chunks, some_cases
 from tts_ds.inference.loading import open_model
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.runs.checkpoint import Checkpoint
@@ -37,17 +37,17 @@ _PATIENCE_SECONDS = 7200
 
 
 def evaluate(options: Options) -> None:
-    """Every rank calls this."""
+    """Speak and score the clips that the options name, and print the result. Every rank calls this."""
     cluster = ClusterConfig(device=options.device, stall_seconds=_PATIENCE_SECONDS)
     # Where accelerate is installed, transformers imports DeepSpeed, which prints.
     with redirect_stdout(sys.stderr), join_world(cluster) as world:
-        source = world.run_on_rank0(lambda: _pinned(options.model))
-        history = cache(lambda: _history_of(source))
+        model_path = world.run_on_rank0(lambda: _pinned(options.model))
+        history = cache(lambda: _history_of(model_path))
         options = world.run_on_rank0(lambda: with_default_clips(options, lambda: history().shards))
         listed = world.run_on_rank0(lambda: list_clips(options))
         cases = world.run_on_all(lambda: _some_readable(listed))
         synthesizer = world.run_on_all(
-            lambda: Synthesizer.load(source, world.device, options.vocoder, options.precision)
+            lambda: Synthesizer.load(model_path, world.device, options.vocoder, options.precision)
         )
         world.run_on_all(lambda: _check_languages(synthesizer, cases, options, world))
         if options.held_out and synthesizer.model.takes_prompts():
@@ -59,13 +59,13 @@ def evaluate(options: Options) -> None:
         models = {name: named(defaults.get(name) or getattr(options, name)) for name in _MODELS}
         settings = EvalModelSettings(spell_digits=options.spell_digits, language=options.language, **models)
         eval_models = EvalModels.on_every_rank(world, settings, optional=defaults)
-        facts: dict[str, object] = {"model": source, "held_out": options.held_out}
+        facts: dict[str, object] = {"model": model_path, "held_out": options.held_out}
         facts |= {name: getattr(eval_models.settings, name) for name in _MODELS}
         if not (any(map(facts.get, _MODELS)) or any(case.recording or case.coded for case in cases)):
             raise world.logged(UserError(f"{options.corpus} has no recordings to compare with. Name an --asr."))
         eval_models.to(world.device)
         prompts = "with prompts" if any(case.prompt or case.prompt_case for case in cases) else "without a prompt"
-        world.info(f"evaluating {source} on {len(listed):,} clips of {options.corpus}, {prompts}")
+        world.info(f"evaluating {model_path} on {len(listed):,} clips of {options.corpus}, {prompts}")
         if note := eval_models.assume_language_of(cases):
             world.info(note)
         world.run_on_all(lambda: _warn_of_missing_symbols(synthesizer, cases, options, world))
@@ -77,30 +77,30 @@ def evaluate(options: Options) -> None:
         print_result(report)
 
 
-def _pinned(source: str) -> str:
-    """A run may save while the ranks load it, and all must take the same checkpoint."""
-    run = RunFolder(source)
+def _pinned(model: str) -> str:
+    """Resolve a run or a link to one checkpoint, so that all ranks load the same even if the run saves meanwhile."""
+    run = RunFolder(model)
     if run.saved():
-        return str(Checkpoint.find(source).path)
-    return str(run.path.resolve()) if run.path.is_symlink() else source
+        return str(Checkpoint.find(model).path)
+    return str(run.path.resolve()) if run.path.is_symlink() else model
 
 
-def _history_of(source: str) -> TrainingHistory:
-    stored = open_model(source)
+def _history_of(model: str) -> TrainingHistory:
+    stored = open_model(model)
     return TrainingHistory(stored.trained_on, stored.is_fine_tuned)
 
 
 def _check_languages(synthesizer: Synthesizer, cases: Sequence[Case], options: Options, world: World) -> None:
-    """A corpus in a language that the model never saw can be worth a try. --language also speaks to the recogniser."""
-    for language in (
-        sorted({case.language or options.language or "" for case in cases}) if synthesizer.languages else ()
-    ):
+    """Warn of languages that the model was not trained on. They are not refused, as they can be worth a try."""
+    if not synthesizer.languages:
+        return
+    for language in sorted({case.language or options.language or "" for case in cases}):
         if objection := synthesizer.objection_to(language):
             world.warn(objection)
 
 
 def _some_readable(listed: Sequence[Listed]) -> list[Case]:
-    """So that a corpus without its audio is refused before any model is loaded."""
+    """Read a few of the clips, so that a corpus without its audio is refused before any model is loaded."""
     if cases := some_cases(listed):
         return cases
     try:
@@ -122,11 +122,12 @@ def _warn_of_missing_symbols(synthesizer: Synthesizer, cases: Sequence[Case], op
 
 
 def _score_all(scorer: Scorer, clips: int, world: World) -> Scores:
+    """Score all clips, a chunk on each rank at a time, and return everyone's scores on every rank."""
     scores = Scores()
     started = reported = time.monotonic()
     size = world.run_on_rank0(lambda: chunk_size(clips, world.device))
-    for places in own_chunks(clips, world, size):
-        scores.add(world.gather(world.run_on_all(partial(scorer.score, places))))
+    for indexes in local_chunks(clips, world, size):
+        scores.add(world.gather(world.run_on_all(partial(scorer.score, indexes))))
         if (now := time.monotonic()) - reported > _SECONDS_BETWEEN_REPORTS:
             done, reported = len(scores.speech) + len(scores.skipped), now
             world.info(f"clip {done:,}/{clips:,}, {clock((now - started) / done * (clips - done))} left")
@@ -134,9 +135,10 @@ def _score_all(scorer: Scorer, clips: int, world: World) -> Scores:
 
 
 def _check_skipped(skipped: Sequence[Skipped], clips: int) -> None:
-    counts = Counter(each.reason for each in skipped)
+    """Warn of the clips that were skipped, or raise UserError if they are more than half of all."""
+    counts = Counter(clip.reason for clip in skipped)
     lines = [
-        as_text(f"{count} {reason}, such as {next(each.detail for each in skipped if each.reason == reason)}")
+        as_text(f"{count} {reason}, such as {next(clip.detail for clip in skipped if clip.reason == reason)}")
         for reason, count in counts.most_common()
     ]
     summary = f"{len(skipped):,} of {clips:,} clips were skipped"

@@ -25,7 +25,7 @@ from tts_ds.text.phonetics.voices import UnreadableTextError
 from tts_ds.text.sentences import passages
 from tts_ds.utils import rng
 
-# A chunk is the clips that share a batch. A CPU gains little from more than this, and nor can a GPU that is training.
+# A chunk is the clips that share a batch. This many are taken on a CPU, and on a GPU that also holds a training run.
 _FEWEST_CHUNK_CLIPS = 4
 # On a GPU of its own, `eval` takes a clip for each 2 GB: Whisper large-v3 keeps 0.25 GB for each 30 s that it hears.
 _MOST_CHUNK_CLIPS, _GPU_BYTES_A_CLIP = 32, 2 << 30
@@ -35,20 +35,25 @@ _CLIPS_TRIED = 40
 
 
 class Skipped(NamedTuple):
+    """A clip that could not be evaluated: a short name for the reason, and a description."""
+
     reason: str
     detail: str
 
 
 @dataclass
 class Scores:
+    """The scores of the model's speech, of the floor and of the recordings, for some clips."""
+
     speech: list[Score] = field(default_factory=list)
-    # Of the recordings, through the model's mel and the vocoder, or through its codec.
+    # The scores of the recordings after a round trip through the model's mel and the vocoder, or through its codec.
     floor: list[Score] = field(default_factory=list)
-    # Of the recordings as they are.
+    # The scores of the recordings as they are.
     recordings: list[Score] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
 
     def add(self, others: Sequence["Scores"]) -> None:
+        """Append the scores of further clips."""
         for other in others:
             self.speech += other.speech
             self.floor += other.floor
@@ -64,7 +69,7 @@ def chunk_size(clips: int, device: torch.device) -> int:
     return max(_FEWEST_CHUNK_CLIPS, min(fitting, _MOST_CHUNK_CLIPS, clips // _FEWEST_CHUNKS))
 
 
-def own_chunks(clips: int, world: World, size: int = _FEWEST_CHUNK_CLIPS) -> Iterator[range]:
+def local_chunks(clips: int, world: World, size: int = _FEWEST_CHUNK_CLIPS) -> Iterator[range]:
     """Yield the indexes of this rank's clips in each round. All ranks have as many rounds, so the last may be empty."""
     for first in range(0, clips, size * world.size):
         start = first + size * world.rank
@@ -72,7 +77,7 @@ def own_chunks(clips: int, world: World, size: int = _FEWEST_CHUNK_CLIPS) -> Ite
 
 
 def some_cases(listed: Sequence[Listed]) -> list[Case]:
-    """The readable ones among a few from all over the list."""
+    """Read a few clips from all over the list, and return those that can be read."""
     cases = []
     for clip in listed[:: -(-len(listed) // _CLIPS_TRIED) or 1]:
         with suppress(AudioError):
@@ -81,6 +86,8 @@ def some_cases(listed: Sequence[Listed]) -> list[Case]:
 
 
 class Scorer:
+    """Makes a model speak the texts of listed clips, and scores its speech."""
+
     def __init__(
         self,
         synthesizer: Synthesizer,
@@ -89,8 +96,9 @@ class Scorer:
         seed: int,
         cache: ScoreCache | None = None,
     ) -> None:
-        self._cache = cache
         self._synthesizer = synthesizer
+        self._front_end = synthesizer.tokenizer.front_end
+        self._cache = cache
         self._eval_models = eval_models
         self._listed = listed
         self._seed = seed
@@ -101,36 +109,44 @@ class Scorer:
         self._coder = synthesizer.coder
 
     @torch.no_grad()
-    def score(self, places: range, with_floor: bool = True, kept: int = 0) -> Scores:
-        """The scores of the first `kept` places keep their sounds."""
+    def score(self, indexes: range, with_floor: bool = True, kept: int = 0) -> Scores:
+        """Read, speak and score the clips at these indexes of the list, as one batch.
+
+        `with_floor` also scores their recordings and the floor. The first `kept` clips of the list keep their sounds.
+        """
         cases, prompts, skipped = {}, {}, []
-        for place in places:
+        for index in indexes:
             try:
-                case = self._with_recording(self._listed[place].read())
+                case = self._with_recording(self._listed[index].read())
                 self._tokens(case.text, case)
-                cases[place], prompts[place] = self._with_prompt(case)
+                cases[index], prompts[index] = self._with_prompt(case)
             except UnreadableTextError as error:
-                skipped.append(Skipped("unreadable_text", f"{self._listed[place].name}: {error.detail}"))
+                skipped.append(Skipped("unreadable_text", f"{self._listed[index].name}: {error.detail}"))
             except AudioError as error:
-                skipped.append(Skipped(error.reason, f"{self._listed[place].name}: {error.detail}"))
-        floor = {place: self._at_best(case, place) for place, case in cases.items() if case.recording and with_floor}
-        real = {place: case.recording for place, case in cases.items() if case.recording and with_floor}
-        spoken, front_end = self._spoken(cases, prompts), self._synthesizer.tokenizer.front_end
-        speech = self._eval_models.score(cases, spoken, front_end)
+                skipped.append(Skipped(error.reason, f"{self._listed[index].name}: {error.detail}"))
+        spoken = self._spoken(cases, prompts)
+        scores = Scores(skipped=skipped)
+        for score in self._eval_models.score(cases, spoken, self._front_end):
+            if score.index < kept:
+                case = cases[score.index]
+                sounds = zip(ROLES, (case.prompt, case.recording, spoken[score.index]), strict=True)
+                score = replace(score, sounds={role: sound for role, sound in sounds if sound})
+            scores.speech.append(score)
+        if with_floor:
+            recordings = {index: case.recording for index, case in cases.items() if case.recording}
+            floor = {index: self._at_best(cases[index], index) for index in recordings}
+            scores.floor = self._judged_once(cases, floor)
+            scores.recordings = self._judged_once(cases, recordings)
+        return scores
+
+    def _judged_once(self, cases: Mapping[int, Case], sounds: Mapping[int, Sound]) -> list[Score]:
+        """Score sounds that no checkpoint changes, through the cache if there is one."""
         if self._cache:
-            floors, reals = (self._cache.score(cases, sounds) for sounds in (floor, real))
-        else:
-            floors, reals = (self._eval_models.score(cases, sounds, front_end) for sounds in (floor, real))
-        for number, score in enumerate(speech):
-            sounds = cases[score.place].prompt, cases[score.place].recording, spoken[score.place]
-            if score.place < kept:
-                speech[number] = replace(
-                    score, sounds={role: each for role, each in zip(ROLES, sounds, strict=True) if each}
-                )
-        return Scores(speech, floors, reals, skipped)
+            return self._cache.score(cases, sounds)
+        return self._eval_models.score(cases, sounds, self._front_end)
 
     def _with_prompt(self, case: Case) -> tuple[Case, Prompt | None]:
-        """A validation clip whose partner makes no prompt is spoken without one."""
+        """Return the case with its prompt. A validation clip whose partner is unusable is spoken without one."""
         if not case.prompt_case:
             return case, self._prompt(case)
         try:
@@ -153,35 +169,36 @@ class Scorer:
             raise AudioError("malformed_clip", str(error)) from error
         return replace(case, recording=self._sound(self._coder.decode_stored(codes)))
 
-    def _at_best(self, case: Case, place: int) -> Sound:
-        """What a perfect model of this kind would make of its recording."""
+    def _at_best(self, case: Case, index: int) -> Sound:
+        """Return the floor: the case's recording as a perfect model of this kind would render it."""
         assert case.recording
         model = self._synthesizer.model
         waveform = torch.from_numpy(case.recording.at(self._rate)).to(self._device)
         if case.coded or (model.makes_waveforms and model.setup.target.is_mel):
             return self._sound(waveform)
-        seed = rng.key_of(self._seed, "vocoder", place)
+        seed = rng.key_of(self._seed, "vocoder", index)
         return self._sound(self._coder.decode(self._coder.encode(waveform), seed))
 
     def _spoken(self, cases: Mapping[int, Case], prompts: Mapping[int, Prompt | None]) -> dict[int, Sound]:
         """Speak each case with noise of its own, so that the clips' scores are independent draws."""
         sounds = {
-            place: self._in_passages(case, prompts[place], place)
-            for place, case in cases.items()
+            index: self._in_passages(case, prompts[index], index)
+            for index, case in cases.items()
             if len(passages(case.text)) > 1
         }
         requests = {
-            place: self._request(case, prompts[place], place) for place, case in cases.items() if place not in sounds
+            index: self._request(case, prompts[index], index) for index, case in cases.items() if index not in sounds
         }
         if batch := list(requests.values()):
             speeches = self._synthesizer.model.speak_requests(batch, draws_of(batch, self._device), SpeakOptions())
-            for (place, request), speech in zip(requests.items(), speeches, strict=True):
+            for (index, request), speech in zip(requests.items(), speeches, strict=True):
                 sound = self._sound(self._coder.waveform_of(speech, request.vocoder_seed))
-                sounds[place] = Sound(sound.samples / request.prompt.gain, sound.rate) if request.prompt else sound
-        return {place: sounds[place] for place in cases}
+                sounds[index] = Sound(sound.samples / request.prompt.gain, sound.rate) if request.prompt else sound
+        return {index: sounds[index] for index in cases}
 
-    def _in_passages(self, case: Case, prompt: Prompt | None, place: int) -> Sound:
-        language, seed = self._language(case), rng.key_of(self._seed, place)
+    def _in_passages(self, case: Case, prompt: Prompt | None, index: int) -> Sound:
+        """Speak a long text passage by passage, as `synth` would."""
+        language, seed = self._language(case), rng.key_of(self._seed, index)
         options = SpeakOptions(speaker=self._speaker(case))
         (samples,) = self._synthesizer.waveforms([passages(case.text)], prompt, language, seed, options)
         return Sound(samples, self._rate)
@@ -191,7 +208,10 @@ class Scorer:
         return Request(self._tokens(case.text, case), prompt, language, self._speaker(case), self._seed, take)
 
     def _speaker(self, case: Case) -> int:
-        """Its own, if the model knows that name with or without a source's before it. Otherwise the default."""
+        """Return the model's number for the clip's speaker, or 0 for a speaker that it does not know.
+
+        A name is known with or without its dataset's name before it.
+        """
         return self._speakers.get(case.speaker, self._speakers.get(case.speaker.partition("/")[2], 0))
 
     def _prompt(self, case: Case) -> Prompt | None:

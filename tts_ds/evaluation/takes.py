@@ -1,4 +1,4 @@
-"""A few clips of an evaluation in training, to listen to. Reading them needs no torch.
+"""The few clips that an evaluation in training keeps, to be listened to. Reading them needs no torch.
 
 RUN/samples/eval-00001000/
   takes.json     {"version": 1, "clips": [{"text": ..., "source": ..., "language": ..., "heard": ..., "figures": ...}]}
@@ -15,7 +15,7 @@ from pathlib import Path
 from tts_ds import config
 from tts_ds.audio.decode import write_wav
 from tts_ds.errors import UserError
-from tts_ds.evaluation.metrics import Example, Score
+from tts_ds.evaluation.metrics import ExampleClip, Score
 from tts_ds.runs.folder import RunFolder
 from tts_ds.utils import documents
 from tts_ds.utils.files import replacing_folder
@@ -27,30 +27,33 @@ _LISTING = "takes.json"
 
 @dataclass(frozen=True)
 class Take:
-    example: Example
+    """A kept clip, with the paths of its prompt, its recording and the model's speech. Some may not exist."""
+
+    example: ExampleClip
     files: dict[str, Path]
 
 
 def write(run: RunFolder, update: int, scores: Sequence[Score]) -> None:
-    """Of those that kept their sounds."""
+    """Write the clips whose scores kept their sounds into the folder of an update's evaluation."""
     kept = [score for score in scores if score.sounds]
     with replacing_folder(_folder_of(run, update)) as folder:
         for number, score in enumerate(kept):
             for role, (samples, rate) in score.sounds.items():
                 write_wav(folder / f"{number}-{role}.wav", samples, rate)
-        listing = {"version": FORMAT_VERSION, "clips": [asdict(Example.of(score)) for score in kept]}
+        listing = {"version": FORMAT_VERSION, "clips": [asdict(ExampleClip.of(score)) for score in kept]}
         (folder / _LISTING).write_text(json.dumps(listing), encoding="utf-8")
 
 
 def read(run: RunFolder, update: int) -> list[Take]:
-    """Empty if that evaluation left none that can be read."""
+    """Return the clips that an update's evaluation kept, or an empty list if they cannot be read."""
     folder = _folder_of(run, update)
     try:
-        examples = [config.parse(Example, clip) for clip in documents.read_json(folder / _LISTING)["clips"]]
+        examples = [config.parse(ExampleClip, clip) for clip in documents.read_json(folder / _LISTING)["clips"]]
     except (OSError, ValueError, LookupError, TypeError, UserError):
         return []
     return [
-        Take(each, {role: folder / f"{number}-{role}.wav" for role in ROLES}) for number, each in enumerate(examples)
+        Take(example, {role: folder / f"{number}-{role}.wav" for role in ROLES})
+        for number, example in enumerate(examples)
     ]
 
 

@@ -1,6 +1,6 @@
-"""Whether a model uses its text, in our trainer or in any PyTorch loop: docs/guides/own-loop.md.
+"""The monitor tells whether a model uses its text, in our trainer or in any PyTorch loop (docs/guides/own-loop.md).
 
-Its names are imported when first used, so that `status` and `report` can read verdicts without torch.
+The public names are imported when first used, so that `status` and `report` can read verdicts without torch.
 """
 
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""Why a run may not be learning its text, and what to do, in plain words. docs/guides/monitor.md says more."""
+"""The causes for which a run may not be learning its text, and what to do about each, in words for the user."""
 
 CAUSES = {
     "transcripts_mismatch": "The transcripts do not belong to their audio.",
@@ -23,7 +23,7 @@ LISTEN = (
 )
 _DURATIONS = "Check that the predictor is trained on the aligner's durations, in the same units, and is not frozen."
 
-# By cause, and for a few reasons to wait. These speak of any model, and of no key or command.
+# The advice for each cause, and for a few reasons to wait. It suits any training loop, so it names no key or command.
 LOOP_ADVICE = {
     "transcripts_mismatch": f"{LISTEN} Then start a new run.",
     "source_mismatch": "Listen to a few clips of {groups} beside their texts, and fix that list or leave it out.",

@@ -1,4 +1,4 @@
-"""The reference aligner of a model that reads codes and no audio: each symbol predicts the first codebook."""
+"""The monitor's reference aligner for a model that reads codes and no audio."""
 
 import torch
 from torch import Tensor
@@ -10,20 +10,25 @@ from tts_ds.nn.durations import duration_deviance
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import Tokens
 
-# Brings log-probabilities to the size of the mel aligner's scores, for which the prior was made.
+# This brings log-probabilities to the size of the mel aligner's scores, for which the prior was made.
 _SCORE_SCALE = 0.25
-# The codes that the monitor's fewest updates were found enough for.
+# The usual codes. The reference aligner's minimum number of updates was found to be enough for these.
 _CODEBOOK_SIZE, _FRAME_RATE = 2048, 12.5
 
 
 def slowness(codebook_size: int, frame_rate: float) -> float:
-    """How many times longer it takes to meet each code as often."""
+    """Return how many times more updates these codes need than the usual ones, for each code to be met as often."""
     return max(1.0, codebook_size / _CODEBOOK_SIZE * _FRAME_RATE / frame_rate)
 
 
 class CodeAligner(Aligner):
+    """An aligner in which each symbol predicts the codes of the first codebook, in place of a spectrum."""
+
     def fit(self, text: Tokens, codes: Tensor, frames: Packing, prior: float = 0.0) -> Aligned:
-        """`codes` is (frames,) int64. Repeat them to the rate of a mel, as they can be fewer than the symbols."""
+        """Align texts with their packed codes, which are (frames,) int64.
+
+        The caller repeats the codes up to the frame rate of a mel, since a clip can have fewer codes than symbols.
+        """
         tokens = text.with_edges()
         logits, predicted = self._read(tokens)
         chances = logits.log_softmax(1)

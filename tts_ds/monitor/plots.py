@@ -1,25 +1,28 @@
-"""Spectrograms and alignments as pictures of one size, with time from left to right."""
+"""Drawing spectrograms and alignments as pictures of one size, with time running from left to right."""
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 SIZE = (600, 200)
-# From dark to light without a turn back, so that the order survives grey print and colour blindness.
+# The colours get steadily lighter, so that the order survives grey print and colour blindness.
 _WARM = ((4, 4, 18), (58, 18, 106), (150, 42, 122), (232, 86, 88), (253, 170, 108), (253, 250, 196))
 _COOL = ((8, 14, 34), (18, 42, 82), (28, 84, 130), (70, 150, 180))
 _PATH_COLOUR = (255, 214, 92)
-# In natural logs of magnitude: about 70 dB.
+# The range that a spectrogram shows, in natural logs of magnitude. It is about 70 dB.
 _MEL_RANGE = 8.0
 
 
 def spectrogram(mel: NDArray[np.floating], loudest: float) -> Image.Image:
-    """`mel` is (frames, n_mels) log magnitudes, and `loudest` the one that gets the lightest colour."""
+    """Draw a (frames, n_mels) log mel. `loudest` is the value that gets the lightest colour."""
     return _shaded((mel.T - loudest) / _MEL_RANGE + 1, _WARM)
 
 
 def alignment(log_likelihood: NDArray[np.floating], durations: NDArray[np.number]) -> Image.Image:
-    """(tokens, frames) and (tokens,) of one clip, without padding. The first token is at the bottom."""
+    """Draw how well each token fits each frame of one clip, and the path that the aligner found.
+
+    The arguments are (tokens, frames) and (tokens,), without padding. The first token is at the bottom.
+    """
     with np.errstate(all="ignore"):
         # Loud frames fit every token badly, so each frame's tokens are compared among themselves.
         behind = log_likelihood.max(axis=0) - log_likelihood
@@ -33,7 +36,7 @@ def alignment(log_likelihood: NDArray[np.floating], durations: NDArray[np.number
 
 
 def _shaded(levels: NDArray[np.floating], colours: tuple[tuple[int, int, int], ...]) -> Image.Image:
-    """`levels` is (rows, columns) from 0 to 1, with its first row at the bottom. What is not finite is dark."""
+    """Colour a (rows, columns) array of values from 0 to 1, with row 0 at the bottom. Non-finite values are dark."""
     steps = (np.where(np.isfinite(levels), levels, 0).clip(0, 1)[::-1] * 255).astype(np.uint8)
     picture = Image.fromarray(steps).resize(SIZE, Image.Resampling.BOX)
     stops = np.linspace(0, 255, len(colours))

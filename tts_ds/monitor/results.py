@@ -1,4 +1,4 @@
-"""What a probe measured, and the verdict on it. A line of RUN/monitor.jsonl is a `Probe`, as JSON."""
+"""The measurements of a probe, and the verdict on them. A line of RUN/monitor.jsonl is a `Probe`, as JSON."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ VERDICT_LEVELS = {"not_learning": -1, "too_early": 0, "learning": 1}
 
 @dataclass(frozen=True)
 class Gap:
-    """How much a loss rises, as a fraction of itself, when clips get other clips' texts."""
+    """The rise in a loss, as a fraction of that loss, when clips are given other clips' texts."""
 
     value: float
     error: float  # the standard error over clips
@@ -23,10 +23,12 @@ class Gap:
 
     @property
     def at_least(self) -> float:
+        """A lower bound on the gap, three standard errors below it."""
         return self.value - 3 * self.error
 
     @property
     def at_most(self) -> float:
+        """An upper bound on the gap, two standard errors above it."""
         return self.value + 2 * self.error
 
     def __str__(self) -> str:
@@ -35,15 +37,17 @@ class Gap:
 
 @dataclass(frozen=True)
 class Group:
-    """The clips of one source, language or top folder."""
+    """The text gaps on the clips of one dataset, language or top folder."""
 
-    share: float  # of the training audio, roughly
+    share: float  # the group's rough share of the training audio
     gap: Gap
     aligner_gap: Gap
 
 
 @dataclass(frozen=True)
 class AlignerResult:
+    """The figures that show whether an aligner tells right texts from wrong ones, and whether its paths are sound."""
+
     # The model's own aligner, or the small one that the monitor trains.
     owner: Literal["model", "monitor"]
     updates: int
@@ -54,7 +58,7 @@ class AlignerResult:
     # Signs of a collapsed path: tokens that get a single frame, and frames that go to a clip's longest token.
     squeezed_tokens: float
     longest_token_share: float
-    # After this many, an aligner that has found nothing is evidence against the data.
+    # After this many updates, an aligner that has found nothing is evidence against the data.
     needed_updates: int = 300
     # How often a clip's own text fits better than a wrong one. Unlike the gap, it is not swayed by a few odd clips.
     wins: float = 0.5
@@ -62,43 +66,48 @@ class AlignerResult:
 
 @dataclass(frozen=True)
 class DurationResult:
-    """The durations that a model would speak with, beside those that its aligner finds."""
+    """A comparison of the durations that a model would speak with and those that its aligner finds."""
 
-    ratio: float  # of their sums
+    ratio: float  # the predicted durations' sum over the aligner's
     correlation: float
 
 
 @dataclass(frozen=True)
 class SpeechResult:
-    """The samples beside their recordings."""
+    """A comparison of the monitor's spoken samples with the recordings of the same texts."""
 
-    level: float  # in dB above them
-    contrast: float  # how much their spectrum varies over time, as a fraction; near 0 for silence and for noise
+    level: float  # the samples' loudness in dB, relative to the recordings'
+    contrast: float  # how much their spectrum varies over time, relative to the recordings'; low for silence or noise
 
 
 @dataclass(frozen=True)
 class EmbeddingResult:
+    """Signs of whether the model's table of token embeddings is being trained."""
+
     gradient: float  # the norm of recent gradients, without the largest row
     drift: float  # the distance from the initial table, as a fraction of its norm
     effective_rank: float
     spread: float  # the rows' distance from their mean, as a fraction of their norm; near 0 if they have collapsed
-    unknown_share: float  # of the corpus's symbols, without spaces
+    unknown_share: float  # the share of the corpus's symbols, spaces aside, that the tokenizer lacks
     is_frozen: bool = False
 
 
 @dataclass(frozen=True)
 class ProbeResult:
-    gap: Gap  # the live weights, at the first noise level
-    ema_gap: Gap
+    """Everything that one probe measured."""
+
+    gap: Gap  # with the live weights, at the first noise level
+    ema_gap: Gap  # with the averaged weights
     gap_by_noise: dict[str, Gap]
     # Keyed "source NAME", "language NAME" or "folder NAME". Empty where the corpus is all of one kind.
     groups: dict[str, Group]
-    # Whether any clip's loss changed at all with its text.
+    # True if any clip's loss changed at all with its text.
     text_has_effect: bool
     # The relative change of the predictions when hidden frames are altered. None if the family hides none.
     leak: float | None
+    # True if the model has an aligner, or is given its text already spread over the frames.
     model_aligns: bool
-    # In a run of ours, these two are never None.
+    # The aligner and the embedding can be None only in a user's own training loop.
     aligner: AlignerResult | None
     embedding: EmbeddingResult | None
     durations: DurationResult | None = None
@@ -107,6 +116,8 @@ class ProbeResult:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The monitor's conclusion on whether a model is learning its text, with the evidence and advice."""
+
     state: Literal["learning", "too_early", "not_learning"] = "too_early"
     # A key of causes.CAUSES. Set when the state is `not_learning`.
     cause: str | None = None
@@ -115,14 +126,16 @@ class Verdict:
     evidence: tuple[str, ...] = ()
     # The update at which this state and cause were first given.
     since: int = 0
-    # Probes in a row that have looked like a failure. It takes two to call one.
+    # The number of probes in a row that have looked like a failure. It takes two to declare one.
     strikes: int = 0
-    # Whether the samples have ever been like speech, without which they cannot fade.
+    # True once the samples have been like speech. Only then can they be said to fade.
     has_spoken: bool = False
 
 
 @dataclass(frozen=True)
 class Probe:
+    """The measurements and the verdict at one update."""
+
     update: int
     verdict: Verdict = field(default_factory=Verdict)
     # None where nothing could be measured; the verdict says why.
@@ -130,10 +143,11 @@ class Probe:
     version: int = FORMAT_VERSION
 
     def to_line(self) -> dict[str, Any]:
+        """Return the probe as the plain values of its line in monitor.jsonl."""
         return dataclasses.asdict(self)
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Numbers for a logger, under the names that the trainer gives them in W&B."""
+        """The probe's numbers for a logger, under the names that the trainer gives them in W&B."""
         found = {"verdict_level": VERDICT_LEVELS[self.verdict.state], **flatten(self.to_line()["reading"] or {})}
         return {f"monitor/{name}": float(value) for name, value in found.items() if isinstance(value, int | float)}

@@ -1,4 +1,4 @@
-"""The speech and pictures of one probe, as files. Reading them needs no torch.
+"""The files that hold one probe's speech and pictures. Reading them needs no torch.
 
 RUN/samples/update-00001000/
   samples.json     {"version": 1, "clips": [{"text": ..., "source": ..., "group": ...}]}
@@ -21,34 +21,38 @@ LISTING = "samples.json"
 
 
 @dataclass(frozen=True)
-class Sample:
+class SpokenSample:
+    """A validation text that a probe spoke, and where its files are."""
+
     text: str
     source: str
     folder: Path
     number: int
-    # Its source and language, in a run that has several.
+    # The clip's dataset and language, in a run that has several.
     group: str = ""
 
     def file(self, ending: Literal[".wav", "-mel.png", "-alignment.png", "-real.wav", "-real-mel.png"]) -> Path:
+        """Return the path of one of the sample's files."""
         return self.folder / f"{self.number}{ending}"
 
     def files(self, with_recording: bool) -> list[Path]:
-        """Return its sounds and pictures. The recording's spectrogram counts as the recording."""
+        """Return the paths of the sample's sounds and pictures. The recording's spectrogram counts as the recording."""
         found = sorted(self.folder.glob(f"{self.number}[.-]*"))
         return [path for path in found if with_recording or "-real" not in path.name]
 
 
 def folder_of(run: RunFolder, update: int) -> Path:
+    """Return the folder of the samples that a run spoke at an update."""
     return run.samples / f"update-{update:08d}"
 
 
-def read(run: RunFolder, update: int) -> list[Sample]:
-    """Empty if that probe left none that can be read."""
+def read(run: RunFolder, update: int) -> list[SpokenSample]:
+    """Return the samples of the probe at an update, or an empty list if they cannot be read."""
     folder = folder_of(run, update)
     try:
         clips = documents.read_json(folder / LISTING)["clips"]
         return [
-            Sample(str(clip["text"]), str(clip["source"]), folder, number, str(clip.get("group", "")))
+            SpokenSample(str(clip["text"]), str(clip["source"]), folder, number, str(clip.get("group", "")))
             for number, clip in enumerate(clips)
         ]
     except (OSError, ValueError, LookupError, TypeError, AttributeError):

@@ -1,4 +1,4 @@
-"""Speech and pictures from a probe. sample_folder.py describes the files."""
+"""Making a probe's spoken samples and pictures. sample_folder.py describes the files."""
 
 import json
 import math
@@ -16,7 +16,7 @@ from tts_ds.batch import Batch, Draws, language_id
 from tts_ds.contract import Alignment, Family, SpeakOptions, Speech
 from tts_ds.inference.coder import Coder
 from tts_ds.monitor import plots, sample_folder
-from tts_ds.monitor.sample_folder import Sample
+from tts_ds.monitor.sample_folder import SpokenSample
 from tts_ds.monitor.speech import Traits, finite
 from tts_ds.utils import rng
 from tts_ds.utils.groups import group_labels
@@ -33,7 +33,7 @@ def describe(folder: Path, batch: Batch, alignment: Alignment) -> None:
         frames, tokens = int(batch.frame_lengths[number]), alignment.tokens(number)
         scores, durations = alignment.log_likelihood[number, :tokens, :frames], alignment.durations[number, :tokens]
         picture = plots.alignment(_array(scores), _array(durations))
-        picture.save(Sample(clip.text, clip.source, folder, number).file("-alignment.png"))
+        picture.save(SpokenSample(clip.text, clip.source, folder, number).file("-alignment.png"))
         listed.append({"text": clip.text, "source": clip.source, "group": label})
     listing = json.dumps({"version": sample_folder.FORMAT_VERSION, "clips": listed})
     (folder / sample_folder.LISTING).write_text(listing, encoding="utf-8")
@@ -60,7 +60,7 @@ def speak(
         most_frames = _LONGEST_STRETCH * int(batch.frame_lengths[index])
         mel, waveform = _mel_and_waveform(speech, most_frames, settings, coder)
 
-        sample = Sample(clip.text, clip.source, folder, numbers[index])
+        sample = SpokenSample(clip.text, clip.source, folder, numbers[index])
         write_wav(sample.file(".wav"), _array(waveform), settings.sample_rate)
         write_wav(sample.file("-real.wav"), _array(real), settings.sample_rate)
         loudest = float(real_mel.max())
@@ -88,7 +88,7 @@ def _speeches(model: Family, batch: Batch, max_seconds: float) -> list[Speech]:
 
 
 def _mel_and_waveform(speech: Speech, most_frames: int, settings: MelSettings, coder: Coder) -> tuple[Tensor, Tensor]:
-    """(frames, n_mels) and (samples,). Whatever is not finite becomes silence."""
+    """Return speech as a (frames, n_mels) mel and as a waveform, cut to a limit. Non-finite values become silence."""
     if speech.mel is not None and len(speech.mel):
         mel = finite(speech.mel[:most_frames])
         return mel, coder.waveform_of(Speech(mel=mel))

@@ -1,4 +1,4 @@
-"""When to probe, and how long to wait before calling a failure. Both count from the first phase that uses text."""
+"""The schedule of probes, and the wait before a failure is declared. Both count only updates that use text."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from tts_ds.errors import MonitorError
 
 _EARLY_PROBES = (50, 100, 150, 200, 300, 400, 500, 600, 800)
-# After those, each tenfold stretch of the run is probed at these shares of its end.
+# From update 1,000 on, probes come at these multiples of each power of ten.
 _LATER_TENTHS = (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
 _LONGEST_PAUSE = 10_000
 _LEAST_PATIENCE = 300
@@ -19,6 +19,7 @@ _FREE_SAMPLE_SECONDS = 20
 
 
 def is_due(done: int) -> bool:
+    """Return whether a probe is due after this many updates."""
     if done < 1000:
         return done in _EARLY_PROBES
     decade = 10 ** (len(str(done)) - 1)
@@ -26,12 +27,13 @@ def is_due(done: int) -> bool:
 
 
 def default_patience(warmup_updates: int) -> int:
+    """Return the updates to wait before declaring a failure: one and a half warm-ups, and at least 300."""
     return max(_LEAST_PATIENCE, warmup_updates * 3 // 2)
 
 
 @dataclass
 class SampleBudget:
-    """The seconds that a job has spent on samples, beside the time at which it started."""
+    """The time that a job has spent on spoken samples, which is kept to a small share of all its time."""
 
     started: float
     spent: float = 0.0
@@ -43,7 +45,7 @@ class SampleBudget:
 
 @dataclass(frozen=True)
 class TrainingProgress:
-    """Where a run is in its own schedule."""
+    """A run's position in its schedule of updates and learning rates."""
 
     update: int
     done: int  # updates that have used text
@@ -51,56 +53,62 @@ class TrainingProgress:
     warmup_updates: int
     patience: int
     peak_learning_rate: float
-    # Sums of the learning rate. Adam moves a weight by about that much at most.
+    # The learning rate summed over the updates so far, and over all of them.
+    # Adam moves a weight by about that much at most.
     lr_sum_so_far: float
     lr_sum_planned: float
     # The update after which a stuck model was given help with its text.
     aided_after: int = 0
+    # True if the user set the patience.
     is_patience_chosen: bool = False
 
     @property
     def data_patience(self) -> int:
-        """The monitor's own aligner has no warm-up to wait for."""
+        """The updates to wait before blaming the data. This need not wait for the model's warm-up."""
         return self.patience if self.is_patience_chosen else min(self.patience, _MOST_DATA_PATIENCE)
 
     def aligner_updates(self, needed: int) -> float:
-        """That aligner keeps pace with the run, or goes ahead, to finish its trial one probe before the last."""
+        """Return how many updates the reference aligner should have had by now, given the fewest that it needs.
+
+        It keeps pace with the run, or goes ahead so as to be ready one probe before the data's patience is spent.
+        """
         trial = needed * min(4, max(1, self.patience / _LEAST_PATIENCE))
         return self.done * max(1, trial / min(self.data_patience, _MOST_DATA_PATIENCE - 100))
 
 
 class LoopSchedule:
-    """The schedule of another loop, as far as its steps and learning rates show it."""
+    """The schedule of a user's own training loop, as far as its steps and learning rates show it."""
 
     def __init__(self, warmup_steps: int, total_steps: int | None, patience: int | None) -> None:
-        if warmup_steps < 0 or any(each is not None and each < 1 for each in (total_steps, patience)):
+        if warmup_steps < 0 or any(setting is not None and setting < 1 for setting in (total_steps, patience)):
             raise MonitorError("warmup_steps must be 0 or more, and total_steps and patience 1 or more.")
         self._warmup, self._total, self._patience = warmup_steps, total_steps, patience
         self._step, self._peak, self._lr_sum, self._has_rates = 0, 0.0, 0.0, False
 
     def advance(self, step: int, lr: float | None) -> bool:
-        """Whether a probe has come due since the last call."""
+        """Record the loop's step and learning rate, and return whether a probe has come due since the last call."""
         passed, self._step = range(self._step + 1, step + 1), step
         if lr is not None:
-            # During the warm-up, its peak is taken to lie on a straight line.
+            # During the warm-up, the peak is estimated by assuming that the rate rises linearly.
             self._peak = max(self._peak, lr * max(1, self._warmup / max(1, step)))
             self._lr_sum, self._has_rates = self._lr_sum + lr * len(passed), True
         return (self._total or 0) in passed or any(map(is_due, passed))
 
     def progress(self) -> TrainingProgress:
+        """Return how far the loop has come. A learning rate that was never given counts as high enough."""
         step = self._step
         peak, so_far = (self._peak, self._lr_sum) if self._has_rates else (math.inf, math.inf)
         at_most = so_far + self._peak * max(0, self._total - step) if self._total else math.inf
         patience = self._patience or default_patience(self._warmup)
         return TrainingProgress(
-            step,
-            step,
-            self._total or step + 1,
-            self._warmup,
-            patience,
-            peak,
-            so_far,
-            at_most,
+            update=step,
+            done=step,
+            planned=self._total or step + 1,
+            warmup_updates=self._warmup,
+            patience=patience,
+            peak_learning_rate=peak,
+            lr_sum_so_far=so_far,
+            lr_sum_planned=at_most,
             is_patience_chosen=bool(self._patience),
         )
 

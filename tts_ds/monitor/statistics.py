@@ -1,4 +1,4 @@
-"""From the measurements of single clips to the figures of a reading."""
+"""Summing up the measurements of single clips into the figures that a probe reports."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tts_ds.monitor.negatives import Transcript
@@ -15,22 +16,25 @@ from tts_ds.monitor.results import AlignerResult, DurationResult, EmbeddingResul
 
 # More top folders than this, or very small ones, are speakers or chapters, not sources.
 _MOST_FOLDERS = 4
-# Of the text embedding. A pretrained one has 150,000, and its commonest tokens come first.
+# Only this many rows of the text embedding are measured. A pretrained one has 150,000,
+# and its commonest tokens come first.
 WATCHED_ROWS = 4096
 
 
 def gap_of(pairs: Iterable[Pair]) -> Gap:
+    """Return the text gap and its standard error, from clips' losses with right and wrong texts."""
     if not (pairs := list(pairs)):
         return Gap(0.0, 1.0, 0)
-    own, other = np.array(pairs).T
-    scale = max(abs(own.mean()), 1e-12)
-    value = (other - own).mean() / scale
+    right, wrong = np.array(pairs).T
+    scale = max(abs(right.mean()), 1e-12)
+    value = (wrong - right).mean() / scale
     # A single clip says nothing about the spread.
-    error = (other - own - value * own).std(ddof=1) / len(own) ** 0.5 / scale if len(own) > 1 else 1.0
-    return Gap(float(value), float(error), len(own))
+    error = (wrong - right - value * right).std(ddof=1) / len(right) ** 0.5 / scale if len(right) > 1 else 1.0
+    return Gap(float(value), float(error), len(right))
 
 
 def aligner_result(owner: Literal["model", "monitor"], updates: int, clips: Sequence[AlignedClip]) -> AlignerResult:
+    """Sum up an aligner's results on single clips."""
     durations = np.concatenate([clip.durations for clip in clips])
     predicted = np.concatenate([clip.predicted for clip in clips])
     return AlignerResult(
@@ -46,24 +50,34 @@ def aligner_result(owner: Literal["model", "monitor"], updates: int, clips: Sequ
 
 
 def duration_result(clips: Sequence[AlignedClip]) -> DurationResult:
-    """The correlation is of logs, as pauses are long, and without each text's ends, which hold its silence."""
+    """Compare the durations that a model predicts with those that its aligner finds.
+
+    The correlation is of logarithms, because pauses are long. It leaves out each text's ends, which hold its silence.
+    """
     ratio = sum(sum(clip.predicted) for clip in clips) / max(1, sum(sum(clip.durations) for clip in clips))
-    found, predicted = (
-        np.log1p(np.concatenate([each[1:-1] or each for each in own]).clip(min=0))
-        for own in ([clip.durations for clip in clips], [clip.predicted for clip in clips])
-    )
-    # Predictions that barely vary are the mean, whichever way they lean.
+    found = _inner_logs(clip.durations for clip in clips)
+    predicted = _inner_logs(clip.predicted for clip in clips)
+    # Predictions that barely vary amount to the mean duration, and should not show a high correlation.
     scale = found.std() * max(predicted.std(), 0.2 * found.std())
     correlation = np.mean((found - found.mean()) * (predicted - predicted.mean())) / scale if scale else 1.0
     return DurationResult(float(ratio), float(correlation))
 
 
+def _inner_logs(clips: Iterable[list[float]]) -> NDArray[np.float64]:
+    """Join the logs of the clips' durations, without each clip's first and last token if it has others."""
+    return np.log1p(np.concatenate([durations[1:-1] or durations for durations in clips]).clip(min=0))
+
+
 def gradient_norm(squares_by_row: Tensor) -> float:
-    """One row may stand for "no text", and get a gradient even if no text ever arrives."""
+    """Return the norm of an embedding's gradient without its largest row, from the squared norm of each row.
+
+    One row may stand for "no text", and gets a gradient even if no text ever arrives.
+    """
     return float(squares_by_row.sort().values[:-1].sum().sqrt())
 
 
 def embedding_result(table: Tensor, initial: Tensor, gradient: float, unknown_share: float) -> EmbeddingResult:
+    """Measure how far a table of token embeddings has moved from its initial values, and how varied its rows are."""
     table = table.detach().cpu().double()
     singular = torch.linalg.svdvals(table.nan_to_num())
     return EmbeddingResult(
@@ -81,6 +95,7 @@ def groups_of(
     fits: Mapping[int, Pair],
     aligned: Mapping[int, AlignedClip],
 ) -> dict[str, Group]:
+    """Return the text gaps of each dataset, language or top folder, by name. Losses and alignments are by key."""
     probed = Counter(transcript.corpus for transcript in transcripts)
     return {
         name: Group(
@@ -93,7 +108,8 @@ def groups_of(
 
 
 def _members(transcripts: Sequence[Transcript]) -> dict[str, list[Transcript]]:
-    labels = {"source": [each.corpus for each in transcripts], "language": [each.language for each in transcripts]}
+    """Group the clips by dataset, by language and by top folder, wherever there is more than one."""
+    labels = {"source": [clip.corpus for clip in transcripts], "language": [clip.language for clip in transcripts]}
     # Corpora that were joined before `prepare` still show in the paths of their audio.
     folders = _top_folders(transcripts)
     sizes = Counter(folders).values()
@@ -108,7 +124,7 @@ def _members(transcripts: Sequence[Transcript]) -> dict[str, list[Transcript]]:
 
 
 def _top_folders(transcripts: Sequence[Transcript]) -> list[str]:
-    """The first folder in which the clips' paths differ."""
+    """Return each clip's folder at the first level where the clips' paths differ."""
     folders = [transcript.source.replace("\\", "/").split("/")[:-1] for transcript in transcripts]
     shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False)))
     return ["".join(parts[shared : shared + 1]) for parts in folders]

@@ -1,4 +1,4 @@
-"""What the monitor needs of a model and its validation clips. The trainer has one kind, and other loops another."""
+"""The monitor's view of a model and its validation clips. Our trainer and a user's own loop each provide one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -19,37 +19,40 @@ class NotFiniteError(ArithmeticError):
 
 @dataclass(frozen=True)
 class Measured:
-    """Clips go by their keys. What a model does not have is left out."""
+    """The measurements of single clips at one probe, by their keys. What a model does not have is left empty."""
 
-    # By noise level.
+    # The losses with the live weights, by noise level.
     fits: Mapping[float, Mapping[int, Pair]]
+    # The losses with the averaged weights, at the first noise level.
     ema_fits: Mapping[int, Pair] | None = None
     alignments: Mapping[int, AlignedClip] = field(default_factory=dict)
-    # Whether the model speaks with the durations that its alignments predict.
+    # True if the model speaks with the durations that its alignments predict.
     predicts_durations: bool = False
     leak: float | None = None
     embedding: EmbeddingResult | None = None
 
 
 class Subject(ABC):
-    """On several ranks, all of them make each call, and get the same result."""
+    """A model that the monitor can probe. On several ranks, all of them make each call and get the same result."""
 
     reference: ReferenceAligner | None
-    # Of the training audio, by source.
+    # Each dataset's share of the training audio, by name.
     shares: Mapping[str, float]
-    # Whether a model without an aligner is given its text already spread over the frames.
+    # True if a model without an aligner is given its text already spread over the frames.
     has_aligned_text = False
 
     @abstractmethod
     def transcripts(self) -> Sequence[Transcript]:
-        """Of the validation clips."""
+        """Return the validation clips' transcripts."""
 
     @abstractmethod
-    def measure(self, negatives: Mapping[int, Negative]) -> Measured: ...
+    def measure(self, negatives: Mapping[int, Negative]) -> Measured:
+        """Measure the model on the validation clips, with their right texts and with these wrong ones."""
 
     @abstractmethod
     def speak(self) -> SpeechResult | None:
-        """What its samples are like, if it makes any at this probe."""
+        """Speak some samples and compare them with their recordings. Return None if this probe makes no samples."""
 
     @abstractmethod
-    def on_first_rank(self, work: Callable[[], T]) -> T: ...
+    def on_first_rank(self, work: Callable[[], T]) -> T:
+        """Run a function on the first rank, and return its result on every rank."""

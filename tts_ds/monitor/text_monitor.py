@@ -33,7 +33,7 @@ _ALIGNER_UPDATES_A_PROBE = 1000
 def text_gap(
     examples: Sequence[Example], loss_fn: LossFn, *, noise: float = NOISE_LEVELS[0], batch_size: int = 8
 ) -> Gap:
-    """How much the loss rises, as a fraction of itself, when each example gets another's text."""
+    """Return how much the loss rises, as a fraction of itself, when each example is given another's text."""
     loss = UserLoss(checked(examples), loss_fn, batch_size)
     with untouched():
         loss.check()
@@ -44,7 +44,10 @@ def text_gap(
 
 
 class TextMonitor:
-    """Call `step` after each optimizer step. docs/guides/own-loop.md explains the arguments."""
+    """Tells whether a model in any PyTorch loop is learning its text. Call `step` after each optimizer step.
+
+    docs/guides/own-loop.md explains the arguments.
+    """
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class TextMonitor:
 
     @classmethod
     def of(cls, subject: Subject, advice: Mapping[str, str]) -> Self:
-        """For a trainer that has a schedule and a state of its own, and calls `probe`."""
+        """Make a monitor for a trainer that keeps the schedule and the state itself, and calls `probe` directly."""
         monitor = cls.__new__(cls)
         monitor._watch(subject, advice)
         return monitor
@@ -82,7 +85,10 @@ class TextMonitor:
         self._subject, self._advice, self.verdict = subject, advice, Verdict()
 
     def step(self, step: int, lr: float | None = None) -> Probe | None:
-        """`step` counts optimizer steps from 1. None unless a probe was due, and worked."""
+        """Probe the model if that is due after this optimizer step, which counts from 1.
+
+        Return None if no probe is due, or if it fails. A failure is logged as a warning.
+        """
         if not self._schedule.advance(int(step), None if lr is None else float(lr)):
             return None
         try:
@@ -95,6 +101,7 @@ class TextMonitor:
             return None
 
     def probe(self, progress: TrainingProgress) -> Probe:
+        """Measure the model now, and update the verdict. Raise NotFiniteError if its output is not finite."""
         measured = self._subject.measure(self._negatives)
         reading = self._reading(measured, progress)
         figures = config.flatten(dataclasses.asdict(reading)).values()
@@ -107,7 +114,7 @@ class TextMonitor:
         return Probe(progress.update, self.verdict, reading)
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors and plain values, which `torch.load` reads with `weights_only`. Save the first rank's."""
+        """Return the monitor's state, as values that `torch.load` reads with `weights_only`. Save the first rank's."""
         reference, embedding = self._loop.reference, self._loop.embedding
         return {
             "version": FORMAT_VERSION,
@@ -118,6 +125,7 @@ class TextMonitor:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore the state that `state_dict` returned."""
         check_version("The monitor's state", state["version"], FORMAT_VERSION)
         self.verdict = config.parse(Verdict, state["verdict"])
         self._schedule.load_state_dict(state["schedule"])
@@ -131,9 +139,10 @@ class TextMonitor:
         return negatives(self._subject.transcripts())
 
     def _reading(self, measured: Measured, progress: TrainingProgress) -> ProbeResult:
-        live, own = measured.fits[NOISE_LEVELS[0]], list(measured.alignments.values())
+        """Sum up one probe's measurements, checking the data with the reference aligner if that is needed."""
+        live, by_model = measured.fits[NOISE_LEVELS[0]], list(measured.alignments.values())
         transcripts, aligned = self._subject.transcripts(), measured.alignments
-        aligner = statistics.aligner_result("model", progress.done, own) if own else None
+        aligner = statistics.aligner_result("model", progress.done, by_model) if by_model else None
         if check := self._data_check(aligner, progress):
             transcripts, aligned = check.transcripts, check.clips
             aligner = statistics.aligner_result("monitor", check.updates, list(aligned.values()))
@@ -143,20 +152,25 @@ class TextMonitor:
             ema_gap=statistics.gap_of((measured.ema_fits or live).values()),
             gap_by_noise={f"{noise:g}": statistics.gap_of(pairs.values()) for noise, pairs in measured.fits.items()},
             groups=statistics.groups_of(transcripts, self._subject.shares, live, aligned),
-            text_has_effect=any(own != other for own, other in live.values()),
+            text_has_effect=any(right != wrong for right, wrong in live.values()),
             leak=measured.leak,
-            model_aligns=bool(own) or self._subject.has_aligned_text,
+            model_aligns=bool(by_model) or self._subject.has_aligned_text,
             aligner=aligner and replace(aligner, needed_updates=reference.corpus.min_updates if reference else 0),
             embedding=measured.embedding,
-            durations=statistics.duration_result(own) if own and measured.predicts_durations else None,
+            durations=statistics.duration_result(by_model) if by_model and measured.predicts_durations else None,
         )
 
-    def _data_check(self, own: AlignerResult | None, progress: TrainingProgress) -> DataCheck | None:
-        """None while the model's own aligner vouches for the data, or may yet do so."""
+    def _data_check(self, model_aligner: AlignerResult | None, progress: TrainingProgress) -> DataCheck | None:
+        """Train the reference aligner further, and return how well it fits unseen clips.
+
+        Return None while the model's own aligner shows that the data is sound, or may yet do so.
+        """
         if (reference := self._subject.reference) is None:
             return None
-        vouches = own and data_is_sound(own.gap) and own.gap.clips >= FEWEST_CLIPS_TO_JUDGE_DATA
-        if vouches or (own and progress.done < progress.data_patience / 2):
+        vouches = (
+            model_aligner and data_is_sound(model_aligner.gap) and model_aligner.gap.clips >= FEWEST_CLIPS_TO_JUDGE_DATA
+        )
+        if vouches or (model_aligner and progress.done < progress.data_patience / 2):
             return None
         needed = reference.corpus.min_updates
         enough = needed * min(max(4, 0.5 / min(self._subject.shares.values())), 10)

@@ -1,4 +1,8 @@
-"""From a reading to a verdict. The text gap and the leak decide it; the other figures explain it."""
+"""Turning a probe's measurements into a verdict.
+
+The text gap and the leak decide it. Loss, gradient and drift cannot tell a model that is learning its text from one
+that ignores it, so they only explain a verdict.
+"""
 
 import math
 from collections import defaultdict
@@ -13,51 +17,59 @@ GAP_OF_LEARNING = 0.05
 ALIGNER_GAP_OF_SOUND_DATA = 0.03
 # Real corpora open an aligner's gap of twice this and more.
 _ALIGNER_GAP_BEYOND_DOUBT = 0.08
+# It takes this many clips to say that a model is learning, and more to blame the model or a group.
 _FEWEST_CLIPS_TO_PASS = 4
 _FEWEST_CLIPS_TO_FAIL = 8
+# This takes a corpus of about 40 clips. With fewer, true transcripts did no better than chance.
 FEWEST_CLIPS_TO_JUDGE_DATA = 15
-# Halfway from a coin's to those of the smallest real corpora.
+# An aligner that prefers the right text less often than this has found nothing. It is halfway from a coin's 50% to
+# what the smallest real corpora reach.
 _WINS_BY_CHANCE = 0.63
 _LEAK = 1e-3
 _COLLAPSED_SPREAD = 0.1
 # Weights start at around 0.05, so a schedule whose rates add up to less than this leaves them much as they were.
 _LEAST_LR_SUM = 0.3
 _LEAST_LEARNING_RATE = 1e-5
+# Samples have faded if they once reached the first level and contrast, and now fall below the second in either.
 # Healthy samples have a contrast of 0.9 and more, and a mel of pure noise 0.3.
 _LIKE_SPEECH, _FADED = SpeechResult(level=-12, contrast=0.7), SpeechResult(level=-24, contrast=0.4)
+# Predicted durations are not learned if they correlate less than this with the aligner's.
 _LEAST_DURATION_CORRELATION = 0.15
+# They have drifted if their sum is off by this factor, in either direction.
 _MOST_DURATION_DRIFT = 1.7
 
 
 def diagnose(reading: ProbeResult, progress: TrainingProgress, before: Verdict, advice: Mapping[str, str]) -> Verdict:
-    """`advice` has the keys of causes.LOOP_ADVICE."""
+    """Return the verdict on a probe, given the previous verdict. `advice` has the keys of causes.LOOP_ADVICE."""
     cause = _fault(reading, progress, before)
     evidence = _evidence(reading)
     strikes = before.strikes + 1 if cause else 0
     groups = " and ".join(_failing_groups(reading, progress))
-    sign, cure = (words[cause].format(groups=groups) if cause else "" for words in (CAUSES, advice))
+    symptom, cure = (words[cause].format(groups=groups) if cause else "" for words in (CAUSES, advice))
     if cause and strikes >= 2 and progress.done >= _patience(cause, reading, progress):
-        state, summary, todo = "not_learning", sign, cure
+        state, summary, next_step = "not_learning", symptom, cure
     else:
         if _shows_learning(reading, before) and cause not in ("target_leak", "transcripts_mismatch"):
             state, summary = "learning", "The model is using its text."
-            todo = "Listen to the samples too: a large gap comes before clear speech."
+            next_step = "Listen to the samples too: a large gap comes before clear speech."
         else:
-            state, (summary, todo) = "too_early", _reason_to_wait(reading, progress, advice)
+            state, (summary, next_step) = "too_early", _reason_to_wait(reading, progress, advice)
         if cause:
-            evidence.append(f"A first sign, not yet a verdict: {sign}")
-            todo = f"{todo} If that sign holds: {cure}"
+            evidence.append(f"A first sign, not yet a verdict: {symptom}")
+            next_step = f"{next_step} If that sign holds: {cure}"
         cause = None
     since = before.since if (state, cause) == (before.state, before.cause) and before.since else progress.update
     has_spoken = before.has_spoken or (state == "learning" and _reaches(reading.speech, _LIKE_SPEECH))
-    return Verdict(state, cause, summary, todo, tuple(evidence), since, strikes, has_spoken)  # type: ignore[arg-type]
+    return Verdict(state, cause, summary, next_step, tuple(evidence), since, strikes, has_spoken)  # type: ignore[arg-type]
 
 
 def unmeasured(update: int, reason: str, advice: str) -> Verdict:
+    """Return the verdict for a probe that could measure nothing."""
     return Verdict("too_early", None, reason, advice, since=update)
 
 
 def data_is_sound(aligner_gap: Gap) -> bool:
+    """Return whether an aligner's gap is large and sure enough to show that the transcripts fit their audio."""
     return aligner_gap.value >= ALIGNER_GAP_OF_SOUND_DATA and aligner_gap.at_least > 0
 
 
@@ -67,17 +79,19 @@ def has_faded(speech: SpeechResult) -> bool:
 
 
 def needed_gap(reading: ProbeResult) -> float:
+    """Return the text gap that counts as learning, which is larger if the tokenizer lacks some of the symbols."""
     # Spaces and stops alone can open a gap. It shows learning only as far as the model can see the text.
     return GAP_OF_LEARNING / max(1 - (reading.embedding.unknown_share if reading.embedding else 0), 0.01)
 
 
 def _patience(cause: str, reading: ProbeResult, progress: TrainingProgress) -> int:
-    """What the monitor finds in the data by itself does not wait for the model's warm-up."""
-    is_own_finding = cause.endswith("_mismatch") and reading.aligner and reading.aligner.owner == "monitor"
-    return progress.data_patience if is_own_finding or cause == "unknown_tokens" else progress.patience
+    """Return the updates to wait before declaring a cause. A fault in the data does not wait for the warm-up."""
+    is_found_by_monitor = cause.endswith("_mismatch") and reading.aligner and reading.aligner.owner == "monitor"
+    return progress.data_patience if is_found_by_monitor or cause == "unknown_tokens" else progress.patience
 
 
 def _shows_learning(reading: ProbeResult, before: Verdict) -> bool:
+    """Return whether the live or the averaged weights have a large enough text gap."""
     # The bar is lower for staying than for arriving, so that the verdict does not flicker.
     needed, errors = (needed_gap(reading) / 2, 2) if before.state == "learning" else (needed_gap(reading), 3)
     return any(
@@ -87,7 +101,7 @@ def _shows_learning(reading: ProbeResult, before: Verdict) -> bool:
 
 
 def _fault(reading: ProbeResult, progress: TrainingProgress, before: Verdict) -> str | None:
-    """None where a healthy run could look like this."""
+    """Return the cause that the measurements point to, or None if a healthy run could look like this."""
     if (reading.leak or 0) > _LEAK:
         return "target_leak"
     if _failing_groups(reading, progress):
@@ -106,6 +120,7 @@ def _fault(reading: ProbeResult, progress: TrainingProgress, before: Verdict) ->
 
 
 def _transcripts_mismatch(reading: ProbeResult, progress: TrainingProgress) -> bool:
+    """Return whether the reference aligner has had its updates, and still does no better than chance."""
     aligner = reading.aligner
     if not aligner or aligner.owner != "monitor" or aligner.updates < aligner.needed_updates:
         return False
@@ -115,6 +130,7 @@ def _transcripts_mismatch(reading: ProbeResult, progress: TrainingProgress) -> b
 
 
 def _fault_in_speech(reading: ProbeResult, progress: TrainingProgress, before: Verdict) -> str | None:
+    """Return what is wrong with the samples or durations of a model that does use its text, or None."""
     if before.has_spoken and reading.speech and has_faded(reading.speech):
         return "speech_faded"
     durations = reading.durations
@@ -130,12 +146,13 @@ def _reaches(speech: SpeechResult | None, bar: SpeechResult) -> bool:
 
 
 def _why_no_gap(reading: ProbeResult, progress: TrainingProgress) -> str | None:
+    """Return why a model shows no text gap, or None if it may just need more time."""
     embedding = reading.embedding
     if embedding and embedding.spread < _COLLAPSED_SPREAD:
         return "embedding_collapsed"
     surely_small = max(reading.gap.at_most, reading.ema_gap.at_most) < GAP_OF_LEARNING
     barely_moved = progress.lr_sum_so_far < _LEAST_LR_SUM
-    # Of a run that is too short for a verdict, its length is the cause and not its rate.
+    # If a run is too short for a verdict, its length is at fault and not its learning rate.
     is_long_enough = progress.planned >= progress.patience
     never_will = (
         is_long_enough and progress.lr_sum_planned < _LEAST_LR_SUM
@@ -155,13 +172,16 @@ def _why_no_gap(reading: ProbeResult, progress: TrainingProgress) -> str | None:
 
 
 def _decoder_patience(reading: ProbeResult, progress: TrainingProgress) -> int:
-    """A decoder that has to find the alignment by itself is slow to start even when it is healthy."""
+    """Return the updates to wait before blaming the decoder.
+
+    A decoder that has to find the alignment by itself is slow to start even when it is healthy.
+    """
     wait = 3 * progress.patience if reading.model_aligns else max(10 * progress.patience, progress.planned // 4)
     return progress.aided_after + wait
 
 
 def _failing_groups(reading: ProbeResult, progress: TrainingProgress) -> list[str]:
-    """Groups that have had their share of training and show next to nothing, beside one that shows much."""
+    """Return the groups that have had their share of training and show almost no gap, beside one with a large gap."""
     if not ((best := _best_group_gap(reading)) and (aligner := reading.aligner)):
         return []
     patience = _patience("source_mismatch", reading, progress)
@@ -179,13 +199,17 @@ def _failing_groups(reading: ProbeResult, progress: TrainingProgress) -> list[st
 
 
 def _best_group_gap(reading: ProbeResult) -> Gap | None:
-    """The largest aligner's gap of any group, if it is large. Half of a corpus can hide in the gap of the whole."""
+    """Return the largest aligner's gap of any group, or None if none is clearly large.
+
+    A corpus that is half wrong can show little gap as a whole.
+    """
     gaps = [group.aligner_gap for group in reading.groups.values() if group.aligner_gap.clips >= _FEWEST_CLIPS_TO_FAIL]
     large = [gap for gap in gaps if gap.value >= max(_ALIGNER_GAP_BEYOND_DOUBT, 2 * gap.error)]
     return max(large, key=lambda gap: gap.value, default=None)
 
 
 def _reason_to_wait(reading: ProbeResult, progress: TrainingProgress, advice: Mapping[str, str]) -> tuple[str, str]:
+    """Return the summary and the advice for a verdict of `too_early`."""
     wait = advice["ended"] if progress.done >= progress.planned else "Let it train."
     is_sound = reading.aligner and data_is_sound(reading.aligner.gap)
     if reading.gap.clips < _FEWEST_CLIPS_TO_FAIL:
@@ -204,6 +228,7 @@ def _reason_to_wait(reading: ProbeResult, progress: TrainingProgress, advice: Ma
 
 
 def _evidence(reading: ProbeResult) -> list[str]:
+    """Describe the measurements in sentences for the user."""
     averaged = "" if reading.ema_gap == reading.gap else f" ({reading.ema_gap} with the averaged weights)"
     lines = [
         f"With another clip's text, the loss on {reading.gap.clips} validation clips rises by {reading.gap}"

@@ -118,7 +118,7 @@ class Comparison:
         ]
 
 
-def _newest_samples(run: _Run) -> tuple[Probe | None, list[sample_folder.Sample]]:
+def _newest_samples(run: _Run) -> tuple[Probe | None, list[sample_folder.SpokenSample]]:
     """Return a run's latest probe that has samples, and those samples."""
     for probe in reversed(run.probes):
         if samples := sample_folder.read(run.folder, probe.update):

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tts_ds.evaluation import takes as evaluation_takes
-from tts_ds.evaluation.metrics import Example
+from tts_ds.evaluation.metrics import ExampleClip
 from tts_ds.monitor import plots, sample_folder
 from tts_ds.monitor.results import Probe
-from tts_ds.monitor.sample_folder import Sample
+from tts_ds.monitor.sample_folder import SpokenSample
 from tts_ds.report.downsample import spread
 from tts_ds.runs.folder import RunFolder
 
@@ -54,7 +54,7 @@ class Exhibit:
 class Clone:
     """A clip from an evaluation, with the audio of its prompt, target and result wherever that was saved."""
 
-    example: Example
+    example: ExampleClip
     audio: dict[str, str]
 
 
@@ -79,18 +79,18 @@ def gallery(run: RunFolder, probes: Sequence[Probe]) -> list[Exhibit]:
     return [_exhibit(newest, shown) for newest in clips]
 
 
-def recording_of(sample: Sample) -> Player:
+def recording_of(sample: SpokenSample) -> Player:
     """Return the player of the real recording that belongs to a sample."""
     return Player(None, _audio(sample.file("-real.wav")), _picture(sample.file("-real-mel.png")))
 
 
-def speech_of(sample: Sample, probe: Probe | None) -> Player:
+def speech_of(sample: SpokenSample, probe: Probe | None) -> Player:
     """Return the player of the speech that the model generated for a sample."""
     pictures = _picture(sample.file("-mel.png")), _picture(sample.file("-alignment.png"))
     return Player(probe, _audio(sample.file(".wav")), *pictures)
 
 
-def _exhibit(newest: Sample, shown: Sequence[tuple[Probe, list[Sample]]]) -> Exhibit:
+def _exhibit(newest: SpokenSample, shown: Sequence[tuple[Probe, list[SpokenSample]]]) -> Exhibit:
     players = [recording_of(newest)]
     for probe, samples in shown:
         # A clip's number changes with monitor.samples, which a resume may alter.

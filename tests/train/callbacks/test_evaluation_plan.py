@@ -34,10 +34,10 @@ def evaluated(started, tmp_path):
     return started("eval.every=2", f"eval.speaker_model={write_wavlm(tmp_path / 'voices')}", "eval.mos_model=none")
 
 
-def plan_after(context, yardstick):
-    """Plan the evaluation of a resume whose best checkpoint was chosen by this yardstick."""
+def plan_after(context, protocol):
+    """Plan the evaluation of a resume whose best checkpoint was chosen by this protocol."""
     context.run.checkpoint(2).mkdir(parents=True)
-    state = dataclasses.asdict(Trend(yardstick.metric, yardstick.digest, 2, 0.1))
+    state = dataclasses.asdict(Trend(protocol.metric, protocol.digest, 2, 0.1))
     start = Start("resume", context.run, SimpleNamespace(update=2, callback_state=lambda name: state))
     return plan_evaluation(context.recipe, start, context.setup, context.data.sampler.sources, context.world)
 
@@ -51,7 +51,7 @@ def described_and_resumed(context, *keys):
 
 
 def test_a_resume_that_cannot_load_its_recogniser_keeps_the_best(evaluated, capsys):
-    without = evaluated.resolved.evaluation.yardstick
+    without = evaluated.resolved.evaluation.protocol
     by_words = dataclasses.replace(without, models=dataclasses.replace(without.models, asr=RECOGNISER))
     plan = plan_after(evaluated, by_words)
     assert (plan.trend.figure, plan.trend.best_update) == ("wer", 2)
@@ -60,9 +60,9 @@ def test_a_resume_that_cannot_load_its_recogniser_keeps_the_best(evaluated, caps
 
 
 def test_a_run_that_began_without_its_recogniser_does_not_try_it_again(evaluated, capsys):
-    first = evaluated.resolved.evaluation.yardstick
+    first = evaluated.resolved.evaluation.protocol
     capsys.readouterr()
-    assert plan_after(evaluated, first).yardstick == first
+    assert plan_after(evaluated, first).protocol == first
     assert first.metric == "mcd"
     assert RECOGNISER not in capsys.readouterr().err
 

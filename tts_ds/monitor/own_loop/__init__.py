@@ -1,1 +1,1 @@
-"""What connects the monitor to a user's own PyTorch training loop."""
+"""The code that connects the monitor to a user's own PyTorch training loop."""

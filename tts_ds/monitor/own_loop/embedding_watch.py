@@ -1,4 +1,4 @@
-"""The text embedding of another loop's model."""
+"""Watching the text embedding of a model in a user's own training loop."""
 
 from dataclasses import replace
 
@@ -9,14 +9,16 @@ from tts_ds.errors import MonitorError
 from tts_ds.monitor import statistics
 from tts_ds.monitor.results import EmbeddingResult
 
-# Watched after each probe. Enough to see a text that is dropped from half of all batches.
+# This many backward passes are watched after each probe, enough to see a text that is dropped from half of all batches.
 _BACKWARD_PASSES = 16
 
 
 class EmbeddingWatch:
+    """Measures the gradient and the drift of the first nn.Embedding in a module."""
+
     def __init__(self, module: nn.Module) -> None:
         inside = module.modules() if isinstance(module, nn.Module) else ()
-        if (table := next((each for each in inside if isinstance(each, nn.Embedding)), None)) is None:
+        if (table := next((child for child in inside if isinstance(child, nn.Embedding)), None)) is None:
             raise MonitorError("embedding holds no torch.nn.Embedding. Give the table of text tokens, or leave it out.")
         self._table, self._passes = table, 0
         self._squares: Tensor | None = None
@@ -28,6 +30,7 @@ class EmbeddingWatch:
         return self._table.weight.detach()[: statistics.WATCHED_ROWS].to("cpu", torch.float32, copy=True)
 
     def _add(self, gradient: Tensor) -> None:
+        """Add up the squared gradient of each row. Autograd calls this in every backward pass."""
         if self._passes < _BACKWARD_PASSES:
             squares = torch.linalg.vector_norm(gradient.detach().to_dense(), dim=1, dtype=torch.float32).square()
             # A pass that overflows under a loss scale is skipped by its optimizer.
@@ -35,6 +38,7 @@ class EmbeddingWatch:
             self._passes += 1
 
     def read(self) -> EmbeddingResult:
+        """Return the measurements since the last call, and start afresh."""
         rows, squares = self._rows(), self._squares
         gradient = 0.0 if squares is None else statistics.gradient_norm(squares / self._passes)
         # Wrappers that flatten parameters train a table without calling its hook.

@@ -1,4 +1,4 @@
-"""Another loop's model, which the monitor knows only through the functions that it is given."""
+"""Probing the model of a user's own training loop, which the monitor knows only through the user's functions."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -21,15 +21,18 @@ from tts_ds.monitor.results import NOISE_LEVELS, SpeechResult
 from tts_ds.monitor.subject import Measured, Subject
 
 T = TypeVar("T")
-# An example and a seed, to its prediction from pure noise, shaped like its mel, and (frames,) which were hidden.
+# Takes an example and a seed. Returns the prediction from pure noise, shaped like the mel, and a (frames,) mask that is
+# true for the hidden frames.
 InfillFn = Callable[[Example, int], tuple[Tensor, Tensor]]
-# An example, to a log mel of its text, laid out as its own is.
+# Takes an example. Returns a log mel of its text as the model speaks it, laid out like the example's mel.
 SpeakFn = Callable[[Example], Tensor]
 
 _CLIPS_SPOKEN = 2
 
 
 class LoopSubject(Subject):
+    """The model of a user's own training loop, in the form that the monitor probes."""
+
     def __init__(
         self,
         examples: list[Example],
@@ -43,12 +46,14 @@ class LoopSubject(Subject):
         if (infill_fn or speak_fn) and any(example.mel is None for example in examples):
             raise MonitorError("With infill_fn or speak_fn, every example needs its `mel`.")
         self._examples, self._loss, self._infill, self._speak, self._group = examples, loss, infill_fn, speak_fn, group
-        self._is_transposed = bool(infill_fn or speak_fn) and bins_come_first([each.mel for each in examples])
+        self._is_transposed = bool(infill_fn or speak_fn) and bins_come_first([example.mel for example in examples])
         self._rank, ranks = (dist.get_rank(group), dist.get_world_size(group)) if group else (0, 1)
         # Every rank makes equally many calls, because a wrapped model's forward pass may communicate.
         batches = loss.batches
         self._batches = [batches[(first + self._rank) % len(batches)] for first in range(0, len(batches), ranks)]
-        self.shares = {name: count / len(examples) for name, count in Counter(each.group for each in examples).items()}
+        self.shares = {
+            name: count / len(examples) for name, count in Counter(example.group for example in examples).items()
+        }
         self.embedding = None if embedding is None else EmbeddingWatch(embedding)
         self.reference = None
         if train_examples is not None:
@@ -59,14 +64,15 @@ class LoopSubject(Subject):
         return self._loss.transcripts
 
     def measure(self, negatives: Mapping[int, Negative]) -> Measured:
-        def own() -> Measured:
+        def measure_locally() -> Measured:
             self._loss.check_repeatable()
             fits = {noise: self._loss.fits(self._batches, negatives, noise) for noise in NOISE_LEVELS}
             return Measured(fits, leak=self._leak(), embedding=self.embedding.read() if self.embedding else None)
 
-        found = self._on_all(own)
+        found = self._on_all(measure_locally)
         fits = {
-            noise: dict(sorted(item for each in found for item in each.fits[noise].items())) for noise in NOISE_LEVELS
+            noise: dict(sorted(item for measured in found for item in measured.fits[noise].items()))
+            for noise in NOISE_LEVELS
         }
         return replace(found[0], fits=fits)
 
@@ -78,18 +84,19 @@ class LoopSubject(Subject):
             mel = torch.as_tensor(given).squeeze(0)
             return speech.finite(mel.T if self._is_transposed else mel)
 
-        def own() -> SpeechResult:
+        def speak_locally() -> SpeechResult:
             chosen = self._examples[:_CLIPS_SPOKEN]
             return speech.speech_result(
-                [laid_out(speak(each)) for each in chosen], [laid_out(each.mel) for each in chosen]
+                [laid_out(speak(example)) for example in chosen], [laid_out(example.mel) for example in chosen]
             )
 
-        return self._on_all(own)[0]
+        return self._on_all(speak_locally)[0]
 
     def on_first_rank(self, work: Callable[[], T]) -> T:
         return self._on_all(lambda: None if self._rank else work())[0]  # type: ignore[return-value]
 
     def _leak(self) -> float | None:
+        """Return the largest change in the prediction of hidden frames when they are altered, over a few examples."""
         if self._infill is None:
             return None
         leaks = []
@@ -103,7 +110,7 @@ class LoopSubject(Subject):
         return max(leaks)
 
     def _on_all(self, work: Callable[[], T]) -> list[T]:
-        """Every rank's result. A failure on one is a failure on all."""
+        """Run a function on every rank, and return all their results. If it fails on one rank, raise on all."""
         if self._group is None:
             return [work()]
         outcome: tuple[Any, str | None]

@@ -1,4 +1,4 @@
-"""Calling another loop's model without leaving a trace on its training."""
+"""Calling the model of a user's own training loop without leaving a trace on its training."""
 
 import gc
 import random
@@ -14,9 +14,12 @@ _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
 @contextmanager
 def untouched() -> Iterator[None]:
-    """Without gradients. Restores the global generators, each module's mode and the statistics of batch norms."""
+    """Run a block without gradients, and then undo its side effects on training.
+
+    This restores the global random generators, each module's mode, and the statistics of batch norms.
+    """
     # The monitor is given a function and not a model, so it takes every module that there is.
-    modules = [each for each in gc.get_objects() if issubclass(type(each), nn.Module) and "training" in vars(each)]
+    modules = [found for found in gc.get_objects() if issubclass(type(found), nn.Module) and "training" in vars(found)]
     modes = [module.training for module in modules]
     statistics = [
         (buffer, buffer.clone())

@@ -1,4 +1,4 @@
-"""Another loop's loss function: whether it can be trusted, and its value with right and wrong texts."""
+"""Checking the loss function of a user's own training loop, and calling it with right and wrong texts."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -11,37 +11,43 @@ from tts_ds.monitor.own_loop.examples import Example
 from tts_ds.monitor.probes import Pair
 from tts_ds.monitor.results import NOISE_LEVELS
 
-# Examples, the noise level and a seed, to (examples,) losses.
+# Takes examples, the noise level and a seed. Returns one loss for each example.
 LossFn = Callable[[list[Example], float, int], Tensor]
 # Some GPU kernels add in no fixed order.
 _ROUNDING = 1e-4
 
 
 class UserLoss:
+    """A user's loss function, with the examples that it is called on."""
+
     def __init__(self, examples: list[Example], loss_fn: LossFn, batch_size: int) -> None:
         if batch_size < 1:
             raise MonitorError(f"batch_size is {batch_size}, and must be 1 or more.")
         self._examples, self._loss_fn = examples, loss_fn
         self.batches = [range(len(examples))[first:][:batch_size] for first in range(0, len(examples), batch_size)]
         self.transcripts = [
-            Transcript(key, each.text, each.symbols(), "", each.group, "") for key, each in enumerate(examples)
+            Transcript(key, example.text, example.symbols(), "", example.group, "")
+            for key, example in enumerate(examples)
         ]
 
     def check(self) -> None:
-        """Refuse a function whose gap would mean nothing."""
+        """Raise MonitorError if the function is not repeatable or ignores its examples. Its gap would mean nothing."""
         self.check_repeatable()
         size, first = len(self.batches[0]), self._examples[0]
-        other = next(each for each in self._examples if each.symbols() != first.symbols())
-        own = self._losses([first, other][:size], NOISE_LEVELS[0], 0)
+        other = next(example for example in self._examples if example.symbols() != first.symbols())
+        in_order = self._losses([first, other][:size], NOISE_LEVELS[0], 0)
         swapped = self._losses([other, first][:size], NOISE_LEVELS[0], 0)
-        if torch.equal(own, swapped) or (size > 1 and own[0] == own[1] and swapped[0] == swapped[1]):
+        if torch.equal(in_order, swapped) or (size > 1 and in_order[0] == in_order[1] and swapped[0] == swapped[1]):
             raise MonitorError(
                 "loss_fn ignores its examples: different clips get the same loss. Compute each clip's own loss from "
                 "the examples that it is given. If the model's output starts at zero, make the monitor after a step."
             )
 
     def check_repeatable(self) -> None:
-        """Also asked at each probe, because dropout has no effect on a model whose blocks start at zero."""
+        """Raise MonitorError if the same examples and seed give different losses.
+
+        Every probe checks this again, because dropout has no effect on a new model whose blocks start at zero.
+        """
         examples = [self._examples[key] for key in self.batches[0]]
         first, second = (self._losses(examples, NOISE_LEVELS[0], 0) for _ in range(2))
         if not torch.allclose(first, second, rtol=_ROUNDING, atol=0, equal_nan=True):
@@ -51,16 +57,17 @@ class UserLoss:
             )
 
     def fits(self, batches: Sequence[range], negatives: Mapping[int, Negative], noise: float) -> dict[int, Pair]:
-        """A batch has the same seed with both texts, and at every probe."""
+        """Return each example's loss with its right and its wrong text, by key. Both get one seed, at every probe."""
         found: dict[int, Pair] = {}
         for keys in batches:
-            own = [self._examples[key] for key in keys]
-            other = [example.with_text(*negatives[key]) for key, example in zip(keys, own, strict=True)]
-            losses = (self._losses(examples, noise, keys[0]).tolist() for examples in (own, other))
+            right = [self._examples[key] for key in keys]
+            wrong = [example.with_text(*negatives[key]) for key, example in zip(keys, right, strict=True)]
+            losses = (self._losses(examples, noise, keys[0]).tolist() for examples in (right, wrong))
             found |= zip(keys, zip(*losses, strict=True), strict=True)
         return found
 
     def _losses(self, examples: list[Example], noise: float, seed: int) -> Tensor:
+        """Call the user's function, and check that it returned one loss for each example."""
         found = self._loss_fn(list(examples), noise, seed)
         try:
             losses = torch.as_tensor(found).detach().cpu().double()

@@ -17,7 +17,7 @@ from tts_ds.evaluation import takes
 from tts_ds.evaluation.cloning import TrainingHistory
 from tts_ds.evaluation.metrics import Metric, Score, Tally, metrics_of, worst_of
 from tts_ds.evaluation.models import EvalModels
-from tts_ds.evaluation.scoring import Scorer, Scores, own_chunks, some_cases
+from tts_ds.evaluation.scoring import Scorer, Scores, local_chunks, some_cases
 from tts_ds.evaluation.trend import Evaluation, Trend
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.runs.folder import RunFolder
@@ -107,7 +107,7 @@ class Evaluator(Callback):
         speech = self._comparable(scores.speech)
         figures = metrics_of(speech)
         is_finite = all(np.isfinite(figure.value) for figure in figures.values())
-        if not (is_finite and self._plan.yardstick.metric in figures):
+        if not (is_finite and self._plan.protocol.metric in figures):
             self._world.warn(f"The evaluation at update {update} gave no finite figures, and is left out.")
             return None
         self._floor = self._floor or metrics_of(self._comparable(scores.floor))
@@ -140,7 +140,7 @@ class Evaluator(Callback):
             if not (counts := world.try_on_all("The evaluation", self._get_ready)):
                 raise EvaluationError
             # The ranks meet after every chunk, which tells the watchdog of progress, and lets a signal cut in.
-            for indexes in own_chunks(counts[0], world):
+            for indexes in local_chunks(counts[0], world):
                 found = world.try_on_all("The evaluation", partial(self._score, model, indexes))
                 if found is None or any(world.gather(self._stop.reason())):
                     raise EvaluationError
@@ -164,9 +164,9 @@ class Evaluator(Callback):
         )
         with time_limit(self._recipe.cluster, self._world):
             scores = scorer.score(indexes, with_floor=self._floor is None, kept=self._cases.kept)
-            if self._plan.yardstick.metric == "loss":
+            if self._plan.protocol.metric == "loss":
                 for score in scores.speech:
-                    score.tallies["loss"] = self._loss(model, self._cases.indexes[score.place])
+                    score.tallies["loss"] = self._loss(model, self._cases.indexes[score.index])
         return scores
 
     def _loss(self, model: Family, index: int) -> Tally:
@@ -192,4 +192,4 @@ class Evaluator(Callback):
             return self._trend
         if self._trend and self._trend.best_update:
             self.trainer.protect(self._trend.best_update)
-        return Trend(self._plan.yardstick.metric, self._plan.yardstick.digest)
+        return Trend(self._plan.protocol.metric, self._plan.protocol.digest)

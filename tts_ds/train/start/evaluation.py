@@ -19,8 +19,8 @@ from tts_ds.data.sampling.sources import Source
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.evaluation.models import EvalModels, EvalModelSettings, named
+from tts_ds.evaluation.protocol import EvalProtocol
 from tts_ds.evaluation.trend import FEWEST_CLIPS, Trend
-from tts_ds.evaluation.yardstick import Yardstick
 from tts_ds.models import family_class
 from tts_ds.runs.folder import RunFolder
 from tts_ds.train.start.kind import Start
@@ -37,7 +37,7 @@ class EvaluationPlan:
 
     # Updates between evaluations. It is 0 if this start has none.
     every: int
-    yardstick: Yardstick
+    protocol: EvalProtocol
     vocoder: Vocoder | None
     trend: Trend | None
     # The models are not loaded for a run that has nothing left to do.
@@ -45,11 +45,11 @@ class EvaluationPlan:
 
     def is_comparable(self, trend: Trend | None) -> bool:
         """Return whether a trend was measured in the same way as this plan's evaluations will be."""
-        return trend is not None and trend.yardstick == self.yardstick.digest
+        return trend is not None and trend.yardstick == self.protocol.digest
 
     def has_lost_patience(self, trend: Trend | None) -> bool:
         """Return whether so many evaluations in a row have brought no gain that `eval.patience` stops the run."""
-        patience = self.yardstick.settings.patience
+        patience = self.protocol.settings.patience
         if not (self.every and patience and trend and self.is_comparable(trend)):
             return False
         return trend.evaluations_without_gain >= patience
@@ -59,7 +59,7 @@ class EvaluationPlan:
         if not self.models:
             return {"eval.every": self.every} if recipe.eval.every else {}
         keys = {f"eval.{name}": getattr(self.models.settings, name) for name in _MODEL_OF.values()}
-        keys["eval.best_by"] = self.yardstick.metric
+        keys["eval.best_by"] = self.protocol.metric
         if self.vocoder and recipe.vocoder.name is None:
             keys["vocoder.name"] = GRIFFIN_LIM if self.vocoder.name == GRIFFIN_LIM else "vocos"
         return keys
@@ -94,14 +94,14 @@ def plan_evaluation(
         every = 0
     vocoder = world.run_on_all(lambda: _load_vocoder(recipe, setup, world)) if every else None
     trend = world.run_on_rank0(lambda: _saved_trend(start, world))
-    plan = EvaluationPlan(every, _yardstick(recipe, vocoder, optional, trend), vocoder, trend)
+    plan = EvaluationPlan(every, _protocol(recipe, vocoder, optional, trend), vocoder, trend)
     if not every or start.update >= recipe.last_update or plan.has_lost_patience(trend):
         return plan
     if not world.run_on_rank0(lambda: _has_clips(settings, start.run, sources, is_default, world)):
         return replace(plan, every=0)
 
     with torch.random.fork_rng(devices=[]):
-        models = EvalModels.on_every_rank(world, plan.yardstick.models, True, optional)
+        models = EvalModels.on_every_rank(world, plan.protocol.models, True, optional)
     if plan.is_comparable(trend):
         return _measuring_as_before(plan, models, setup, world)
     if trend and trend.best_update:
@@ -109,10 +109,10 @@ def plan_evaluation(
             "The settings of the evaluation have changed, so the comparison starts again. "
             f"The best checkpoint so far, {start.run.checkpoint(trend.best_update)}, is kept."
         )
-    return replace(plan, yardstick=replace(plan.yardstick, models=models.settings), models=models)
+    return replace(plan, protocol=replace(plan.protocol, models=models.settings), models=models)
 
 
-def _yardstick(recipe: Recipe, vocoder: Vocoder | None, optional: set[str], trend: Trend | None) -> Yardstick:
+def _protocol(recipe: Recipe, vocoder: Vocoder | None, optional: set[str], trend: Trend | None) -> EvalProtocol:
     """Return what to measure with. Unless its keys have changed, a run goes on with the models that it had."""
     settings = recipe.eval
     models = EvalModelSettings(
@@ -122,7 +122,7 @@ def _yardstick(recipe: Recipe, vocoder: Vocoder | None, optional: set[str], tren
         settings.language,
         named(settings.mos_model),
     )
-    wanted = Yardstick(settings, models, vocoder.name if vocoder else None)
+    wanted = EvalProtocol(settings, models, vocoder.name if vocoder else None)
     for alternative in wanted.alternatives(optional, recipe.vocoder.name is None):
         if trend and alternative.digest == trend.yardstick:
             return alternative
@@ -131,7 +131,7 @@ def _yardstick(recipe: Recipe, vocoder: Vocoder | None, optional: set[str], tren
 
 def _measuring_as_before(plan: EvaluationPlan, models: EvalModels, setup: ModelSetup, world: World) -> EvaluationPlan:
     """Go on with the vocoder and the judge that chose the best checkpoint, or else leave this start unevaluated."""
-    wanted, vocoder, missing = plan.yardstick, plan.vocoder, None
+    wanted, vocoder, missing = plan.protocol, plan.vocoder, None
     if vocoder and vocoder.name != wanted.vocoder:
         if wanted.vocoder == GRIFFIN_LIM:
             vocoder = load_vocoder(GRIFFIN_LIM, setup.mel)

@@ -15,14 +15,14 @@ from tts_ds.data.sampling.balance import Packer
 from tts_ds.data.sampling.sampler import GlobalSampler
 from tts_ds.monitor.code_aligner import slowness
 from tts_ds.monitor.negatives import Transcript
-from tts_ds.monitor.reference_aligner import CHARACTER_ROWS, Corpus, Recording, characters, min_aligner_updates
+from tts_ds.monitor.reference_aligner import CHARACTER_ROWS, AlignerClip, AlignerCorpus, characters, min_aligner_updates
 from tts_ds.train.callbacks.validation import ValidationClips
 from tts_ds.utils import rng
 
 _BATCH_SECONDS = 32
 
 
-class RunCorpus(Corpus):
+class RunCorpus(AlignerCorpus):
     """A run's training and validation clips, in the form that the monitor's reference aligner reads."""
 
     def __init__(
@@ -42,11 +42,11 @@ class RunCorpus(Corpus):
             self.vocabulary_size, self.channels = CHARACTER_ROWS, codes.codebook_size
             self.min_updates = round(self.min_updates * slowness(codes.codebook_size, codes.frame_rate))
 
-    def validation(self) -> list[Recording]:
+    def validation(self) -> list[AlignerClip]:
         return [_on_host(recording) for clips in self._clips.micro_batches() for recording in self.recordings(clips)]
 
-    def sample(self, clips: int) -> list[Recording]:
-        found: dict[int, Recording] = {}
+    def sample(self, clips: int) -> list[AlignerClip]:
+        found: dict[int, AlignerClip] = {}
         # A batch has a clip or more. Its seed is not that of training, whose first batches would otherwise be empty.
         with closing(self._batches(range(1, clips + 1), seed=1)) as batches:
             for batch in batches:
@@ -55,22 +55,22 @@ class RunCorpus(Corpus):
                     break
         return list(found.values())[:clips]
 
-    def batches(self, updates: range) -> Generator[list[Recording], None, None]:
+    def batches(self, updates: range) -> Generator[list[AlignerClip], None, None]:
         return self._batches(updates, seed=0)
 
-    def recordings(self, clips: Sequence[Clip]) -> list[Recording]:
+    def recordings(self, clips: Sequence[Clip]) -> list[AlignerClip]:
         """Return each clip's transcript with its frames: mel frames, or the first codebook's codes."""
         batch, found = self._collate(clips), []
         for index, (clip, frames) in enumerate(zip(clips, batch.frame_lengths.tolist(), strict=True)):
             if self.has_codes:
                 values, lengths = batch.target
                 codes = values[index, torch.arange(frames, device=batch.device) * int(lengths[index]) // frames, 0]
-                found.append(Recording(dataclasses.replace(Transcript.of(clip), tokens=characters(clip.text)), codes))
+                found.append(AlignerClip(dataclasses.replace(Transcript.of(clip), tokens=characters(clip.text)), codes))
             else:
-                found.append(Recording(Transcript.of(clip), batch.mel[index, :frames]))
+                found.append(AlignerClip(Transcript.of(clip), batch.mel[index, :frames]))
         return found
 
-    def _batches(self, updates: range, seed: int) -> Generator[list[Recording], None, None]:
+    def _batches(self, updates: range, seed: int) -> Generator[list[AlignerClip], None, None]:
         """Yield batches of training clips, from a sampler that is separate from the one that trains the model."""
         loader = self._clips.loader
         seconds = max(_BATCH_SECONDS, loader.sampler.longest_milliseconds / 1000)
@@ -91,5 +91,5 @@ def _keyed_for_good(clip: Clip) -> Clip:
     return dataclasses.replace(clip, key=rng.key_of(clip.corpus, clip.source, clip.text, clip.samples))
 
 
-def _on_host(recording: Recording) -> Recording:
+def _on_host(recording: AlignerClip) -> AlignerClip:
     return dataclasses.replace(recording, frames=recording.frames.to("cpu", copy=True))

@@ -1,4 +1,4 @@
-"""What a run's evaluations are measured with. Figures that were measured otherwise cannot be compared."""
+"""The way in which a run's evaluations are measured. Figures that were measured differently cannot be compared."""
 
 import itertools
 from collections.abc import Collection, Iterator
@@ -17,19 +17,22 @@ _HASHED_FIELDS = ("asr", "speaker_model", "spell_digits", "language")
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class EvalProtocol:
+    """The keys, judging models and vocoder that a run's evaluations use."""
+
     settings: EvalConfig
     models: EvalModelSettings
-    # Unset for a model that makes its own waveforms.
+    # The vocoder's name, or None for a model that needs none.
     vocoder: str | None
 
     @property
     def metric(self) -> str:
-        """The figure that chooses the best checkpoint."""
+        """The name of the figure that chooses the best checkpoint."""
         return self.settings.best_by or ("wer" if self.models.asr else "mcd")
 
     @property
     def digest(self) -> str:
+        """A hash of whatever makes two evaluations comparable."""
         # Checkpoints hold this hash, so its form stays.
         fields = ", ".join(f"{name}={getattr(self.models, name)!r}" for name in _HASHED_FIELDS)
         parts = [self.metric, self.settings.clips, f"JudgeSettings({fields})", self.vocoder]
@@ -38,7 +41,7 @@ class Yardstick:
         return f"{rng.key_of(*map(str, parts)):016x}"
 
     def alternatives(self, optional: Collection[str], has_default_vocoder: bool) -> Iterator[Self]:
-        """Yield every yardstick that the same keys can give, by what can be loaded. This one comes first."""
+        """Yield every protocol that the same keys can give, depending on what can be loaded. This one comes first."""
         recognisers = [self.models.asr, None] if "asr" in optional else [self.models.asr]
         speaker_models = [self.models.speaker_model]
         if "speaker_model" in optional:
