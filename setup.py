@@ -84,7 +84,7 @@ setup(
         # Models from F5-TTS, whose tokenizer has a Chinese front end.
         "f5": ["pypinyin>=0.50", "rjieba>=0.2"],
         # `segment` and `score`.
-        "segment": [*EVALUATION, "silero-vad>=6,<7"],
+        "segment": [*EVALUATION, "scipy>=1.11", "silero-vad>=6,<7"],
         # text.normalizer=nemo. The version is bounded because it decides how numbers are read.
         "nemo": ["nemo-text-processing>=1.2,<1.3"],
         "tensorboard": ["tensorboard>=2.16"],

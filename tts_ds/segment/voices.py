@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import fcluster, linkage
 
 from tts_ds.pretrained.speaker import Resemblyzer
 
@@ -121,6 +120,8 @@ def unit(vectors: Vectors) -> Vectors:
 
 
 def _first_clusters(windows: Vectors) -> Indexes:
+    from scipy.cluster.hierarchy import fcluster, linkage  # It comes with the `segment` extra.
+
     if len(windows) < 2:
         return np.zeros(len(windows), np.intp)
     return fcluster(linkage(windows, "ward"), max(2, len(windows) // _WINDOWS_A_FIRST_CLUSTER), "maxclust")
