@@ -1,6 +1,6 @@
 """`segment` and `score` on recordings that are joined from real clips, with known times, uneven pauses and noise.
 
-    TTS_DS_CORPORA=DIR python -m benchmarks.quality.raw_recordings [cuts] [scores] [guide] [--work DIR]
+    TTS_DS_CORPORA=DIR python -m benchmarks.quality.raw_recordings [cuts] [scores] [guide] [--work DIR] [--share X]
 
 `cuts` and `scores` use the test sentences and the last twelve excerpts. The thresholds were set on others.
 """
@@ -40,9 +40,11 @@ def unseen_excerpts() -> list[Spoken]:
     return [clip for clip in excerpts() if int(clip.path.stem[3:]) >= FIRST_EXCERPT]
 
 
-def cuts(work: Path) -> None:
+def cuts(work: Path, share: float = 1.0) -> None:
+    """Print how well recordings are cut that are joined from this share of the clips."""
     read, others, turns, generator = sentences("test"), sentences("train")[1000:], unseen_excerpts(), random.Random(1)
     generator.shuffle(turns)
+    read, turns = read[: round(share * len(read))], turns[: round(share * len(turns))]
     folder = work / "recordings"
     truth = {
         name: join(read, folder / f"{name}.flac", seed) for seed, name in enumerate(("subtitles", "book", "none"), 1)
@@ -51,7 +53,7 @@ def cuts(work: Path) -> None:
     for name in ("subtitles", "turns-subtitles"):
         (folder / f"{name}.srt").write_text(subtitles(truth[name], seed=1))
     book = [clip.text for clip in read]
-    for unread in others[:11]:
+    for unread in others[: round(share * 11)]:
         book.insert(generator.randrange(len(book)), unread.text)
     (folder / "book.txt").write_text(
         f"Preface\n\n{' '.join(clip.text for clip in others[20:40])}\n\n{' '.join(book)}\n"
@@ -129,12 +131,16 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--work", type=Path)
+    parser.add_argument("--share", type=float, default=1.0, help="the share of the clips that `cuts` uses")
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)
     for name in arguments.parts:
         work = (arguments.work or Path(tempfile.mkdtemp(prefix="raw-recordings-"))) / name
         shutil.rmtree(work, ignore_errors=True)
-        parts[name](work)
+        if name == "cuts":
+            cuts(work, arguments.share)
+        else:
+            parts[name](work)
 
 
 if __name__ == "__main__":
