@@ -1,6 +1,10 @@
 """`score` on speech by espeak-ng, which needs no corpus."""
 
+import json
+import os
 import shutil
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +14,7 @@ import torch
 
 from tests.score.test_score import command, files_in
 from tests.support import degraded
-from tests.support.servers import serving
+from tests.support.servers import S3Server, serving
 from tts_ds.audio.decode import resample
 from tts_ds.audio.sound import Sound
 from tts_ds.cli import main
@@ -86,6 +90,19 @@ def test_a_test_set_is_only_read(tmp_path, monkeypatch):
     assert [(line["source"], line["kind"]) for line in found["duplicates"]] == [("3.flac", "test")]
     assert groups(command("score", shards, "--test", test, *WITHOUT_MOS)) == groups(found)
     assert files_in(test) == before
+
+
+@pytest.mark.slow
+def test_shards_in_s3_are_scored_there(tmp_path):
+    clips = {"loud": (spoken(TEXTS[2]), TEXTS[2]), "quiet": (0.5 * spoken(TEXTS[2]), TEXTS[2])}
+    server = S3Server(prepared(tmp_path / "shards", clips))
+    server.start()
+    try:
+        words = [sys.executable, "-m", "tts_ds", "score", server.url, *WITHOUT_MOS, "--nproc=1", "--json"]
+        printed = subprocess.check_output(words, env=os.environ | server.variables | {"XDG_CACHE_HOME": str(tmp_path)})
+    finally:
+        server.stop()
+    assert groups(json.loads(printed)) == {frozenset(clips)}
 
 
 def test_scores_of_format_2_are_kept_and_only_their_fingerprints_are_made_again(tmp_path, capsys, monkeypatch):

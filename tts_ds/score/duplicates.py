@@ -83,7 +83,7 @@ def _neighbours_with_equal_words(keys: NDArray[np.uint64], moment_bits: int) -> 
     for distance in range(1, _NEIGHBOURS + 1):
         equal = np.flatnonzero((keys[distance:] ^ keys[:-distance]) <= moment_mask)
         for first in range(0, len(equal), _PAIRS_AT_ONCE):
-            positions = equal[first : first + _PAIRS_AT_ONCE, None] + [0, distance]
+            positions = equal[first : first + _PAIRS_AT_ONCE, None] + np.array([0, distance], np.intp)
             yield (keys[positions] & moment_mask).astype(np.int64)
 
 

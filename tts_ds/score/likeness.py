@@ -110,7 +110,7 @@ def _envelope_distances(prints: Fingerprints, ones: Clips, others: Clips) -> NDA
     for length in np.unique(lengths[is_enough]).tolist():
         of_length = np.flatnonzero(is_enough & (lengths == length))
         for pairs in np.array_split(of_length, min(len(of_length), 1 + len(of_length) * length // _STEPS_AT_ONCE)):
-            times = (np.maximum(shifts[pairs], 0) + edges[pairs])[:, None] + np.arange(length)
+            times: NDArray[Any] = (np.maximum(shifts[pairs], 0) + edges[pairs])[:, None] + np.arange(length)
             distances[pairs] = _largest_differences(
                 _amplitudes_at(prints, ones[pairs], one[pairs], times),
                 _amplitudes_at(prints, others[pairs], other[pairs], times - shifts[pairs, None]),
@@ -125,7 +125,7 @@ def _alignments(one: NDArray[np.void], other: NDArray[np.void]) -> tuple[NDArray
     longest overlap is taken. A pair without a shared moment has a negative overlap.
     """
     bits = _differing_bits(one["hashes"][:, :, None], other["hashes"][:, None])
-    both_exist = one["hashes"].any(axis=2)[:, :, None] & other["hashes"].any(axis=2)[:, None]
+    both_exist = (one["hashes"].max(axis=2) > 0)[:, :, None] & (other["hashes"].max(axis=2) > 0)[:, None]
     shifts = (one["frames"][:, :, None] - other["frames"][:, None]) / FRAMES_PER_STEP
     overlaps = np.minimum(one["steps"][:, None, None], shifts + other["steps"][:, None, None]) - np.maximum(shifts, 0)
     overlaps[~both_exist | (bits > _MOST_DIFFERING_BITS)] = -np.inf
@@ -144,7 +144,7 @@ def _amplitudes_at(
     fractions = (times[:, :1, None] % 1).astype(np.float32)
     # Square roots follow a steep onset better than amplitudes or decibels do.
     roots = np.sqrt(stored)
-    return (roots[:, :-1] * (1 - fractions) + roots[:, 1:] * fractions) ** 2
+    return np.square(roots[:, :-1] * (1 - fractions) + roots[:, 1:] * fractions)
 
 
 def _largest_differences(one: NDArray[np.float32], other: NDArray[np.float32]) -> NDArray[np.floating[Any]]:
