@@ -83,6 +83,7 @@ def main() -> int:
     corpora = "digits", "sentences", "russian", "spanish", "english"
     parser.add_argument("corpus", nargs="?", default="digits", choices=corpora)
     parser.add_argument("--beside", metavar="COMMIT", help="also audit with the code of this commit")
+    parser.add_argument("--also-fp32", action="store_true", help="with --beside, also time today's code without bf16")
     parser.add_argument("--work", type=Path, help="keep the shards and the run here, and use them again")
     arguments = parser.parse_args()
     work = (arguments.work or Path(tempfile.mkdtemp(prefix="audit-auc-"))).resolve()
@@ -98,7 +99,8 @@ def main() -> int:
     today = figures["today"]
     is_met = today["AUC"] >= GOAL
     if arguments.beside:
-        figures["today, in fp32"] = measure(ROOT, folder, wrong, "--precision=fp32")
+        if arguments.also_fp32:
+            figures["today, in fp32"] = measure(ROOT, folder, wrong, "--precision=fp32")
         figures[arguments.beside] = before = measure(trainer, folder, wrong)
         is_met &= all(today[name] >= before[name] - MOST_AUC_LOST for name in ("AUC", "Second half"))
         is_met &= today["Seconds"] <= MOST_SHARE_OF_TIME * before["Seconds"]

@@ -19,7 +19,6 @@ from tts_ds.text.comparison.words import error_tallies, likely_language
 from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.languages import tag_or_label
 from tts_ds.utils.console import log
-from tts_ds.utils.files import user_path
 from tts_ds.utils.pretrained import Pretrained, cache_first
 
 T = TypeVar("T")
@@ -175,10 +174,10 @@ def _bounded(sound: Sound, case: Case) -> Sound:
     return Sound(sound.samples[: round(seconds * sound.rate)], sound.rate)
 
 
-def _revision_of(name: str) -> object:
-    """Return a loaded model's commit on the hub, or the size and times of each file in its folder."""
-    if (folder := user_path(name)).is_dir():
-        found = {path.name: path.stat() for path in sorted(folder.iterdir()) if path.is_file()}
-        return {file: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in found.items()}
+def _revision_of(name: str) -> dict[str, tuple[int, int, int]]:
+    """Return the size and times of each of a loaded model's files, in its folder or in the hub's cache."""
     with cache_first():
-        return Pretrained(name, "The judging model", "its folder").commit()
+        config_file = Pretrained(name, "The judging model", "its folder").file("config.json")
+    assert config_file
+    found = {str(path): path.stat() for path in sorted(config_file.parent.iterdir()) if path.is_file()}
+    return {path: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in found.items()}

@@ -1,7 +1,7 @@
 """The sample that `--clips N` takes. It follows from the clips' positions alone, so it is the same every time."""
 
+import itertools
 from collections.abc import Iterable
-from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -26,13 +26,22 @@ def sampled_indexes(size: int, count: int) -> NDArray[np.intp]:
 
 def sampled_items(items: Iterable[T], count: int) -> list[T]:
     """Return the items at `sampled_indexes`, from a stream of unknown length that need not fit in memory."""
-    stream, size = iter(items), 0
+    stream, size = enumerate(items), max(_ITEMS_AT_ONCE, count)
     chosen: dict[int, T] = {}
-    while block := list(islice(stream, max(_ITEMS_AT_ONCE, count))):
-        indexes = np.concatenate([np.fromiter(chosen, np.intp), np.arange(size, size + len(block))])
-        kept = _luckiest(indexes, count).tolist()
-        chosen = {index: chosen[index] if index < size else block[index - size] for index in kept}
-        size += len(block)
+    leaders = np.empty(0, np.intp)
+    for first in itertools.count(0, size):
+        # Only an item that beats the leaders so far can be chosen, so the others are dropped as they pass.
+        hashes = rng.hashed(_KEY, np.arange(first, first + size))
+        bar = rng.hashed(_KEY, leaders).max() if len(leaders) == count else hashes.max()
+        is_candidate = hashes <= bar
+        # The last item of a block is always taken, to show whether the stream has ended.
+        is_candidate[-1] = True
+        chosen.update(itertools.compress(itertools.islice(stream, size), is_candidate.tolist()))
+        has_ended = first + size - 1 not in chosen
+        leaders = _luckiest(np.fromiter(chosen, np.intp), count)
+        chosen = {index: chosen[index] for index in leaders.tolist()}
+        if has_ended:
+            break
     return list(chosen.values())
 
 

@@ -102,14 +102,17 @@ class ExampleCorpus(AlignerCorpus):
 
     def _audio(self, example: Example) -> Tensor:
         """Return an example's mel or codes on the host, after checking their shape."""
-        name, dimensions, kind = ("codes", 1, torch.int64) if self.has_codes else ("mel", 2, torch.float32)
-        if (given := getattr(example, name)) is None:
+        if self.has_codes:
+            given, dimensions, kind = example.codes, 1, torch.int64
+        else:
+            given, dimensions, kind = example.mel, 2, torch.float32
+        if given is None:
             raise MonitorError("With train_examples, every example needs its `mel`, or else every one its `codes`.")
         audio = torch.as_tensor(given).detach().to("cpu", kind)
         audio = audio.squeeze(0) if audio.ndim > dimensions else audio
         if audio.ndim != dimensions or not audio.numel():
-            wanted = "(frames,), the first codebook" if self.has_codes else "(frames, bins)"
-            raise MonitorError(f"An example's {name} has the shape {tuple(audio.shape)}. Give one clip's, as {wanted}.")
+            wanted = "codes as (frames,), the first codebook" if self.has_codes else "mel as (frames, bins)"
+            raise MonitorError(f"An example's audio has the shape {tuple(audio.shape)}. Give one clip's {wanted}.")
         return audio
 
     def _time_first(self, mel: Tensor) -> Tensor:
