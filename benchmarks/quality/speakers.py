@@ -5,7 +5,8 @@
 `turns` joins real readers into conversations, with turns of 1 to 6 s that end between any two words. Four in five are
 0 to 300 ms apart, and the rest overlap by 100 to 500 ms. `linking` cuts twelve recordings of four readers. Both use
 the test sentences and the last twelve excerpts. The thresholds were set on the clips and seeds of `--tuning`, and on
-eleven more voices. `scale` links made-up voices.
+eleven more voices. One rule, for a voice with under 8 s of speech, was added after a first run of `linking`.
+`scale` links made-up voices.
 """
 
 import argparse

@@ -181,6 +181,11 @@ def test_a_chain_of_voices_is_not_one_speaker_and_its_links_are_not_distinct():
     assert links.is_distinct.tolist() == [False, False, False, False, True]
 
 
+def test_one_sentence_in_another_tone_joins_its_speaker():
+    for seconds, speakers in ((5, [0, 0]), (600, [0, 1])):
+        assert link(at_angles(0, 35), np.array([600, seconds], np.float32)).speakers.tolist() == speakers
+
+
 def test_a_speaker_keeps_its_name_when_the_corpus_grows():
     def result(stamp, angle, seconds):
         return Result([{"recording": "a.wav", STAMP_COLUMN: stamp}], voices={"0": Voice(at_angles(angle)[0], seconds)})

@@ -5,7 +5,8 @@ most alike pairs are then joined first. A speaker is the mean of its voices, so 
 does not become one speaker.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ from tts_ds.segment.voices import Indexes, Vectors, unit
 # Two speakers are one from the first likeness on. From the second on, they may be: on real readers, two
 # people reached 0.84, or 0.88 by telephone, and one person fell to about 0.8 in a room that echoes.
 _SAME, _MAYBE_SAME = 0.87, 0.8
+# Less speech than this may be one sentence in an unusual tone. It joins a longer speaker that it may be the same as.
+_STRAY_SECONDS = 8
 # The cosine between two windows of one speaker's speech, and the length of such a window.
 _WINDOW_LIKENESS, _WINDOW_SECONDS = 0.76, 1.2
 _TREES, _LEAF_SIZE, _NEIGHBOURS = 16, 256, 3
@@ -50,10 +53,10 @@ def link(
     for round_number in range(_MOST_ROUNDS + 1):
         speakers = np.unique(speakers, return_inverse=True)[1]
         means, weights = _means(embeddings, seconds, speakers)
-        pairs, alike = _near_pairs(means, generator)
+        pairs = _near_pairs(means, generator)
         if known_speakers is not None or round_number == _MOST_ROUNDS:
             break
-        leaders = _joined(means, weights, pairs[alike >= _SAME], _names_of_speakers(names, speakers))
+        leaders = _joined(means, weights, pairs, _names_of_speakers(names, speakers))
         if (leaders == np.arange(len(leaders))).all():
             break
         speakers = leaders[speakers]
@@ -76,11 +79,12 @@ def _means(embeddings: Vectors, seconds: Vectors, speakers: Indexes) -> tuple[Ve
     return totals.numpy() / weights[:, None], weights
 
 
-def _near_pairs(vectors: Vectors, generator: np.random.Generator) -> tuple[Indexes, Vectors]:
-    """Return (pairs, 2) indexes of vectors that may be one speaker, the most alike first, and each pair's likeness."""
+def _near_pairs(vectors: Vectors, generator: np.random.Generator) -> Indexes:
+    """Return the (pairs, 2) indexes of vectors that may be one speaker, with the most alike first."""
     codes, likenesses = [], []
     for _ in range(_TREES if len(vectors) > _LEAF_SIZE else 1):
-        for indexes, members in _leaves(np.arange(len(vectors)), vectors, generator):
+        for indexes in _leaves(vectors, generator):
+            members = vectors[indexes]
             alike = members @ members.T
             np.fill_diagonal(alike, 0)
             rows = np.flatnonzero(alike.max(1) >= _MAYBE_SAME)
@@ -90,25 +94,22 @@ def _near_pairs(vectors: Vectors, generator: np.random.Generator) -> tuple[Index
             codes.append((np.minimum(first, second) * len(vectors) + np.maximum(first, second))[is_near])
             likenesses.append(best[is_near])
     distinct, found_at = np.unique(np.concatenate(codes), return_index=True)
-    likeness = np.concatenate(likenesses)[found_at]
-    order = np.argsort(-likeness, kind="stable")
-    return np.stack(np.divmod(distinct[order], len(vectors)), axis=1), likeness[order]
+    order = np.argsort(-np.concatenate(likenesses)[found_at], kind="stable")
+    return np.stack(np.divmod(distinct[order], len(vectors)), axis=1)
 
 
-def _leaves(indexes: Indexes, vectors: Vectors, generator: np.random.Generator) -> Iterator[tuple[Indexes, Vectors]]:
-    """Halve the vectors again and again, and yield the indexes and vectors of each small group.
+def _leaves(vectors: Vectors, generator: np.random.Generator) -> list[Indexes]:
+    """Halve the vectors again and again, and return the indexes in each small group.
 
-    Each cut is across a random direction that is turned towards those in which the vectors differ most. That parts
-    two recordings of one speaker less often than a direction that is wholly random.
+    Each cut is across the line between two random vectors, and so follows the ways in which voices really differ.
     """
-    if len(indexes) <= _LEAF_SIZE:
-        yield indexes, vectors
-        return
-    sample = vectors[generator.choice(len(vectors), 32, replace=False)]
-    sample -= sample.mean(0)
-    direction = sample.T @ (sample @ sample[0])
-    for half in np.array_split(np.argpartition(vectors @ direction, len(vectors) // 2), 2):
-        yield from _leaves(indexes[half], vectors[half], generator)
+    depth = max(0, math.ceil(math.log2(len(vectors) / _LEAF_SIZE)))
+    ends = vectors[generator.integers(len(vectors), size=(2, depth))]
+    groups = [np.arange(len(vectors))]
+    for positions in (ends[0] - ends[1]) @ vectors.T:
+        ordered = [group[np.argpartition(positions[group], len(group) // 2)] for group in groups]
+        groups = [half for group in ordered for half in np.array_split(group, 2)]
+    return groups
 
 
 def _names_of_speakers(names: Sequence[tuple[int, str] | None], speakers: Indexes) -> dict[int, dict[int, str]]:
@@ -132,7 +133,10 @@ def _joined(means: Vectors, weights: Vectors, pairs: Indexes, names: dict[int, d
 
     for pair in pairs.tolist():
         smaller, larger = sorted(map(leader_of, pair), key=lambda speaker: len(names.get(speaker, ())))
-        if smaller == larger or means[smaller] @ means[larger] < _SAME:
+        if smaller == larger:
+            continue
+        is_stray = (weights[smaller] < _STRAY_SECONDS) != (weights[larger] < _STRAY_SECONDS)
+        if means[smaller] @ means[larger] < (_MAYBE_SAME if is_stray else _SAME):
             continue
         if smaller in names:
             if any(names[larger].get(recording, name) != name for recording, name in names[smaller].items()):
