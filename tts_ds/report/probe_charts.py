@@ -35,7 +35,7 @@ class ProbeCharts:
         self._x: Axis = update_axis(probes[0].update, max(last_update, probes[-1].update)) if probes else Axis(0, 1)
 
     def verdict_spans(self) -> list[VerdictSpan]:
-        """Return the spans of the bar under the text gap's chart, one for each change of verdict or cause."""
+        """Return the stretches of updates over which the monitor's verdict and its cause stayed the same."""
         starts = [next(same) for _, same in groupby(self._probes, _verdict_and_cause)]
         edges = [*(self._x.percent(probe.update) for probe in starts), 100]
         return [

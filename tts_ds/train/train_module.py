@@ -117,7 +117,7 @@ class TrainModule:
             engine.close()
 
     def _graphs(self) -> Graphs | None:
-        """Return the CUDA graphs for this phase, or None where the engines cannot use them."""
+        """Return the CUDA graphs for this phase of training, or None if it has several optimizers, as a GAN does."""
         engine, *others = self.engines.values()
         if others or not engine.reducer:
             self.world.info(f"phase {self.phase.name} trains several parts, and so runs without CUDA graphs")

@@ -108,5 +108,5 @@ def writing(index: Index, name: str, edition: int, method_name: str) -> Iterator
 
 
 def location(index: Index, name: str, edition: int, ending: str) -> str:
-    """Return the path or URL of the file of a score's edition that has this ending."""
+    """Return the path or URL of one numbered edition of the clips' scores, with the suffix `npy` or `json`."""
     return storage.joined(index.location, f"{FOLDER}/{name}-{edition}.{ending}")

@@ -64,7 +64,8 @@ _WRAP_WITHOUT_SPACE = re.compile(rf"(?<=[{UNSPACED}，。、！？]){_WRAP}(?=[{
 class Turn(NamedTuple):
     """A mark in the text that says who speaks from there on."""
 
-    index: int
+    # The index of its first character in the text.
+    start: int
     # Empty where the mark only says that the speaker changes.
     name: str
     # Where its label ends, for a mark such as "Anna:". If those words are spoken, they were no label.
@@ -141,7 +142,7 @@ def parse(content: str, tags: tuple[str, ...] = (), is_subtitles: bool = False) 
         for label, name in zip(labels, names, strict=True)
     ]
     # The sort is stable, so a name comes after the dash before it, and overrules that.
-    turns.sort(key=lambda turn: turn.index)
+    turns.sort(key=lambda turn: turn.start)
     return Document(text.replace(_WRAP, " "), tuple(optional), frozenset(numbers), tuple(hyphens), tuple(turns))
 
 

@@ -107,7 +107,7 @@ class Follower:
         for index in np.flatnonzero((np.diff(letters.words) > 0) & (letters.words[:-1] >= 0)):
             if self._transcript.has_turn(*letters.words[index : index + 2].tolist()):
                 cuts.append(letters.times[index : index + 2].tolist())
-        speech = []
+        speech: list[tuple[float, float]] = []
         for start, end in window.speech:
             inner = [_quietest(window, before, after) for before, after in cuts if start < before and after < end]
             speech += pairwise([start, *inner, end])

@@ -57,7 +57,7 @@ class Transcript:
         # The index in `letters` at which each word begins, and then their end.
         self.offsets = np.cumsum([0, *map(len, spellings)])
         self._index_spans(document)
-        self._turn_words = self._words_at(turn.index for turn in self._turns)
+        self._turn_words = self._words_at(turn.start for turn in self._turns)
         self._mark_openings(document)
         hashes = _hashes(self.letters)
         self._order = np.argsort(hashes, kind="stable").astype(np.int32)
@@ -111,7 +111,7 @@ class Transcript:
             turn = self._turns[number]
             if turn.label_end is None:
                 return turn
-            if (label := self._span_at.get((turn.index, turn.label_end), -1)) not in is_said:
+            if (label := self._span_at.get((turn.start, turn.label_end), -1)) not in is_said:
                 return turn._replace(name="")
             if not is_said[label]:
                 return turn
@@ -131,11 +131,11 @@ class Transcript:
         """Return indexes of `letters` at which the heard letters would begin: one for each rare run that both have."""
         hashes = _hashes(heard)
         firsts, lasts = (np.searchsorted(self._sorted_hashes, hashes, side) for side in ("left", "right"))
-        found = [np.zeros(0, np.intp)]
+        found: list[NDArray[np.integer]] = [np.zeros(0, np.intp)]
         for index, (first, last) in enumerate(zip(firsts, lasts, strict=True)):
             if last - first <= _MOST_OCCURRENCES:
                 found.append(self._order[first:last] - index)
-        return np.concatenate(found)
+        return np.concatenate(found, dtype=np.intp)
 
     def _words_at(self, indexes: Iterable[int]) -> list[int]:
         """Return the first word that begins at or after each index of the text."""
@@ -241,7 +241,7 @@ def _likely_changes(turns: Sequence[Turn]) -> Iterator[int]:
     name = ""
     for turn in turns:
         if turn.is_likely and (not turn.name or turn.name.casefold() != name):
-            yield turn.index
+            yield turn.start
         name = turn.name.casefold()
 
 

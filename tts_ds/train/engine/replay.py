@@ -60,7 +60,10 @@ class StackGraphs:
     """The CUDA graphs of one stack of layers, with the buffers that they read and write."""
 
     def __init__(self, sample: StackCall, shapes: Sequence[PassShape], sums: Mapping[nn.Parameter, Tensor]) -> None:
-        """Record `shapes` for calls like `sample`. `sums` are the fp32 tensors in which gradients add up."""
+        """Capture CUDA graphs for each of `shapes`, with `sample` as an example of the stack's arguments.
+
+        `sums` are the fp32 tensors in which gradients add up.
+        """
         self._sample, self._shapes = sample, shapes
         self._device = sample.packing.device
         self._is_per_clip = [

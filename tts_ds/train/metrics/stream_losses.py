@@ -28,7 +28,7 @@ class StreamSums:
     """Sums each loss by stream, on the device. With fewer than two streams it does no work."""
 
     def __init__(self, streams: Sequence[str]) -> None:
-        """Start empty sums. The streams are named SOURCE or SOURCE/LANGUAGE, and are the same on every rank."""
+        """Start the sums of losses at zero. Each stream is named SOURCE or SOURCE/LANGUAGE, alike on every rank."""
         self._indexes = {name: index for index, name in enumerate(streams)} if len(streams) > 1 else {}
         self._sums: dict[str, Tensor] = {}
         self._samples = torch.zeros(len(self._indexes), dtype=torch.float64)
