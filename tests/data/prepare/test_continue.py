@@ -172,9 +172,11 @@ def test_another_job_is_refused_with_the_difference(corpus, tmp_path):
         with pytest.raises(UserError, match="the hash of the list was"):
             prepare_part(corpus, folder, OPTIONS, task)
     assert files_in(folder) == before
-    (folder / ".unfinished/job.json").write_text('{"version": 99}')
-    with pytest.raises(UserError, match="another version"):
-        prepare(corpus, folder, OPTIONS)
+    # Version 2 took a corpus's test split too, so its parts hold other clips of the same list.
+    for version in (2, 99):
+        (folder / ".unfinished/job.json").write_text(f'{{"version": {version}}}')
+        with pytest.raises(UserError, match="another version"):
+            prepare(corpus, folder, OPTIONS)
     (folder / "shard-000000.tar").write_text("mine")
     with pytest.raises(UserError, match=r"already holds shard-000000\.tar"):
         prepare(corpus, folder, OPTIONS)

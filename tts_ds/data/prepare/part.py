@@ -2,8 +2,8 @@
 
 part-NNNNNN.tar        the shard, unless it is a tar that is indexed where it lies
 part-NNNNNN.npy        its rows of the index (ROW), in the order of the tar
-part-NNNNNN.contents   its labels as arrays, for the merge: see contents.py
-part-NNNNNN.json       the format version, the rows' labels, the skipped clips, and the audio's stamp; written last
+part-NNNNNN.contents   its labels as arrays and its skipped clips, for the merge: see contents.py
+part-NNNNNN.json       the format version, the rows' labels, and the audio's stamp; written last
 """
 
 import io
@@ -27,7 +27,7 @@ from tts_ds.utils.files import write_atomically
 from tts_ds.utils.rng import key_of
 
 # The format version of all files in the work folder. Raise it too when a corpus would give other shards.
-WORK_VERSION = 2
+WORK_VERSION = 3
 FINISHED_PARTS = "part-*.json"
 # The other columns of the index depend on the whole corpus.
 ROW = np.dtype([(name, kind) for name, kind in COLUMNS.items() if name not in ("speaker", "language", "held_out")])
@@ -77,12 +77,9 @@ class Part:
             return np.load(self.tar.with_suffix(".npy"), allow_pickle=False)
 
     def contents(self) -> Contents:
-        """Return the labels as arrays. They are worked out again if their file is missing."""
+        """Return the labels as arrays."""
         with self._damage_explained():
-            if (path := self.tar.with_suffix(".contents")).exists():
-                return Contents.from_bytes(path.read_bytes())
-            record = self._record()
-            return Contents.of([Label(*label) for label in record["labels"]], (Skip(*skip) for skip in record["skips"]))
+            return Contents.from_bytes(self.tar.with_suffix(".contents").read_bytes())
 
     def labels(self, rows: Sequence[int]) -> list[Label]:
         """Return the labels of some rows."""
@@ -104,11 +101,10 @@ class Part:
 
     def finish(self, rows: NDArray[Any], labels: list[Label], skips: Iterable[Skip], stamp: str = "") -> None:
         """Write the part's rows and labels, which marks it as finished."""
-        skips = list(skips)
         np.save(array := io.BytesIO(), rows)
         write_atomically(self.tar.with_suffix(".npy"), array.getvalue())
         write_atomically(self.tar.with_suffix(".contents"), Contents.of(labels, skips).to_bytes())
-        record = {"version": WORK_VERSION, "labels": labels, "skips": skips, "stamp": stamp}
+        record = {"version": WORK_VERSION, "labels": labels, "stamp": stamp}
         write_atomically(self.tar.with_suffix(".json"), json.dumps(record))
 
     def _record(self) -> dict[str, Any]:
