@@ -37,7 +37,7 @@ def test_a_recipe_that_needs_an_extra_says_so_before_it_trains(tone_shards, tmp_
     world = World(0, 1, torch.device("cpu"), "gloo", torch.distributed.HashStore())
     build_context(recipe, world)
     monkeypatch.setitem(sys.modules, missing, None)
-    with pytest.raises(UserError, match=r"tts-ds\[f5\]"):
+    with pytest.raises(UserError, match=r"pip install '\.\[f5\]'"):
         build_context(recipe, world)
 
 

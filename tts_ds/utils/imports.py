@@ -44,10 +44,15 @@ def import_class(path: str, key: str, base: type) -> type:
         fix = "Write it as package.module:Class, and install that module or add its folder to PYTHONPATH."
         raise UserError(f"{key} is {path!r}, which cannot be imported: {error}. {fix}") from error
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise UserError(
-            f"{key} is {path!r}, which is not a subclass of {base.__module__}.{base.__name__}. Make it one."
-        )
+        raise UserError(f"{key} is {path!r}, which is not a subclass of {_public_name(base)}. Make it one.")
     return found
+
+
+def _public_name(base: type) -> str:
+    """Return a class's name as users import it: from its package, if that exports it."""
+    package = base.__module__.rpartition(".")[0]
+    is_exported = getattr(sys.modules.get(package), base.__name__, None) is base
+    return f"{package if is_exported else base.__module__}.{base.__name__}"
 
 
 def look_in_working_folder_for(path: str) -> None:

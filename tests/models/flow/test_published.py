@@ -8,7 +8,7 @@ from tts_ds.audio.mel import MelSettings
 from tts_ds.config.load import load_recipe
 from tts_ds.contract import ModelSetup
 from tts_ds.models import build_model
-from tts_ds.models.flow.timing import even_script
+from tts_ds.models.flow.timing import evenly_aligned
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import Tokens
 from tts_ds.utils import rng
@@ -45,7 +45,7 @@ def shrunk(name):
 
 def velocity(model, dropped):
     frames = Packing(torch.tensor([FRAMES]), CPU)
-    text = model.text_condition(even_script(Tokens.of_texts([TEXT], CPU), frames), torch.tensor([dropped]))
+    text = model.text_condition(evenly_aligned(Tokens.of_texts([TEXT], CPU), frames), torch.tensor([dropped]))
     noisy, prompt = fixed_values("noisy", FRAMES, 8), fixed_values("prompt", FRAMES, 8)
     return model.backbone(noisy, prompt, text, torch.tensor([0.3]), frames)
 
