@@ -90,7 +90,7 @@ class Batch:
         return other
 
     def draws(self, *coordinates: int | str) -> "Draws":
-        """Return the clips' random numbers at coordinates such as (seed, update)."""
+        """Return the generator of each clip's random numbers, keyed by values such as (seed, update)."""
         return Draws([clip.key for clip in self.clips], rng.key_of(*coordinates), self.device)
 
 

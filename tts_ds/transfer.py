@@ -17,7 +17,7 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def upload(pinned: Tensor, device: torch.device) -> Tensor:
-    """Copy a large pinned tensor to `device` on a second stream, while the work that is queued there goes on."""
+    """Copy a large pinned tensor to `device` on a second CUDA stream, while the work that is queued there goes on."""
     if device.type != "cuda":
         return pinned.to(device)
     computing, copying = torch.cuda.current_stream(device), _copy_stream(device)

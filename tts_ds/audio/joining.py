@@ -13,7 +13,7 @@ _QUIETEST_SPEECH = 1e-3
 
 
 def speech_spans(parts: Sequence[Samples], rate: int) -> list[tuple[int, int]]:
-    """Return for each part the first sample that is heard as speech, and the one after the last."""
+    """Return for each piece of audio the first sample that is loud enough for speech, and the one after the last."""
     width = max(1, round(_WINDOW_SECONDS * rate))
     powers = [np.pad(part, (0, -len(part) % width)).reshape(-1, width).var(axis=1) for part in parts]
     quietest = _QUIETEST_SPEECH * max(power.max(initial=0) for power in powers)
@@ -28,7 +28,7 @@ def speech_spans(parts: Sequence[Samples], rate: int) -> list[tuple[int, int]]:
 
 
 def joined(parts: Sequence[Samples], silences: Sequence[float], rate: int) -> Samples:
-    """Return the parts with `silences` of so many seconds before each, and after the last.
+    """Return the pieces of audio joined, with `silences` of so many seconds before each and after the last.
 
     Both sides of each seam fade to nothing, so that it does not click.
     """

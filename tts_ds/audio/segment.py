@@ -23,6 +23,6 @@ class Segment:
         return self.start + self.seconds
 
     def __str__(self) -> str:
-        """Return the suffix that follows the recording's path in a clip's source, such as `#t=1.5,4`."""
+        """Return the suffix that follows the recording's path in a clip's name, such as `#t=1.5,4`."""
         times = ",".join(f"{time:.4f}".rstrip("0").rstrip(".") for time in (self.start, self.end) if time < math.inf)
         return f"#t={times}" + ("" if self.channel is None else f"&channel={self.channel}")

@@ -1,4 +1,4 @@
-"""The clips that an audit ranks. They include those that the run held out, filtered or excluded."""
+"""The clips that the audit of transcripts ranks, including those that the run held out, filtered or excluded."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -19,7 +19,7 @@ from tts_ds.utils.files import user_path
 
 @dataclass(frozen=True)
 class Chunk:
-    """Clips of one source that are scored together, and lend each other their texts as wrong ones."""
+    """Clips of one corpus that the audit of transcripts scores together, using each other's texts as wrong ones."""
 
     # An index into `AuditedCorpus.sources`.
     source: int
@@ -28,7 +28,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class AuditedCorpus:
-    """The shards that an audit reads, and how many of their clips it takes."""
+    """The shards that the audit of transcripts reads, and how many of their clips it takes."""
 
     sources: list[Source]
     # True if these are exactly the shards of the run, so that their speakers' numbers mean something to its model.
@@ -69,7 +69,7 @@ class AuditedCorpus:
 
     @property
     def clips(self) -> int:
-        """The number of clips that are ranked."""
+        """The number of clips that the audit of transcripts ranks: those of its sample, or else all."""
         return self.sample or self.stored_clips
 
     @property

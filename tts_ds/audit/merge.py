@@ -1,4 +1,4 @@
-"""Merging an audit's sorted chunks into one ranking, with only one line of each open file in memory."""
+"""Merging the sorted result files of an audit of transcripts into one ranking, holding one line of each in memory."""
 
 import heapq
 import shutil
@@ -15,7 +15,7 @@ _FILES_AT_ONCE = 300
 
 
 def merge(store: AuditFolder, chunks: Sequence[Path], clips: int, files_at_once: int = _FILES_AT_ONCE) -> None:
-    """Merge the chunks' files into the audit's ranking. Clips with equal scores keep the order of the chunks."""
+    """Merge the result files of the audit's chunks of clips into one ranking. Ties keep the order of the chunks."""
     for left_by_a_kill in store.path.glob(".merge-*"):
         shutil.rmtree(left_by_a_kill)
     with store.reading(), tempfile.TemporaryDirectory(prefix=".merge-", dir=store.path) as scratch:

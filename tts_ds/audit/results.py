@@ -1,6 +1,7 @@
-"""Writing an audit's results: ranking.tsv, a list of suspects (see data/sampling/exclusion.py), and JSON.
+"""Writing the results of `tts-ds audit`: ranking.tsv, JSON, and the list of clips whose transcripts are suspect.
 
-No file is ever replaced here, since someone may have edited it or be training with it.
+No file is ever replaced here, since someone may have edited it or be training with it. data/sampling/exclusion.py has
+the list's format.
 """
 
 import csv
@@ -23,7 +24,7 @@ from tts_ds.utils import files
 
 @dataclass(frozen=True)
 class SuspectCut:
-    """The point at which the ranking is cut into suspects and the rest."""
+    """The point at which the ranking of clips is cut into those with suspect transcripts and the rest."""
 
     # The number of suspects, counted from the worst clip.
     suspects: int
@@ -32,7 +33,10 @@ class SuspectCut:
 
 
 def choose_cut(store: AuditFolder, clips: int, options: Options) -> SuspectCut:
-    """Cut the ranking where the options say, or else halfway from the median score to that of a wrong text."""
+    """Choose how many of the worst-ranked clips count as having suspect transcripts.
+
+    Unless the options say, the cut is halfway from the median score to the score of a wrong text.
+    """
     if options.worst_percent is not None:
         return SuspectCut(round(clips * options.worst_percent / 100), f"are the worst {options.worst_percent:g}%")
     above, reason = options.above, ""
@@ -60,7 +64,10 @@ def write_table(store: AuditFolder) -> Path:
 
 
 def write_suspects(store: AuditFolder, corpus: AuditedCorpus, cut: SuspectCut) -> Path:
-    """Write the list of suspects under the first free name, and return its path. An equal list is used again."""
+    """Write the list of clips with suspect transcripts under the first free name, and return its path.
+
+    An existing file with the same content is used again.
+    """
     worst = islice(store.ranked_clips(), cut.suspects)
     entries = ((clip.corpus if corpus.has_named_sources else None, clip.source) for clip in worst)
     notes = [

@@ -1,4 +1,4 @@
-"""An audit from start to end. The ranks meet only to agree on its checkpoint, and then each works alone."""
+"""`tts-ds audit` from start to end. The ranks meet only to agree on the checkpoint, and then each works alone."""
 
 import shlex
 import sys
@@ -40,7 +40,7 @@ _SYMBOLS_SHOWN = 20
 
 
 def audit(options: Options) -> None:
-    """Score the clips that are not scored yet, and print the ranking. Every rank calls this."""
+    """Score how well each remaining clip's transcript fits its audio, and print the ranking. Every rank calls this."""
     with join_world(ClusterConfig(device=options.device)) as world:
         newest = world.run_on_rank0(lambda: Checkpoint.find(options.run).path)
         corpus = world.run_on_all(lambda: AuditedCorpus.open(Checkpoint(newest), options.shards, options.clips))
@@ -59,7 +59,7 @@ def audit(options: Options) -> None:
 
 
 def score_chunks(scorer: ChunkScorer, chunks: Sequence[Chunk], work: WorkFolder, parts: Sequence[int]) -> Iterator[int]:
-    """Score and store the chunks with these numbers, and yield each number once its chunk is stored."""
+    """Score and store the chunks of clips with these numbers, and yield each number once its chunk is stored."""
 
     def pieces() -> Iterator[tuple[int, NDArray[np.intp]]]:
         for part in parts:
@@ -94,7 +94,7 @@ def _open_store(options: Options, checkpoint: Checkpoint, corpus: AuditedCorpus,
 
 
 def _rank_clips(store: AuditFolder, corpus: AuditedCorpus, scorer: ChunkScorer) -> None:
-    """Score this rank's share of the chunks. The first rank then scores whatever is left, and merges them all."""
+    """Score this rank's share of the chunks of clips. The first rank then scores any that are left, and merges all."""
     chunks, work = corpus.chunks(store.manifest.chunk_rows), store.chunks
     # The tasks of a Slurm array do not share one audit, since they could not agree on its checkpoint.
     share = Share(ArrayTask(), DistributedEnv.of_this_process())
@@ -133,7 +133,7 @@ def _introduce(checkpoint: Checkpoint, newest: Path, corpus: AuditedCorpus) -> N
 
 
 def _present(store: AuditFolder, corpus: AuditedCorpus, checkpoint: Checkpoint, options: Options) -> None:
-    """Write the table and the list of suspects, and print the result."""
+    """Write the audit's ranking.tsv and its list of clips with suspect transcripts, and print the result."""
     cut = results.choose_cut(store, corpus.clips, options)
     table, suspects = results.write_table(store), results.write_suspects(store, corpus, cut)
     if options.json:

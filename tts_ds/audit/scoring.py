@@ -67,9 +67,10 @@ class AuditedClip(NamedTuple):
 
 
 def scores_of(losses: NDArray[np.float64], is_complete: NDArray[np.bool_] | None = None) -> NDArray[np.float64]:
-    """Return each clip's score, from losses of the shape (clips, measures, texts). The first text is the clip's own.
+    """Return each clip's loss with its own transcript as a fraction of its loss with wrong ones. Lower is better.
 
-    `is_complete` marks the clips that were tried with every wrong text. Only they decide the measures' weights.
+    `losses` is (clips, measures, texts), with the clip's own text first. `is_complete` marks the clips that were tried
+    with every wrong text. Only they decide how the measures, such as noise levels, are weighted.
     """
     scores = np.full(len(losses), WORST_SCORE)
     is_finite = np.isfinite(losses).all(axis=(1, 2))
@@ -87,7 +88,7 @@ def scores_of(losses: NDArray[np.float64], is_complete: NDArray[np.bool_] | None
 
 
 def in_doubt(cheap_scores: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Return which clips of a chunk need the full pass."""
+    """Return which clips scored badly enough against one wrong transcript to be tried against more of them."""
     median = np.median(cheap_scores)
     is_in_doubt = cheap_scores > median + _DOUBT_FROM * (SCORE_OF_A_WRONG_TEXT - median)
     is_in_doubt[np.argsort(-cheap_scores, kind="stable")[:_FEWEST_IN_DOUBT]] = True
@@ -101,7 +102,7 @@ def _ratio(loss: NDArray[np.float64], other: NDArray[np.float64]) -> NDArray[np.
 
 
 class ChunkScorer:
-    """Reads a corpus's clips, and scores them with the averaged weights of a checkpoint."""
+    """Reads a corpus's clips, and scores how well their transcripts fit, with a checkpoint's EMA weights."""
 
     def __init__(
         self,
@@ -135,9 +136,10 @@ class ChunkScorer:
 
     @torch.no_grad()
     def score(self, chunk: Sequence[AuditedClip]) -> list[ScoredClip]:
-        """Score a chunk's clips, and return them worst first.
+        """Score how well the transcripts of a chunk of clips fit their audio, and return the clips worst first.
 
-        The wrong texts, the batches and the clips in doubt follow from the chunk alone, so any rank gets the same.
+        The wrong texts, the batches and the clips that get a second pass follow from the chunk alone, so any rank gets
+        the same.
         """
         chunk = sorted(chunk, key=lambda audited: -audited.milliseconds)
         decoder, aligner, is_complete = self._losses(chunk)
@@ -155,9 +157,10 @@ class ChunkScorer:
     def _losses(
         self, chunk: Sequence[AuditedClip]
     ) -> tuple[NDArray[np.float64], NDArray[np.float64] | None, NDArray[np.bool_]]:
-        """Return the decoder's losses, the aligner's if there is one, and which clips had the full pass.
+        """Return the decoder's losses, the aligner's if there is one, and which clips got every wrong text.
 
-        The losses have the shape (clips, measures, texts). Without the full pass, a clip's one wrong text is repeated.
+        The losses have the shape (clips, measures, texts). For a clip that got only one wrong text, that loss is
+        repeated.
         """
         wrong_texts = WrongTexts.by_tokens([Transcript.of(audited.clip) for audited in chunk])
         cheap, aligned = [], []
@@ -180,7 +183,7 @@ class ChunkScorer:
         return np.concatenate([cheap_losses, further], axis=2), _on_host(aligned) if aligned else None, is_complete
 
     def _batches(self, clips: Sequence[AuditedClip], wrong_texts: WrongTexts) -> Iterator[list[Batch]]:
-        """Cut clips that are sorted from long to short into batches, and yield each with all of its texts."""
+        """Cut clips, sorted from long to short, into batches. Yield each with its own texts and with wrong ones."""
         milliseconds = np.array([audited.milliseconds for audited in clips], np.int64)
         for cut in self._packer.pack(milliseconds, self._packer.count(milliseconds)):
             batch = self._collate([audited.clip for audited in clips[cut]])

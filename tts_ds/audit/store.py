@@ -1,4 +1,4 @@
-"""The folder in which an audit keeps its work.
+"""The folder in which the audit of transcripts keeps its work.
 
     RUN/audit/update-00001000-KEY/   KEY is a hash of the checkpoint's state, the shards' fingerprints and the sample
       audit.json                     the Manifest, with the format version
@@ -36,7 +36,7 @@ _MANIFEST_FILE = "audit.json"
 
 
 class ScoredClip(NamedTuple):
-    """A row of the ranking."""
+    """A row of the audit's ranking: a clip, and the score of how badly its transcript fits its audio."""
 
     score: float
     # The scores by the decoder alone and by the aligner alone.
@@ -61,7 +61,7 @@ def score_in(line: bytes) -> float:
 
 @dataclass(frozen=True)
 class Manifest:
-    """The content of audit.json: what an audit scores, and how."""
+    """The content of audit.json: the checkpoint, shards and settings with which `tts-ds audit` scores transcripts."""
 
     # The name of the checkpoint's folder.
     checkpoint: str
@@ -75,7 +75,7 @@ class Manifest:
     version: int = FORMAT_VERSION
 
     def folder_name(self, update: int) -> str:
-        """Return the name of the audit's folder."""
+        """Return the name of the folder of this audit of transcripts, from the update and a hash of its inputs."""
         identity = [self.checkpoint_hash, self.fingerprints, self.version]
         if self.sample:
             identity.append(self.sample)
@@ -84,13 +84,13 @@ class Manifest:
 
 class _ChunkFolder(WorkFolder):
     def record(self, part: int) -> str:
-        """Return the path of a chunk's file, whose name has eight digits."""
+        """Return the path of the file with the scores of one chunk of clips. Its name has eight digits."""
         return storage.joined(self.location, f"{part:08d}.{self.extension}")
 
 
 @dataclass(frozen=True)
 class AuditFolder:
-    """An audit's folder, with the checkpoint that it scores with."""
+    """The folder in which an audit of transcripts keeps its work, with the checkpoint that it scores with."""
 
     path: Path
     checkpoint: Path
@@ -105,7 +105,7 @@ class AuditFolder:
         chunk_rows: int = CHUNK_ROWS,
         precision: str = "fp32",
     ) -> Self:
-        """Open the checkpoint's audit of the corpus, or begin it.
+        """Open the checkpoint's audit of the corpus's transcripts, or begin it.
 
         `given` is the path that the user typed. If that is a run, an unfinished audit of an older checkpoint is opened
         instead. `chunk_rows` and `precision` apply only to a new audit.
@@ -136,17 +136,17 @@ class AuditFolder:
 
     @property
     def chunks(self) -> WorkFolder:
-        """The folder with a file for each chunk that has been scored."""
+        """The folder with a file for each chunk of clips whose transcripts have been scored."""
         return _ChunkFolder(str(self.path / "chunks"), "jsonl")
 
     def ranked_clips(self) -> Iterator[ScoredClip]:
-        """Yield the clips of a finished audit, worst first."""
+        """Yield the clips of a finished audit of transcripts, worst first."""
         with self.reading(), self.ranked.open("rb") as file:
             yield from (ScoredClip(*json.loads(line)) for line in file)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Turn the errors of a missing or malformed file into a message that the audit is damaged."""
+        """Turn the errors of a missing or malformed file into a message that the audit's folder is damaged."""
         try:
             yield
         except (ValueError, TypeError, FileNotFoundError) as error:
@@ -164,7 +164,7 @@ class AuditFolder:
             raise _damaged(path, repr(error)) from error
 
     def _can_go_on_with(self, corpus: AuditedCorpus) -> bool:
-        """Return whether this is an unfinished audit of these clips, whose checkpoint is still there."""
+        """Return whether this is an unfinished audit of these clips' transcripts, whose checkpoint is still there."""
         return (
             (self.manifest.fingerprints, self.manifest.sample) == (corpus.fingerprints, corpus.sample)
             and not self.ranked.exists()

@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _described(found: dict[str, Any]) -> str:
-    """Return what was found about a text as rows for the terminal."""
+    """Return what `tts-ds tokenize` found for a text, such as its normalised form and tokens, as terminal rows."""
     rows = [("normalized", repr(found["normalized"]))]
     for span in found["spans"]:
         if span["said"] is None:

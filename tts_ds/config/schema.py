@@ -335,7 +335,7 @@ class Given:
         return {*self.written, *self.typed}
 
     def stored(self) -> dict[str, Any]:
-        """Return what a later start needs in order to tell which lines of the user's recipe have changed."""
+        """Return the user's own recipe keys for saving, so that a resume can tell which of them were edited since."""
         return {"shipped_name": self.shipped_name, "written": self.written}
 
 
@@ -365,7 +365,7 @@ class Recipe:
 
     @property
     def last_update(self) -> int:
-        """The last update that this start is to make."""
+        """The last update that this job is to make: `train.updates`, or `train.stop_at` if that is earlier."""
         return min(self.train.updates, self.train.stop_at or self.train.updates)
 
     def to_dict(self) -> dict[str, Any]:

@@ -46,11 +46,11 @@ class TrainingHooks(nn.Module):
         return {"clips": len(batch), "frames": int(batch.frame_lengths.sum()), "tokens": int(batch.token_lengths.sum())}
 
     def parts(self) -> Mapping[str, Sequence[str]]:
-        """Return the names of the child modules that each optimizer trains, by the name of its part."""
+        """Return, for each optimizer, such as `generator` or `discriminator`, the child modules that it trains."""
         return {GENERATOR: [name for name, _ in self.named_children()]}
 
     def phases(self, updates: int) -> Sequence[Phase]:
-        """Return the phases of a run of this many updates, in order."""
+        """Return the training phases, each with fresh optimizers, of a run of this many updates, in order."""
         return [Phase("main")]
 
     def advance(self, sums: Mapping[str, Tensor]) -> None:
@@ -94,7 +94,7 @@ class StartHooks(nn.Module):
 
     @classmethod
     def completed_setup(cls, config: Any, setup: ModelSetup) -> ModelSetup:
-        """Adjust the setup before a new run builds the model, for example to use fewer codebooks.
+        """Adjust the `ModelSetup` before a new run builds the model, for example to use fewer codebooks.
 
         The result is saved with the run.
         """
@@ -118,12 +118,13 @@ class StartHooks(nn.Module):
     def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, Any]:
         """Return keys under `model.` that a fine-tuning run of `updates` should change. None may change a shape.
 
-        `knows_text` is false if the base model lacks weights, trained or at all, or much of the corpus's alphabet.
+        `knows_text` is false if the base model has missing or untrained weights, or lacks much of the corpus's
+        alphabet.
         """
         return {}
 
     def taken_from(self, source: LazyWeights, config: Any) -> LazyWeights:
-        """Return the weights of the model that is fine-tuned, under this model's names. `config` has its keys."""
+        """Return the base model's weights for fine-tuning, under this model's names. `config` is the base model's."""
         return source
 
     @classmethod

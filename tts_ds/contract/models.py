@@ -38,11 +38,14 @@ class TrainableModel(TrainingHooks, StartHooks, ABC):
 
     @abstractmethod
     def losses(self, part: str, batch: Batch, step: Step, handover: Mapping[str, Tensor]) -> Output:
-        """Compute the losses that train one part. This may call other parts' modules, which get no gradient from it."""
+        """Compute the losses for one optimizer's modules, such as the generator's or the discriminator's.
+
+        This may call the modules of other optimizers, which get no gradient from it.
+        """
 
 
 class TextProbed(ABC):
-    """A model that the monitor and `audit` can probe, to tell whether it uses its text."""
+    """A model whose use of its text can be measured, by the training monitor and by `tts-ds audit`."""
 
     @abstractmethod
     def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
@@ -64,16 +67,16 @@ class TextProbed(ABC):
         return True
 
     def infill(self, batch: Batch, draws: Draws, mel: Tensor) -> Infill | None:
-        """Predict the hidden frames from pure noise, as in training, if the model is prompted with part of its target.
+        """Predict a clip's masked frames from pure noise, if the model trains by filling in masked audio.
 
-        The audio comes from `mel`, which is shaped like `batch.mel`, and all else from `batch`. The monitor alters
-        the hidden frames of `mel` to see whether they leak.
+        The audio comes from `mel`, which is shaped like `batch.mel`, and all else from `batch`. The monitor alters the
+        masked frames of `mel` to see whether they leak.
         """
         return None
 
     @classmethod
     def text_aid(cls, config: Any, warmup_updates: int) -> TextAid:
-        """Tell the monitor since when extra losses have helped the model to find its text, or how to turn them on."""
+        """Return since when extra losses have taught the model to align text and audio, or how to turn them on."""
         return TextAid()
 
 

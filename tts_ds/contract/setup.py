@@ -35,7 +35,7 @@ class Target:
 
     @property
     def stored_name(self) -> str:
-        """The key of the target in `Clip.features`, if the target is not a mel."""
+        """The key in `Clip.features` of the stored frames that the model predicts, if those are not a mel."""
         return self.input.removeprefix(FEATURES)
 
 
@@ -66,7 +66,7 @@ class ModelSetup:
         return Target(self.predicts, features.channels, features.frame_rate, features)
 
     def with_target(self, inputs: Set[str]) -> Self:
-        """Return this setup with the target of a model that reads `inputs`, unless the setup already names one."""
+        """Return this setup with the frames to predict, mel or stored features, taken from `inputs` if unset."""
         return self if self.predicts else replace(self, predicts=target_input(inputs, self.features))
 
 

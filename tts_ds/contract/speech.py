@@ -28,7 +28,7 @@ class Prompt:
 
     @property
     def target(self) -> Tensor:
-        """The recording as (frames, channels) of what the model predicts."""
+        """The prompt's recording as (frames, channels), in the form that the model predicts: mel or codes."""
         return self.mel if self.encoded is None else self.encoded
 
     @cached_property
@@ -60,7 +60,7 @@ class Request:
 
 
 def draws_of(requests: Sequence[Request], device: torch.device) -> Draws:
-    """Return the random numbers of a batch of requests. Those of a request follow from its seed and take alone."""
+    """Return the random numbers for a batch of texts to speak. Each text's depend only on its `seed` and `take`."""
     keys = [rng.key_of(request.seed, "speak") for request in requests]
     return Draws([request.take for request in requests], keys, device)
 
@@ -90,7 +90,7 @@ def or_default(option: float | None, default: float) -> float:
 
 @dataclass(frozen=True)
 class Speech:
-    """The speech of one text: frames of the model's target, or a waveform from a family that makes its own."""
+    """The speech of one text: mel frames or a codec's codes, or a waveform from a family that makes its own."""
 
     # (frames, n_mels) the target of a model that predicts a mel. Giving it sets `target` too.
     mel: Tensor | None = None

@@ -13,7 +13,7 @@ GENERATOR = "generator"
 
 @dataclass(frozen=True)
 class Phase:
-    """A stretch of a run in which the same parts train. The optimizers and their schedule start afresh in each."""
+    """A stretch of a run in which the same modules train. The optimizers and their schedule start afresh in each."""
 
     name: str
     first_update: int = 1
@@ -45,7 +45,7 @@ def phases_by_share(updates: int, shares: Sequence[tuple[Phase, float]]) -> list
 
 @dataclass(frozen=True)
 class Step:
-    """The update and the phase that a batch belongs to, and the random numbers of its clips."""
+    """The update and the training phase that a batch belongs to, and the random numbers of its clips."""
 
     update: int
     phase: Phase
@@ -54,7 +54,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Loss:
-    """A term of the loss. The trainer divides it by its unit's total in the whole update."""
+    """A term of the loss, summed for each clip.
+
+    The trainer divides it by the update's total of its `unit`, like frames.
+    """
 
     per_clip: Tensor  # (clips,) float32 sums, not means
     unit: str  # a key of `TrainableModel.units`
@@ -63,7 +66,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class Output:
-    """The result of one part's pass over one batch."""
+    """The losses of one optimizer's modules on one batch, with any tensors to hand on to the next optimizer's."""
 
     losses: Mapping[str, Loss]
     # Tensors for the parts that follow in the phase, such as a waveform for a discriminator. They arrive detached.
@@ -96,7 +99,7 @@ class Infill:
 
 @dataclass(frozen=True)
 class TextAid:
-    """The state of the extra losses, if any, with which a family helps its model to find the text."""
+    """When a model's extra losses for aligning text with audio were turned on, or advice on how to turn them on."""
 
     # The update after which the aid was turned on, if that was in mid-run. The monitor's patience starts again there.
     started_after: int = 0

@@ -99,7 +99,7 @@ class CorpusText:
 
 
 def front_end_for(sources: Sequence[Source], text: TextConfig, earlier: Sequence[str] = ()) -> FrontEnd:
-    """Return the text front end of a new run. `earlier` has the languages of the model that it starts from."""
+    """Return the text front end of a new run. `earlier` has the languages of its base model."""
     spoken.normalizer_named(text.normalizer)
     shares = language_shares(sources)
     if text.language:

@@ -17,7 +17,7 @@ _LEAST_FREE = {"GPU": 0.85, "host": 0.1}
 
 
 class RankHealth(NamedTuple):
-    """The result of one rank's check: whether its product and its sum were right, and how much memory is free."""
+    """One rank's health check: whether a matrix product and an all-reduce were right, and its free memory."""
 
     computes: bool
     sums: bool

@@ -74,7 +74,7 @@ def join_world(cluster: ClusterConfig = _DEFAULTS, failure: ExplainedError | Non
 
 
 def _answer(cluster: ClusterConfig, env: DistributedEnv, failure: ExplainedError | None) -> tuple[torch.device, Answer]:
-    """Claim this rank's device, and return it with what the rank will tell the others at the roll call."""
+    """Claim this rank's device, and return it with what the rank will tell the others at the rendezvous."""
     try:
         if failure:
             raise failure
@@ -114,7 +114,7 @@ def _connecting(backend: str, env: DistributedEnv) -> Iterator[None]:
 
 
 def _meet(env: DistributedEnv, local_answer: Answer, seconds: float) -> tuple[dist.Store, list[Answer]]:
-    """Connect to the store that rank 0 serves, and return it with every rank's answer once all have come."""
+    """Connect to the store that rank 0 serves, and return it with every rank's report once all have come."""
     deadline = time.monotonic() + seconds
     address = f"{env.host}:{env.port}"
     # torchrun's agent serves a store at this address already.
@@ -159,7 +159,7 @@ def _unreachable(env: DistributedEnv, deadline: float) -> str | None:
 
 
 def _roll_call(store: dist.Store, env: DistributedEnv, local_answer: Answer, deadline: float) -> list[int]:
-    """Post this rank's answer, wait for the others, and return the ranks that are still missing at the deadline."""
+    """Post this rank's report at the rendezvous, and return the ranks that are still missing at the deadline."""
     store.set(f"here/{env.rank}", json.dumps(dataclasses.asdict(local_answer)))
     store.add("arrived", 1)
     while store.add("arrived", 0) < env.size and time.monotonic() < deadline:

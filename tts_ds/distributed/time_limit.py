@@ -1,4 +1,4 @@
-"""Limits the time of optional work, such as a probe, so that it ends before the watchdog would end the run."""
+"""Limits the time of optional work, such as the monitor's checks, so that the stall watchdog does not end the run."""
 
 import signal
 import threading

@@ -36,7 +36,8 @@ class Heartbeat:
 class BlockRequests:
     """Serves other ranks' requests to gather a block of the model, before this rank enters any other collective.
 
-    Under ZeRO-3, the copy for evaluation gathers each block when a rank needs it, and all ranks must take part.
+    Under ZeRO-3, the copy of the model that evaluation uses gathers each block when a rank needs it, and all ranks must
+    take part.
     """
 
     # It is given the block that this rank needs itself, if any. The collectives inside it serve no further requests.
@@ -44,7 +45,7 @@ class BlockRequests:
     is_serving: bool = False
 
     def serve(self, wanted: Any = None) -> None:
-        """Run the handler, if there is one and it is not running already."""
+        """Serve other ranks' requests for a block of the model, if a handler is set and is not running already."""
         if self.handler and not self.is_serving:
             self.is_serving = True
             try:

@@ -9,7 +9,7 @@ from tts_ds.utils.console import clock
 
 
 def describe(findings: Findings) -> str:
-    """Return the whole report: the table of checks, the forecasts, the messages and a verdict."""
+    """Return `doctor`'s whole report: the table of checks, the forecasts, the messages and a count of problems."""
     verdict = f"{counted(len(findings.problems), 'problem')} found." if findings.problems else "No problem found."
     if findings.warnings:
         verdict += f" Read the {counted(len(findings.warnings), 'warning')} above."

@@ -1,4 +1,4 @@
-"""Encoding the parts of a corpus. Threads read and decode the next batches while the device works on this one."""
+"""Extracting features from a corpus, a slice at a time. Threads decode the next batches while the device works."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -34,14 +34,14 @@ class _DecodedClip(NamedTuple):
 
 
 class PartEncoder:
-    """Runs an extractor over the clips of a corpus's parts, in batches, and stores the features of each part."""
+    """Runs a feature extractor over slices of a corpus, in batches, and stores the features of each slice."""
 
     def __init__(self, store: FeatureStore, extractor: Extractor, device: torch.device, batch_seconds: float) -> None:
         self._store, self._extractor, self._device = store, extractor, device
         self._packer = Packer(1000 * batch_seconds)
 
     def encode(self, parts: Sequence[int]) -> Iterator[int]:
-        """Encode and store the parts, and yield the number of each once it is stored."""
+        """Encode and store these numbered slices of the corpus, and yield the number of each once it is stored."""
         decoded = read_ahead(
             lambda batch: (batch[0], self._read(batch[1])),
             self._unfinished_batches(parts),
@@ -78,16 +78,16 @@ class PartEncoder:
                 yield Encoded(clip.row, clip.sample, (values.float() if values.is_floating_point() else values).numpy())
 
     def _unfinished_batches(self, parts: Sequence[int]) -> Iterator[tuple[int, NDArray[np.intp]]]:
-        """Yield the part and the rows of each batch, passing over parts that another rank has finished meanwhile."""
+        """Yield each batch's rows with the number of its slice of the corpus, skipping slices already stored."""
         for part in parts:
             if not self._store.has_part(part):
                 for rows in self._batches(part):
                     yield part, rows
 
     def _batches(self, part: int) -> list[NDArray[np.intp]]:
-        """Return the part's rows in batches of similar length.
+        """Return the rows of one slice of the corpus in batches of similar length.
 
-        They depend on the part alone, so every rank would pad a clip alike.
+        They depend on the slice alone, so every rank would pad a clip alike.
         """
         rows = np.array(self._store.rows(part))
         lengths = self._store.shards["milliseconds"][rows].astype(np.int64)

@@ -1,4 +1,4 @@
-"""The `encode` command from start to end: load the codec, encode this rank's parts, and write the index."""
+"""The `encode` command from start to end: load the codec, encode this rank's clips, and write the index."""
 
 import json
 import shlex
@@ -27,7 +27,7 @@ def default_batch_seconds(device: torch.device) -> float:
 
 
 def encode(options: Options) -> None:
-    """Encode this rank's share of the clips. The rank that finds all parts done also writes the index."""
+    """Encode this rank's share of the clips. The rank that finds all the work done also writes the index."""
     share, index = Share.of_this_process(options.part), open_finished(options.shards)
     if not index.summary.has_audio:
         raise UserError(

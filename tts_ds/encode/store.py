@@ -1,6 +1,6 @@
 """Writing a folder of features, on a disk or in an object store. Any number of processes may do so at once.
 
-    work/NNNNNN.json   a finished part: its tar, and the offset, size and checksum of each of its clips
+    work/NNNNNN.json   a finished slice of the corpus: its tar, and the offset, size and checksum of each of its clips
 
 A tar is named after its content, so one that two processes made differently never meets the other's record.
 """
@@ -60,14 +60,17 @@ class FeatureStore:
         return storage.exists(self._path(SUMMARY_FILE))
 
     def has_part(self, part: int) -> bool:
-        """Return whether the part is stored, by itself or within the finished folder."""
+        """Return whether the features of this slice of the corpus are stored, alone or within the finished folder."""
         return self._work.has(part) or self.is_finished()
 
     def finished_parts(self) -> set[int]:
         return self._work.finished()
 
     def write_part(self, part: int, clips: Sequence[Encoded]) -> None:
-        """Store a part's tar and then its record. A row that has no clip gets the size 0."""
+        """Store the tar of features for one slice of the corpus, and then its record.
+
+        A row with no clip gets the size 0.
+        """
         rows, spans = self.rows(part), {}
         for row, sample, values in clips:
             files = {f"{self._name}.npy": _npy(np.ascontiguousarray(values))}
@@ -85,7 +88,7 @@ class FeatureStore:
             self._work.write(part, json.dumps({"shard": dataclasses.asdict(shard), "rows": found}).encode())
 
     def finish(self) -> None:
-        """Write the folder's index if every part is stored, and otherwise do nothing."""
+        """Write the index of the folder of features if every slice of the corpus is stored, or else do nothing."""
         if len(self.finished_parts()) < self.parts:
             return
         try:
@@ -105,7 +108,7 @@ class FeatureStore:
         self._work.remove()
 
     def _write_columns(self) -> list[Shard]:
-        """Join the parts' records into the columns of the index, one part at a time, and return the parts' tars."""
+        """Join the records of the corpus's slices into the index's columns, one at a time, and return their tars."""
         shards = []
         with ExitStack() as stack:
             writers = [
@@ -123,7 +126,7 @@ class FeatureStore:
 
 
 def _parse_record(content: bytes, clips: int) -> tuple[Shard, NDArray[np.uint64]]:
-    """Return a part's tar, and a table of its clips' offsets, sizes and checksums, shaped (clips, 3)."""
+    """Return the tar of one slice of the corpus, and its clips' offsets, sizes and checksums, shaped (clips, 3)."""
     record = json.loads(content)
     return Shard(**record["shard"]), np.array(record["rows"], np.uint64).reshape(clips, len(_COLUMNS))
 

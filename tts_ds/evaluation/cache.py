@@ -1,10 +1,10 @@
-"""A cache of the figures that no checkpoint changes: those of the recordings, and of the floor.
+"""A cache of the evaluation metrics that no checkpoint changes: those of real recordings and of their copy synthesis.
 
     ~/.cache/tts_ds/eval/KEY.json   the figures of one batch of sounds
 
 KEY is a hash of everything that the figures depend on: the samples of the sounds, their recordings, prompts and texts,
-the judging models and their settings, the kind of device, the libraries and this package's own code. The floor is
-made anew each time and hashed as sound, so it needs no record of the vocoder or codec that made it.
+the judging models and their settings, the kind of device, the libraries and this package's own code. The copy synthesis
+is made anew each time and hashed as sound, so it needs no record of the vocoder or codec that made it.
 
 A file holds only numbers: no text, transcript, path or audio. It is the user's own and lies outside the corpus and the
 run, which may be read-only or shared. Any number of ranks and commands may use the folder at once.
@@ -39,10 +39,10 @@ _LIBRARIES = (
 
 
 class ScoreCache:
-    """Scores sounds as the judging models would, and asks them only about sounds that it has not met."""
+    """A cache in front of the recogniser, speaker model and MOS predictor, which passes them only new sounds."""
 
     def __init__(self, eval_models: EvalModels, front_end: FrontEnd, device: torch.device) -> None:
-        """Open the cache. The models must have settled on the clips' language by now."""
+        """Open the cache of evaluation scores. The recogniser must have settled on the clips' language by now."""
         self._eval_models, self._front_end = eval_models, front_end
         self._folder, self._is_writable = cache_folder(None) / "eval", True
         libraries = [_version_of(name) for name in _LIBRARIES]

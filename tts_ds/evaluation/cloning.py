@@ -31,7 +31,7 @@ class SpeakerClip(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingHistory:
-    """The record of the speech that a model has heard."""
+    """Which shards a model was trained on, and whether it was fine-tuned, to tell if a voice is unseen."""
 
     # The fingerprints of all shards that its run has read, with those of the runs that it was branched from.
     # Empty if the model does not record them.

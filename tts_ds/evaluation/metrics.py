@@ -39,7 +39,7 @@ ERROR_RATES = ("wer", "cer")
 
 @dataclass(frozen=True)
 class Score:
-    """The figures of one waveform. A figure that could not be measured is absent from `tallies`."""
+    """The evaluation metrics of one waveform. A metric that could not be measured is absent from `tallies`."""
 
     # The clip's index in the evaluation's list.
     index: int
@@ -57,7 +57,7 @@ class Score:
     sounds: Mapping[str, tuple[NDArray[np.float32], int]] = field(default_factory=dict, compare=False)
 
     def value(self, name: str) -> float | None:
-        """Return one of the clip's figures, or None if it was not measured."""
+        """Return one of the clip's evaluation metrics, or None if it was not measured."""
         return self.tallies[name][0] / self.tallies[name][1] if name in self.tallies else None
 
 
@@ -116,7 +116,7 @@ def worst_of(scores: Sequence[Score], figures: Mapping[str, Metric], count: int)
 
 
 def _figure(tallies: Sequence[Tally]) -> Metric:
-    """Return the ratio of the summed tallies, with a bootstrap interval.
+    """Return a metric over many clips, as summed amounts over summed weights, with a bootstrap interval.
 
     Whole clips are resampled, because the errors within a clip tend to come together.
     """

@@ -30,7 +30,7 @@ _AS_WRITTEN = FrontEnd()
 
 @dataclass(frozen=True)
 class EvalModelSettings:
-    """The names of the judging models, with None for one that is left out, and how transcripts are compared."""
+    """The names of the recogniser, speaker model and MOS predictor, each optional, and how transcripts are compared."""
 
     asr: str | None
     speaker_model: str | None
@@ -45,12 +45,12 @@ def named(model: str | None) -> str | None:
 
 
 def score_of(index: int, case: Case, tallies: dict[str, Tally], heard: str | None, is_runaway: bool) -> Score:
-    """Return a sound's figures together with the labels of its clip."""
+    """Return a sound's evaluation metrics together with the labels of its clip."""
     return Score(index, case.source, case.text, tallies, heard, is_runaway, case.corpus, tag_or_label(case.language))
 
 
 class EvalModels:
-    """The loaded judging models. Any of them may be absent."""
+    """The loaded recogniser, speaker model and MOS predictor of an evaluation. Any of them may be absent."""
 
     def __init__(self, settings: EvalModelSettings, in_recipe: bool = False, optional: Collection[str] = ()) -> None:
         """Load the models that the settings name.
@@ -120,7 +120,7 @@ class EvalModels:
     def score(
         self, cases: Mapping[int, Case], sounds: Mapping[int, Sound], front_end: FrontEnd = _AS_WRITTEN
     ) -> list[Score]:
-        """Score each sound against the case that has the same index. The recogniser takes them as one batch."""
+        """Score each sound against the text and recording that have the same index. The recogniser takes one batch."""
         heard: Sequence[Recognition | None] = [None] * len(sounds)
         if self._recogniser:
             utterances = [

@@ -41,7 +41,10 @@ class EvalProtocol:
         return f"{rng.key_of(*map(str, parts)):016x}"
 
     def alternatives(self, optional: Collection[str], has_default_vocoder: bool) -> Iterator[Self]:
-        """Yield every protocol that the same keys can give, depending on what can be loaded. This one comes first."""
+        """Yield each evaluation set-up that these keys can give, depending on which models load.
+
+        This one comes first.
+        """
         recognisers = [self.models.asr, None] if "asr" in optional else [self.models.asr]
         speaker_models = [self.models.speaker_model]
         if "speaker_model" in optional:

@@ -29,7 +29,7 @@ def as_object(scores: Scores) -> dict[str, Any]:
 
 
 def as_table(scores: Scores) -> str:
-    """Return a table of the model's metrics beside the floor's and the recordings', followed by the worst clips."""
+    """Return a table of the model's metrics beside copy synthesis and real recordings, and then the worst clips."""
     sides = scores.speech, scores.floor, scores.recordings
     columns = [metrics_of(side) for side in sides]
     grouped_columns = [metrics_by_group(side) for side in sides]
@@ -72,7 +72,7 @@ def _values(figures: Mapping[str, Metric]) -> dict[str, float]:
 
 
 def _side(figures: Mapping[str, Metric], runaways: int) -> dict[str, Any]:
-    """Return the JSON fields of the model's speech, of the floor or of the recordings."""
+    """Return the JSON fields with the metrics of the model's speech, of copy synthesis or of the real recordings."""
     return {
         **{name: figures[name].value if name in figures else None for name in KINDS if name != "loss"},
         "intervals": {name: [figure.low, figure.high] for name, figure in figures.items() if figure.low is not None},

@@ -1,4 +1,4 @@
-"""An evaluation from start to end. The ranks take a chunk each in every round, and share their scores."""
+"""An evaluation from start to end. The ranks take a chunk of clips each in every round, and share their scores."""
 
 import json
 import sys

@@ -43,7 +43,7 @@ class Skipped(NamedTuple):
 
 @dataclass
 class Scores:
-    """The scores of the model's speech, of the floor and of the recordings, for some clips."""
+    """The evaluation scores of some clips: of the model's speech, of copy synthesis, and of the real recordings."""
 
     speech: list[Score] = field(default_factory=list)
     # The scores of the recordings after a round trip through the model's mel and the vocoder, or through its codec.
@@ -112,7 +112,8 @@ class Scorer:
     def score(self, indexes: range, with_floor: bool = True, kept: int = 0) -> Scores:
         """Read, speak and score the clips at these indexes of the list, as one batch.
 
-        `with_floor` also scores their recordings and the floor. The first `kept` clips of the list keep their sounds.
+        `with_floor` also scores their recordings and the copy synthesis of those. The first `kept` clips of the list
+        keep their sounds.
         """
         cases, prompts, skipped = {}, {}, []
         for index in indexes:
@@ -140,13 +141,16 @@ class Scorer:
         return scores
 
     def _judged_once(self, cases: Mapping[int, Case], sounds: Mapping[int, Sound]) -> list[Score]:
-        """Score sounds that no checkpoint changes, through the cache if there is one."""
+        """Score real recordings or their copy synthesis, which no checkpoint changes, through any cache."""
         if self._cache:
             return self._cache.score(cases, sounds)
         return self._eval_models.score(cases, sounds, self._front_end)
 
     def _with_prompt(self, case: Case) -> tuple[Case, Prompt | None]:
-        """Return the case with its prompt. A validation clip whose partner is unusable is spoken without one."""
+        """Return the evaluation clip with its voice prompt.
+
+        A validation clip whose prompt is unusable is spoken without.
+        """
         if not case.prompt_case:
             return case, self._prompt(case)
         try:
@@ -156,7 +160,7 @@ class Scorer:
             return replace(case, prompt=None, prompt_case=None, has_free_voice=True), None
 
     def _with_recording(self, case: Case) -> Case:
-        """Return the case with its stored codes decoded, if it has no audio and the model predicts such codes."""
+        """Return an evaluation clip with its codes decoded, if it has no audio and the model predicts such codes."""
         target = self._synthesizer.model.setup.target
         if not (case.coded and target.features):
             return case
@@ -170,7 +174,7 @@ class Scorer:
         return replace(case, recording=self._sound(self._coder.decode_stored(codes)))
 
     def _at_best(self, case: Case, index: int) -> Sound:
-        """Return the floor: the case's recording as a perfect model of this kind would render it."""
+        """Return the clip's recording after a round trip through the model's vocoder or codec: the best it could do."""
         assert case.recording
         model = self._synthesizer.model
         waveform = torch.from_numpy(case.recording.at(self._rate)).to(self._device)
@@ -180,7 +184,7 @@ class Scorer:
         return self._sound(self._coder.decode(self._coder.encode(waveform), seed))
 
     def _spoken(self, cases: Mapping[int, Case], prompts: Mapping[int, Prompt | None]) -> dict[int, Sound]:
-        """Speak each case with noise of its own, so that the clips' scores are independent draws."""
+        """Speak each evaluation clip's text with noise of its own, so that the clips' scores are independent draws."""
         sounds = {
             index: self._in_passages(case, prompts[index], index)
             for index, case in cases.items()

@@ -27,14 +27,17 @@ _LISTING = "takes.json"
 
 @dataclass(frozen=True)
 class Take:
-    """A kept clip, with the paths of its prompt, its recording and the model's speech. Some may not exist."""
+    """A clip that an evaluation saved for listening, with the paths of its prompt, recording and generated speech.
+
+    Some of the files may not exist.
+    """
 
     example: ExampleClip
     files: dict[str, Path]
 
 
 def write(run: RunFolder, update: int, scores: Sequence[Score]) -> None:
-    """Write the clips whose scores kept their sounds into the folder of an update's evaluation."""
+    """Write the audio and texts of the clips that an evaluation saves for listening, into the folder of its update."""
     kept = [score for score in scores if score.sounds]
     with replacing_folder(_folder_of(run, update)) as folder:
         for number, score in enumerate(kept):
@@ -45,7 +48,7 @@ def write(run: RunFolder, update: int, scores: Sequence[Score]) -> None:
 
 
 def read(run: RunFolder, update: int) -> list[Take]:
-    """Return the clips that an update's evaluation kept, or an empty list if they cannot be read."""
+    """Return the clips that an update's evaluation saved for listening, or an empty list if they cannot be read."""
     folder = _folder_of(run, update)
     try:
         examples = [config.parse(ExampleClip, clip) for clip in documents.read_json(folder / _LISTING)["clips"]]

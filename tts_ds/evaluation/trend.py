@@ -42,7 +42,7 @@ class Evaluation:
     version: int = FORMAT_VERSION
 
     def best_in_words(self) -> str:
-        """Describe the best figure so far, and the update that reached it."""
+        """Describe the best value so far of the metric that chooses the best checkpoint, and its update."""
         kind = KINDS[self.best_by]
         return f"{kind.title} {kind.form.format(self.best_value)} at update {self.best_update:,}"
 
@@ -70,7 +70,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Trend:
-    """The summary of a run's evaluations that a checkpoint stores. It keeps each clip's tally, for comparisons."""
+    """The summary of a run's evaluations that a checkpoint stores. It keeps each clip's result, to compare with."""
 
     # The name of the metric that chooses the best checkpoint.
     figure: str
@@ -95,7 +95,7 @@ class Trend:
         return min(since_best, self.evaluations_since_record) if self.records else since_best
 
     def after(self, update: int, scores: Sequence[Score]) -> Self:
-        """Return the trend after one more evaluation."""
+        """Return the summary of a run's evaluations, such as which was best, with one more evaluation added."""
         figures = metrics_of(scores) if self.figure in ERROR_RATES else {}
         watched = ("mos" if "mos" in figures else "mcd", "speaker_similarity")
         now = {name: _sign(name) * figures[name].value for name in watched if name in figures}
@@ -106,7 +106,7 @@ class Trend:
         )
 
     def _by_figure(self, update: int, scores: Sequence[Score]) -> Self:
-        """Return the trend after one more evaluation, going only by the figure that chooses the best checkpoint."""
+        """Add an evaluation to a run's summary of them, going only by the metric that picks the best checkpoint."""
         tallies = {str(score.index): score.tallies[self.figure] for score in scores if self.figure in score.tallies}
         value = sum(amount for amount, _ in tallies.values()) / sum(weight for _, weight in tallies.values())
         count = self.evaluations + 1

@@ -17,7 +17,7 @@ FILES = tuple(f"codec/{name}" for name in ("config.json", "model.safetensors", "
 
 
 def portable(setup: ModelSetup, folder: Path) -> ModelSetup:
-    """Copy a codec from a local folder into the export at `folder`, and return the setup with no local path in it."""
+    """Copy a codec from a local folder into the export at `folder`, and return the `ModelSetup` without that path."""
     features = dict(setup.features)
     for name, kind in features.items():
         if is_import_path(kind.extractor) or is_hub_name(kind.extractor):
@@ -36,7 +36,7 @@ def portable(setup: ModelSetup, folder: Path) -> ModelSetup:
 
 
 def located(setup: dict[str, Any], bundle: Path) -> dict[str, Any]:
-    """Return a bundle's setup with the real path of the codec inside it.
+    """Return a bundle's stored `ModelSetup` with the real path of the codec inside it.
 
     Raise ValueError if it names any other path.
     """

@@ -22,7 +22,7 @@ _CODEC_LOCK = threading.Lock()
 
 
 class Coder:
-    """An encoder and decoder for a model's target: a mel spectrogram and a vocoder, or the codec of its features.
+    """Converts between sound and the frames that a model predicts, by a mel spectrogram and a vocoder, or by a codec.
 
     Waveforms are (samples,) at the model's rate, and frames are (frames, channels).
     """
@@ -46,7 +46,7 @@ class Coder:
 
     @torch.no_grad()
     def decode(self, frames: Tensor, seed: int = 0) -> Tensor:
-        """Return the sound of frames of the model's target, on the host. Only a vocoder uses the seed."""
+        """Return the sound of predicted mel frames or codes, on the host. Only a vocoder uses the seed."""
         if self._target.features is None:
             return self._vocoder(frames, seed)
         with _CODEC_LOCK:

@@ -58,7 +58,7 @@ An export does not know them. Whoever publishes this model should state them her
 
 
 def model_card(manifest: Mapping[str, Any], model: TrainableModel, tokenizer: Tokenizer) -> str:
-    """Return the README.md of a bundle, with the model's size, verdict, symbols, speakers and recipe."""
+    """Return the README.md of a bundle, with the model's size, symbols, speakers, recipe and use of its text."""
     update = manifest["update"]
     pieces = (piece for token, piece in enumerate(tokenizer.symbols) if token not in tokenizer.unseen)
     symbols = sorted({symbol for piece in pieces for symbol in piece if not symbol.isspace()})
@@ -91,7 +91,7 @@ def _speakers(names: list[str]) -> str:
 
 
 def verdict_text(verdict: Mapping[str, Any] | None) -> str:
-    """Return the monitor's verdict as Markdown for a model card."""
+    """Return the monitor's verdict on whether the model uses its text, as Markdown for a model card."""
     if not verdict:
         return "The monitor gave no verdict on these weights."
     state = verdict["state"] + (f" ({verdict['cause']})" if verdict["cause"] else "")

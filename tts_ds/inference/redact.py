@@ -65,7 +65,7 @@ def _is_private(key: str, value: Any) -> bool:
 
 
 def without_paths_as_speakers(setup: ModelSetup) -> ModelSetup:
-    """Return the setup with an opaque name for each speaker who is named after a recording or a path."""
+    """Return the `ModelSetup` with an opaque name for each speaker who is named after a recording or a path."""
     names = []
     for name in setup.speaker_names:
         if found := _SPEAKER_OF_FILE.fullmatch(name):
@@ -77,7 +77,7 @@ def without_paths_as_speakers(setup: ModelSetup) -> ModelSetup:
 
 
 def verdict_fields(verdict: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
-    """Return the verdict without its advice, and without the paths and folders that its sentences name."""
+    """Return the monitor's verdict on a model's use of its text, for export: without its advice or any path."""
     redactor = Redactor(config.flatten(recipe.to_dict()))
     return {
         "state": verdict["state"],

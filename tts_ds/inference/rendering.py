@@ -45,7 +45,7 @@ class Utterance:
 
 @dataclass(frozen=True)
 class _Job:
-    """A request, with the utterance and the passage that it was made from."""
+    """A request to speak one passage, with the whole text and the passage that it was made from."""
 
     utterance: Utterance
     passage: Passage
@@ -53,7 +53,7 @@ class _Job:
 
 
 class Renderer:
-    """A model, its tokenizer and its coder, which together turn utterances into samples."""
+    """A model, its tokenizer and its vocoder or codec, which together turn checked texts into samples."""
 
     def __init__(self, model: Family, tokenizer: Tokenizer, coder: Coder, allows_cut_short: bool) -> None:
         """Set `allows_cut_short` to keep speech that reaches the model's limit of length, instead of trying again."""
@@ -75,7 +75,10 @@ class Renderer:
         return replace(prompt, tokens=(*words.tokens, *separator), languages=languages if any(languages) else ())
 
     def waveforms(self, utterances: Sequence[Utterance], options: SpeakOptions) -> Iterator[Samples]:
-        """Yield the samples of each utterance, in order. The leading passages of neighbours share batches."""
+        """Yield the samples of each text, in order.
+
+        The first passage to be spoken of each shares a batch with others.
+        """
         leads = [
             self._job(utterance, utterance.script.passages[utterance.script.lead], utterance.prompt, utterance.take)
             for utterance in utterances
@@ -111,7 +114,7 @@ class Renderer:
         return self._language_id(utterance.language)
 
     def _parts(self, lead: _Job, speech: Speech, options: SpeakOptions) -> list[Samples]:
-        """Return the samples of each passage of an utterance, given the speech of its leading passage."""
+        """Return the samples of each passage of a long text, given the speech of the passage that was spoken first."""
         utterance, lead_samples = lead.utterance, self._samples(speech, lead.request)
         script, prompt = utterance.script, utterance.prompt
         rest = [passage for index, passage in enumerate(script.passages) if index != script.lead]
@@ -173,7 +176,7 @@ class Renderer:
 
 
 def _batches(jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
-    """Yield runs of neighbouring jobs whose tokens, with those of their prompts, fit in one batch."""
+    """Yield runs of neighbouring passages whose tokens, with those of their prompts, fit in one batch."""
     batch: list[_Job] = []
     total = 0
     for job in jobs:

@@ -213,7 +213,10 @@ class Synthesizer:
     def waveforms(
         self, split: Sequence[list[str]], prompt: Prompt | None, language: str, seed: int, options: SpeakOptions
     ) -> Iterator[NDArray[np.float32]]:
-        """Yield speech to measure a model by, from each text's passages. No markup is read, and nothing refused."""
+        """Yield the speech of each text, given as its passages, for evaluation.
+
+        No markup is read, and nothing refused.
+        """
         scripts = [Script.of_corpus(self.tokenizer, passages, language) for passages in split]
         utterances = [Utterance("The text", script, language, prompt, options.speaker, seed) for script in scripts]
         return self._renderer(allows_cut_short=True).waveforms(utterances, options)

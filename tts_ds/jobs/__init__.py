@@ -1,1 +1,1 @@
-"""The pieces that the batch commands share, to split a job into parts for ranks and for the tasks of an array."""
+"""What `segment`, `score`, `encode` and `audit` share, to split their work among ranks and the tasks of a job array."""

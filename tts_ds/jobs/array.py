@@ -10,7 +10,7 @@ from tts_ds.errors import UserError
 
 @dataclass(frozen=True)
 class ArrayTask:
-    """A command among `count` that share a job. It takes every `count`-th part of the job, starting from `index`."""
+    """One of `count` commands that share a job, as in a Slurm array. It takes every `count`-th piece, from `index`."""
 
     index: int = 0
     count: int = 1

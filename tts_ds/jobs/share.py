@@ -1,4 +1,7 @@
-"""Sharing the parts of a job among ranks and array tasks that never communicate. The last to finish merges."""
+"""Sharing the numbered pieces of a job among ranks and array tasks that never communicate.
+
+The last to finish merges.
+"""
 
 import json
 import os
@@ -17,7 +20,7 @@ _FEWEST_CLIPS, _MOST_CLIPS, _PARTS = 16, 2000, 64
 
 
 def rows_of_parts(clips: int) -> list[range]:
-    """Cut a corpus of so many clips into parts, and return the range of rows of each part."""
+    """Cut a corpus of so many clips into slices that are processed separately, and return each one's range of rows."""
     size = min(max(-(-clips // _PARTS), _FEWEST_CLIPS), _MOST_CLIPS)
     return [range(first, min(first + size, clips)) for first in range(0, clips, size)]
 
@@ -31,7 +34,10 @@ class Share:
 
     @classmethod
     def of_this_process(cls, part: str | None) -> Self:
-        """Return this process's share. `part` is the value of `--part`, which overrules a Slurm array."""
+        """Return this process's place among those that share a job.
+
+        `part` is `--part`, which overrules a Slurm array.
+        """
         task = ArrayTask.of_slurm(os.environ) if part is None else ArrayTask.parse(part)
         return cls(task, DistributedEnv.of_this_process())
 
@@ -46,10 +52,10 @@ class Share:
         process: Callable[[Sequence[int]], Iterator[int]],
         noun: str = "part",
     ) -> None:
-        """Process the unfinished parts that fall to this process, and log the progress.
+        """Process the unfinished pieces of a shared job that fall to this process, and log the progress.
 
-        `sizes` has each part's amount of work, and `finished` returns the parts that are stored already. `process`
-        yields each part once it has stored it, and passes over any that another process has stored by then.
+        `sizes` has each piece's amount of work, and `finished` returns the pieces that are stored already. `process`
+        yields each piece once it has stored it, and passes over any that another process has stored by then.
         """
         parts, done = range(len(sizes))[self.task.index :: self.task.count], finished()
         if self.is_main and done:
@@ -63,7 +69,7 @@ class Share:
             self._report([part for part in reversed(parts) if part not in done], sizes, process, noun)
 
     def report_unmerged(self, as_json: bool) -> None:
-        """Tell the user that this task is done, and that other tasks still have parts to finish."""
+        """Tell the user that this task of a job array is done, and that other tasks still have work to finish."""
         log.info(
             f"Part {self.task} is done. The last task merges the parts. If none does, run this again with --part 0/1."
         )
@@ -73,7 +79,7 @@ class Share:
     def _report(
         self, parts: Sequence[int], sizes: Sequence[float], process: Callable[[Sequence[int]], Iterator[int]], noun: str
     ) -> None:
-        """Process the parts, and on the first rank log from time to time how long the rest will take."""
+        """Process these pieces of a shared job, and on the first rank log now and then how long the rest will take."""
         started = reported = time.monotonic()
         total, done = sum(sizes[part] for part in parts), 0.0
         for count, part in enumerate(process(parts), 1):

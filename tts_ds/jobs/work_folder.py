@@ -1,4 +1,4 @@
-"""The folder in which a batch command keeps one record for each finished part, until the parts are merged."""
+"""The folder in which a command such as `score` keeps a record for each finished piece of work, until the merge."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,20 +21,23 @@ class WorkFolder:
     extension: str
 
     def has(self, part: int) -> bool:
-        """Return whether the part has been finished."""
+        """Return whether this numbered piece of a shared job has been finished."""
         return storage.exists(self.record(part))
 
     def finished(self) -> set[int]:
-        """Return the numbers of all finished parts."""
+        """Return the numbers of all finished pieces of a shared job."""
         stems = (name.removesuffix(f".{self.extension}") for name in storage.names_in(self.location))
         return {int(stem) for stem in stems if stem.isdigit()}
 
     def write(self, part: int, content: bytes) -> None:
-        """Store the part's record, which marks the part as finished."""
+        """Store the result of one numbered piece of a shared job, which marks that piece as finished."""
         storage.write(self.record(part), content)
 
     def read(self, part: int, parse: Callable[[bytes], T]) -> T:
-        """Return the part's record, parsed. Raise UserError if it is missing or cannot be parsed."""
+        """Return the parsed result of one piece of a shared job.
+
+        Raise UserError if it is missing or cannot be parsed.
+        """
         content = None
         try:
             content = storage.read_whole(self.record(part))
@@ -50,5 +53,5 @@ class WorkFolder:
         storage.remove_folder(self.location)
 
     def record(self, part: int) -> str:
-        """Return the path or URL of the part's record."""
+        """Return the path or URL of the file that holds the result of one piece of a shared job."""
         return storage.joined(self.location, f"{part:06d}.{self.extension}")

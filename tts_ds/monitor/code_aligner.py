@@ -1,4 +1,4 @@
-"""The monitor's reference aligner for a model that reads codes and no audio."""
+"""The small aligner that the monitor trains to check transcripts, for a model that reads codec codes and no audio."""
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ _CODEBOOK_SIZE, _FRAME_RATE = 2048, 12.5
 
 
 def slowness(codebook_size: int, frame_rate: float) -> float:
-    """Return how many times more updates these codes need than the usual ones, for each code to be met as often."""
+    """Return by what factor the monitor's aligner needs more updates with this codec, to meet each code as often."""
     return max(1.0, codebook_size / _CODEBOOK_SIZE * _FRAME_RATE / frame_rate)
 
 

@@ -1,4 +1,7 @@
-"""Wrong texts for clips, each as long as the right one or nearly so, so that length gives nothing away."""
+"""Wrong texts for testing whether a model uses its text.
+
+Each is about as long as the right one, so length is no clue.
+"""
 
 import heapq
 from bisect import bisect_left
@@ -40,7 +43,7 @@ class Transcript:
 
 
 class WrongTexts:
-    """Chooses wrong texts for clips from among their transcripts. The order of the transcripts does not matter.
+    """Chooses for each clip another clip's text, to test whether a model uses its text. The clips' order has no effect.
 
     A clip gets the text of the clip that is nearest in length, from the same dataset and language where there is one.
     `choice` 1 takes the second nearest, and so on.
@@ -55,18 +58,18 @@ class WrongTexts:
 
     @classmethod
     def by_tokens(cls, transcripts: Sequence[Transcript]) -> Self:
-        """Return a chooser that measures a text's length in tokens."""
+        """Return a chooser of wrong texts for clips that measures a text's length in tokens."""
         return cls(transcripts, lambda transcript: len(transcript.tokens))
 
     def fitted(self, clip: Transcript, choice: int = 0) -> Negative:
-        """Return a wrong text for the clip, cut or filled to exactly the length of its right one."""
+        """Return another clip's text for this clip, cut or filled to exactly the length of its own."""
         nearest = self._nearest(clip, choice + _TEXTS_JOINED)
         first = choice % len(nearest)
         texts, tokens = zip(*(nearest[first:] + nearest[:first])[:_TEXTS_JOINED], strict=True)
         return "".join(_fitted(texts, len(clip.text))), _fitted(tokens, len(clip.tokens))
 
     def whole(self, clip: Transcript, choice: int = 0) -> Negative:
-        """Return a wrong text for the clip, neither cut nor filled."""
+        """Return another clip's text of about the same length as a wrong text for this clip, neither cut nor filled."""
         nearest = self._nearest(clip, choice + 1)
         return nearest[choice % len(nearest)]
 
@@ -75,7 +78,7 @@ class WrongTexts:
         return _ByLength(self._transcripts, self._length)
 
     def _nearest(self, clip: Transcript, count: int) -> list[Negative]:
-        """Return up to `count` other texts, nearest first. If there is no other, return the clip's text reversed."""
+        """Return up to `count` other clips' texts, nearest in length first, or else the clip's own text reversed."""
         others = self._by_origin[clip.corpus, clip.language].nearest(clip, count)
         others = others or self._everything.nearest(clip, count)
         return [(other.text, other.tokens) for other in others] or [(clip.text[::-1], clip.tokens[::-1])]

@@ -1,4 +1,4 @@
-"""Measuring single clips on a plain copy of a model, using only the model contract."""
+"""Measuring on single clips whether a model uses its text, with an unsharded copy and only the model's interface."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,13 +30,13 @@ class AlignedClip:
 
 
 def with_negatives(batch: Batch, negatives: Mapping[int, Negative]) -> Batch:
-    """Return the batch with each clip's text replaced by its wrong one."""
+    """Return the batch with each clip's text replaced by the wrong text that was chosen for it."""
     return batch.with_texts([negatives[clip.key] for clip in batch.clips])
 
 
 @torch.no_grad()
 def text_fits(model: TextProbed, batch: Batch, negatives: Mapping[int, Negative], noise: float) -> dict[int, Pair]:
-    """Return each clip's loss with its right and its wrong text, by key. Both get the same noise, at every probe."""
+    """Return each clip's loss with its right and its wrong text, by key. Both always get the same noise."""
     draws = batch.draws("probe")
     right, wrong = (model.text_fit(texts, draws, noise).tolist() for texts in (batch, with_negatives(batch, negatives)))
     return {clip.key: pair for clip, pair in zip(batch.clips, zip(right, wrong, strict=True), strict=True)}
@@ -65,9 +65,9 @@ def aligned_clip(alignment: Alignment, index: int, wrong_errors: Sequence[float]
 
 @torch.no_grad()
 def leak(model: TextProbed, batch: Batch) -> float | None:
-    """Return how much the prediction of hidden frames changes when those frames are altered, relative to its size.
+    """Return how much the prediction of masked frames changes when those frames are altered, relative to its size.
 
-    It should be 0. The result is None for a model that hides no frames.
+    It should be 0. The result is None for a model that masks no frames.
     """
     draws = batch.draws("probe")
     before = model.infill(batch, draws, batch.mel) if hasattr(batch, "mel") else None

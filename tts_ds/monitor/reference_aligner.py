@@ -38,7 +38,7 @@ _FEWEST_CLIPS_FOR_CONTEXT = 300
 
 @dataclass(frozen=True)
 class AlignerClip:
-    """A clip as the reference aligner reads it."""
+    """A clip in the form that the monitor's own small aligner reads, when it checks the transcripts."""
 
     transcript: Transcript  # with the tokens that the aligner reads
     frames: Tensor  # (frames, bins) log mels, or (frames,) codes
@@ -46,7 +46,7 @@ class AlignerClip:
 
 @dataclass(frozen=True)
 class DataCheck:
-    """The reference aligner's results on clips that it was not trained on, after some number of updates."""
+    """How the monitor's own small aligner fits clips that it was not trained on, after some number of updates."""
 
     updates: int
     transcripts: list[Transcript]
@@ -54,7 +54,7 @@ class DataCheck:
 
 
 class AlignerCorpus(ABC):
-    """The clips that the reference aligner trains and is judged on."""
+    """The clips on which the monitor trains and tests its own aligner, to check that transcripts fit the audio."""
 
     vocabulary_size: int
     # The number of mel bins, or the size of the codebook.
@@ -78,12 +78,12 @@ class AlignerCorpus(ABC):
 
 
 def characters(text: str) -> tuple[int, ...]:
-    """Return a text's characters as tokens for the reference aligner, ignoring case."""
+    """Return a text's characters as tokens for the monitor's own small aligner, ignoring case."""
     return tuple(ord(character) % CHARACTER_ROWS for character in text.casefold() or " ")
 
 
 def min_aligner_updates(symbol_counts: Iterable[int]) -> int:
-    """Return the updates that the aligner needs: 300, or one for each common symbol of a larger script."""
+    """Return the updates that the monitor's own aligner needs: 300, or one for each common symbol if that is more."""
     counts = np.sort(list(symbol_counts))[::-1]
     common_symbols = int(np.searchsorted(np.cumsum(counts), 0.9 * counts.sum()))
     return max(300, common_symbols)
@@ -107,7 +107,7 @@ class ReferenceAligner:
         self._check: DataCheck | None = None
 
     def check(self, updates: int) -> DataCheck:
-        """Train up to a total number of updates, and then align unseen clips with right and wrong texts."""
+        """Train the aligner up to a total number of updates, and then align unseen clips with right and wrong texts."""
         self._train(range(self.updates + 1, updates + 1))
         if not self._check or self._check.updates != self.updates:
             unseen = self.corpus.validation() + list(self._withheld.values())
@@ -121,7 +121,7 @@ class ReferenceAligner:
 
     @cached_property
     def _withheld(self) -> dict[int, AlignerClip]:
-        """The training clips that the aligner is judged on and never trains on, by key."""
+        """The training clips that the monitor's own aligner is tested on and never trains on, by key."""
         return {clip.transcript.key: clip for clip in self.corpus.sample(self._clips_withheld)}
 
     def _aligned(self, clips: list[AlignerClip]) -> dict[int, AlignedClip]:

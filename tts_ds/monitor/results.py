@@ -1,4 +1,4 @@
-"""The measurements of a probe, and the verdict on them. A line of RUN/monitor.jsonl is a `Probe`, as JSON."""
+"""The monitor's measurements of whether a model uses its text, and its verdict. Each is a line of RUN/monitor.jsonl."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -23,12 +23,12 @@ class Gap:
 
     @property
     def at_least(self) -> float:
-        """A lower bound on the gap, three standard errors below it."""
+        """A lower bound on the loss's relative rise under wrong texts: three standard errors below it."""
         return self.value - 3 * self.error
 
     @property
     def at_most(self) -> float:
-        """An upper bound on the gap, two standard errors above it."""
+        """An upper bound on the loss's relative rise under wrong texts: two standard errors above it."""
         return self.value + 2 * self.error
 
     def __str__(self) -> str:
@@ -37,7 +37,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class Group:
-    """The text gaps on the clips of one dataset, language or top folder."""
+    """How much wrong texts raise the loss on the clips of one dataset, language or top-level folder of a corpus."""
 
     share: float  # the group's rough share of the training audio
     gap: Gap
@@ -94,7 +94,7 @@ class EmbeddingResult:
 
 @dataclass(frozen=True)
 class ProbeResult:
-    """Everything that one probe measured."""
+    """Everything that the monitor measured at one update about whether a model uses its text."""
 
     gap: Gap  # with the live weights, at the first noise level
     ema_gap: Gap  # with the averaged weights
@@ -134,7 +134,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Probe:
-    """The measurements and the verdict at one update."""
+    """The monitor's measurements at one update, and its verdict on whether the model is learning its text."""
 
     update: int
     verdict: Verdict = field(default_factory=Verdict)
@@ -143,11 +143,11 @@ class Probe:
     version: int = FORMAT_VERSION
 
     def to_line(self) -> dict[str, Any]:
-        """Return the probe as the plain values of its line in monitor.jsonl."""
+        """Return the monitor's measurements and verdict as the plain values of their line in monitor.jsonl."""
         return dataclasses.asdict(self)
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The probe's numbers for a logger, under the names that the trainer gives them in W&B."""
+        """The monitor's measurements at this update for a logger, under the names that they have in W&B."""
         found = {"verdict_level": VERDICT_LEVELS[self.verdict.state], **flatten(self.to_line()["reading"] or {})}
         return {f"monitor/{name}": float(value) for name, value in found.items() if isinstance(value, int | float)}

@@ -1,8 +1,8 @@
-"""The files that hold one probe's speech and pictures. Reading them needs no torch.
+"""The files that hold the speech samples and pictures that the monitor made at one update. Reading them needs no torch.
 
 RUN/samples/update-00001000/
   samples.json     {"version": 1, "clips": [{"text": ..., "source": ..., "group": ...}]}
-  N.wav            the text of clip N, from 0, spoken with no prompt and the same noise at every probe
+  N.wav            the text of clip N, from 0, spoken with no prompt and the same noise every time
   N-mel.png        its spectrogram
   N-alignment.png  how well each token explains each frame of the recording, and the path found
   N-real.wav       the recording
@@ -22,7 +22,7 @@ LISTING = "samples.json"
 
 @dataclass(frozen=True)
 class SpokenSample:
-    """A validation text that a probe spoke, and where its files are."""
+    """A validation text that the monitor had the model speak during training, and where its files are."""
 
     text: str
     source: str
@@ -47,7 +47,7 @@ def folder_of(run: RunFolder, update: int) -> Path:
 
 
 def read(run: RunFolder, update: int) -> list[SpokenSample]:
-    """Return the samples of the probe at an update, or an empty list if they cannot be read."""
+    """Return the speech samples that the monitor made at an update, or an empty list if they cannot be read."""
     folder = folder_of(run, update)
     try:
         clips = documents.read_json(folder / LISTING)["clips"]

@@ -1,4 +1,4 @@
-"""Making a probe's spoken samples and pictures. sample_folder.py describes the files."""
+"""Making the monitor's speech samples and pictures during training. sample_folder.py describes the files."""
 
 import json
 import math
@@ -26,7 +26,7 @@ _LONGEST_STRETCH = 4
 
 
 def describe(folder: Path, batch: Batch, alignment: Alignment) -> None:
-    """Write the listing of all the clips, and the pictures of their alignments."""
+    """Write samples.json, which lists the clips that the monitor speaks, and the pictures of their alignments."""
     labels = group_labels([(clip.corpus, clip.language) for clip in batch.clips])
     listed = []
     for number, (clip, label) in enumerate(zip(batch.clips, labels, strict=True)):
@@ -43,9 +43,9 @@ def describe(folder: Path, batch: Batch, alignment: Alignment) -> None:
 def speak(
     folder: Path, numbers: Sequence[int], model: Family, batch: Batch, max_seconds: float = math.inf
 ) -> list[tuple[Traits, Traits]]:
-    """Write the speech of a batch in one language, and return the traits of each sample and of its recording.
+    """Write a batch's speech samples, and return the loudness and spectral variation of each and of its recording.
 
-    `numbers` are the clips' numbers in the listing.
+    `numbers` are the clips' numbers in samples.json.
     """
     settings = model.setup.mel
     coder = Coder(model.setup, batch.device)

@@ -1,4 +1,4 @@
-"""The schedule of probes, and the wait before a failure is declared. Both count only updates that use text."""
+"""When the monitor measures a model, and how long it waits to declare a failure. Only updates that use text count."""
 
 import math
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _FREE_SAMPLE_SECONDS = 20
 
 
 def is_due(done: int) -> bool:
-    """Return whether a probe is due after this many updates."""
+    """Return whether the monitor's next measurement of the model is due after this many updates."""
     if done < 1000:
         return done in _EARLY_PROBES
     decade = 10 ** (len(str(done)) - 1)
@@ -39,7 +39,7 @@ class SampleBudget:
     spent: float = 0.0
 
     def has_room(self, now: float) -> bool:
-        """Return whether a probe at this time may speak."""
+        """Return whether the time spent on speech samples so far leaves room to make more now."""
         return self.spent <= _FREE_SAMPLE_SECONDS + _SAMPLE_SHARE * (now - self.started)
 
 
@@ -64,13 +64,17 @@ class TrainingProgress:
 
     @property
     def data_patience(self) -> int:
-        """The updates to wait before blaming the data. This need not wait for the model's warm-up."""
+        """The updates that the monitor waits before it blames the transcripts.
+
+        This need not cover the model's warm-up.
+        """
         return self.patience if self.is_patience_chosen else min(self.patience, _MOST_DATA_PATIENCE)
 
     def aligner_updates(self, needed: int) -> float:
-        """Return how many updates the reference aligner should have had by now, given the fewest that it needs.
+        """Return how many updates the monitor's own aligner should have had by now, given the fewest that it needs.
 
-        It keeps pace with the run, or goes ahead so as to be ready one probe before the data's patience is spent.
+        It keeps pace with the run, or goes ahead so as to be ready one measurement before the monitor may blame the
+        data.
         """
         trial = needed * min(4, max(1, self.patience / _LEAST_PATIENCE))
         return self.done * max(1, trial / min(self.data_patience, _MOST_DATA_PATIENCE - 100))
@@ -86,7 +90,7 @@ class LoopSchedule:
         self._step, self._peak, self._lr_sum, self._has_rates = 0, 0.0, 0.0, False
 
     def advance(self, step: int, lr: float | None) -> bool:
-        """Record the loop's step and learning rate, and return whether a probe has come due since the last call."""
+        """Record the loop's step and learning rate, and return whether the monitor is due to measure the model."""
         passed, self._step = range(self._step + 1, step + 1), step
         if lr is not None:
             # During the warm-up, the peak is estimated by assuming that the rate rises linearly.
@@ -95,7 +99,7 @@ class LoopSchedule:
         return (self._total or 0) in passed or any(map(is_due, passed))
 
     def progress(self) -> TrainingProgress:
-        """Return how far the loop has come. A learning rate that was never given counts as high enough."""
+        """Return the progress of a user's training loop. A learning rate that was never given counts as warmed up."""
         step = self._step
         peak, so_far = (self._peak, self._lr_sum) if self._has_rates else (math.inf, math.inf)
         at_most = so_far + self._peak * max(0, self._total - step) if self._total else math.inf

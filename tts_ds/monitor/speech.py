@@ -28,7 +28,7 @@ class Traits(NamedTuple):
 
 
 def compared(samples: Sequence[Traits], recordings: Sequence[Traits]) -> SpeechResult:
-    """Return the samples' mean level and contrast, relative to those of their recordings."""
+    """Return the speech samples' mean loudness and spectral variation, relative to those of their recordings."""
     level = fmean(clip.level for clip in samples) - fmean(clip.level for clip in recordings)
     real_contrast = fmean(clip.contrast for clip in recordings)
     return SpeechResult(level, fmean(clip.contrast for clip in samples) / max(real_contrast, 1e-6))

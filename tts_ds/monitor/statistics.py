@@ -1,4 +1,4 @@
-"""Summing up the measurements of single clips into the figures that a probe reports."""
+"""Summing up the measurements of single clips into the figures that the monitor reports."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,7 +22,7 @@ WATCHED_ROWS = 4096
 
 
 def gap_of(pairs: Iterable[Pair]) -> Gap:
-    """Return the text gap and its standard error, from clips' losses with right and wrong texts."""
+    """Return the relative rise in loss under wrong texts, with its standard error, from each clip's pair of losses."""
     if not (pairs := list(pairs)):
         return Gap(0.0, 1.0, 0)
     right, wrong = np.array(pairs).T
@@ -95,7 +95,10 @@ def groups_of(
     fits: Mapping[int, Pair],
     aligned: Mapping[int, AlignedClip],
 ) -> dict[str, Group]:
-    """Return the text gaps of each dataset, language or top folder, by name. Losses and alignments are by key."""
+    """Return how much wrong texts raise the loss for each dataset, language or top-level folder, by name.
+
+    The losses and alignments are given by clip key.
+    """
     probed = Counter(transcript.corpus for transcript in transcripts)
     return {
         name: Group(

@@ -19,7 +19,7 @@ class NotFiniteError(ArithmeticError):
 
 @dataclass(frozen=True)
 class Measured:
-    """The measurements of single clips at one probe, by their keys. What a model does not have is left empty."""
+    """The monitor's measurements of single clips at one update, by clip key. What a model lacks is left empty."""
 
     # The losses with the live weights, by noise level.
     fits: Mapping[float, Mapping[int, Pair]]
@@ -33,7 +33,7 @@ class Measured:
 
 
 class Subject(ABC):
-    """A model that the monitor can probe. On several ranks, all of them make each call and get the same result."""
+    """A model whose use of text the monitor can measure. All ranks make each call, and get the same result."""
 
     reference: ReferenceAligner | None
     # Each dataset's share of the training audio, by name.
@@ -51,7 +51,7 @@ class Subject(ABC):
 
     @abstractmethod
     def speak(self) -> SpeechResult | None:
-        """Speak some samples and compare them with their recordings. Return None if this probe makes no samples."""
+        """Speak some samples and compare them with their recordings. Return None if none are made this time."""
 
     @abstractmethod
     def on_first_rank(self, work: Callable[[], T]) -> T:

@@ -1,4 +1,4 @@
-"""The monitor: it measures a model, checks its data, and keeps the verdict."""
+"""The monitor that tells whether a model is learning its text: it measures the model and checks the transcripts."""
 
 import dataclasses
 import math
@@ -85,9 +85,9 @@ class TextMonitor:
         self._subject, self._advice, self.verdict = subject, advice, Verdict()
 
     def step(self, step: int, lr: float | None = None) -> Probe | None:
-        """Probe the model if that is due after this optimizer step, which counts from 1.
+        """Measure whether the model uses its text, if that is due after this optimizer step, which counts from 1.
 
-        Return None if no probe is due, or if it fails. A failure is logged as a warning.
+        Return None if no measurement is due, or if it fails. A failure is logged as a warning.
         """
         if not self._schedule.advance(int(step), None if lr is None else float(lr)):
             return None
@@ -101,7 +101,10 @@ class TextMonitor:
             return None
 
     def probe(self, progress: TrainingProgress) -> Probe:
-        """Measure the model now, and update the verdict. Raise NotFiniteError if its output is not finite."""
+        """Measure now whether the model uses its text, and update the verdict.
+
+        Raise NotFiniteError on non-finite output.
+        """
         measured = self._subject.measure(self._negatives)
         reading = self._reading(measured, progress)
         figures = config.flatten(dataclasses.asdict(reading)).values()
@@ -139,7 +142,7 @@ class TextMonitor:
         return negatives(self._subject.transcripts())
 
     def _reading(self, measured: Measured, progress: TrainingProgress) -> ProbeResult:
-        """Sum up one probe's measurements, checking the data with the reference aligner if that is needed."""
+        """Sum up the measurements at one update, checking the transcripts with the monitor's own aligner if need be."""
         live, by_model = measured.fits[NOISE_LEVELS[0]], list(measured.alignments.values())
         transcripts, aligned = self._subject.transcripts(), measured.alignments
         aligner = statistics.aligner_result("model", progress.done, by_model) if by_model else None
@@ -161,7 +164,7 @@ class TextMonitor:
         )
 
     def _data_check(self, model_aligner: AlignerResult | None, progress: TrainingProgress) -> DataCheck | None:
-        """Train the reference aligner further, and return how well it fits unseen clips.
+        """Train the monitor's own small aligner further, and return how well it fits unseen clips.
 
         Return None while the model's own aligner shows that the data is sound, or may yet do so.
         """

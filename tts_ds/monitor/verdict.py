@@ -1,7 +1,8 @@
-"""Turning a probe's measurements into a verdict.
+"""Turning the monitor's measurements into a verdict on whether a model is learning its text.
 
-The text gap and the leak decide it. Loss, gradient and drift cannot tell a model that is learning its text from one
-that ignores it, so they only explain a verdict.
+Two things decide it: how much wrong texts raise the loss, and whether masked frames leak into their own prediction.
+Loss, gradient and drift cannot tell a model that is learning its text from one that ignores it, so they only explain a
+verdict.
 """
 
 import math
@@ -40,7 +41,10 @@ _MOST_DURATION_DRIFT = 1.7
 
 
 def diagnose(reading: ProbeResult, progress: TrainingProgress, before: Verdict, advice: Mapping[str, str]) -> Verdict:
-    """Return the verdict on a probe, given the previous verdict. `advice` has the keys of causes.LOOP_ADVICE."""
+    """Decide whether the model is learning its text, from the newest measurements and the previous verdict.
+
+    `advice` has the keys of causes.LOOP_ADVICE.
+    """
     cause = _fault(reading, progress, before)
     evidence = _evidence(reading)
     strikes = before.strikes + 1 if cause else 0
@@ -64,12 +68,12 @@ def diagnose(reading: ProbeResult, progress: TrainingProgress, before: Verdict, 
 
 
 def unmeasured(update: int, reason: str, advice: str) -> Verdict:
-    """Return the verdict for a probe that could measure nothing."""
+    """Return the monitor's verdict on a model's use of its text, for an update at which nothing could be measured."""
     return Verdict("too_early", None, reason, advice, since=update)
 
 
 def data_is_sound(aligner_gap: Gap) -> bool:
-    """Return whether an aligner's gap is large and sure enough to show that the transcripts fit their audio."""
+    """Return whether wrong texts align so clearly worse than right ones that the transcripts must fit their audio."""
     return aligner_gap.value >= ALIGNER_GAP_OF_SOUND_DATA and aligner_gap.at_least > 0
 
 
@@ -79,19 +83,22 @@ def has_faded(speech: SpeechResult) -> bool:
 
 
 def needed_gap(reading: ProbeResult) -> float:
-    """Return the text gap that counts as learning, which is larger if the tokenizer lacks some of the symbols."""
+    """Return the relative rise in loss under wrong texts that counts as learning. Unknown symbols make it larger."""
     # Spaces and stops alone can open a gap. It shows learning only as far as the model can see the text.
     return GAP_OF_LEARNING / max(1 - (reading.embedding.unknown_share if reading.embedding else 0), 0.01)
 
 
 def _patience(cause: str, reading: ProbeResult, progress: TrainingProgress) -> int:
-    """Return the updates to wait before declaring a cause. A fault in the data does not wait for the warm-up."""
+    """Return the updates to wait before declaring this cause of not learning.
+
+    Faulty data does not wait for the warm-up.
+    """
     is_found_by_monitor = cause.endswith("_mismatch") and reading.aligner and reading.aligner.owner == "monitor"
     return progress.data_patience if is_found_by_monitor or cause == "unknown_tokens" else progress.patience
 
 
 def _shows_learning(reading: ProbeResult, before: Verdict) -> bool:
-    """Return whether the live or the averaged weights have a large enough text gap."""
+    """Return whether wrong texts raise the loss enough to show learning, with the live or the EMA weights."""
     # The bar is lower for staying than for arriving, so that the verdict does not flicker.
     needed, errors = (needed_gap(reading) / 2, 2) if before.state == "learning" else (needed_gap(reading), 3)
     return any(
@@ -101,7 +108,7 @@ def _shows_learning(reading: ProbeResult, before: Verdict) -> bool:
 
 
 def _fault(reading: ProbeResult, progress: TrainingProgress, before: Verdict) -> str | None:
-    """Return the cause that the measurements point to, or None if a healthy run could look like this."""
+    """Return why the measurements suggest that the text is not learned, or None if a healthy run may look so."""
     if (reading.leak or 0) > _LEAK:
         return "target_leak"
     if _failing_groups(reading, progress):
@@ -120,7 +127,7 @@ def _fault(reading: ProbeResult, progress: TrainingProgress, before: Verdict) ->
 
 
 def _transcripts_mismatch(reading: ProbeResult, progress: TrainingProgress) -> bool:
-    """Return whether the reference aligner has had its updates, and still does no better than chance."""
+    """Return whether the monitor's own aligner is trained, and still tells right from wrong texts only by chance."""
     aligner = reading.aligner
     if not aligner or aligner.owner != "monitor" or aligner.updates < aligner.needed_updates:
         return False
@@ -146,7 +153,7 @@ def _reaches(speech: SpeechResult | None, bar: SpeechResult) -> bool:
 
 
 def _why_no_gap(reading: ProbeResult, progress: TrainingProgress) -> str | None:
-    """Return why a model shows no text gap, or None if it may just need more time."""
+    """Return why wrong texts do not raise a model's loss, or None if it may just need more time."""
     embedding = reading.embedding
     if embedding and embedding.spread < _COLLAPSED_SPREAD:
         return "embedding_collapsed"
@@ -172,7 +179,7 @@ def _why_no_gap(reading: ProbeResult, progress: TrainingProgress) -> str | None:
 
 
 def _decoder_patience(reading: ProbeResult, progress: TrainingProgress) -> int:
-    """Return the updates to wait before blaming the decoder.
+    """Return the updates to wait before the monitor declares that the decoder ignores its text.
 
     A decoder that has to find the alignment by itself is slow to start even when it is healthy.
     """
@@ -181,7 +188,7 @@ def _decoder_patience(reading: ProbeResult, progress: TrainingProgress) -> int:
 
 
 def _failing_groups(reading: ProbeResult, progress: TrainingProgress) -> list[str]:
-    """Return the groups that have had their share of training and show almost no gap, beside one with a large gap."""
+    """Return the datasets, languages or folders whose transcripts fail to align after enough training, as others do."""
     if not ((best := _best_group_gap(reading)) and (aligner := reading.aligner)):
         return []
     patience = _patience("source_mismatch", reading, progress)
@@ -199,9 +206,9 @@ def _failing_groups(reading: ProbeResult, progress: TrainingProgress) -> list[st
 
 
 def _best_group_gap(reading: ProbeResult) -> Gap | None:
-    """Return the largest aligner's gap of any group, or None if none is clearly large.
+    """Return the largest margin by which right texts align better than wrong ones in any dataset, language or folder.
 
-    A corpus that is half wrong can show little gap as a whole.
+    It is None if none is clearly large. A corpus that is half wrong can show little margin as a whole.
     """
     gaps = [group.aligner_gap for group in reading.groups.values() if group.aligner_gap.clips >= _FEWEST_CLIPS_TO_FAIL]
     large = [gap for gap in gaps if gap.value >= max(_ALIGNER_GAP_BEYOND_DOUBT, 2 * gap.error)]
@@ -209,7 +216,7 @@ def _best_group_gap(reading: ProbeResult) -> Gap | None:
 
 
 def _reason_to_wait(reading: ProbeResult, progress: TrainingProgress, advice: Mapping[str, str]) -> tuple[str, str]:
-    """Return the summary and the advice for a verdict of `too_early`."""
+    """Return the summary and the advice for when it is too early to tell whether a model is learning its text."""
     wait = advice["ended"] if progress.done >= progress.planned else "Let it train."
     is_sound = reading.aligner and data_is_sound(reading.aligner.gap)
     if reading.gap.clips < _FEWEST_CLIPS_TO_FAIL:
@@ -228,7 +235,7 @@ def _reason_to_wait(reading: ProbeResult, progress: TrainingProgress, advice: Ma
 
 
 def _evidence(reading: ProbeResult) -> list[str]:
-    """Describe the measurements in sentences for the user."""
+    """Describe the monitor's measurements of a model's use of its text in sentences for the user."""
     averaged = "" if reading.ema_gap == reading.gap else f" ({reading.ema_gap} with the averaged weights)"
     lines = [
         f"With another clip's text, the loss on {reading.gap.clips} validation clips rises by {reading.gap}"

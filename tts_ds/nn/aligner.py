@@ -17,7 +17,10 @@ from tts_ds.nn.tokens import LanguageEmbedding, Tokens
 
 @dataclass(frozen=True)
 class Aligned:
-    """The durations and losses that the aligner found for a batch. Its tokens include a blank at each end of a text."""
+    """The durations and losses that the aligner found for a batch.
+
+    Each text has a blank token for silence at each end.
+    """
 
     tokens: Tokens
     durations: Tensor  # (tokens,) int64 frames
@@ -26,7 +29,7 @@ class Aligned:
     losses: dict[str, Loss]
 
     def report(self) -> Alignment:
-        """Return the alignment in the form that the monitor reads, without the blanks."""
+        """Return the alignment in the form that the monitor reads, without the blank tokens that take the silence."""
         error = self.losses["alignment"].per_clip / self.tokens.packing.sum(self.durations)
         return without_blanks(self.tokens, self.durations, self.predicted, self.log_likelihood, error)
 
@@ -78,7 +81,7 @@ class Aligner(nn.Module):
         return self.fit_batch(batch).report()
 
     def predict(self, text: Tokens) -> tuple[Tensor, ...]:
-        """Predict each text's durations, as (tokens + 2,) float32 frames: a blank, its tokens, and a blank."""
+        """Predict each text's durations, as (tokens + 2,) float32 frames, with the silence before and after it."""
         tokens = text.with_edges()
         return tokens.packing.split(self._read(tokens)[1])
 

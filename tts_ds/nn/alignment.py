@@ -35,15 +35,15 @@ def best_durations(scores: Tensor, tokens: Packing, frames: Packing, prior: floa
 
 
 def prior_strength(update: int, prior_updates: int) -> float:
-    """Return the strength of the pull towards an even pace, which falls from 1 to 0 over `prior_updates`.
+    """Return the strength of the alignment's diagonal prior, which falls from 1 to 0 over `prior_updates`.
 
-    Without that pull, an untrained model gives nearly all of a clip to one token, and stays there.
+    Without that prior, an untrained model gives nearly all of a clip to one token, and stays there.
     """
     return max(0.0, 1 - update / prior_updates) if prior_updates else 0.0
 
 
 def fine_tuning_prior(updates: int, knows_text: bool) -> int:
-    """Return for how many updates a fine-tuning run should pull its alignment towards an even pace.
+    """Return for how many updates a fine-tuning run should pull its alignment towards the diagonal, by a prior.
 
     The pull would take a trained aligner off its path, and an untrained one must be free of it in good time.
     """
@@ -51,7 +51,7 @@ def fine_tuning_prior(updates: int, knows_text: bool) -> int:
 
 
 def without_blanks(tokens: Tokens, durations: Tensor, predicted: Tensor, scores: Tensor, error: Tensor) -> Alignment:
-    """Return an alignment of the text's real tokens, from one that has blanks among them.
+    """Return an alignment of the text's real tokens, from one that has blank tokens between them.
 
     Each token takes the frames of the blank after it, and the first token also those of the blank before it.
     """

@@ -18,7 +18,7 @@ Result = Tensor | tuple[Tensor, ...]
 
 @dataclass(frozen=True)
 class StackCall:
-    """A record of one call of a function that is marked as a stack, with its arguments."""
+    """A recorded call, with its arguments, of a function that runs a stack of layers and may become a CUDA graph."""
 
     function: Callable[..., Result]
     owner: nn.Module
@@ -36,10 +36,10 @@ _runner: ContextVar[Callable[[StackCall], Result] | None] = ContextVar("stack ru
 
 
 def stack(*per_clip: str) -> Callable[[Function], Function]:
-    """Mark a function of (module, packing, *arguments) as a stack. Its arguments are given by position.
+    """Mark a function of (module, packing, *arguments) as a stack of layers that may run as one CUDA graph.
 
-    It takes and returns tensors with a row for each packed row, except the arguments named in `per_clip`. Arguments
-    that are no tensors must be hashable, and the same in every pass.
+    Its arguments are given by position. It takes and returns tensors with a row for each packed row, except the
+    arguments named in `per_clip`. Arguments that are no tensors must be hashable, and the same in every pass.
 
     A graph runs it with clips of zeros and empty clips added, and repeats its kernels without its Python. So it keeps
     clips apart, changes no state, uses only its module's weights, and takes nothing from the host but the packing's
@@ -66,7 +66,7 @@ def stack(*per_clip: str) -> Callable[[Function], Function]:
 
 @contextmanager
 def stacks_run_by(runner: Callable[[StackCall], Result] | None) -> Iterator[None]:
-    """Hand every call of a stack in this thread to `runner`."""
+    """Within the block, hand this thread's calls of functions marked `@stack` to `runner`, which may replay a graph."""
     token = _runner.set(runner)
     try:
         yield

@@ -20,7 +20,10 @@ _LANGUAGE_GAIN = 8.0
 
 @dataclass(frozen=True)
 class Tokens:
-    """The token ids of several texts, packed end to end. Id 0 is the blank, so the tokenizer's ids move up by one."""
+    """The token ids of several texts, packed end to end.
+
+    Id 0 is kept for a blank token, so the others move up by one.
+    """
 
     ids: Tensor  # (tokens,) int64, for a table of `vocabulary_size + 1` rows
     packing: Packing
@@ -48,13 +51,13 @@ class Tokens:
         return replace(self, languages=table.to(self.ids.device))
 
     def with_edges(self) -> "Tokens":
-        """Return the tokens with a blank before and after each text, to take the silence at the ends of its clip."""
+        """Return the tokens with a blank token before and after each text, to take the silence at its clip's ends."""
         packing, slots = self.packing.widened(1, 1)
         return self._among_blanks(slots, packing, stride=1)
 
     @staticmethod
     def count_with_blanks(batch: Batch, between: bool) -> int:
-        """Count the tokens that a batch will have after `with_blanks`."""
+        """Count the tokens that a batch will have once `with_blanks` has inserted its blank tokens."""
         return int((2 * batch.token_lengths + 1 if between else batch.token_lengths + 2).sum())
 
     def with_blanks(self, between: bool = True) -> "Tokens":
@@ -69,7 +72,7 @@ class Tokens:
         return self._among_blanks(slots, packing, stride=2)
 
     def _among_blanks(self, slots: Tensor, packing: Packing, stride: int) -> "Tokens":
-        """Return the tokens at these rows of a wider packing. A blank takes the language of the token beside it."""
+        """Return the tokens spread to these rows, with blank tokens between that take a neighbour's language."""
         languages = self.languages
         if languages is not None and languages.ndim == 2:
             source = (torch.arange(packing.longest, device=languages.device) - 1).clamp_min(0) // stride
@@ -77,7 +80,7 @@ class Tokens:
         return Tokens(placed(self.ids, slots, packing.rows), packing, self.stride * stride, languages)
 
     def filled_to(self, frames: Packing) -> Tensor:
-        """Return (frames,) ids: each text padded with blanks, or cut short, to the length of its clip."""
+        """Return (frames,) ids: each text padded with the blank token, or cut short, to the length of its clip."""
         token_row = (self.packing.offsets[frames.clip] + frames.position).clamp_max(self.packing.rows)
         is_past_text = frames.position >= self.packing.device_lengths[frames.clip]
         return torch.cat([self.ids, self.ids.new_zeros(1)])[token_row].masked_fill(is_past_text, BLANK)

@@ -113,7 +113,7 @@ def _has_flash_attention_3(device: torch.device) -> bool:
 
 
 def _trial(device: torch.device) -> Tensor:
-    """Return the outputs and gradients of a small batch, causal and not, with grouped keys and empty clips."""
+    """Return the attention kernel's outputs and gradients on a small test batch, causal and not, to compare kernels."""
     with torch.inference_mode(False), torch.enable_grad():
         packing, generator = Packing(torch.tensor([150, 1, 37]), device), torch.Generator().manual_seed(0)
         inputs = [

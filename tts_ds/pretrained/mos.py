@@ -104,7 +104,7 @@ class MOSModel:
         return self.model.cnn(torch.from_numpy(batch).to(self._device)).transpose(1, 2)
 
     def _followed_by_silence(self, features: torch.Tensor) -> torch.Tensor:
-        """Return the features filled up to a whole window with those of silence, which are computed once."""
+        """Return the MOS model's features padded to a whole window with those of silence, which are computed once."""
         if self._silence is None:
             self._silence = self._features([np.zeros(0, np.float32)], _WINDOW_FRAMES)
         return torch.cat([features, self._silence[:, features.shape[1] :].expand(len(features), -1, -1)], dim=1)

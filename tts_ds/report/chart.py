@@ -114,7 +114,7 @@ class Chart:
 
 
 def update_axis(first: int, last: int) -> Axis:
-    """Return an axis of updates, which is logarithmic if a long run's first probes would crowd into a corner."""
+    """Return an axis of updates, which is logarithmic if a long run's first measurements would crowd into a corner."""
     return Axis(first, last, is_log=True) if last > _LOG_UPDATES * first > 0 else Axis(0, max(last, 1))
 
 

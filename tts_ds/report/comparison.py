@@ -65,7 +65,7 @@ class Comparison:
         return {key: [config.as_text(recipe.get(key)) for recipe in shown] for key in differing}
 
     def charts(self) -> list[Chart]:
-        """Return the charts of the text gap, the evaluations and training, each with a line for every run."""
+        """Return the charts of text use, the evaluations and training, each with a line for every run."""
         return [self._gap_chart(), *self._evaluation_charts(), *self._training_charts()]
 
     def exhibits(self) -> list[Exhibit]:
@@ -119,7 +119,7 @@ class Comparison:
 
 
 def _newest_samples(run: _Run) -> tuple[Probe | None, list[sample_folder.SpokenSample]]:
-    """Return a run's latest probe that has samples, and those samples."""
+    """Return the monitor's latest measurement of a run that came with speech samples, and those samples."""
     for probe in reversed(run.probes):
         if samples := sample_folder.read(run.folder, probe.update):
             return probe, samples

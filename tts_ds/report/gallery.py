@@ -30,7 +30,7 @@ _MP3_RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
 
 @dataclass(frozen=True)
 class Player:
-    """An audio player with its pictures: a text as spoken at a probe, or its recording if `probe` is None."""
+    """An audio player with its pictures: a text as spoken at one update, or its real recording if `probe` is None."""
 
     probe: Probe | None
     audio: str | None
@@ -67,9 +67,10 @@ def clones(run: RunFolder, update: int) -> list[Clone]:
 
 
 def gallery(run: RunFolder, probes: Sequence[Probe]) -> list[Exhibit]:
-    """Return a card for each text of the newest samples, showing how it sounded at a few probes, newest first.
+    """Return a card for each text of the newest samples, showing how it sounded at a few updates, newest first.
 
-    Samples are found through the probes, which leaves out the folders of updates that a resume has undone.
+    Samples are found through the lines of monitor.jsonl, which leaves out the folders of updates that a resume has
+    undone.
     """
     spoken = [(probe, samples) for probe in probes if (samples := sample_folder.read(run, probe.update))]
     if not spoken:

@@ -1,4 +1,4 @@
-"""The report's charts of what the monitor measured at each probe."""
+"""The report's charts of the monitor's measurements of whether the model uses its text."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _FEWEST_CLIPS = 4
 
 @dataclass(frozen=True)
 class VerdictSpan:
-    """A span of updates with the same verdict. `left` and `width` locate its bar, in percent of the chart."""
+    """A range of updates with one verdict on the model's use of text. `left` and `width` place its bar, in percent."""
 
     state: str
     cause: str | None
@@ -27,7 +27,7 @@ class VerdictSpan:
 
 
 class ProbeCharts:
-    """Builds the charts of a run's probes, all on the same axis of updates."""
+    """Builds the charts of the monitor's measurements of a run's use of text, all on the same axis of updates."""
 
     def __init__(self, probes: Sequence[Probe], last_update: int) -> None:
         self._probes = probes
@@ -35,7 +35,7 @@ class ProbeCharts:
         self._x: Axis = update_axis(probes[0].update, max(last_update, probes[-1].update)) if probes else Axis(0, 1)
 
     def verdict_spans(self) -> list[VerdictSpan]:
-        """Return the stretches of updates over which the monitor's verdict and its cause stayed the same."""
+        """Return the ranges of updates in which the monitor's verdict on text use, and its cause, stayed the same."""
         starts = [next(same) for _, same in groupby(self._probes, _verdict_and_cause)]
         edges = [*(self._x.percent(probe.update) for probe in starts), 100]
         return [
@@ -44,7 +44,7 @@ class ProbeCharts:
         ]
 
     def text_gap(self) -> Chart:
-        """Return the chart of the text gap, with the threshold at which the model counts as learning."""
+        """Return the chart of how much wrong texts raise the loss, with the threshold that counts as learning."""
         series = [
             self._series("live weights", lambda reading: reading.gap),
             self._series("averaged weights", lambda reading: reading.ema_gap),
@@ -54,7 +54,7 @@ class ProbeCharts:
         return Chart("Text gap", note, self._x, series, is_share=True)
 
     def gap_details(self) -> list[Chart]:
-        """Return the charts of the text gap by noise level, and by group of clips such as source or language."""
+        """Return the charts of how much wrong texts raise the loss, by noise level and source, language or folder."""
         levels = dict.fromkeys(level for _, reading in self._readings for level in reading.gap_by_noise)
         by_noise = [self._at_noise(level) for level in levels]
         note = "At low noise the target is in view, so the text matters less."
@@ -71,7 +71,7 @@ class ProbeCharts:
         return charts
 
     def aligner(self) -> list[Chart]:
-        """Return the charts of the aligner: its gap, its duration error, and whether its path has collapsed."""
+        """Return the aligner's charts: how much worse wrong texts align, its duration error, and signs of collapse."""
         gaps = [
             self._series("the model's", _aligner_gap("model")),
             self._series("the monitor's", _aligner_gap("monitor")),
@@ -115,7 +115,7 @@ class ProbeCharts:
         return self._series(name, lambda reading: getattr(reading.groups.get(name), field, None))
 
     def _series(self, name: str, pick: Callable[[ProbeResult], Gap | float | None]) -> Series:
-        """Return a line of the values that `pick` finds in the probes' results, skipping those that are None."""
+        """Return a line of the values that `pick` finds in the monitor's results at each update, skipping any None."""
         values = [(update, pick(reading)) for update, reading in self._readings]
         return Series(name, [_point(update, value) for update, value in values if value is not None])
 
@@ -132,12 +132,12 @@ def _verdict_and_cause(probe: Probe) -> tuple[str, str | None]:
 
 
 def _aligner_gap(owner: str) -> Callable[[ProbeResult], Gap | None]:
-    """Return a function that reads the aligner's gap, if the aligner belongs to this owner: model or monitor."""
+    """Return a function that reads how much worse wrong texts align, if the aligner is `owner`'s: model or monitor."""
     return lambda reading: reading.aligner.gap if reading.aligner and reading.aligner.owner == owner else None
 
 
 def _figure(part: str, name: str) -> Callable[[ProbeResult], float | None]:
-    """Return a function that reads `result.PART.NAME` from a probe's result, or None if the part is missing."""
+    """Return a function that reads `result.PART.NAME` from the monitor's result, or None if PART is missing."""
     return lambda reading: getattr(getattr(reading, part), name, None)
 
 

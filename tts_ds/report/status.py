@@ -1,4 +1,4 @@
-"""A run's progress, verdict and speed, read from the last lines of its logs."""
+"""A run's progress, speed, and whether it is learning its text, read from the last lines of its logs."""
 
 import time
 from collections import Counter
@@ -217,7 +217,7 @@ def _last_good(run: RunFolder, parent: Parent | None, update: int) -> str | None
 
 
 def headline(status: Status) -> str:
-    """Return a run's verdict in one line, with its cause and the update since which it has held."""
+    """Return in one line whether a run is learning its text, with any cause and the update since which it has held."""
     cause = f" ({status.cause})" if status.cause else ""
     since = f" since update {status.since:,}" if status.since else ""
     return printable(f"{status.verdict}{cause}{since}. {status.summary}", None)

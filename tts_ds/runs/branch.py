@@ -1,4 +1,4 @@
-"""Finds the checkpoint that a branch starts from, and checks that the branch's folder is free. It needs no torch."""
+"""Finds the checkpoint that `run.branch_from` continues, and checks the new run's folder. It needs no torch."""
 
 import shutil
 from contextlib import suppress
@@ -25,7 +25,7 @@ class Parent:
 
     @classmethod
     def to_start_from(cls, given: str, run: RunFolder) -> Self | None:
-        """Return the parent that run.branch_from names, or None once the branch has a checkpoint of its own."""
+        """Return the checkpoint that run.branch_from names, or None once the new run has a checkpoint of its own."""
         cls.refuse_another_run(given, run)
         path, recorded = files.user_path(given).absolute(), cls.recorded_in(run)
         if run.saved():
@@ -49,7 +49,7 @@ class Parent:
 
     @classmethod
     def refuse_another_run(cls, given: str, run: RunFolder) -> None:
-        """Refuse a folder that holds any run but the branch of this parent."""
+        """Refuse a folder that holds any run other than the one that was branched off this parent checkpoint."""
         path, recorded = files.user_path(given).absolute(), cls.recorded_in(run)
         is_same = recorded and (str(path) == recorded.given or str(path.resolve()) == recorded.checkpoint)
         if not is_same and (run.description.exists() or run.saved()):
@@ -60,7 +60,7 @@ class Parent:
 
     @classmethod
     def recorded_in(cls, run: RunFolder) -> Self | None:
-        """Return the parent that a run's run.json names, or None if the run is no branch."""
+        """Return the checkpoint that a run was branched from, as its run.json names it, or None if there is none."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             return cls(**documents.read_json(run.description)["parent"])
         return None
@@ -70,7 +70,7 @@ class Parent:
         return RunFolder(self.folder)
 
     def copy_files_to(self, branch: RunFolder) -> None:
-        """Give a new branch its parent's validation set, first text embedding and last probe, to be judged alike."""
+        """Copy the parent run's validation set, initial text embedding and last monitor result to the new run."""
         for path in (self.run.held_out, self.run.initial_embedding):
             if path.exists():
                 shutil.copyfile(path, temporary := branch.path / f".{path.name}.tmp")

@@ -9,10 +9,10 @@ RUN/
   damaged.jsonl                 a line for each clip that could not be read
   NAME.replaced.jsonl           the lines of updates that were trained again
   held-out.safetensors          see data/loading/validation_set.py
-  monitor.jsonl                 a line for each probe; see monitor/results.py
+  monitor.jsonl                 a line for each measurement by the monitor; see monitor/results.py
   initial-text.safetensors      when fine-tuning: the embeddings that the run started from
   eval.jsonl                    a line for each evaluation; see evaluation/trend.py
-  samples/update-00001000/      speech and pictures from that probe
+  samples/update-00001000/      speech and pictures from that measurement
   samples/eval-00001000/        prompts, targets and results of that evaluation
   profile/                      with train.profile: a trace of a few updates, and its table
   audit/                        see audit/store.py

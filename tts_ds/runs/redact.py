@@ -64,7 +64,7 @@ def opaque(name: str) -> str:
 
 
 def shown_reading(reading: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a probe's figures, with opaque labels for the corpus's folders among its groups."""
+    """Return the monitor's measurements with the names of the corpus's folders replaced by opaque labels."""
     groups = {}
     for name, figures in reading.get("groups", {}).items():
         if name.startswith(_FOLDER_GROUP):

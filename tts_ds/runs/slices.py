@@ -9,7 +9,7 @@ Span = Sequence[int]
 
 
 def index_of(files: Iterable[FileSlices]) -> dict[str, list[list[int]]]:
-    """Build the index of a checkpoint: the spans of each parameter, from every rank's slices in rank order."""
+    """Build the index of which rank's checkpoint file holds which range of each parameter, from the files' slices."""
     index: dict[str, list[list[int]]] = {}
     for rank, slices in enumerate(files):
         for name, (start, size) in slices.items():

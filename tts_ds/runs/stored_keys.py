@@ -57,7 +57,7 @@ def load_run_recipe(name: str, overrides: Sequence[str]) -> Recipe:
 
 
 def _last_start(run: RunFolder) -> Keys | None:
-    """Return the record of the last start of a run that has saved: its run.json, or else a checkpoint's state."""
+    """Return the record of the last launch of a run that has saved: its run.json, or else a checkpoint's state."""
     states = [folder / STATE_FILE for folder in reversed(run.saved())]
     return _first_readable(run.description, *states) if states else None
 
@@ -69,7 +69,7 @@ def _parent_of(given: Given, run: RunFolder) -> Parent | None:
 
 
 def _named_again(given: Given) -> Keys:
-    """Return the W&B and callback keys that a branch's own recipe gives, except wandb.name, which is its parent's."""
+    """Return the W&B and callback keys that are given anew to a run that branches off another, except wandb.name."""
     return {
         key: value for key, value in given.by_key().items() if key.startswith(_NOT_INHERITED) and key != "wandb.name"
     }
@@ -87,7 +87,7 @@ def _first_readable(*paths: Path) -> Keys | None:
 
 
 def _changed_in_recipe(given: Given, before: Mapping[str, Any] | None, saved: Keys, run: RunFolder) -> Keys:
-    """Return the keys that the recipe sets differently than at the last start.
+    """Return the keys that the recipe sets differently than when the run was last launched.
 
     None comes from the shipped recipe that the run began with, because its values change between releases.
     """
@@ -100,7 +100,7 @@ def _changed_in_recipe(given: Given, before: Mapping[str, Any] | None, saved: Ke
 
 
 def _refuse_doubtful(given: Given, saved: Keys, run: RunFolder) -> None:
-    """Refuse a recipe file that differs from its run of format 1, until the command line says which value is meant.
+    """Refuse a recipe file that differs from its run, of the old format 1, until the command line says which holds.
 
     That format does not record whether the file was edited, or an override was merely left off the command line.
     """
@@ -122,7 +122,7 @@ def _refuse_doubtful(given: Given, saved: Keys, run: RunFolder) -> None:
 def _with_data_that_stays(
     saved: Keys, changes: Keys, given: Given, before: Mapping[str, Any], may_change: bool
 ) -> Keys:
-    """Return the saved keys without the sources, or the single data.path, that this start replaces or drops."""
+    """Return the saved keys without the sources, or the single data.path, that this launch replaces or drops."""
     if changes.get("data.path"):
         return _without(saved, _SOURCES)
     if _source_names(changes):

@@ -66,7 +66,10 @@ def _lowest_connected(links: NDArray[np.intp], size: int) -> NDArray[np.intp]:
 
 
 def _pairs_sharing_a_moment(prints: Fingerprints) -> Iterator[NDArray[np.int64]]:
-    """Yield batches of pairs of clips, shaped (pairs, 2). A pair comes again for each moment that it shares."""
+    """Yield batches of pairs of clips, shaped (pairs, 2), whose audio fingerprints share the hash of a loud moment.
+
+    A pair comes again for each moment that it shares.
+    """
     moment_bits = max(1, len(prints) * MOMENTS - 1).bit_length()
     for word in range(WORDS):
         for keys in _sorted_keys(prints, word, moment_bits):
@@ -78,7 +81,7 @@ def _pairs_sharing_a_moment(prints: Fingerprints) -> Iterator[NDArray[np.int64]]
 
 
 def _neighbours_with_equal_words(keys: NDArray[np.uint64], moment_bits: int) -> Iterator[NDArray[np.int64]]:
-    """Yield batches of pairs of moments, shaped (pairs, 2), whose sorted keys are near and hold the same word."""
+    """Yield batches of pairs of audio hashes, shaped (pairs, 2), that are near once sorted and share a 32-bit word."""
     moment_mask = np.uint64((1 << moment_bits) - 1)
     for distance in range(1, _NEIGHBOURS + 1):
         equal = np.flatnonzero((keys[distance:] ^ keys[:-distance]) <= moment_mask)
@@ -88,7 +91,7 @@ def _neighbours_with_equal_words(keys: NDArray[np.uint64], moment_bits: int) -> 
 
 
 def _sorted_keys(prints: Fingerprints, word: int, moment_bits: int) -> Iterator[NDArray[np.uint64]]:
-    """Yield a key for every moment of every clip, sorted, in arrays that never part the keys of equal words.
+    """Yield sorted keys for the audio hashes of every clip's loud moments, in arrays that keep equal words together.
 
     A key's high bits are one word of the moment's hash, and its low `moment_bits` are the moment's number.
     Each piece of the clips is sorted and written to a file. Then one range of words at a time is read from all pieces.

@@ -1,4 +1,4 @@
-"""A clip's fingerprint, which finds its copies: hashes of a few loud moments, and an envelope of the whole clip.
+"""A clip's acoustic fingerprint, for finding duplicates: hashes of a few loud moments, and an envelope of the clip.
 
 The hashes find clips that share a sound, and show how to line them up in time. The moments move with the sound, so
 trimming shifts nothing. Only changes over time and over frequency are hashed, so neither gain nor a filter shows. Each
@@ -52,19 +52,22 @@ _HASH_FLOOR = 10 ** (-25 / 10)
 
 
 class Fingerprint(NamedTuple):
-    """A clip's RECORD, whose `first_step` is still 0, and its envelope, shaped (steps, ENVELOPE_BANDS)."""
+    """A clip's acoustic fingerprint: a RECORD of hashes, and its loudness envelope, shaped (steps, ENVELOPE_BANDS).
+
+    The record's `first_step` is still 0.
+    """
 
     record: NDArray[np.void]
     envelope: NDArray[np.uint8]
 
 
 def blank_fingerprint() -> Fingerprint:
-    """Return the fingerprint of a silent or damaged clip, which matches no other."""
+    """Return the acoustic fingerprint of a silent or damaged clip, which matches no other."""
     return Fingerprint(np.zeros((), RECORD), np.zeros((0, ENVELOPE_BANDS), np.uint8))
 
 
 def fingerprint(sound: Sound) -> Fingerprint:
-    """Compute the fingerprint of a clip."""
+    """Compute a clip's acoustic fingerprint, by which its duplicates are found."""
     bands = _band_powers(sound)
     if not bands.any():
         return blank_fingerprint()
@@ -80,7 +83,7 @@ def fingerprint(sound: Sound) -> Fingerprint:
 
 
 def _band_powers(sound: Sound) -> NDArray[np.floating]:
-    """Return the power in 20 bands, shaped (frames, bands), with enough silence around it to hash any moment."""
+    """Return the power in 20 bands, shaped (frames, bands), with enough silence around it to hash any frame."""
     padding = _WINDOW // 2 + _HOP * int(_HASHED_FRAMES[-1] + 1)
     frames = sliding_window_view(np.pad(sound.at(_RATE), padding), _WINDOW)[::_HOP]
     power = np.abs(np.fft.rfft(frames * np.hanning(_WINDOW).astype(np.float32))[:, : _BAND_EDGES[-1]]) ** 2
@@ -103,7 +106,7 @@ def _moments(bands: NDArray[np.floating]) -> NDArray[np.intp]:
 
 
 def _envelope(bands: NDArray[np.floating]) -> tuple[int, NDArray[np.uint8]]:
-    """Return the frame at which the clip's sound starts, and the envelope from there to its end."""
+    """Return the frame at which the clip's sound starts, and its level in a few bands from there to its end."""
     wide = bands.reshape(len(bands), ENVELOPE_BANDS, -1).sum(axis=2)
     # Smoothed over three steps, the level between two steps can be interpolated.
     smoothing = np.hanning(3 * FRAMES_PER_STEP + 1)

@@ -1,4 +1,4 @@
-"""Deciding from their fingerprints whether two clips are the same recording."""
+"""Deciding from their acoustic fingerprints whether two clips are the same recording."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -28,14 +28,14 @@ _AMPLITUDES = (10 ** (-np.arange(256) * DECIBELS_PER_UNIT / 20)).astype(np.float
 
 
 class FolderPrints(NamedTuple):
-    """The fingerprints of one folder of shards: a RECORD for each clip, and all envelopes joined end to end."""
+    """The acoustic fingerprints of one folder of shards: each clip's hashes, and all loudness envelopes end to end."""
 
     records: NDArray[np.void]
     envelopes: NDArray[np.uint8]
 
 
 class Fingerprints:
-    """The fingerprints of several folders, whose clips are numbered one folder after another.
+    """The acoustic fingerprints of several folders, whose clips are numbered one folder after another.
 
     The arrays may be memory-mapped files, as only what is asked for is copied.
     """
@@ -48,7 +48,7 @@ class Fingerprints:
         return int(self.first_clips[-1])
 
     def pieces(self, size: int) -> Iterator[tuple[int, NDArray[np.void]]]:
-        """Yield the records of all clips in pieces of at most `size`, each with the number of its first clip."""
+        """Yield all clips' fingerprint records in pieces of at most `size`, each with the number of its first clip."""
         for first_clip, folder in zip(self.first_clips.tolist(), self._folders, strict=False):
             for row in range(0, len(folder.records), size):
                 yield first_clip + row, folder.records[row : row + size]
@@ -60,7 +60,7 @@ class Fingerprints:
         return found
 
     def hashes(self, clips: Clips, moments: NDArray[np.int64]) -> NDArray[np.uint32]:
-        """Return the hash of one moment of each clip, shaped (clips, WORDS)."""
+        """Return the audio hash of one chosen loud moment of each clip, shaped (clips, WORDS)."""
         found = np.empty((len(clips), WORDS), np.uint32)
         for number, is_here in self._by_folder(clips):
             rows = clips[is_here] - self.first_clips[number]
@@ -68,7 +68,7 @@ class Fingerprints:
         return found
 
     def amplitudes(self, clips: Clips, steps: NDArray[np.int64]) -> NDArray[np.float32]:
-        """Return the envelopes at `steps`, which has a row for each clip, shaped (clips, steps, bands)."""
+        """Return each clip's loudness envelope at its row of time `steps`, shaped (clips, steps, bands)."""
         found = np.empty((*steps.shape, ENVELOPE_BANDS), np.uint8)
         for number, is_here in self._by_folder(clips):
             found[is_here] = self._folders[number].envelopes.take(steps[is_here], axis=0)
@@ -98,7 +98,7 @@ def are_copies(prints: Fingerprints, ones: Clips, others: Clips) -> NDArray[np.b
 
 
 def _envelope_distances(prints: Fingerprints, ones: Clips, others: Clips) -> NDArray[np.float64]:
-    """Return how far each pair differs where it differs most, in decibels. Too short an overlap gives infinity."""
+    """Return how far each pair of loudness envelopes differs at worst, in dB. Too short an overlap gives infinity."""
     one, other = prints.records(ones), prints.records(others)
     shifts, overlaps = _alignments(one, other)
     longer, shorter = np.maximum(one["steps"], other["steps"]), np.minimum(one["steps"], other["steps"])
@@ -119,10 +119,10 @@ def _envelope_distances(prints: Fingerprints, ones: Clips, others: Clips) -> NDA
 
 
 def _alignments(one: NDArray[np.void], other: NDArray[np.void]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return for each pair of records the step of `one` at which `other` starts, and how many steps they overlap.
+    """Line up pairs of acoustic fingerprints: return the time step of `one` at which `other` starts, and their overlap.
 
-    Each shared moment suggests a shift, and a sound that comes twice suggests a wrong one too. The shift with the
-    longest overlap is taken. A pair without a shared moment has a negative overlap.
+    Each loud moment that both have suggests a shift, and a sound that comes twice suggests a wrong one too. The shift
+    with the longest overlap is taken. A pair without a shared moment has a negative overlap.
     """
     bits = _differing_bits(one["hashes"][:, :, None], other["hashes"][:, None])
     both_exist = (one["hashes"].max(axis=2) > 0)[:, :, None] & (other["hashes"].max(axis=2) > 0)[:, None]
@@ -138,7 +138,7 @@ def _alignments(one: NDArray[np.void], other: NDArray[np.void]) -> tuple[NDArray
 def _amplitudes_at(
     prints: Fingerprints, clips: Clips, records: NDArray[np.void], times: NDArray[np.float64]
 ) -> NDArray[np.float32]:
-    """Return the clips' envelopes at times that are one step apart, but may lie between the stored steps."""
+    """Return the clips' loudness envelopes at times one step apart, which may lie between the stored steps."""
     steps = np.floor(times[:, :1]).astype(np.int64) + np.arange(times.shape[1] + 1)
     stored = prints.amplitudes(clips, records["first_step"][:, None] + steps.clip(0, records["steps"][:, None] - 1))
     fractions = (times[:, :1, None] % 1).astype(np.float32)
@@ -148,7 +148,7 @@ def _amplitudes_at(
 
 
 def _largest_differences(one: NDArray[np.float32], other: NDArray[np.float32]) -> NDArray[np.floating[Any]]:
-    """Return each pair's mean difference in decibels in its worst run of steps. Both are (pairs, steps, bands)."""
+    """Return each pair of loudness envelopes' mean dB difference where it is worst. Both are (pairs, steps, bands)."""
     # Each band has its own gain, which allows for a filter. Loud steps tell it best.
     weights = one * other
     other = other * np.exp((weights * np.log(one / other)).sum(axis=1) / weights.sum(axis=1))[:, None]

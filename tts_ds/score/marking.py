@@ -30,7 +30,8 @@ def mark_duplicates(indexes: Sequence[Index], tests: Sequence[Index], prints: Fi
     """Mark the training clips that are copies of other clips, and return a line for each.
 
     Of each group of copies, the test and validation clips stay, or else the one that sounds best. A clip that was
-    marked as a copy of one in other shards than these stays marked. `prints` are those of `indexes`, then of `tests`.
+    marked as a copy of one in other shards than these stays marked. `prints` are the acoustic fingerprints of
+    `indexes`, then of `tests`.
     """
     folders = [*indexes, *tests]
     pairs = pairs_of_copies(prints)
@@ -78,9 +79,10 @@ def _sound_scores(index: Index, rows: NDArray[np.int64], has_quality: bool) -> N
 
 
 def _store(index: Index, found: list[Line], compared: Collection[str]) -> list[Line]:
-    """Write a new edition of the folder's marks if they have changed, and return its lines.
+    """Store a new version of a folder's list of duplicate clips if that has changed, and return its lines.
 
-    `compared` holds the fingerprints of the folders that were searched. Earlier marks for any other folder are kept.
+    `compared` holds the hashes that identify the folders that were searched. Earlier duplicates of clips in any other
+    folder stay listed.
     """
     edition = scores.newest(index, scores.DUPLICATE) or 0
     earlier = _read_list(index, edition) if edition else []

@@ -1,6 +1,6 @@
-"""Scoring one folder of shards in parts, which any number of processes may share.
+"""Scoring one folder of shards in slices of clips, which any number of processes may share.
 
-SHARDS/scores/work-HASH/NNNNNN.npz   a finished part's rows of each column. HASH covers what is being measured.
+SHARDS/scores/work-HASH/NNNNNN.npz   a finished slice's rows of each score. HASH covers what is being measured.
 """
 
 import io
@@ -39,7 +39,7 @@ _EQUIVALENT_METHODS = {"distillmos": _MOS_METHODS["mos"]}
 
 
 def wanted_methods(options: Options) -> dict[str, str]:
-    """Return the columns that the options ask for, each with the name of its method."""
+    """Return the per-clip scores that the options ask for, each with the name of the method that measures it."""
     methods = dict(_SIGNAL_METHODS)
     if options.wants_mos:
         methods |= _MOS_METHODS
@@ -60,7 +60,7 @@ class _MeasuredClip:
 
 
 class FolderScorer:
-    """Measures whatever a folder of shards lacks of the wanted columns and of its fingerprints."""
+    """Computes the per-clip scores, and the audio fingerprints for finding duplicates, that some shards lack."""
 
     def __init__(self, prints: StoredPrints, methods: dict[str, str], models: Models) -> None:
         self.index, self._prints, self._methods, self._models = prints.index, prints, methods, models
@@ -79,12 +79,12 @@ class FolderScorer:
         self.work = WorkFolder(storage.joined(prints.home.location, f"{scores.FOLDER}/work-{key >> 32:08x}"), "npz")
 
     def is_finished(self) -> bool:
-        """Return whether everything is stored, by this process or by another."""
+        """Return whether all of the folder's scores and acoustic fingerprints are stored, by any process."""
         has_columns = all(scores.exists(self.index, name, edition) for name, edition in self._editions.items())
         return has_columns and self._prints.exist()
 
     def score(self, part: int) -> None:
-        """Measure the clips of one part and store its record, unless another process has done so."""
+        """Score the clips of one slice of the folder and store the result, unless another process has done so."""
         if self.work.has(part) or self.is_finished():
             return
         rows = np.array(self.parts[part])
@@ -105,7 +105,7 @@ class FolderScorer:
         self.work.write(part, content.getvalue())
 
     def finish(self) -> bool:
-        """Join the parts if all are there, and return whether the folder is then finished."""
+        """Join the scores of the folder's slices if all are there, and return whether the folder is fully scored."""
         if self.parts and len(self.work.finished()) == len(self.parts):
             try:
                 self._join_parts()
@@ -118,7 +118,7 @@ class FolderScorer:
         return is_finished
 
     def _join_parts(self) -> None:
-        """Write the columns and the fingerprints, with one part in memory at a time."""
+        """Write the folder's scores and acoustic fingerprints, from the results of one slice of clips at a time."""
         with ExitStack() as stack:
             writers = {
                 name: stack.enter_context(scores.writing(self.index, name, edition, self._methods[name]))

@@ -25,7 +25,7 @@ from tts_ds.utils.console import log, print_result
 
 
 def score(options: Options) -> None:
-    """Score this rank's share of the clips. The rank that finds all parts done also marks the duplicates."""
+    """Score this rank's share of the clips. The rank that finds all the work done also marks the duplicates."""
     share = Share.of_this_process(options.part)
     indexes = [open_finished(location) for location in options.shards]
     tests = [open_finished(location) for location in options.test or ()]
@@ -65,7 +65,7 @@ def _check_folders(indexes: Sequence[Index], share: Share) -> None:
 
 
 def _score_share(scorers: Sequence[FolderScorer], share: Share) -> None:
-    """Score this process's share of the parts of all folders, which are numbered one folder after another."""
+    """Score this process's share of the slices of clips, which are numbered through all folders of shards."""
     parts = [(scorer, part) for scorer in scorers for part in range(len(scorer.parts))]
 
     def finished() -> set[int]:

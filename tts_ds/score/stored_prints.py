@@ -1,4 +1,4 @@
-"""The files that hold the fingerprints of a folder of shards.
+"""The files that hold the acoustic fingerprints of a folder of shards, by which duplicate clips are found.
 
     SHARDS/scores/fingerprints-VERSION-HASH/
       envelopes.npy   the envelopes of all clips, joined end to end
@@ -27,14 +27,14 @@ from tts_ds.utils.rng import key_of
 
 @dataclass(frozen=True)
 class StoredPrints:
-    """The fingerprints of the clips of `index`, as files in the folder of `home`."""
+    """The acoustic fingerprints of the clips in the shards `index`, as files in the folder of the shards `home`."""
 
     index: Index
     home: Index
 
     @classmethod
     def find(cls, index: Index, writable: Index) -> Self:
-        """Return the fingerprints that the shards have themselves, or else those to be kept in `writable`."""
+        """Return the acoustic fingerprints stored with these shards, or else a place for them in `writable`."""
         beside_the_shards = cls(index, index)
         return beside_the_shards if beside_the_shards.exist() else cls(index, writable)
 
@@ -55,7 +55,7 @@ class StoredPrints:
 
     @contextmanager
     def writing(self) -> Iterator[Callable[[NDArray[np.void], NDArray[np.uint8]], None]]:
-        """Yield a function that appends the records and the joined envelopes of the next clips."""
+        """Yield a function that appends the next clips' acoustic fingerprints: their records and their envelopes."""
         with (
             writing_array(self._location("records"), RECORD) as all_records,
             writing_array(self._location("envelopes"), np.uint8, (ENVELOPE_BANDS,)) as all_envelopes,

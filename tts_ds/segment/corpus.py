@@ -39,7 +39,7 @@ _PASSING = ("failed", "unreadable_language", "unreadable_text", "unreadable_audi
 
 @dataclass
 class Totals:
-    """The counts of what a corpus has kept, and of what was dropped for each reason."""
+    """The counts of the clips that `segment` has kept, and of what it dropped for each reason."""
 
     clips: int = 0
     seconds: float = 0.0
@@ -58,7 +58,7 @@ class Totals:
 
 
 class CorpusFolder:
-    """Stores the result of each recording, by its index in `inputs`, and merges them into the corpus's lists."""
+    """Stores the clips cut from each recording, by its index in `inputs`, and merges them into the corpus's lists."""
 
     def __init__(self, options: Options, inputs: Sequence[Input]) -> None:
         self.path = files.user_path(options.corpus)
@@ -91,7 +91,10 @@ class CorpusFolder:
             log.info(f"{self.path} is from a version that did not link speakers, so its recordings are cut again.")
 
     def is_done(self, index: int) -> bool:
-        """Return True if a recording has a result. A failure from before this command began does not count."""
+        """Return True if a recording has been cut and its clips stored.
+
+        A failure from before this command began does not count.
+        """
         path = self._records[index]
         return path.exists() or _failed_at(path) != self._failed_before[index]
 
@@ -99,7 +102,7 @@ class CorpusFolder:
         return set(filter(self.is_done, range(len(self._records))))
 
     def is_whole(self) -> bool:
-        """Return True if every recording has a result or has failed, so that the lists can be merged."""
+        """Return True if every recording has been cut or has failed, so that the lists of clips can be merged."""
         return all(path.exists() or path.with_suffix(".failed").exists() for path in self._records)
 
     def partial(self, index: int) -> Result | None:
@@ -114,7 +117,10 @@ class CorpusFolder:
             files.write_atomically(self._records[index].with_suffix(".partial"), result.to_json())
 
     def store(self, index: int, result: Result) -> None:
-        """Store a recording's final result. One that is tried again keeps its progress until then."""
+        """Store the clips cut from a recording.
+
+        One that failed and will be tried again keeps its progress until then.
+        """
         path = self._records[index]
         with self.writing():
             if any(line["reason"] in _PASSING for line in result.dropped):
@@ -143,7 +149,7 @@ class CorpusFolder:
         return totals
 
     def results(self) -> Iterator[Result]:
-        """Yield each recording's result, with the speakers' names that `merge` has chosen."""
+        """Yield the clips cut from each recording, with the speakers' names that `merge` has chosen."""
         for result, speakers in zip(self._stored(), self._speakers, strict=True):
             for line in result.clips:
                 speaker = speakers[line["speaker"]]
@@ -170,7 +176,10 @@ class CorpusFolder:
                 raise UserError(f"{path} is damaged ({error}). Delete it, and run this again.") from error
 
     def _publish(self, segments: Path, dropped: Path) -> None:
-        """Give the two finished lists their names. A segments.jsonl that the user has edited is set aside first."""
+        """Move segments.jsonl and dropped.jsonl into place.
+
+        A segments.jsonl that the user has edited is set aside first.
+        """
         final, checksum = self.path / SEGMENTS_FILE, _checksum(segments)
         if final.exists() and _checksum(final) not in (checksum, _read_document(self._description).get("checksum")):
             saved = final.replace(self.path / f"{SEGMENTS_FILE}.edited-{time.time_ns()}")
@@ -190,7 +199,7 @@ def _read_document(path: Path) -> Line:
 
 
 def _key(recording: Input, options: Options) -> int:
-    """Return a hash of all that a recording's result depends on."""
+    """Return a hash of all that the cutting of a recording depends on, which names its stored result."""
     settings = (options.aligner, options.encoding, *options.declared_tags()) if recording.texts else (options.asr,)
     names = [str(recording.path), recording.name, *(path.name for path, _ in recording.texts)]
     return rng.key_of(repr((FORMAT_VERSION, names, recording.stamp(), options.language, settings)))

@@ -38,7 +38,7 @@ _NAMED_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Cut:
-    """A run of phrases that becomes one clip, or one line of what was dropped."""
+    """Consecutive phrases of a recording that become one clip, or one stretch in the list of what was dropped."""
 
     phrases: list[Phrase]
     # The middles of the pauses around it.
@@ -100,7 +100,7 @@ class Cutter:
         self._transcript, self._most_joined = transcript, most_joined
 
     def cuts(self, phrases: Iterable[Phrase]) -> Iterator[Cut]:
-        """Yield the clips in order, together with the stretches to drop, which have a fault."""
+        """Yield the clips in order, together with the stretches to drop, whose `fault` gives the reason."""
         held, is_continued = Cut([], 0.0, math.inf), False
         for phrase in _without_stale_names(_with_overlaps_marked(phrases)):
             if held.phrases:
@@ -133,7 +133,7 @@ class Cutter:
         return self._transcript is not None and not phrase.words and not phrase.fault
 
     def _follows(self, before: Phrase, phrase: Phrase) -> bool:
-        """Return True if two phrases of one turn may be in one clip, or in one line of what was dropped."""
+        """Return True if two phrases of one speaker's turn may be in one clip, or in one stretch that is dropped."""
         pause = phrase.start - before.end
         if before.fault or phrase.fault:
             return before.fault == phrase.fault and pause <= _LONGEST_PAUSE
@@ -152,7 +152,7 @@ class Cutter:
         return [replace(cut, fault=self._fault(cut)) for cut in self._joined(cuts)]
 
     def _sentences(self, run: Cut) -> Iterator[Cut]:
-        """Split a run in each pause that ends a sentence, or that may do so where there is no text."""
+        """Split consecutive phrases at each pause that ends a sentence, or that may do so where there is no text."""
         shortest = _CUT_SECONDS if self._transcript else _SENTENCE_PAUSE
         done = 0
         for index, (before, phrase) in enumerate(pairwise(run.phrases), 1):
@@ -163,7 +163,10 @@ class Cutter:
         yield run
 
     def _short_enough(self, cut: Cut) -> Iterator[Cut]:
-        """Split a cut until no part is too long. The best pause leaves two usable clips, ends a clause, and is long."""
+        """Split a stretch of speech at its pauses until no piece is too long for a clip.
+
+        The best pause leaves two usable clips, ends a clause, and is long.
+        """
 
         def merit(index: int) -> tuple[bool, bool, float]:
             is_usable = min(half.seconds for half in cut.split(index)) >= SHORTEST_SECONDS
@@ -176,7 +179,7 @@ class Cutter:
                 yield from self._short_enough(half)
 
     def _without_fragment(self, cut: Cut, is_start_lost: bool) -> list[Cut]:
-        """Split a sentence that has lost its start or its end into whole clauses to keep, and a rest with a fault."""
+        """Split a sentence that has lost its start or its end into whole clauses to keep, and a rest to drop."""
         fault = "part_of_a_sentence"
         if self._opens_clause(cut.words.start if is_start_lost else cut.words.stop):
             return [cut if cut.seconds >= _FRAGMENT_SECONDS else replace(cut, fault=fault)]
@@ -189,7 +192,7 @@ class Cutter:
         return [replace(cut, fault=fault)]
 
     def _joined(self, cuts: list[Cut]) -> list[Cut]:
-        """Join the neighbours that belong together, across the shortest pauses first, so that the longest remain."""
+        """Join neighbouring pieces of speech that belong in one clip, across the shortest pauses first."""
         for _, middle in sorted((_pause(first, second), second.earliest) for first, second in pairwise(cuts)):
             index = [cut.earliest for cut in cuts].index(middle, 1)
             first, second = cuts[index - 1 : index + 1]
@@ -220,7 +223,7 @@ class Cutter:
 
 
 def _with_overlaps_marked(phrases: Iterable[Phrase]) -> Iterator[Phrase]:
-    """Yield the phrases, with a fault on those that may hold two voices."""
+    """Yield the phrases, with those that may hold two voices marked to be dropped."""
     before = None
     for phrase in phrases:
         if phrase.turn == MIXED:

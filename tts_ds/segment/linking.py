@@ -28,7 +28,7 @@ _MOST_ROUNDS = 4
 
 @dataclass(frozen=True)
 class Links:
-    """The result of linking, with an item for each voice."""
+    """The voices of many recordings, grouped: each voice's speaker, and whether no other sounds like it."""
 
     # The number of the voice's speaker, from 0.
     speakers: Indexes
@@ -64,7 +64,7 @@ def link(
 
 
 def _means(embeddings: Vectors, seconds: Vectors, speakers: Indexes) -> tuple[Vectors, Vectors]:
-    """Return a vector for each speaker, whose dot products are their likenesses, and each speaker's seconds.
+    """Return a vector for each speaker, whose dot products are their similarities, and each speaker's seconds.
 
     The embedding of a few seconds strays from its speaker's, which lowers its cosines by a known factor. It is
     lengthened to make up for that.
@@ -99,7 +99,7 @@ def _near_pairs(vectors: Vectors, generator: np.random.Generator) -> Indexes:
 
 
 def _leaves(vectors: Vectors, generator: np.random.Generator) -> list[Indexes]:
-    """Halve the vectors again and again, and return the indexes in each small group.
+    """Halve the voice embeddings again and again, and return the indexes in each small group.
 
     Each cut is across the line between two random vectors, and so follows the ways in which voices really differ.
     """
@@ -122,7 +122,7 @@ def _names_of_speakers(names: Sequence[tuple[int, str] | None], speakers: Indexe
 
 
 def _joined(means: Vectors, weights: Vectors, pairs: Indexes, names: dict[int, dict[int, str]]) -> Indexes:
-    """Join each pair in turn if it is still alike, and return the speaker that each one has become a part of."""
+    """Merge each pair of speakers in turn if they still sound alike, and return the speaker that each has joined."""
     leaders, means, weights = list(range(len(means))), means.copy(), weights.copy()
 
     def leader_of(speaker: int) -> int:

@@ -45,7 +45,7 @@ class Window:
         return self.start + len(self.samples) / RATE
 
     def cut(self, start: float, end: float) -> "Window":
-        """Return the bare audio between two times."""
+        """Return the window's audio between two times, without what is known of the speech in it."""
         first, last = (max(0, round((time - self.start) * RATE)) for time in (start, end))
         return Window(self.start + first / RATE, self.samples[first:last], [])
 
@@ -61,7 +61,10 @@ class VoiceDetector:
         torch.set_num_threads(threads)
 
     def windows(self, blocks: Iterable[Samples], start: float = 0.0) -> Iterator[Window]:
-        """Yield the windows that hold speech. `blocks` are the whole recording, which is skipped up to `start`."""
+        """Yield the stretches of about 20 s that hold speech.
+
+        `blocks` are the whole recording, skipped up to `start`.
+        """
         self.model.reset_states()
         samples, probabilities, first = np.zeros(0, np.float32), np.zeros(0), int(np.ceil(start / _FRAME_SECONDS))
         to_skip = first * _FRAME
@@ -97,7 +100,7 @@ def _speech(probabilities: NDArray[np.float64]) -> list[list[int]]:
 
 
 def _best_cut(probabilities: NDArray[np.float64]) -> int:
-    """Return the frame at which to end a window: in its longest pause, or else where speech is least likely."""
+    """Return the frame at which to end a stretch of audio: in its longest pause, or where speech is least likely."""
     edges = [edge for stretch in _speech(probabilities) for edge in stretch]
     pauses = np.array([0, *edges, len(probabilities)]).reshape(-1, 2)
     usable = pauses[(pauses[:, 1] > _SHORTEST_WINDOW) & (pauses[:, 0] < _LONGEST_WINDOW)]
@@ -108,7 +111,7 @@ def _best_cut(probabilities: NDArray[np.float64]) -> int:
 
 
 def _window(first: int, samples: Samples, probabilities: NDArray[np.float64]) -> Iterator[Window]:
-    """Yield the window that starts at frame `first`, trimmed to its speech, unless it has none."""
+    """Yield the stretch of a recording that starts at frame `first`, trimmed to its speech, unless it has none."""
     stretches = _speech(probabilities)
     speech = [((first + start) * _FRAME_SECONDS, (first + end) * _FRAME_SECONDS) for start, end in stretches]
     if speech:

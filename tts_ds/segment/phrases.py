@@ -47,7 +47,10 @@ class Phrase:
 
     @classmethod
     def within(cls, window: Window, start: float, end: float) -> "Phrase":
-        """Return the phrase between two times of a window. Its audio stops short of any other speaker's."""
+        """Return the phrase between two times in a stretch of a recording.
+
+        Its audio stops short of another speaker's.
+        """
         earliest, latest = start - MARGIN_SECONDS, end + MARGIN_SECONDS
         if window.track is None:
             return cls(start, end, window.cut(earliest, latest))

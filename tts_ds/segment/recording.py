@@ -110,7 +110,7 @@ class Segmenter:
         return result
 
     def _by_text(self, windows: Iterator[Window], result: Result, path: Path, language: str) -> Iterator[_Transcribed]:
-        """Yield the cuts of a recording with their words from the text at `path`, and count them in `result`."""
+        """Yield the clips cut from a recording, with words from the text at `path`, and count them in `result`."""
         transcript, aligner, language = self._transcript_of(path, language)
         follower = Follower(transcript, aligner, language)
         follower.next_word = result.next_word
@@ -142,7 +142,7 @@ class Segmenter:
             )
 
     def _by_whisper(self, windows: Iterator[Window], result: Result) -> Iterator[_Transcribed]:
-        """Yield the cuts of a recording that has no text, with Whisper's text for those that have no fault."""
+        """Yield the clips cut from a recording that has no text, with Whisper's text for those that are not dropped."""
         cuts = Cutter(None, longest_seconds(self._language)).cuts(plain_phrases(windows))
         while batch := list(islice(cuts, _CLIPS_A_BATCH[self._device.type])):
             usable = [cut.samples() for cut in batch if not cut.fault]
@@ -179,7 +179,7 @@ class Segmenter:
         return aligner if aligner.readable_share(text) >= _LEAST_READABLE else None
 
     def _load_aligner(self, name: str) -> CtcAligner | UserError:
-        """Load an aligner. The failure of a default one is returned, as it spoils only its language's recordings."""
+        """Load a CTC aligner. The error of a default one is returned, not raised, as it spoils only one language."""
         try:
             return CtcAligner(name, self._device)
         except UserError as error:
@@ -208,7 +208,7 @@ def _blocks(recording: Input, damage: list[Line]) -> Iterator[Samples]:
 
 
 def _add_voice(result: Result, cut: Cut, started_at: float) -> str:
-    """Add a clip's speech to its voice in the result, and return that voice's key.
+    """Add a clip's speech to the embedding of its voice in the recording's result, and return that voice's key.
 
     Voices are numbered afresh when a recording is continued, so the key holds the second at which this attempt started.
     """

@@ -107,7 +107,7 @@ class Transcriber:
         return [self._checked(self._judged(*row[:-1], seconds=len(row[-1]) / RATE), row[-1]) for row in rows]
 
     def _checked(self, heard: Heard, samples: Samples) -> Heard:
-        """Return the clip's text, with a fault if Whisper was unsure of it and an aligner hears something else."""
+        """Return a clip's text, marked for dropping if Whisper was unsure of it and an aligner hears something else."""
         if heard.fault or heard.is_sure:
             return heard
         aligner = self._aligner_for(heard.text, heard.language)
@@ -125,7 +125,7 @@ class Transcriber:
         return [names[int(share.argmax())] if share.max() >= _SURE else usual for share in shares]
 
     def _judged(self, tokens: list[int], chances: list[float], no_speech: float, code: str, seconds: float) -> Heard:
-        """Return a clip's text, with a fault if it is in the wrong language or shows signs of being invented."""
+        """Return a clip's text, marked for dropping if it is in the wrong language or shows signs of being invented."""
         end = self._tokenizer.eos_token_id
         count = tokens.index(end) if end in tokens else len(tokens)
         # The tokens of text come before all others in Whisper's vocabulary.

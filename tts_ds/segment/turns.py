@@ -42,7 +42,7 @@ class TurnFinder:
         self._last_speaker, self._last_turn = -1, -1
 
     def marked(self, windows: Iterable[Window]) -> Iterator[Window]:
-        """Yield the windows, each with the track of its speakers."""
+        """Yield the stretches of a recording, each with who speaks when in it."""
         held: list[Window] = []
         for window in windows:
             held.append(_with_missed_speech(window))
@@ -73,7 +73,7 @@ class TurnFinder:
             yield replace(window, track=track.between(window.speech[0][0], window.speech[-1][1]))
 
     def _numbers(self, in_block: Indexes, embeddings: NDArray[np.float32]) -> Indexes:
-        """Return the recording's number for each speaker of a block. No two of them get the same."""
+        """Match the speakers in one block of a recording to its earlier ones, and return their distinct numbers."""
         voices = [Voice.of(embeddings[in_block == speaker]) for speaker in range(in_block.max() + 1)]
         numbers = np.full(len(voices), -1)
         if self._voices:
@@ -90,7 +90,7 @@ class TurnFinder:
 
 
 def divided(window: Window, words: Sequence[Span] = ()) -> Window:
-    """Return a window whose speech is divided wherever its speaker changes.
+    """Return a stretch of a recording whose speech is divided wherever its speaker changes.
 
     A change in a silence becomes a pause. Any other may hide an overlap, so the speech around it becomes a stretch of
     its own, which is listed as mixed. `words` are the times of the words that an aligner heard. No cut falls in one.
@@ -122,7 +122,7 @@ def divided(window: Window, words: Sequence[Span] = ()) -> Window:
 
 
 def _with_missed_speech(window: Window) -> Window:
-    """Return a window in which sound as loud as its speech counts as speech, so that no pause hides another voice.
+    """Return a stretch of a recording with all sound as loud as speech marked as speech, so no pause hides a voice.
 
     The voice detector now and then misses the start of a new speaker's turn, or all of it.
     """
@@ -158,7 +158,7 @@ def _stacked(voices: Sequence[Voice]) -> tuple[NDArray[np.float32], NDArray[np.f
 
 
 def _frames(window: Window) -> NDArray[np.float32]:
-    """Return a window's samples in rows of 10 ms."""
+    """Return the samples of a stretch of a recording in rows of 10 ms."""
     return window.samples[: len(window.samples) // _FRAME * _FRAME].reshape(-1, _FRAME)
 
 

@@ -47,7 +47,7 @@ class Voice:
 
     @classmethod
     def of(cls, embeddings: Vectors) -> "Voice":
-        """Return the voice of some steps of speech, from their (steps, width) embeddings."""
+        """Return the voice of some 0.1 s steps of speech, from their (steps, width) embeddings."""
         weights = np.linalg.norm(embeddings, axis=1)
         return cls(embeddings.sum(0) * np.float32(_STEP_SECONDS), float(weights.sum()) * _STEP_SECONDS)
 
@@ -84,7 +84,7 @@ class VoiceTrack:
 
 
 def diarize(model: Resemblyzer, frames: Vectors, after_pause: NDArray[np.bool_]) -> tuple[Indexes, Vectors]:
-    """Return the speaker of each step of some speech, counted from 0, and each step's embedding.
+    """Return the speaker of each 0.1 s step of some speech, counted from 0, and each step's embedding.
 
     `frames` is (frames, 160), without the pauses. `after_pause` is true for each step that follows a pause.
     """
@@ -128,7 +128,7 @@ def _first_clusters(windows: Vectors) -> Indexes:
 
 
 def _merged(windows: Vectors, clusters: Indexes) -> Indexes:
-    """Return each window's cluster, counted from 0, after joining the most alike until no two are one voice."""
+    """Return each speaker embedding's cluster, from 0, after joining the most alike until no two are one voice."""
     is_whole, clusters = clusters != MIXED, clusters.copy()
     while True:
         _, clusters[is_whole], counts = np.unique(clusters[is_whole], return_inverse=True, return_counts=True)
@@ -147,7 +147,7 @@ def _totals(embeddings: Vectors, clusters: Indexes) -> Vectors:
 
 
 def _speakers_of_windows(speakers: Indexes) -> Indexes:
-    """Return the speaker of each long window, given that of each step. A window with two speakers is marked mixed."""
+    """Return the speaker of each long window of speech, given that of each 0.1 s step. One with two is marked mixed."""
     reach = _LONG_FRAMES // FRAMES_A_STEP // 2 - 2
     middles = np.arange(0, len(speakers), _STEPS_A_LONG_WINDOW) + _STEPS_A_LONG_WINDOW // 2
     within = speakers[(middles[:, None] + np.arange(-reach, reach + 1)).clip(0, len(speakers) - 1)]

@@ -71,11 +71,11 @@ class FrontEnd:
         }
 
     def normalized(self, text: str, language: str = "") -> str:
-        """Return the words that are said. A span that cannot be read stays as written."""
+        """Return a text with its numbers and abbreviations written out. One that cannot be read stays as written."""
         return self.reading(text, language).text
 
     def reading(self, text: str, language: str = "") -> spoken.Reading:
-        """Return the words that are said, with the verdict on each span that the normaliser found."""
+        """Return a text as it is said, with how sure the normaliser is of each number or abbreviation that it found."""
         text = normalize(sound_tags.without(text, self.tags))
         if not (normalizer := spoken.normalizer_named(self.normalizer)):
             return spoken.Reading(text)
@@ -90,7 +90,7 @@ class FrontEnd:
             ) from error
 
     def spelled(self, text: str, language: str = "") -> str:
-        """Return the symbols that a text is given to the model as: its letters or its phonemes, and its tags."""
+        """Return the symbols that a text is given to the model as: its letters or phonemes, and tags like [laugh]."""
         parts = sound_tags.split(text, self.tags)
         parts[::2] = [self._spelled_words(words, language) for words in parts[::2]]
         return " ".join(filter(None, parts))

@@ -121,7 +121,7 @@ class Lexicon:
 
     @cached_property
     def _sizes(self) -> dict[str, list[int]]:
-        """The lengths in units of the entries that begin with each unit, longest first."""
+        """The lengths, in words, spaces and marks, of the lexicon's entries by their first word, longest first."""
         found: dict[str, set[int]] = {}
         for key in self._by_key:
             found.setdefault(key[0], set()).add(len(key))

@@ -104,7 +104,7 @@ def _cells(line: str, delimiter: str | None, name: str) -> list[str]:
 
 
 def _columns(cells: list[str]) -> tuple[int, dict[int, bool]] | None:
-    """Return, for a header, the column of words, and those that say them with whether each holds phonemes."""
+    """Return from a lexicon's header the column of words, and those of pronunciations with whether each is phonemes."""
     names = [" ".join(re.findall(r"[^\W_]+", cell.lower())) for cell in cells]
     words = [index for index, name in enumerate(names) if name in _WORD_COLUMNS]
     said = {

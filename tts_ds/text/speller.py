@@ -45,7 +45,10 @@ class Passage:
 
     @classmethod
     def of_corpus(cls, tokenizer: Tokenizer, text: str, language: str) -> Self:
-        """Return a text as training takes it: in one language, and with no markup but tags."""
+        """Tokenize a corpus's transcript as training does: in one language, with no lexicon, pauses or typed phonemes.
+
+        Declared sound tags such as [laugh] still become single tokens.
+        """
         tokens = tokenizer.encode(text, language)
         return cls(Reading(text), tokenizer.spelled(text, language), tokens, ("",) * len(tokens))
 
@@ -62,13 +65,13 @@ class Script:
 
     @classmethod
     def of_corpus(cls, tokenizer: Tokenizer, texts: Sequence[str], language: str) -> Self:
-        """Return the script of these passages, as training takes them, with no pauses."""
+        """Tokenize a text's passages as training does, reading no markup, and join them with no pauses."""
         return cls([Passage.of_corpus(tokenizer, text, language) for text in texts], [Pause()] * (len(texts) + 1))
 
 
 @dataclass(frozen=True)
 class _Piece:
-    """A part of a passage that is spelled by itself: words of one language, a tag, or a word in phonemes."""
+    """A part of a passage that is phonemised by itself: words of one language, a sound tag, or typed phonemes."""
 
     text: str
     # Empty where the piece is in the text's language.
@@ -78,10 +81,10 @@ class _Piece:
 
 
 class Speller:
-    """Spells texts of one language for one model."""
+    """Turns texts of one language, with their markup and a lexicon, into one model's letters or phonemes and tokens."""
 
     def __init__(self, tokenizer: Tokenizer, language: str = "", lexicon: Lexicon | None = None) -> None:
-        """Make a speller from a tokenizer that `Tokenizer.for_speaking` returned."""
+        """Prepare to turn texts into a model's tokens, with a tokenizer that `Tokenizer.for_speaking` returned."""
         self._tokenizer, self._front_end = tokenizer, tokenizer.front_end
         self._language = language
         self._lexicon = lexicon or Lexicon()
@@ -104,13 +107,16 @@ class Speller:
         return Script(spoken, [*before, pauses[-1]], lead)
 
     def transcript(self, text: str, name: str) -> Passage:
-        """Return the words of a recording as one passage. Its pauses are in the recording."""
+        """Tokenize the words of a prompt's recording as one passage.
+
+        Marked pauses are dropped, as the audio has them.
+        """
         text, held = self._with_holders(text, name)
         stretches, _ = split_at_pauses(text, name)
         return self._passage(" ".join(map(str.strip, stretches)), held, name)
 
     def replacement(self, entry: LexiconEntry) -> str:
-        """Return the text that stands for a lexicon's word. IPA is known for phonemes without any brackets."""
+        """Return the text that replaces a lexicon's word, putting bare IPA into [[ ]] to be read as phonemes."""
         is_unmarked = "[[" not in entry.said and "/" not in entry.said
         return f"[[{entry.said}]]" if is_unmarked and self._is_ipa(entry.said) else entry.said
 
@@ -118,7 +124,7 @@ class Speller:
         return bool(self._front_end.voice) and ipa.looks_like_ipa(text, self._language or self._front_end.language)
 
     def _with_holders(self, text: str, name: str) -> tuple[str, Iterator[str]]:
-        """Apply the lexicon, and put a placeholder for each tag and each word in phonemes.
+        """Apply the lexicon, and put a placeholder for each tag such as [laugh] and each word typed in phonemes.
 
         Return the text, and the symbols that its placeholders stand for.
         """

@@ -72,7 +72,7 @@ class Tokenizer:
     def __init__(self, model: bytes, front_end: FrontEnd = _LETTERS, unseen: Iterable[int] = ()) -> None:
         """Read a stored tokenizer model.
 
-        `unseen` are the ids that the speech model has never trained on. A tag that `model` lacks gets a new such id.
+        `unseen` are the ids that the TTS model has never trained on. A tag that `model` lacks gets a new such id.
         """
         self.model = model
         self.front_end = front_end
@@ -133,7 +133,7 @@ class Tokenizer:
             raise UserError(f"{path} is not a SentencePiece model. {fix}") from error
 
     def spelled(self, text: str, language: str = "") -> str:
-        """Return the text as the front end writes it: the letters or phonemes that `encode` cuts into tokens."""
+        """Return the text as the text front end writes it: the letters or phonemes that `encode` cuts into tokens."""
         return self.front_end.spelled(text, language)
 
     def pieces(self, text: str, language: str = "") -> list[str]:
@@ -177,7 +177,7 @@ class Tokenizer:
         return self._counted([symbol for symbol in symbols if symbol in unseen or self._model.lacks(symbol)], symbols)
 
     def missing_in(self, spelled: str) -> dict[str, int]:
-        """Return the symbols of a spelled text that the model never trained on, with their counts.
+        """Return the symbols of a normalised or phonemised text that the model never trained on, with their counts.
 
         A character may be known within its word and not alone, since its pinyin depends on its neighbours.
         """

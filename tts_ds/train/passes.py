@@ -1,4 +1,4 @@
-"""Runs a model's parts over one batch, as training, validation and the doctor all do."""
+"""Computes each optimizer's losses on one batch, as training, validation and `doctor` all do."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -25,9 +25,9 @@ class LossSums(NamedTuple):
 
 
 def run_parts(model: TrainableModel, batch: Batch, step: Step) -> Iterator[tuple[str, Callable[[], Output]]]:
-    """Yield each part of the step's phase, with a function that runs the part's forward pass.
+    """Yield the name of each optimizer of the training phase, with a function that computes its losses.
 
-    Call each function before taking the next, as a part gets what the parts before it have handed over.
+    Call each function before taking the next, as each gets the tensors that those before it have handed over.
     """
     handover: dict[str, Tensor] = {}
 
@@ -42,7 +42,7 @@ def run_parts(model: TrainableModel, batch: Batch, step: Step) -> Iterator[tuple
 
 @torch.no_grad()
 def validation_sums(model: TrainableModel, batch: Batch, update: int, phase: Phase, seed: int) -> LossSums:
-    """Run the phase's first part on a batch of validation clips, as it would be run at this update."""
+    """Return the first optimizer's loss, such as the generator's, on a batch of validation clips at this update."""
     step = Step(update, phase, batch.draws(seed, _VALIDATION_DRAWS))
     losses = model.losses(phase.parts[0], batch, step, {}).losses.values()
     terms = [(loss.unit, loss.weight * float(loss.per_clip.sum())) for loss in losses]

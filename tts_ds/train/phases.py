@@ -1,4 +1,4 @@
-"""Works out which of a model's phases a run is in, and which weights train in it."""
+"""Works out which of a model's training phases a run is in, and which weights train in it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from tts_ds.runs.checkpoint import Checkpoint
 
 
 def phases_after(checkpoint: Checkpoint | None, planned: Sequence[Phase]) -> Sequence[Phase]:
-    """Return the planned phases, with those that began before the checkpoint keeping their first updates.
+    """Return the planned training phases, with those that began before the checkpoint keeping their first updates.
 
     Otherwise a longer train.updates would send the run back to an earlier phase.
     """
@@ -29,14 +29,14 @@ def phases_after(checkpoint: Checkpoint | None, planned: Sequence[Phase]) -> Seq
 
 
 def phase_at(phases: Sequence[Phase], update: int, last: int) -> tuple[Phase, range]:
-    """Return the phase that an update falls in, and the range of that phase's updates. The run ends at `last`."""
+    """Return the training phase that an update falls in, and the range of its updates. The run ends at `last`."""
     later = [phase.first_update for phase in phases if phase.first_update > update]
     phase = [phase for phase in phases if phase.first_update <= update][-1]
     return phase, range(phase.first_update, min([*later, last + 1]))
 
 
 def is_trained(name: str, model: TrainableModel, phase: Phase, freeze: Sequence[str] = ()) -> bool:
-    """Return whether the named weight trains in this phase, given the patterns of `finetune.freeze`."""
+    """Return whether the named weight trains in this training phase, given the patterns of `finetune.freeze`."""
     trained = tuple(f"{child}." for part in phase.parts for child in model.parts()[part])
     return name.startswith(trained) and not is_named(name, (*phase.frozen, *freeze))
 
@@ -47,7 +47,7 @@ def is_named(name: str, patterns: Sequence[str]) -> bool:
 
 
 def check_freeze(model: TrainableModel, phases: Sequence[Phase], freeze: Sequence[str]) -> None:
-    """Refuse a `finetune.freeze` with a pattern that matches nothing, or that leaves a part nothing to train."""
+    """Refuse a `finetune.freeze` with a pattern that matches nothing, or that leaves an optimizer nothing to train."""
     if not freeze:
         return
     names = [name for name, _ in model.named_parameters()]

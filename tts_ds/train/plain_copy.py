@@ -1,4 +1,4 @@
-"""Makes a copy of the model without DeepSpeed's wrapping, for validation, probes and evaluation.
+"""Makes a copy of the model without DeepSpeed's wrapping, for validation, evaluation and the monitor.
 
 Under ZeRO-3 the copy has room for one block at a time. A rank that needs another block asks for it, and all ranks
 gather it together, including those that have finished and wait in some other collective. So the ranks need not run
@@ -24,7 +24,7 @@ from tts_ds.train.engine.sharded_state import FlatCopy, ShardedState
 
 
 class EvaluationError(Exception):
-    """The error that all ranks raise together to give up an evaluation or a probe. Training goes on."""
+    """The error that all ranks raise together to give up an evaluation or a check by the monitor. Training goes on."""
 
 
 class PlainCopy:
@@ -43,7 +43,7 @@ class PlainCopy:
 
     @contextmanager
     def of(self, kind: str, live: nn.Module, precision: str = "fp32") -> Iterator[Any]:
-        """Lend the copy, filled with the live model's `weights` or its `ema`. Every rank enters this together.
+        """Lend an unwrapped copy of the model, with its `weights` or its `ema`. Every rank enters this together.
 
         In bf16, only the modules that the model names as safe for half precision are cast.
         """
@@ -65,7 +65,7 @@ class PlainCopy:
                     parameter.data = torch.empty(0)
 
     def _allocate(self, precision: str) -> None:
-        """Allocate the copy's memory, and point the model's parameters into it."""
+        """Allocate the memory of the model's copy for evaluation, and point its parameters into it."""
         device = self._world.device
         if self._model is None:
             self._model = self._deferred()
@@ -94,7 +94,7 @@ class PlainCopy:
         return copies
 
     def _deferred(self) -> TrainableModel:
-        """Build the model without memory for its parameters. Each streamed block fetches its own when it runs."""
+        """Build the model without memory for its parameters. Under ZeRO-3, each block gathers its own when it runs."""
         model: TrainableModel = build_deferred(self._build).model.eval().requires_grad_(False)
         move_buffers(model, self._world.device)
         self._shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
@@ -114,7 +114,7 @@ class PlainCopy:
             self._world.requests.serve(number)
 
     def _serve(self, wanted: int | None) -> None:
-        """Gather blocks with the other ranks, earliest first, until this one has the block it wants or none asks."""
+        """Gather the model's blocks with all ranks, in order, until this one has the block it wants or none asks."""
         while wanted is None or self._present != wanted:
             asked = self._world.totals([number == wanted for number in range(len(self._blocks))])
             if not any(asked):

@@ -1,4 +1,4 @@
-"""Runs one start of a training job: it checks the recipe, assembles the trainer and its callbacks, and trains."""
+"""Runs a training job: it checks the recipe, assembles the trainer and its callbacks, and trains."""
 
 from collections.abc import Mapping
 from contextlib import closing

@@ -89,7 +89,7 @@ class TrainStep:
     def optimize(self, is_spike: Callable[[float, float], bool] = lambda loss, norm: False) -> dict[str, Any]:
         """Step the optimizers and the EMA, and return the update's metrics, which are the same on every rank.
 
-        `is_spike` is given the first part's loss and gradient norm. If it returns true, no part steps.
+        `is_spike` is given the first optimizer's loss and gradient norm. If it returns true, no optimizer steps.
         """
         module, batch, recipe = self._module, self._batch, self._module.recipe
         done = batch.update - module.updates.start + 1
@@ -136,7 +136,7 @@ class TrainStep:
         return MicroBatch(batch, module.step(batch, self._batch.update), float(bool(clips)))
 
     def _accumulate(self, part: str, forward: Callable[[], Output], current: MicroBatch) -> None:
-        """Run one part forward and backward on a micro-batch, with the other parts frozen."""
+        """Run one optimizer's losses forward and backward on a micro-batch, with the others' modules frozen."""
 
         def compute_loss() -> Tensor:
             graphs = self._module.graphs
@@ -192,7 +192,10 @@ class TrainStep:
         return summed
 
     def _prefix(self, part: str) -> str:
-        """Return what the names of a part's metrics start with. Those of the first part have no prefix."""
+        """Return the prefix of one optimizer's metrics, such as `discriminator_`.
+
+        Those of the first optimizer have none.
+        """
         return "" if part == self._module.phase.parts[0] else f"{part}_"
 
     def _clips_by_loss(self) -> list[str]:

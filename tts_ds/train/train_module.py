@@ -1,4 +1,4 @@
-"""Puts a model under DeepSpeed for the length of one phase."""
+"""Puts a model under DeepSpeed for the length of one training phase."""
 
 import gc
 import math
@@ -104,7 +104,7 @@ class TrainModule:
         return self.copy.of(kind, self.model, "fp32" if in_fp32 else self._inference_precision)
 
     def describe(self) -> dict[str, Any]:
-        """Return the fields of state.json that describe the phase, the weights and the optimizers."""
+        """Return the fields of state.json that describe the training phase, the weights and the optimizers."""
         optimizers = {part: engine.state() for part, engine in self.engines.items()}
         starts = {phase.name: phase.first_update for phase in self.phases}
         phase = {"phase": self.phase.name, "speaks": self.phase.speaks, "phase_starts": starts}
@@ -127,7 +127,7 @@ class TrainModule:
     def _start_engines(
         self, setup: EngineSetup, weights: WholeWeights | ShardedWeights, checkpoint: Checkpoint | None
     ) -> None:
-        """Start a DeepSpeed engine for each part, and load the weights, the moments and the EMA into them."""
+        """Start a DeepSpeed engine for each optimizer, and load the weights, the moments and the EMA into them."""
         model, children = self.model, self.model.parts()
         same_phase = checkpoint is not None and checkpoint.state["phase"] == self.phase.name
         saved = checkpoint.state["optimizers"] if checkpoint and same_phase else {}
@@ -150,7 +150,7 @@ class TrainModule:
             checkpoint.release()
 
     def _freeze_what_the_phase_holds(self) -> None:
-        """Turn off the gradients of the weights that this phase or `finetune.freeze` leaves unchanged."""
+        """Turn off the gradients of the weights that this training phase or `finetune.freeze` leaves unchanged."""
         model, phase, freeze = self.model, self.phase, self.recipe.finetune.freeze
         check_freeze(model, self.phases, freeze)
         owned = tuple(f"{child}." for children in model.parts().values() for child in children)
@@ -172,7 +172,7 @@ class TrainModule:
             self.model.get_parameter(name).requires_grad_(False)
 
     def _warn_of_modules_that_never_train(self) -> None:
-        """Warn of modules that no phase trains. Weights that the model itself has frozen do not count."""
+        """Warn of modules that no phase of training updates. Weights that the model itself has frozen do not count."""
         free = (name for name, parameter in self.model.named_parameters() if parameter.requires_grad)
         names = [name for name in free if not any(is_trained(name, self.model, phase) for phase in self.phases)]
         if modules := dict.fromkeys(name.partition(".")[0] for name in names):
@@ -182,7 +182,7 @@ class TrainModule:
             )
 
     def _backward_orders(self) -> dict[str, list[str]]:
-        """Return, for each part of the phase, its parameters in the order in which their gradients arrive."""
+        """Return, for each optimizer of this training phase, its parameters in the order their gradients arrive."""
         batch = self.collate([self.dummy_clip], device=torch.device("cpu"))
         orders = {}
         for part, forward in run_parts(self.model, batch, self.step(batch, self.phase.first_update)):
@@ -198,7 +198,7 @@ class TrainModule:
 
 
 def inference_precision(recipe: Recipe, training_precision: str) -> str:
-    """Return the precision of the model's large layers in evaluation, probes and samples."""
+    """Return the precision of the model's large layers in evaluation, and in the monitor's checks and samples."""
     if recipe.eval.precision != "auto":
         return recipe.eval.precision
     return "bf16" if training_precision == "bf16" else "fp32"

@@ -44,7 +44,7 @@ def kill_with_descendants(pid: int) -> None:
 
 
 class Worker:
-    """The process that relays a run's metrics, verdicts and samples to Weights & Biases."""
+    """The process that relays a run's metrics, the monitor's results and speech samples to Weights & Biases."""
 
     def __init__(self, run: RunFolder) -> None:
         self._run, self._cause, self._console = run, os.dup(1), os.dup(2)
@@ -123,7 +123,7 @@ class Worker:
             raise ValueError(f"{path} is damaged. Restore it, or remove it to start another W&B run") from error
 
     def _log(self, wandb: Any, remote: Any, line: dict[str, Any], probe: dict[str, Any] | None) -> None:
-        """Send one update's metrics, with its probe and samples if it has any, and raise alerts."""
+        """Send one update's metrics, with any measurements and speech samples from the monitor, and raise alerts."""
         update, media = line["update"], {}
         if line.get("eval/worse_since") == update:
             best = f"The best checkpoint is that of update {line['eval/best_update']}."
@@ -145,7 +145,10 @@ class Worker:
         remote.log(numbers | texts | media)
 
     def _media(self, wandb: Any, update: int) -> dict[str, Any]:
-        """Return a probe's samples by name. Recordings and transcripts are among them only with wandb.recordings."""
+        """Return the monitor's speech samples by name.
+
+        Recordings and transcripts are included only with wandb.recordings.
+        """
         media, with_recordings = {}, self._settings.recordings
         for sample in sample_folder.read(self._run, update):
             parts = [sample.group, sample.text] if with_recordings else [sample.group]

@@ -51,7 +51,7 @@ class Pretrained:
     )
 
     def part(self, loader: str, **options: Any) -> Any:
-        """Load one part of the model with the transformers class that `loader` names, such as AutoConfig."""
+        """Load one component of a pretrained model with the transformers class `loader`, such as AutoConfig."""
         location, transformers = self._location(), self._transformers()
         with self.explaining():
             load = getattr(transformers, loader).from_pretrained

@@ -1,4 +1,4 @@
-"""Codecs and other extractors of stored features, and how a name finds one."""
+"""Neural audio codecs and other extractors of stored features, and loading one by its name."""
 
 import functools
 

@@ -62,7 +62,7 @@ class Extractor(nn.Module, ABC):
         return hashlib.sha256(f"{digest_of(self)} {self.revision}".encode()).hexdigest()
 
     def features(self) -> Features:
-        """Return the description that is stored with this extractor's features."""
+        """Return the record that is stored with this extractor's features: its source, hash, channels and rates."""
         return Features(self.source, self.revision, self.digest(), self.channels, 0, self.frame_rate, self.sample_rate)
 
 

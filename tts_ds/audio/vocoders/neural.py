@@ -45,7 +45,7 @@ class NeuralVocoder:
 
 @contextmanager
 def reading(name: str, file: str) -> Iterator[None]:
-    """Turn whatever a foreign file provokes, in a parser or in the makers' code, into a message."""
+    """Turn any exception from reading a vocoder's downloaded file into a UserError that names the file."""
     try:
         yield
     except UserError:
@@ -71,7 +71,8 @@ def config_bytes(path: Path) -> bytes:
 def check_mels(name: str, theirs: Mapping[str, Any], settings: MelSettings, **fixed: Any) -> None:
     """Raise UserError, with the differences, unless a vocoder was trained on the model's mel settings.
 
-    `theirs` has the fields of MelSettings, and those of `fixed`, which no recipe can change.
+    `theirs` has the vocoder's values for the fields of MelSettings, and for the settings in `fixed`, which no recipe
+    can change.
     """
     ours = dataclasses.asdict(settings) | {"f_max": settings.f_max or settings.sample_rate / 2} | fixed
     theirs = {**theirs, "f_max": theirs["f_max"] or theirs["sample_rate"] / 2}

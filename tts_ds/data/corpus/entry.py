@@ -40,7 +40,7 @@ class Packed(Protocol):
 
     @property
     def source(self) -> str:
-        """The audio's name, relative to the entry's folder."""
+        """The packed audio file's name, relative to the folder of its corpus entry."""
 
     @property
     def path(self) -> Path:
@@ -51,7 +51,7 @@ class Packed(Protocol):
 
 
 class Audio(NamedTuple):
-    """An entry's audio once it has been found: a file or its bytes, and the stretch of it that is the clip."""
+    """A corpus entry's audio once it has been found: a file or its bytes, and the stretch of it that is the clip."""
 
     # The audio's name in the corpus.
     source: str
@@ -59,7 +59,7 @@ class Audio(NamedTuple):
     segment: Segment | None
 
     def read(self, max_seconds: float) -> tuple["Audio", Recording]:
-        """Decode the clip, and return it after the Audio that describes it.
+        """Decode the clip, and return an `Audio` that describes it together with the decoded recording.
 
         That Audio has no segment if the file turns out to be cut to that stretch already.
         """
@@ -134,7 +134,10 @@ def entry_of(
     columns: Columns | None = None,
     others: Mapping[str, object] | None = None,
 ) -> Entry:
-    """Return the entry for a row whose fields are named by the roles in columns.py. `others` has its other cells."""
+    """Return the corpus entry for a row whose `fields` are keyed by role, such as audio or text.
+
+    columns.py lists the roles. `others` has the row's other cells.
+    """
     audio, problem = fields.get("audio", "").strip(), fields.get("problem", "")
     language, segment = "", None
     try:
@@ -156,7 +159,7 @@ def entry_of(
 
 
 def with_segment(entry: Entry, segment: Segment) -> Entry:
-    """Return the entry narrowed to a stretch of its file, or with a problem if the times are impossible."""
+    """Return the corpus entry narrowed to a stretch of its audio file, or marked as faulty for impossible times."""
     if 0 <= segment.start < _LATEST_SECOND and segment.seconds > 0:
         return replace(entry, segment=segment)
     problem = f"its segment, from {segment.start:g} s to {segment.end:g} s, is not a stretch of time"

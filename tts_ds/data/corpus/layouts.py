@@ -1,4 +1,4 @@
-"""The layouts. Each has `read(path, encoding)`, which yields the entries of one list, and one or both of
+"""The corpus formats. Each has `read(path, encoding)`, which yields the entries of one list, and one or both of
 
 recognises(head)            whether a file that starts with these lines is its list
 lists_in(folder, encoding)  its lists in one folder, told by their names; a folder can itself be a list

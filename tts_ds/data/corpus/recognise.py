@@ -1,4 +1,4 @@
-"""Telling a corpus's layout from its file or folder."""
+"""Telling a corpus's format from its file or folder."""
 
 from itertools import islice
 from pathlib import Path
@@ -18,7 +18,7 @@ _MOST_LISTS_SHOWN = 5
 
 
 def layout_of_file(path: Path, encoding: str | None) -> str:
-    """Return the name of a list file's layout, told by the file's name or by its first lines."""
+    """Return the name of a list file's corpus format, told by the file's name or by its first lines."""
     if path.name in kaldi.TABLES and path.with_name("wav.scp").is_file():
         return "kaldi"
     if layout := _by_names(Folder(path.parent, [path.name], []), encoding):
@@ -30,9 +30,9 @@ def layout_of_file(path: Path, encoding: str | None) -> str:
 
 
 def layout_of_folder(path: Path, layout: str | None, encoding: str | None) -> tuple[str, list[Path]]:
-    """Return the name of a folder's layout, and the lists to read.
+    """Return the name of a folder's corpus format, and the lists to read.
 
-    No lists are returned for a layout that finds its own, at any depth.
+    No lists are returned for a format that finds its own, at any depth.
     """
     top = Folder.at(path)
     if layout in BY_NAMES:
@@ -57,7 +57,7 @@ def layout_of_folder(path: Path, layout: str | None, encoding: str | None) -> tu
 
 
 def _by_names(folder: Folder, encoding: str | None) -> str | None:
-    """Return the first layout that knows a file of this folder by its name, or None."""
+    """Return the first corpus format that knows a file of this folder by its name, or None."""
     for name, module in BY_NAMES.items():
         if side_by_side.has_pairs(folder) if module is side_by_side else module.lists_in(folder, encoding):
             return name
@@ -92,7 +92,10 @@ def _leads_to_audio(path: Path, layout: str | None, encoding: str | None) -> boo
 
 
 def _one_or_splits(folder: Path, lists: list[Path]) -> list[Path]:
-    """Return the lists if there is only one, or if each is another split. Otherwise raise UserError."""
+    """Return the lists if there is only one, or if each is for another data split, such as train or dev.
+
+    Otherwise raise UserError.
+    """
     splits = {split_of(str(listing.relative_to(folder))) for listing in lists} - {""}
     if len(lists) == 1 or (lists and len(splits) == len(lists)):
         return lists

@@ -79,7 +79,10 @@ class Shard:
 
 @dataclass(frozen=True)
 class Summary:
-    """The content of index.json. Counts include the validation clips."""
+    """The content of index.json: the totals, tars and fingerprint of a folder of shards.
+
+    Counts include validation clips.
+    """
 
     # The default sample rate of a run. Single clips may have lower rates.
     sample_rate: int

@@ -3,7 +3,7 @@
     KEY.flac   the audio; or KEY.mp3, KEY.ogg and so on, where the source's own bytes were kept
     KEY.json   {"text", "source", "duration", "speaker", "language"}
 
-A key has no dot, since WebDataset ends it at the first one. A clip's span runs from its first tar header to the
+A key has no dot, since WebDataset ends it at the first one. A clip's byte range runs from its first tar header to the
 padded end of its last member. Headers carry no time or owner, so the same clips always give the same bytes.
 
 Tars from elsewhere may have other fields, other members, the text in KEY.txt, and stored features in KEY.NAME.npy.

@@ -2,7 +2,7 @@
 
     SHARDS/
       index/columns/NAME.npy   a numeric column of the corpus, which `prepare` kept; index.json lists them
-      scores/NAME-N.npy        edition N of a score, from 1. No edition ever changes, so a run can stay with its own.
+      scores/NAME-N.npy        version N of a score, from 1. No version ever changes, so a run can stay with its own.
       scores/NAME-N.json       the format version, the shards' fingerprint, and how it was measured; written last
 
 All are float32, with NaN where a clip has no value. The other files in scores/ are those of the search for duplicates.
@@ -57,9 +57,9 @@ def corpus_column_file(name: str) -> str:
 
 
 def newest(index: Index, name: str) -> int | None:
-    """Return the newest edition of a score or column, or None if the shards have none.
+    """Return the number of the newest stored version of a per-clip score or column, or None if the shards have none.
 
-    Each edition is asked for in turn, as a web server need not list its folders.
+    Each version is asked for in turn, as a web server need not list its folders.
     """
     if name in index.summary.columns:
         return CORPUS_EDITION
@@ -69,18 +69,21 @@ def newest(index: Index, name: str) -> int | None:
 
 
 def available(index: Index) -> dict[str, int]:
-    """Return the newest edition of every score and column that a recipe can filter by."""
+    """Return the number of the newest stored version of every per-clip score and column that a recipe can filter by."""
     editions = {name: newest(index, name) for name in (*MEASURES, DUPLICATE, *index.summary.columns)}
     return {name: edition for name, edition in editions.items() if edition is not None}
 
 
 def values(index: Index, name: str, edition: int) -> NDArray[Any]:
-    """Return one edition of a score or column, with a value for each row of the index."""
+    """Return one stored version of a per-clip score or column, with a value for each row of the index."""
     return index.array(corpus_column_file(name) if edition == CORPUS_EDITION else f"{FOLDER}/{name}-{edition}.npy")
 
 
 def method(index: Index, name: str, edition: int) -> str:
-    """Return the name of the method that measured an edition. Raise UserError if it is not of these shards."""
+    """Return the name of the method that measured one stored version of a per-clip score.
+
+    Raise UserError if that version was not measured on these shards.
+    """
     where = location(index, name, edition, "json")
     try:
         described = json.loads(storage.read_whole(where))
@@ -100,7 +103,7 @@ def exists(index: Index, name: str, edition: int) -> bool:
 
 @contextmanager
 def writing(index: Index, name: str, edition: int, method_name: str) -> Iterator[ArrayWriter]:
-    """Yield a writer for a new edition of a score. The edition exists once the block has ended without an error."""
+    """Yield a writer for a new stored version of a per-clip score. It exists once the block ends without an error."""
     with writing_array(location(index, name, edition, "npy"), np.float32) as column:
         yield column
     described = {"version": FORMAT_VERSION, "fingerprint": index.summary.fingerprint, "method": method_name}
@@ -108,5 +111,5 @@ def writing(index: Index, name: str, edition: int, method_name: str) -> Iterator
 
 
 def location(index: Index, name: str, edition: int, ending: str) -> str:
-    """Return the path or URL of one numbered edition of the clips' scores, with the suffix `npy` or `json`."""
+    """Return the path or URL of one numbered version of the clips' scores, with the suffix `npy` or `json`."""
     return storage.joined(index.location, f"{FOLDER}/{name}-{edition}.{ending}")

@@ -1,4 +1,4 @@
-"""The figures that `inspect --json` prints. All but the padding include the validation clips."""
+"""The figures that `inspect --json` prints. All but the expected padding of batches include the validation clips."""
 
 import math
 from collections import Counter

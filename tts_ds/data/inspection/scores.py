@@ -47,7 +47,7 @@ def spreads(indexes: Sequence[Index]) -> dict[str, dict[str, Any]]:
 def hours_kept(indexes: Sequence[Index], least: Mapping[str, float], most: Mapping[str, float]) -> dict[str, Any]:
     """Return the hours that each filter alone keeps, and under `all` the hours that all keep together.
 
-    The marks of duplicates count as a filter.
+    Dropping the clips that are marked as duplicates counts as a filter.
     """
     known = {name for index in indexes for name in scores.available(index)}
     for name in (*least, *most):

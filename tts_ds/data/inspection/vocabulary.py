@@ -23,7 +23,7 @@ from tts_ds.utils.files import user_path
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """A tokenizer, with the front end that rewrites a text before the tokenizer sees it."""
+    """A tokenizer, with the text front end that normalises or phonemises a text before the tokenizer sees it."""
 
     tokenizer: Tokenizer
     front_end: FrontEnd = FrontEnd()

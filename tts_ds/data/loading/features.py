@@ -79,7 +79,7 @@ class FeatureChoice:
                 yield f"{len(rows):,} clips were damaged when encoded, and are left out. They are at {listed}."
 
     def _beside(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Index]]:
-        """Yield each index of features that is stored apart from its source's tars, with that source."""
+        """Yield each data source with each index of its features that `encode` stored apart from its audio."""
         for source in sources:
             for index in self.indexes.get(source.name, ()):
                 if index.location != source.index.location:
@@ -123,7 +123,7 @@ def _offers(shards: Index, name: str, data: DataConfig, wanted: Features | None)
 
 
 def _named(stored: Features, shards: Index, codec: str | None, wanted: Features | None) -> Features:
-    """Describe imported codes whose codec `prepare` was not told, by the codec that `data.codec` names."""
+    """Return a description for imported codes whose codec is not recorded, from the codec that `data.codec` names."""
     from tts_ds.audio.codecs import load_extractor
 
     if not codec:
@@ -172,7 +172,7 @@ def _is_called(features: Features, codec: str) -> bool:
 
 
 def _common(found: Mapping[str, _Found], wanted: Features | None) -> Features:
-    """Return the description that all sources share, with the channels that the model wants or else the fewest."""
+    """Return the description of features for all data sources, with the channels the model wants or else the fewest."""
     fewest = min((offer.features for offer in found.values()), key=lambda kind: kind.channels)
     return replace(fewest, channels=(wanted or fewest).channels, channels_first=False)
 

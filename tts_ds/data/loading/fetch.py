@@ -61,7 +61,7 @@ class SpanReader:
     """A reader of the stored bytes of a run's clips, from local or remote shards, through an optional cache."""
 
     def __init__(self, sources: Sequence[Source], data: DataConfig, indexes: Indexes | None = None) -> None:
-        """Open the reader. `indexes` lists, by source, the indexes whose spans are joined to make one clip.
+        """Open the reader. `indexes` lists, by source, the indexes of the tars that each hold some of a clip's files.
 
         Without it, each source's clips are read from its own tars.
         """
@@ -119,7 +119,7 @@ class SpanReader:
 
 
 def _joined(pieces: list[Span | Damage]) -> Span | Damage:
-    """Join the spans of one clip into one, or return the first `Damage`.
+    """Join the bytes that several tars hold of one clip, such as its audio and codes, or return the first `Damage`.
 
     Pieces of tars, end to end, are still a tar.
     """

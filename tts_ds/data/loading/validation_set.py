@@ -68,7 +68,7 @@ def add_new_sources(path: Path, reader: ClipReader) -> None:
 
 
 def _fresh_rows(source: Source, sources: Sequence[Source], kept_out: KeptOut) -> NDArray[np.intp]:
-    """Return an added source's validation clips, less those that the run has already, or has a twin of in training."""
+    """Return the rows of a newly added corpus's validation clips, less copies of those held out or trained on."""
     rows = source.selection.validation_rows()
     rows = rows[~kept_out.has_twin_of(source.index, rows)]
     for other in sources:
@@ -183,7 +183,7 @@ class ValidationSet:
         return np.array(indexes, np.intp)
 
     def earliest(self, measured: Sequence[T], source_of: Callable[[T], str]) -> list[T]:
-        """Return the measurements from the sources that joined the run first, so that later sources move no figure."""
+        """Keep only the measurements on the run's earliest data sources, so that adding one changes no metric."""
         additions = [self.additions.get(source_of(measurement), 0) for measurement in measured]
         first = min(additions, default=0)
         return [measurement for measurement, addition in zip(measured, additions, strict=True) if addition == first]

@@ -1,4 +1,4 @@
-"""Turning a corpus into a folder of shards: survey its list, write each shard as a task of its own, then merge."""
+"""Turning a corpus into a folder of shards: scan its list, write each shard as a task of its own, then merge."""
 
 import shutil
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def prepare(corpus: Path | str, shards: Path | str, options: PrepareOptions = _D
 
 
 def prepare_part(corpus: Path | str, shards: Path | str, options: PrepareOptions, task: ArrayTask) -> Summary | None:
-    """Write the shards that fall to one task of an array.
+    """Write the shards that fall to one task of a job array.
 
     The task that finishes last merges them and returns the summary. The others return None.
     """
@@ -61,7 +61,7 @@ def prepare_part(corpus: Path | str, shards: Path | str, options: PrepareOptions
 
 
 def _alone(corpus: str, folder: Path, options: PrepareOptions) -> Summary:
-    """Prepare the whole corpus, with the folder locked against any other command."""
+    """Turn the whole corpus into shards in this one command, with the output folder locked against any other."""
     destination.check_free(folder)
     job = _job(corpus, folder, options, ArrayTask())
     with claimed(folder):
@@ -72,7 +72,10 @@ def _alone(corpus: str, folder: Path, options: PrepareOptions) -> Summary:
 
 
 def _together(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTask) -> Summary | None:
-    """Write one task's shards beside the other tasks, and merge if no shard is left and no other task is merging."""
+    """Write one array task's shards beside the other tasks, and merge them all if none is left to write.
+
+    Only one task does the merging.
+    """
     job, work = _job(corpus, folder, options, task), folder / WORK_FOLDER
     parts = list(job.sizes)[task.index :: task.count]
     if not parts:
@@ -115,7 +118,7 @@ def _job(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTask) ->
 
 
 def _finish_parts(job: Job, parts: Sequence[Part], folder: Path, options: PrepareOptions) -> None:
-    """Make those of the parts that are unfinished, or whose audio has changed since they were made."""
+    """Write those shards that are unfinished, or whose audio has changed since they were written."""
     if destination.is_finished(folder):
         return
     finished = [] if (folder / WORK_FOLDER / SUMMARY_FILE).exists() else list(filter(Part.is_finished, parts))
@@ -136,7 +139,7 @@ def _finish_parts(job: Job, parts: Sequence[Part], folder: Path, options: Prepar
 
 
 def _merge(job: Job, folder: Path, options: PrepareOptions) -> None:
-    """Merge the parts into the finished folder, and discard the work files."""
+    """Join the separately written shards into the finished folder with one index, and discard the work files."""
     try:
         if not destination.is_finished(folder):
             merge(job, folder, options)
@@ -150,7 +153,7 @@ def _merge(job: Job, folder: Path, options: PrepareOptions) -> None:
 
 
 def _tidied(folder: Path) -> Summary:
-    """Remove the work folder and return the summary.
+    """Remove `prepare`'s work folder, and return the summary of the finished shards.
 
     The lock must be released first, since NFS cannot remove a folder that has an open file.
     """

@@ -1,4 +1,4 @@
-"""The labels of a shard's clips as arrays, for the merge. Each shard's task works them out, to spare the merge."""
+"""The texts' symbols, speakers and languages of one shard's clips as arrays, from which `prepare` builds the index."""
 
 import io
 import json
@@ -21,7 +21,7 @@ _TABLE = np.dtype([("line", "<i8"), ("utterance", "<u8"), ("speaker", "<u4"), ("
 
 
 class Label(NamedTuple):
-    """The corpus's description of one clip, and the sample rate that bounds the clip's bandwidth."""
+    """A clip's line, path, text and labels in its corpus, and the sample rate that bounds its bandwidth."""
 
     line: int
     source: str
@@ -38,7 +38,7 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True)
 class Contents:
-    """The labels of a shard's clips, in the order of its rows, and the clips that were skipped."""
+    """The speakers, languages and other labels of a shard's clips, in the order of its rows, and its skipped clips."""
 
     # A _TABLE row for each clip. Its `speaker` and `language` are indexes into `names`.
     table: NDArray[np.void]
@@ -81,7 +81,7 @@ class Contents:
         return cls(table, described["names"], numbers, Counter(described["symbols"]), skips)
 
     def to_bytes(self) -> bytes:
-        """Return a line of JSON, followed by the table and by each numeric column in the .npy format."""
+        """Serialise a shard's labels as a line of JSON, and its table and each numeric column in the .npy format."""
         described = {"names": self.names, "numbers": list(self.numbers), "symbols": self.symbols, "skips": self.skips}
         file = io.BytesIO()
         file.write(json.dumps(described).encode() + b"\n")
@@ -90,7 +90,10 @@ class Contents:
         return file.getvalue()
 
     def without(self, rows: Sequence[int], texts: str, skips: Iterable[Skip]) -> Self:
-        """Return the contents with these rows, whose joined texts are `texts`, turned into skipped clips."""
+        """Return the shard's labels with these rows removed and recorded as skipped.
+
+        `texts` is those rows' texts, joined.
+        """
         numbers = {name: np.delete(values, rows) for name, values in self.numbers.items()}
         symbols = self.symbols - Counter(texts)
         return type(self)(np.delete(self.table, rows), self.names, numbers, symbols, [*self.skips, *skips])

@@ -95,7 +95,7 @@ def claimed(folder: Path, *, shared: bool = False) -> Iterator[None]:
 
 
 def become_merger(work: Path, name: str) -> bool:
-    """Claim the merge for the task `name`, and return whether it is the first to ask.
+    """Claim the final merge of the shards for the array task `name`, and return whether it is the first to ask.
 
     Unlike a lock, this holds between the nodes of any cluster.
     """
@@ -108,16 +108,16 @@ def become_merger(work: Path, name: str) -> bool:
 
 
 def resign_as_merger(work: Path, name: str) -> None:
-    """Give up the task's claim on the merge. A task that starts again may have been killed while it merged."""
+    """Give up an array task's claim on merging the shards. A restarted task may have been killed while it merged."""
     with suppress(FileNotFoundError):
         if (work / _MERGER_FILE).read_text() == name:
             (work / _MERGER_FILE).unlink()
 
 
 def discard_work(work: Path) -> None:
-    """Delete the work folder's files, all but the lock.
+    """Delete the files in `prepare`'s work folder, all but the lock.
 
-    A kill can cut this anywhere, as the order ensures that no part counts as finished without its files or its job.
+    A kill can cut this anywhere, as the order ensures that no shard counts as finished without its files or job.json.
     """
     for pattern in (f"*/{FINISHED_PARTS}", FINISHED_PARTS):
         for path in list(work.glob(pattern)):

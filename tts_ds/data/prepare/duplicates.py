@@ -24,7 +24,7 @@ _MARKS_FOLDER = "distinct"
 
 @dataclass(frozen=True)
 class DistinctPart:
-    """A finished part, seen without the clips that repeat earlier ones."""
+    """A finished shard, seen without the clips whose audio repeats that of earlier ones."""
 
     part: Part
     # The repeats, by their rows in the part.
@@ -42,12 +42,18 @@ class DistinctPart:
         return contents.without(list(self.repeats), self.repeated_texts, self.repeats.values())
 
     def texts(self, is_wanted: NDArray[np.bool_]) -> list[str]:
-        """Return the texts of the wanted clips. The mask has an entry for each clip that is no repeat."""
+        """Return the texts of the wanted clips of a shard.
+
+        The mask has an entry for each clip that is not a duplicate.
+        """
         rows = np.delete(np.arange(len(is_wanted) + len(self.repeats)), list(self.repeats))
         return [label.text for label in self.part.labels(rows[is_wanted].tolist())]
 
     def hide_repeats(self) -> None:
-        """Turn each repeat in a tar of ours into one member that readers pass over. Doing so twice changes nothing."""
+        """Turn each duplicate clip in a tar that `prepare` wrote into one member that readers skip.
+
+        This is idempotent.
+        """
         if not self.repeats or self.part.in_place:
             return
         # The mark comes first, so that no tar is ever changed without one.
@@ -60,7 +66,7 @@ class DistinctPart:
 
 
 def without_duplicates(parts: Sequence[Part]) -> list[DistinctPart]:
-    """Find the repeats of each part. No file changes, so a merge that was killed finds the same repeats again."""
+    """Find each shard's duplicate clips. No file changes, so a merge that was killed finds the same ones again."""
     repeated = _repeated_hashes(parts)
     if not len(repeated):
         return [DistinctPart(part) for part in parts]
@@ -89,13 +95,16 @@ def without_duplicates(parts: Sequence[Part]) -> list[DistinctPart]:
 
 
 def finished_tar(part: Part) -> Path:
-    """Return the tar to publish. A merge that format 2 had begun keeps a copy without the repeats beside the mark."""
+    """Return the path of the tar to move into the finished folder of shards.
+
+    A merge that was begun in the earlier format 2 may have left a copy without duplicates, which is then used.
+    """
     copy = _mark_of(part).with_suffix(".tar")
     return copy if copy.exists() and not part.tar.exists() else part.tar
 
 
 def forget_hidden_repeats(parts: Sequence[Part]) -> None:
-    """Mark as unfinished the parts whose repeats are hidden. They may be repeats no more once other audio changes."""
+    """Mark as unfinished the shards whose duplicates were hidden, as these may be unique once other audio changes."""
     for part in parts:
         if _mark_of(part).exists():
             part.forget()
@@ -103,7 +112,7 @@ def forget_hidden_repeats(parts: Sequence[Part]) -> None:
 
 
 def _mark_of(part: Part) -> Path:
-    """Return the file which says that repeats have been hidden in the part's tar."""
+    """Return the marker file which says that duplicate clips have been hidden in this shard's tar."""
     return part.folder / _MARKS_FOLDER / part.tar.with_suffix(".json").name
 
 

@@ -13,7 +13,7 @@ Task = Callable[[Callable[[int], object]], None]
 
 @dataclass(frozen=True)
 class Job:
-    """The parts that a corpus is cut into, and the means to make them."""
+    """The work of `prepare` on one corpus: the shards that it is cut into, and the tasks that write or index them."""
 
     # What must be the same, besides the options, for a later command to continue the job. People read the keys.
     identity: dict[str, Any]

@@ -24,7 +24,7 @@ _FEWEST_TASKS_TO_KEEP = 5
 
 
 def list_job(corpus: Corpus, work: Path, options: PrepareOptions, task: ArrayTask) -> Job:
-    """Survey the list, and return the job of writing its shards. The job will be asked only for those of `task`."""
+    """Scan a corpus's list, and return the job of writing its shards. It will be asked only for those of `task`."""
     kept = _KeptEntries(options.shard_clips, task) if task.count >= _FEWEST_TASKS_TO_KEEP else None
     listed = survey(corpus, kept.keeping(corpus.entries()) if kept else corpus.entries(), options.all_splits)
     total = listed.entries
@@ -67,7 +67,7 @@ def _read_again(corpus: Corpus, ranges: Sequence[range], total: int) -> Iterator
 
 
 class _KeptEntries:
-    """The entries that one task of an array will need, kept in a temporary file while the survey passes over them.
+    """The corpus entries that one task of a job array needs, saved to a temporary file in the first pass over the list.
 
     Where the shards start is known only once the list has been counted. But if the list is cut into blocks of the
     largest size of a shard, shard N always lies within blocks N - 1 and N. So those are kept.
@@ -80,7 +80,7 @@ class _KeptEntries:
         self._offsets: dict[int, int] = {}
 
     def keeping(self, entries: Iterator[Entry]) -> Iterator[Entry]:
-        """Yield all entries, and keep the blocks that the task's shards lie in."""
+        """Yield all corpus entries, and save to the temporary file those that this array task's shards may need."""
         for number, block in enumerate(iter(lambda: list(islice(entries, self._block_size)), [])):
             if self._task.index in (number % self._task.count, (number + 1) % self._task.count):
                 self._offsets[number] = self._file.tell()
@@ -88,7 +88,7 @@ class _KeptEntries:
             yield from block
 
     def entries(self, positions: range) -> list[Entry]:
-        """Return the entries of one of the task's shards."""
+        """Return the corpus entries that go into one of this array task's shards."""
         first_block, found = positions.start // self._block_size, []
         for number in range(first_block, positions[-1] // self._block_size + 1):
             self._file.seek(self._offsets[number])

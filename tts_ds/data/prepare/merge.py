@@ -43,7 +43,7 @@ _WRITTEN_COLUMNS = COLUMNS | {UTTERANCE_HASH: np.uint64}
 
 
 def merge(job: Job, folder: Path, options: PrepareOptions) -> None:
-    """Write the index of the job's parts, and move it and their tars into `folder`."""
+    """Write the index of all the finished shards, and move it and their tars from the work folder into `folder`."""
     work, parts = folder / WORK_FOLDER, list(job.sizes)
     if not (work / SUMMARY_FILE).exists():
         _stage(without_duplicates(parts), folder, options, job)

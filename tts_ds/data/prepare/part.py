@@ -41,7 +41,7 @@ class Tar(NamedTuple):
 
 
 def row_of(offset: int, span: bytes, sample: Sample, seconds: float, quality: float, audio_hash: int) -> Any:
-    """Return the index's ROW for a clip whose bytes in the tar are `span`, from `offset` on."""
+    """Return the index row for a clip whose bytes are `span`, and which starts at `offset` in its tar."""
     row = {"offset": offset, "size": len(span), "milliseconds": round(seconds * 1000), "characters": len(sample.text)}
     hashes = {"checksum": zlib.crc32(span), "audio_hash": audio_hash, "source_hash": key_of(sample.source)}
     values = {**row, **hashes, "quality": quality}
@@ -69,7 +69,7 @@ class Part:
         return self.tar.with_suffix(".json").exists()
 
     def size(self) -> int:
-        """Return the bytes of the shard's tar."""
+        """Return the size of the shard's tar in bytes."""
         return self.in_place.size if self.in_place else self.tar.stat().st_size
 
     def rows(self) -> NDArray[Any]:
@@ -77,12 +77,12 @@ class Part:
             return np.load(self.tar.with_suffix(".npy"), allow_pickle=False)
 
     def contents(self) -> Contents:
-        """Return the labels as arrays."""
+        """Return the speakers, languages and other labels of the shard's clips, as arrays."""
         with self._damage_explained():
             return Contents.from_bytes(self.tar.with_suffix(".contents").read_bytes())
 
     def labels(self, rows: Sequence[int]) -> list[Label]:
-        """Return the labels of some rows."""
+        """Return the text, speaker, language and path of the clips in some rows of the shard."""
         if not rows:
             return []
         with self._damage_explained():
@@ -90,17 +90,17 @@ class Part:
             return [Label(*labels[row]) for row in rows]
 
     def stamp(self) -> str:
-        """Return what `stamp_of` gave for the audio files when the shard was made."""
+        """Return the hash of the sizes and times that the shard's audio files had when the shard was made."""
         with self._damage_explained():
             return self._record()["stamp"]
 
     def forget(self) -> None:
-        """Mark the part as unfinished, so that it is made again."""
+        """Mark the shard as unfinished, so that it is made again."""
         self.tar.with_suffix(".json").unlink(missing_ok=True)
         self.tar.with_suffix(".contents").unlink(missing_ok=True)
 
     def finish(self, rows: NDArray[Any], labels: list[Label], skips: Iterable[Skip], stamp: str = "") -> None:
-        """Write the part's rows and labels, which marks it as finished."""
+        """Write the shard's index rows and its clips' labels, which marks it as finished."""
         np.save(array := io.BytesIO(), rows)
         write_atomically(self.tar.with_suffix(".npy"), array.getvalue())
         write_atomically(self.tar.with_suffix(".contents"), Contents.of(labels, skips).to_bytes())

@@ -24,7 +24,7 @@ _FREE_OPTIONS = ("workers", "format", "encoding", "allow_skipped", "audio_root")
 
 
 def begin_alone(work: Path, job: Job, options: PrepareOptions) -> None:
-    """Start or continue the job, for a command that has the folder to itself."""
+    """Start or continue the preparation of a corpus, for a command that has the folder to itself."""
     record = _record(job, options)
     is_begun = (work / JOB_FILE).exists() and (is_finished(work.parent) or any(work.glob(FINISHED_PARTS)))
     # After a failure, a changed list or option is the fix.
@@ -38,7 +38,7 @@ def begin_alone(work: Path, job: Job, options: PrepareOptions) -> None:
 
 
 def begin_together(work: Path, job: Job, options: PrepareOptions) -> None:
-    """Start or continue the job, beside other tasks. The first to come writes the record."""
+    """Start or continue preparing a corpus beside other array tasks. The first to come writes job.json."""
     record, path = _record(job, options), work / JOB_FILE
     if not path.exists():
         temporary = work / f"{uuid.uuid4().hex}.tmp"
@@ -53,7 +53,7 @@ def begin_together(work: Path, job: Job, options: PrepareOptions) -> None:
 
 
 def free_held_out_options(work: Path) -> None:
-    """Let a continuation choose its validation set anew, where the recorded choice has proved impossible."""
+    """Drop the `--held-out` options from job.json, so that an unfinished `prepare` can go on with other values."""
     record = _read(work)
     record["settings"] = {name: value for name, value in record["settings"].items() if "--held-out" not in name}
     write_atomically(work / JOB_FILE, json.dumps(record))

@@ -1,4 +1,7 @@
-"""A first pass over the list alone. It finds a broken list before hours go into its audio."""
+"""A first pass over a corpus's list of clips, reading no audio.
+
+It finds a broken list before hours go into its audio.
+"""
 
 import dataclasses
 import hashlib
@@ -31,9 +34,9 @@ class Survey:
     splits: Splits
 
     def check_audio_is_there(self, corpus: Corpus) -> None:
-        """Raise UserError if over a fifth of a long list's sample has no audio file.
+        """Raise UserError if over a fifth of the clips sampled from a long list have no audio file.
 
-        The merge judges a short list, or a closer case, by the exact count.
+        A short list, or a closer case, is judged by the exact count when the shards are merged.
         """
         named = [entry for entry in self.sample if not (entry.problem or entry.packed)]
         if self.entries == len(self.sample) or len(named) < _SAMPLED_ENTRIES / 2:
@@ -82,7 +85,7 @@ def survey(corpus: Corpus, entries: Iterable[Entry], all_splits: bool = False) -
 
 
 def _identity(entry: Entry) -> tuple[object, ...]:
-    """Return the fields of an entry that the list's hash covers.
+    """Return the fields of a corpus entry that go into the hash which tells whether its list has changed.
 
     Folders are left out, as they depend on where the command is typed.
     """

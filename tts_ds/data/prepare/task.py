@@ -72,7 +72,7 @@ class WriteShard:
 
 
 def _sorted_in_runs(clips: Iterator[_PackedClip]) -> Iterator[_PackedClip]:
-    """Yield the clips in runs that fit in memory, sorted by length: up, then down, and so on.
+    """Yield the clips in sequences that fit in memory, sorted by length: up, then down, and so on.
 
     The sampler reads neighbouring clips together, and they batch well only if their lengths are alike.
     """

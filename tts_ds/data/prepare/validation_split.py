@@ -40,7 +40,7 @@ class HeldOutError(UserError):
 
 @dataclass(frozen=True)
 class Draw:
-    """The outcome of the draw: which clips are held out, and which give their text to the tokenizer's sample."""
+    """The random choice of the clips that are held out for validation, and of the texts that train the tokenizer."""
 
     # The tickets of the utterances that are held out.
     utterances: NDArray[np.uint64]
@@ -56,7 +56,7 @@ class Draw:
 
 
 class _Candidates:
-    """The utterances with the lowest tickets so far, and how many clips each has."""
+    """The utterances that lead the random draw for validation so far, by lowest hash, and how many clips each has."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -72,7 +72,7 @@ class _Candidates:
         self._tickets, self._takes = distinct[: self._most], takes[: self._most]
 
     def winners(self, wanted: int) -> list[int]:
-        """Return the lowest tickets whose clips add up to at most `wanted`."""
+        """Return the hashes of the utterances to hold out, lowest first, with at most `wanted` clips between them."""
         is_large = self._takes > max(2, _LARGEST_SHARE * wanted)
         order = np.argsort(is_large, kind="stable")
         chosen = []
@@ -83,7 +83,7 @@ class _Candidates:
         return chosen
 
     def smallest(self) -> tuple[int, int]:
-        """Return the ticket of the utterance with the fewest clips, and their number."""
+        """Return the random hash of the candidate utterance that has the fewest clips, and their number."""
         index = self._takes.argmin()
         return int(self._tickets[index]), int(self._takes[index])
 
@@ -132,7 +132,7 @@ def draw(parts: Sequence[DistinctPart], clips: int, options: PrepareOptions) -> 
 def held_out_speakers(clips: Mapping[str, int], wanted: int, indistinct: Collection[str] = ()) -> frozenset[str]:
     """Return the speakers to hold out, given how many clips each has and how many clips are wanted.
 
-    Each speaker in the order of the draw is taken if that brings the count nearer to `wanted`. If none is, the smallest
+    Each speaker in a fixed random order is taken if that brings the count nearer to `wanted`. If none is, the smallest
     is taken. Clips without a speaker are never held out, nor are `indistinct` speakers, whose voice may be another's.
     """
     names = sorted(
@@ -153,7 +153,7 @@ def held_out_speakers(clips: Mapping[str, int], wanted: int, indistinct: Collect
 
 
 def _held_out_utterances(parts: Sequence[DistinctPart], wanted: int, is_default: bool) -> list[int]:
-    """Return the tickets of the utterances to hold out, which have about `wanted` clips between them."""
+    """Return the random hashes of the utterances to hold out, which have about `wanted` clips between them."""
     if not wanted:
         return []
     whole = _Candidates(wanted + _SPARE_UTTERANCES)
@@ -172,7 +172,7 @@ def _held_out_utterances(parts: Sequence[DistinctPart], wanted: int, is_default:
 
 
 def _smallest_utterance(candidates: _Candidates, wanted: int, is_default: bool) -> list[int]:
-    """Return the ticket of the utterance with the fewest takes, for a corpus in which all have more than are wanted.
+    """Return the hash of the utterance with the fewest clips, to hold out where each has more clips than are wanted.
 
     By default none is returned if that would hold out over a quarter of the corpus.
     """
@@ -191,7 +191,7 @@ def _smallest_utterance(candidates: _Candidates, wanted: int, is_default: bool) 
 
 
 def _highest_text_ticket(parts: Sequence[DistinctPart], count: int, left_out_speakers: frozenset[str]) -> int:
-    """Return the ticket at or below which `count` clips lie, not counting those of the speakers who are left out."""
+    """Return the random hash at or below which `count` clips lie, to sample texts. Speakers left out do not count."""
     lowest = np.zeros(0, np.uint64)
     for part in parts:
         rows = part.rows()[~part.contents().is_spoken_by(left_out_speakers)] if left_out_speakers else part.rows()

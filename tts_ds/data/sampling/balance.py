@@ -171,7 +171,7 @@ class Packer:
         return [slice(start, stop) for start, stop in pairwise(cuts)]
 
     def _prices(self, milliseconds: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.float64]:
-        """Return the price of a micro-batch of each size that starts at each clip, shaped (clips, sizes).
+        """Return the cost of a micro-batch of each size that starts at each clip, shaped (clips, sizes).
 
         Under ZeRO-2 and 3 the ranks meet in every micro-batch, so those must be even, and not only their sums.
         """

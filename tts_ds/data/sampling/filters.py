@@ -35,7 +35,7 @@ class SelectionTotals:
 
 @dataclass(frozen=True)
 class KeptOut:
-    """The clips and speakers that a run holds out, in a form that finds them again in other shards."""
+    """The clips and speakers that a run holds out for validation, as hashes and names to find in other shards."""
 
     audio_hashes: NDArray[np.uint64]  # sorted
     speakers: tuple[str, ...]
@@ -51,14 +51,14 @@ class KeptOut:
         return kept_out
 
     def including(self, index: Index, rows: Rows) -> Self:
-        """Return what is held out once these clips are too."""
+        """Return this record of held-out clips and speakers, with these clips added."""
         utterances = self.utterance_hashes
         if index.summary.has_utterance_hashes:
             utterances = np.union1d(utterances, index[UTTERANCE_HASH][rows])
         return type(self)(np.union1d(self.audio_hashes, index["audio_hash"][rows]), self.speakers, utterances)
 
     def has_twin_of(self, index: Index, rows: Rows) -> NDArray[np.bool_]:
-        """Return for each clip whether its audio is held out, or its speaker's text."""
+        """Return for each clip whether a held-out clip has the same audio, or the same speaker and text."""
         found = np.zeros(len(index["audio_hash"][rows]), bool)
         if len(self.audio_hashes):
             found |= is_among(index["audio_hash"][rows], self.audio_hashes)
@@ -73,7 +73,8 @@ class Thresholds:
     def __init__(self, index: Index, data: DataConfig, editions: Mapping[str, int] | None = None) -> None:
         """Find the scores that the filters need.
 
-        `editions` are those that a run has used so far and stays with. Without them, the newest are taken.
+        `editions` are the numbered versions of the scores that a run has used so far and stays with. Without them, the
+        newest are taken.
         """
         self._index = index
         limits: list[tuple[str, str, float | None, Any]] = [
@@ -103,7 +104,7 @@ class Thresholds:
     def rejections(self, rows: Rows) -> dict[str, NDArray[np.bool_]]:
         """Return, for each filter, a mask that is true for the rows that it rejects.
 
-        The keys are reasons for people.
+        Each key is the reason in words, for messages.
         """
         found = {
             reason: beyond(scores.values(self._index, name, self.editions[name])[rows], np.float32(value))
@@ -152,7 +153,7 @@ class Selection:
         return self._select(rows, Counter())
 
     def validation_rows(self) -> NDArray[np.intp]:
-        """Return the rows of the validation clips that no filter rejects, and that are so like the training clips."""
+        """Return the rows of the validation clips that pass the same filters as the training clips."""
         rows = self.index.validation_rows
         rejections = self._rejections(rows, self.index["milliseconds"][rows].astype(np.int64))
         del rejections["held out"]
@@ -215,7 +216,7 @@ class Selection:
 
 
 class LanguageSelection:
-    """The clips of a selection that are in one language."""
+    """The training clips of one folder of shards that are in one language."""
 
     def __init__(self, whole: Selection, language: str) -> None:
         self.index, self._whole = whole.index, whole

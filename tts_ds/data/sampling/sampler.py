@@ -30,7 +30,7 @@ class SampledClips:
 
     @classmethod
     def of(cls, sources: Sequence[Source], number: int, rows: NDArray[np.intp], epoch: int = 0) -> Self:
-        """Return the clips at these rows of source `number`, with the keys that they have in this epoch."""
+        """Return the clips at these rows of source `number`, with the random keys of their noise in this epoch."""
         source = sources[number]
         keys = rng.hashed(rng.key_of(source.name, epoch), rows)
         return cls(np.full(len(rows), number), rows, source.index["milliseconds"][rows].astype(np.int64), keys)
@@ -57,7 +57,10 @@ class Position:
 
 
 class StreamShare(NamedTuple):
-    """A source, or one of its languages, that has a share of its own. A group of clips comes from one stream."""
+    """A corpus, or one of its languages, with its own share of the data mix.
+
+    Each group of clips comes from just one.
+    """
 
     source: str
     # Empty without data.language_temperature.
@@ -145,9 +148,9 @@ class GlobalSampler:
         return SampledClips.joined(sorted(groups, key=lambda group: -group.milliseconds.mean()))
 
     def _drawn(self, update: int) -> list[int]:
-        """Return how many groups each stream has given after an update.
+        """Return how many groups of clips each separately weighted corpus or language has given after an update.
 
-        Each takes its share of the groups that the streams before it leave.
+        Each takes its share of the groups that those before it leave.
         """
         counts, groups = [], (update - self.start.update) * self._groups
         shares = sum(stream.share for stream in self._streams)
@@ -159,9 +162,9 @@ class GlobalSampler:
 
 
 def _parts(source: Source) -> list[tuple[tuple[str, ...], float, Selection | LanguageSelection]]:
-    """Return the language, share and selection of each stream of a source.
+    """Return the language, share and clips of each separately sampled subset of a data source.
 
-    A source is one stream, unless its languages have shares of their own.
+    A source is one subset, unless its languages have shares of their own.
     """
     if len(shares := source.language_shares or {}) < 2:
         return [((), source.share, source.selection)]

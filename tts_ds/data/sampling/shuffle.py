@@ -21,7 +21,7 @@ _LENGTH_BLUR = 0.02
 
 
 class ShuffledOrder:
-    """The shuffled order of a selection's clips through all epochs, in groups of about `group_milliseconds`."""
+    """The shuffled order of one corpus's training clips through all epochs, in groups of about `group_milliseconds`."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class ShuffledOrder:
         neighbours: int,
         key: int,
     ) -> None:
-        """Divide an epoch into groups and windows.
+        """Divide an epoch into groups of similarly long clips, and into the windows within which clips are sorted.
 
         Any `strata` consecutive groups cover short and long clips evenly, and runs of `neighbours` rows stay together.
         """
@@ -48,7 +48,7 @@ class ShuffledOrder:
         self._window = functools.lru_cache(maxsize=2)(self._plan_window)
 
     def group(self, number: int) -> tuple[int, NDArray[np.intp]]:
-        """Return the epoch that a group belongs to, and the group's rows of the index."""
+        """Return the epoch that a group of similarly long clips belongs to, and the group's rows of the index."""
         epoch, position = divmod(number, self.groups_per_epoch)
         window = ((position + 1) * self._windows_per_epoch - 1) // self.groups_per_epoch
         return epoch, self._window(epoch, window)[position - self._first_group(window)]
@@ -57,13 +57,13 @@ class ShuffledOrder:
         return window * self.groups_per_epoch // self._windows_per_epoch
 
     def _shuffle_blocks(self, epoch: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
-        """Return the epoch's order of the index's blocks, and the time within the epoch at which each starts."""
+        """Return an epoch's order of the blocks of consecutive clips, and the time in the epoch when each starts."""
         durations = self.selection.totals.block_milliseconds
         order = rng.permutation(rng.key_of(self._key, "blocks", epoch), len(durations))
         return order, np.cumsum(durations[order]) - durations[order]
 
     def _plan_window(self, epoch: int, window: int) -> list[NDArray[np.intp]]:
-        """Return the rows of each group of a window, in the order in which the groups are trained on."""
+        """Sort one window of an epoch's clips by length, and return its groups of rows in the order of training."""
         first, last = self._first_group(window), self._first_group(window + 1)
         total = self.selection.totals.milliseconds
         rows = self._rows_between(epoch, *(group * total // self.groups_per_epoch for group in (first, last)))

@@ -83,8 +83,9 @@ def open_sources(
 ) -> list[Source]:
     """Open the recipe's sources, apply its filters, and give each source its share of the audio.
 
-    `kept_out` is what the run held out of data that it had earlier. `as_spelled` is explained in runs/migrations.py.
-    `as_before` has each source's `describe()` from a checkpoint, so that scores added since then do not count.
+    `kept_out` is what the run held out of data that it had earlier. `as_spelled` matches excluded paths only as
+    written, as runs of format 1 did. `as_before` has each source's `describe()` from a checkpoint, so that scores added
+    since then do not count.
     """
     configs = source_configs(data)
     indexes = {name: Index(config.path, data) for name, config in configs.items()}

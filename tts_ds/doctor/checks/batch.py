@@ -11,7 +11,7 @@ _MOST_IDLE = 0.15
 
 
 def check_model(findings: Findings, run: PlannedRun) -> None:
-    """Report the model's size and the updates that are left, and check the parts that the recipe freezes."""
+    """Report the model's size and the updates that are left, and check the names in `finetune.freeze`."""
     context = run.context
     findings.attempt("recipe", lambda: check_freeze(run.model, run.phases, context.recipe.finetune.freeze))
     parameters = run.size(run.given).parameters

@@ -31,7 +31,7 @@ _STRAY_SHARE = 0.01
 
 
 class _QuietWorld(World):
-    """A world that prints nothing, because `doctor` reports errors through its findings."""
+    """A `World`, or group of ranks, that prints nothing, because `doctor` reports errors in its own list."""
 
     def info(self, message: str) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Checks that the recipe can make an update, by a trial on this machine."""
+"""Checks for `doctor` that the recipe can make a training update, by trying one on this machine."""
 
 import math
 from dataclasses import replace
@@ -20,9 +20,9 @@ _TRIAL_RETRY_SECONDS = 15
 def try_update(
     findings: Findings, run: PlannedRun, here: Hardware, recipe: Recipe, scratch: Path
 ) -> TrialResult | None:
-    """Try an update on this machine, and report how it went. `recipe` opens the run in the trial's processes.
+    """Try a training update on this machine, and report how it went. The test's processes open the run from `recipe`.
 
-    The result is returned only if the trial ran on the planned kind of device, as it says nothing about another.
+    The result is returned only if the test ran on the planned kind of device, as it says nothing about another.
     """
     if not run.updates_left:
         return None
@@ -52,7 +52,10 @@ def try_update(
 
 
 def _trial_layout(run: PlannedRun, here: Hardware) -> MemoryConfig | None:
-    """Return the recipe's layout if this machine can hold it, or else one that it can hold, if there is any."""
+    """Return the ZeRO stage, micro-batch and checkpointing for `doctor`'s trial run: the recipe's, or ones that fit.
+
+    The result is None if this machine can hold none.
+    """
     # A CPU that stands in for GPUs can only show that an update works, and the longest clip shows that.
     most = run.workload.longest_seconds if run.target.gpu and not here.gpu else math.inf
     layout = replace(run.given, micro_batch_seconds=min(most, run.given.micro_batch_seconds))
@@ -60,7 +63,7 @@ def _trial_layout(run: PlannedRun, here: Hardware) -> MemoryConfig | None:
 
 
 def _report(findings: Findings, run: PlannedRun, here: Hardware, layout: MemoryConfig, outcome: TrialOutcome) -> None:
-    """Turn the outcome of a trial into findings."""
+    """Turn the outcome of `doctor`'s trial run into the problems and warnings that it reports."""
     if outcome.backend:
         findings.checks["backend"] = f"{outcome.backend}, tried on {counted(here.ranks, 'rank')}"
     if outcome.damage and all(problem.check != "shards" for problem in findings.problems):

@@ -1,4 +1,4 @@
-"""Works out the memory of each layout of a run on some hardware, and advises the fastest layout that fits."""
+"""Estimates a run's memory for each ZeRO stage, micro-batch and checkpointing, and advises the fastest that fits."""
 
 import math
 import shlex
@@ -30,7 +30,7 @@ _OFFLOADS = [("zero2-offload", False), ("zero2-offload", True), ("zero3-offload"
 
 @dataclass(frozen=True)
 class MemoryConfig:
-    """A layout of a run: the keys of `train` that change its memory and time, and not what it learns."""
+    """A run's ZeRO setting, micro-batch and activation checkpointing, which change its cost but not its result."""
 
     deepspeed: str
     micro_batch_seconds: float
@@ -55,7 +55,7 @@ class MemoryConfig:
 
 
 class Adviser:
-    """Estimates the memory of a run's layouts, and picks the fastest one that fits."""
+    """Estimates a run's memory by ZeRO stage, micro-batch and checkpointing, and picks the fastest that fits."""
 
     def __init__(self, context: TrainingContext, workload: Workload) -> None:
         self._context, self._workload = context, workload
@@ -69,7 +69,7 @@ class Adviser:
         return self._sizes("bf16" if is_half else "fp32", recomputes)
 
     def memory(self, layout: MemoryConfig, hardware: Hardware) -> RankMemory:
-        """Return a rank's memory by the arithmetic. Like `peak_memory_gigabytes`, it leaves out the CUDA context."""
+        """Return a rank's calculated memory. Like `peak_memory_gigabytes`, it leaves out the CUDA context."""
         recipe = layout.applied_to(self._context.recipe)
         return rank_memory(
             recipe,
@@ -85,14 +85,14 @@ class Adviser:
         return (memory.gpu or memory.host).peak * self.excess
 
     def fits(self, layout: MemoryConfig, hardware: Hardware, share: float = 1.0) -> bool:
-        """Return whether a layout needs at most `share` of the memory, both on the device and on the host."""
+        """Return whether a run with these memory settings needs at most `share` of device and host memory."""
         host_fits = self.memory(layout, hardware).host.peak <= share * (hardware.host_bytes or math.inf)
         return host_fits and self.peak(layout, hardware) <= share * hardware.room_bytes
 
     def advise(self, hardware: Hardware, most_seconds: float = math.inf) -> MemoryConfig | None:
-        """Return the fastest layout that holds a full micro-batch, or else the fastest that holds the longest clip.
+        """Return the fastest ZeRO and batch settings that hold a full micro-batch, or else that hold the longest clip.
 
-        It is None if no layout fits. No micro-batch of more than `most_seconds` is considered.
+        It is None if none fit. No micro-batch of more than `most_seconds` is considered.
         """
         sizes = self._micro_batches(hardware, most_seconds)
         enough = min(sizes[-1], _FULL_MICRO_BATCH_SECONDS) if hardware.gpu else 0
@@ -125,14 +125,14 @@ class Adviser:
     def _largest_that_fit(
         self, rungs: list[tuple[str, bool]], sizes: list[float], hardware: Hardware
     ) -> Iterator[MemoryConfig]:
-        """Yield each rung that fits at all, with the largest micro-batch that it holds."""
+        """Yield each ZeRO stage, with or without checkpointing, that fits, with its largest micro-batch."""
         for name, recomputes in rungs:
             layouts = (MemoryConfig(name, size, recomputes) for size in reversed(sizes))
             if found := next((layout for layout in layouts if self.fits(layout, hardware, SAFE_SHARE)), None):
                 yield found
 
     def _tidied(self, layout: MemoryConfig, sizes: list[float]) -> MemoryConfig:
-        """Shrink a layout's micro-batch as far as that adds no accumulation step."""
+        """Shrink the advised micro-batch as far as that adds no gradient accumulation step."""
         micro_batches = self._workload.micro_batches(layout.micro_batch_seconds)
         # Memory that buys no fewer micro-batches is better left free.
         smaller = (size for size in reversed(sizes) if size <= layout.micro_batch_seconds)
@@ -145,7 +145,7 @@ class Adviser:
         return layout
 
     def _effect(self, layout: MemoryConfig) -> tuple[float, float]:
-        """Return the number of micro-batches that a layout makes, and the audio in the largest."""
+        """Return how many micro-batches these settings give a rank, and the seconds of audio in the largest."""
         work = self._workload
         return work.micro_batches(layout.micro_batch_seconds), work.micro_batch_audio(layout.micro_batch_seconds)
 

@@ -1,4 +1,4 @@
-"""Forecasts a layout's memory and time, from the trial where it applies and from the arithmetic otherwise."""
+"""Forecasts a run's memory and time, from `doctor`'s trial run where that applies and by calculation otherwise."""
 
 import math
 from dataclasses import replace
@@ -13,7 +13,7 @@ from tts_ds.doctor.trial.dry_run import TrialOutcome
 
 
 class TrialResult(NamedTuple):
-    """A trial update on the planned kind of device, with the layout and the number of ranks that it had."""
+    """The result of `doctor`'s trial run on the planned kind of device, with its memory settings and rank count."""
 
     layout: MemoryConfig
     ranks: int
@@ -21,7 +21,7 @@ class TrialResult(NamedTuple):
 
 
 class Forecaster:
-    """Forecasts what each layout of a run would cost, and notes in the findings what it measured or assumed."""
+    """Forecasts a run's memory and time under given ZeRO and batch settings, and notes what it measured or assumed."""
 
     def __init__(self, findings: Findings, run: PlannedRun, trial: TrialResult | None) -> None:
         self._findings, self._run = findings, run
@@ -34,11 +34,11 @@ class Forecaster:
             self._most_seconds = run.workload.micro_batch_audio(trial.layout.micro_batch_seconds) / 2
 
     def advised_layout(self) -> MemoryConfig | None:
-        """Return the fastest layout that fits the planned hardware, or None if none does."""
+        """Return the fastest ZeRO stage, micro-batch and checkpointing that fit the planned hardware, or None."""
         return self._run.adviser.advise(self._run.target, self._most_seconds)
 
     def forecast(self, layout: MemoryConfig) -> Forecast:
-        """Return the memory of a rank under a layout, and the time of an update and of the run if they can be known."""
+        """Return a rank's memory under these memory settings, and the time of an update and the run, if known."""
         run, keys = self._run, layout.overrides()
         if layout.deepspeed != run.given.deepspeed:
             # Another file would lack what the user's own says of the optimizer.
@@ -68,7 +68,7 @@ class Forecaster:
         )
 
     def update_time(self, layout: MemoryConfig) -> UpdateTime | None:
-        """Return the time of each part of an update under a layout, or None if there is nothing to base it on."""
+        """Return an update's time for compute, network, loading and so on, or None with nothing to base it on."""
         timed = None
         if self._trial and (seconds := self._trial.outcome.update_seconds):
             if not self._run.is_in_last_phase:
@@ -92,7 +92,10 @@ class Forecaster:
         return Estimate(adviser.peak(layout, self._run.target) / 1e9, "estimated")
 
     def _outcome_of(self, layout: MemoryConfig) -> TrialOutcome | None:
-        """Return the trial's outcome if the trial was the planned run itself. It covers only one of several phases."""
+        """Return what `doctor`'s trial run measured, if it had these settings and the planned ranks, or else None.
+
+        A run with several training phases gets None too, as the trial runs only one of them.
+        """
         trial, run = self._trial, self._run
         if trial and trial.layout == layout and trial.ranks == run.target.ranks and len(run.phases) == 1:
             return trial.outcome

@@ -89,7 +89,7 @@ def features_for(setup: ModelSetup, seconds: float, like: Clip) -> dict[str, NDA
 
 
 def kept_bytes(model: TrainableModel, phase: Phase, batch: Batch, recomputes: bool) -> int:
-    """Return the most bytes that any part of a phase keeps for a batch's backward pass, without the weights.
+    """Return the most bytes of activations that the losses of any one optimizer keep for a batch's backward pass.
 
     With `recomputes`, it counts as under activation checkpointing.
     """
@@ -152,7 +152,7 @@ class _SavedBytes:
 
 
 def _in_parts(model: TrainableModel, phase: Phase) -> int:
-    """Count the parameters in the parts that a phase trains, with the frozen ones."""
+    """Count the parameters of the modules that a training phase gives to its optimizers, frozen ones included."""
     return _trained(model, replace(phase, frozen=()), ())
 
 

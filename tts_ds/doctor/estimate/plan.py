@@ -30,5 +30,5 @@ class PlannedRun:
         return self.phases[-1].first_update <= self.workload.first_update
 
     def size(self, layout: MemoryConfig) -> ModelSize:
-        """Return the model's parameters and activations on the planned hardware, under a layout."""
+        """Return the model's parameters and activations on the planned hardware, under these memory settings."""
         return self.adviser.size(self.target, layout.activation_checkpointing)

@@ -34,7 +34,7 @@ _LEAST_BUSY = 0.5
 
 
 class TimedUpdate(NamedTuple):
-    """The seconds that an update took in a trial, with the layout and the number of ranks of that trial."""
+    """The seconds that an update took in `doctor`'s trial run, with its memory settings and number of ranks."""
 
     layout: MemoryConfig
     ranks: int
@@ -59,7 +59,7 @@ class SpeedEstimator:
         self._flops, self._tensors = workload.flops_an_update(model), len(list(model.parameters()))
 
     def update_time(self, layout: MemoryConfig, size: ModelSize, trial: TimedUpdate | None) -> UpdateTime | None:
-        """Return the time of each part of an update, or None with neither a trial nor a known peak speed."""
+        """Return an update's time for compute, network and so on, or None without a trial run or a known peak speed."""
         micro_batches, host = self._workload.micro_batches(layout.micro_batch_seconds), NOTHING
         slowing = _slowing(layout)
         if trial:
@@ -114,7 +114,7 @@ class SpeedEstimator:
         return _MFU.dividing(self._flops / (self._target.ranks * (1 - self._workload.idle_share) * teraflops * 1e12))
 
     def _link(self, is_tried: bool) -> Range | None:
-        """Return the Gbit/s of the slowest link between ranks, or None if there is none or the trial timed it."""
+        """Return the Gbit/s of the slowest link between ranks, unless there is none or a trial run timed it."""
         target = self._target
         if target.nodes > 1 and target.network_gigabits:
             self._findings.assume(f"a node's network carries {target.network_gigabits:g} Gbit/s, as given")
@@ -172,7 +172,7 @@ class SpeedEstimator:
 
 
 def _slowing(layout: MemoryConfig) -> float:
-    """Return the factor by which a layout's activation checkpointing lengthens the computing."""
+    """Return the factor by which activation checkpointing, if it is on, lengthens an update's computing."""
     return _RECOMPUTING if layout.activation_checkpointing else 1.0
 
 

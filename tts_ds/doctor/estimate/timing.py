@@ -1,4 +1,4 @@
-"""Adds up the time of an update from the times of its parts. docs/reference/doctor.md explains the arithmetic."""
+"""Adds up an update's time from compute, host, network, loader and storage, as docs/reference/doctor.md explains."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -36,7 +36,7 @@ NOTHING = Range(0.0, 0.0, 0.0)
 
 @dataclass(frozen=True)
 class UpdateTime:
-    """The seconds that each part of an update would take by itself."""
+    """The seconds that an update's compute, host, network, loader and storage would each take by themselves."""
 
     compute: Range
     # The time in which Python queues a GPU's work.

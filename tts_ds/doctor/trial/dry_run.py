@@ -16,7 +16,7 @@ _LOG_LINES = 12
 
 @dataclass(frozen=True)
 class TrialOrder:
-    """The instructions that the ranks of a trial read from a file: the recipe, and the size of the batch to try."""
+    """The instructions that the ranks of `doctor`'s trial run read from a file: the recipe and the batch's size."""
 
     recipe: dict[str, Any]
     given: dict[str, Any]
@@ -28,7 +28,7 @@ class TrialOrder:
 
 @dataclass
 class TrialOutcome:
-    """The result of a trial on one rank. It is saved at every stage, to show how far a dead rank came."""
+    """The result of `doctor`'s trial run on one rank. It is saved at every stage, to show how far a dead rank came."""
 
     stage: str = "loading its libraries"
     backend: str = ""
@@ -56,7 +56,10 @@ def log_file(folder: Path, rank: int) -> Path:
 def dry_run(
     recipe: Recipe, ranks: int, folder: Path, micro_batch_audio: float, micro_batches: int, timed: int | None
 ) -> TrialOutcome:
-    """Start the ranks of a trial, and return their joint outcome. Their notes and logs go into `folder`."""
+    """Start the ranks of `doctor`'s trial run, and return their joint outcome.
+
+    Their notes and logs go into `folder`.
+    """
     order = TrialOrder(recipe.to_dict(), recipe.given.by_key(), micro_batch_audio, micro_batches, timed)
     (folder / ORDER_FILE).write_text(json.dumps(dataclasses.asdict(order)))
     # Under torchrun, the ranks would look for its agent's store.

@@ -1,4 +1,4 @@
-"""Runs one rank of a trial, with the trainer's own engines and updates. Nothing is logged or saved."""
+"""Runs one rank of `doctor`'s trial run, with the trainer's own engines and updates. Nothing is logged or saved."""
 
 import dataclasses
 import json
@@ -40,7 +40,7 @@ _FP16_ATTEMPTS = 20
 
 
 class _DryRun:
-    """The stages of a trial on one rank. It calls `reach` with the name of each stage as that begins."""
+    """The stages of `doctor`'s trial run on one rank. It calls `reach` with the name of each stage as that begins."""
 
     def __init__(self, order: TrialOrder, outcome: TrialOutcome, reach: Callable[[str], None]) -> None:
         self._order, self._outcome, self._reach = order, outcome, reach
@@ -124,7 +124,7 @@ def _peak_bytes(device: torch.device) -> int:
 
 
 def _note_failure(outcome: TrialOutcome, error: Exception) -> None:
-    """Write the cause of an exception into the outcome, and whether it was a lack of memory."""
+    """Write the cause of an exception into the outcome of `doctor`'s trial run, and whether it was a lack of memory."""
     words = str(error).strip()
     outcome.out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
         phrase in words.lower() for phrase in ("out of memory", "can't allocate memory")

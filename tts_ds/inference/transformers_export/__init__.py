@@ -1,1 +1,1 @@
-"""Exports a flat `lm` model as a folder that transformers loads with no code of ours."""
+"""Exports an `lm` model with `model.layout=flat` as a folder that transformers loads with no code of ours."""

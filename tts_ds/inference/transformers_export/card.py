@@ -1,4 +1,4 @@
-"""The model card of an export for transformers. Its program reads all of a user's values from speech.json, as data."""
+"""The model card of an export for transformers. Its sample code reads every user-given value from speech.json."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Writes an `lm` for transformers. Its vocabulary is the text's tokens, the marks, the codes, and the end of speech.
+"""Writes an `lm` for transformers. Its vocabulary is the text's tokens, control tokens, the codes, and end of speech.
 
 FOLDER/
   config.json, generation_config.json, model.safetensors, tokenizer.json, tokenizer_config.json

@@ -1,4 +1,7 @@
-"""Extra training losses that show a filler model where its text is. They leave the network itself unchanged."""
+"""Extra losses that teach text-to-audio alignment to a model whose text is only padded, as F5-TTS's is.
+
+They leave the network itself unchanged.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +21,7 @@ _FRAMES_SCORED = 128
 
 
 class AlignmentAid(nn.Module):
-    """Two losses that teach a filler model the alignment that a small aligner has found.
+    """Two losses that teach a flow model with padded text, like F5-TTS, the alignment that a small aligner has found.
 
     One attention head must attend to each frame's token, and the output of that head's block must name the token.
     """
@@ -29,23 +32,26 @@ class AlignmentAid(nn.Module):
         self.token = nn.Linear(config.width, vocabulary_size + 1)
 
     def prior(self, update: int) -> float:
-        """Return the strength, at this update, of the aligner's pull towards an even pace."""
+        """Return the strength, at this update, of the aligner's diagonal prior, which favours equal durations."""
         return prior_strength(update - self._config.aid_after, self._config.prior_updates)
 
     def strength(self, update: int) -> float:
-        """Return the weight of the aid's losses: 1 for the first half of its updates, and then falling to 0."""
+        """Return the weight of the extra alignment losses: 1 for the first half of `aid_updates`, then falling to 0."""
         return min(1.0, max(0.0, 2 - 2 * (update - self._config.aid_after) / self._config.aid_updates))
 
     def losses(
         self, tap: Tap, aligned: Aligned, frames: Packing, dropped: Tensor, draws: Draws, update: int
     ) -> dict[str, Loss]:
-        """Return the aid's two losses. They leave out clips whose text is `dropped`, a (clips,) bool on the host."""
+        """Return the two extra losses that teach the model to align text with audio.
+
+        They leave out clips whose text is `dropped`, a (clips,) bool on the host.
+        """
         counted = to_device(frames.lengths * ~dropped, frames.device)
         errors = zip(("aid_attention", "aid_token"), self(tap, aligned, frames, draws), strict=True)
         return {name: Loss(error * counted, "frames", self.strength(update)) for name, error in errors}
 
     def forward(self, tap: Tap, aligned: Aligned, frames: Packing, draws: Draws) -> tuple[Tensor, Tensor]:
-        """Return two (clips,) mean cross-entropies: of the head's attention, and of the token that is named."""
+        """Return two (clips,) mean cross-entropies: of attending to each frame's aligned token, and of naming it."""
         steps = (torch.arange(_FRAMES_SCORED) + draws.uniform("aided frames")[:, None].double()) / _FRAMES_SCORED
         chosen = to_device((steps * frames.lengths[:, None]).long(), frames.device) + frames.offsets[:-1, None]
         token = torch.repeat_interleave(aligned.durations, output_size=frames.rows)[chosen]

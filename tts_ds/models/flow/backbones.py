@@ -21,7 +21,7 @@ _TAP_DEPTH = 0.45
 
 
 class Tap(NamedTuple):
-    """The inner values of one middle block that the alignment aid trains on.
+    """The inner values of one middle block that the extra losses for text-to-audio alignment train on.
 
     For each frame, it has the block's output and the query and key of the block's first attention head.
     """
@@ -32,7 +32,7 @@ class Tap(NamedTuple):
 
     @classmethod
     def of(cls, shown: tuple[Tensor, ...], attention_context: AttentionContext, frames: Tensor | slice) -> Self:
-        """Make a tap from what a tapped block returns, with its query and key rotated, for the real frames only."""
+        """Collect a block's output and its first head's rotated query and key, for the real frames only."""
         output, *head = shown
         query, key = (rotated(projection, attention_context.rotation[:, :1])[frames, 0] for projection in head)
         return cls(output[frames], query, key)
@@ -75,7 +75,7 @@ class Backbone(nn.Module):
 
     @stack("time")
     def _layers(self, frames: Packing, x: Tensor, time: Tensor, is_tapped: bool) -> tuple[Tensor, ...]:
-        """Return the velocity, and then the fields of a `Tap` if one is asked for."""
+        """Return the flow's velocity and, if `is_tapped`, a middle block's output and first head's query and key."""
         x = local = self.input(x)
         for conv in self.position:
             local = self.position_activation(conv(local, frames))

@@ -190,7 +190,7 @@ class Flow(MixesVoices, Family):
     def flow_error(
         self, mel: Tensor, aligned_text: AlignedText, task: Infilling, draws: Draws, on_tap: OnTap = None
     ) -> Tensor:
-        """Return each clip's squared error of the velocity, averaged over mel bins and summed over hidden frames."""
+        """Return each clip's squared error of the velocity, averaged over mel bins and summed over masked frames."""
         frames = aligned_text.frames
         target, noise = self._scaled(mel), self._noise(frames, draws)
         velocity = self._velocity(target, noise, aligned_text, task, on_tap)
@@ -210,7 +210,7 @@ class Flow(MixesVoices, Family):
         return self.text(aligned_text, dropped)
 
     def audio_condition(self, target: Tensor, is_hidden: Tensor) -> Tensor:
-        """Return all that the backbone sees of the clean audio: the target, with its hidden frames zeroed."""
+        """Return all that the backbone sees of the clean audio: the mel, with the frames to predict zeroed."""
         return target.masked_fill(is_hidden[:, None], 0.0)
 
     @torch.no_grad()

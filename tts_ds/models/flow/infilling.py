@@ -1,4 +1,4 @@
-"""The task drawn for each clip: which frames are hidden, and whether its text is dropped."""
+"""The infilling task drawn for each training clip: which frames are masked, and whether its text is dropped."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +14,7 @@ from tts_ds.transfer import to_device
 
 @dataclass(frozen=True)
 class Infilling:
-    """The training task of each clip: which frames it must predict, at what time, and with or without its text.
+    """The training task of each clip: which frames it must predict, at what flow time, and whether it has its text.
 
     Every field is (clips,), on the host.
     """
@@ -26,7 +26,7 @@ class Infilling:
 
     @classmethod
     def drawn(cls, config: FlowConfig, frame_lengths: Tensor, draws: Draws) -> Self:
-        """Draw a random task for each clip, at the rates that the settings give."""
+        """Draw each clip's frames to mask, the flow time and whether to drop its text, at the configured rates."""
         text_dropped = draws.uniform("drop text") < config.drop_text
         prompt_dropped = text_dropped | (draws.uniform("drop prompt") < config.drop_prompt)
         share = 1 - (1 - config.min_hidden_share) * draws.uniform("hidden share")
@@ -38,7 +38,7 @@ class Infilling:
 
     @classmethod
     def from_text_alone(cls, frame_lengths: Tensor, time: float) -> Self:
-        """Return the task of predicting every frame from the text, with no prompt, at one time."""
+        """Return the infilling task of predicting every frame from the text, with no prompt, at one flow time."""
         zeros = torch.zeros_like(frame_lengths)
         return cls(zeros, frame_lengths, zeros.bool(), torch.full(zeros.shape, time, dtype=torch.float32))
 

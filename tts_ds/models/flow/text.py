@@ -41,7 +41,10 @@ class TextEncoder(nn.Module):
         self.blocks = nn.ModuleList(ConvNeXtBlock(width, 2 * width) for _ in range(config.text_layers))
 
     def embedded(self, ids: Tensor, rows: Packing, tokens: Tokens) -> Tensor:
-        """Embed token ids and add their language. Blanks get none, so a dropped text takes its language with it."""
+        """Embed token ids, and add their language's vector to all but the blank id, which stands for no token.
+
+        A text that is dropped for guidance is all blanks, so it loses its language too.
+        """
         x = self.embedding(ids)
         return x if self.language is None else x + self.language(tokens.languages, rows) * (ids != BLANK)[:, None]
 
@@ -49,7 +52,7 @@ class TextEncoder(nn.Module):
     def through_blocks(
         self, rows: Packing, x: Tensor, copies: Tensor | None = None, is_filler: Tensor | None = None
     ) -> Tensor:
-        """Run the blocks on (rows, width). Rows that are filler are set to zero after each."""
+        """Run the text encoder's blocks on (rows, width). Rows that only pad the text are set to zero after each."""
         for block in self.blocks:
             x = block(x, rows, copies)
             if is_filler is not None:

@@ -1,4 +1,4 @@
-"""The flow family's timing: how many frames each token gets, in a recording or in new speech."""
+"""The flow family's durations: how many frames each token gets, in a recording or in new speech."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -44,7 +44,7 @@ def evenly_aligned(tokens: Tokens, frames: Packing) -> AlignedText:
 
 
 def plan_by_pace(pace: Pace, requests: Sequence[Request], speed: float) -> AlignedText:
-    """Plan a clip for each request: its prompt and then its text, at the prompt's pace or else the corpus's."""
+    """Choose the frames of each request's prompt and text, at the prompt's speaking rate or else the corpus's."""
     device, corpus_pace = pace.totals.device, pace.frames_per_token()
     durations = []
     for request in requests:
@@ -59,7 +59,7 @@ def plan_by_pace(pace: Pace, requests: Sequence[Request], speed: float) -> Align
 
 
 def plan_by_aligner(aligner: Aligner, requests: Sequence[Request], speed: float) -> AlignedText:
-    """Plan a clip for each request: its prompt as the aligner hears it, and then its text with predicted durations."""
+    """Choose each request's token durations: by aligning its prompt, and by the duration predictor for its text."""
     device = aligner.embedding.weight.device
 
     @cache

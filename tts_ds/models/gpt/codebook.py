@@ -32,7 +32,7 @@ class Codebook(nn.Module):
 
     @torch.no_grad()
     def sums(self, latents: Tensor, codes: Tensor, uniforms: Tensor) -> dict[str, Tensor]:
-        """Return the sum and count of the latents that chose each code, and of a few that are offered to random codes.
+        """Return the sum and count of the latents that chose each code, and of random ones for restarting dead codes.
 
         `advance` takes the totals of these over the whole update. `uniforms` is (rows,) in (0, 1).
         """
@@ -46,7 +46,7 @@ class Codebook(nn.Module):
         return {"chosen": by_code(codes), "offered": by_code((uniforms * size * _OFFER_EVERY).long().clamp_max(size))}
 
     def advance(self, sums: Mapping[str, Tensor]) -> None:
-        """Move each vector towards the latents that chose it, and each unused one to those offered to it."""
+        """Move each codebook vector towards the latents that chose it, and restart unused ones from random latents."""
         (chosen, counts), (offered, offers) = (sums[name].tensor_split([-1], dim=1) for name in ("chosen", "offered"))
         self.recent_counts.lerp_(counts[:, 0], 1 - self._decay)
         pull = (1 - self._decay) / self.recent_counts[:, None].clamp_min(1e-12)

@@ -1,4 +1,4 @@
-"""The gpt family: its two phases, and how it speaks. The comments in config.py explain its keys."""
+"""The gpt family: its two training phases, VAE and then GPT, and how it speaks. config.py explains its keys."""
 
 from collections.abc import Mapping, Sequence
 
@@ -101,7 +101,10 @@ class GPT(MixesVoices, Family):
         return self.vae.codebook.metrics() if sums else {}
 
     def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
-        """Return each clip's mean loss on its codes. No code is in view, so `noise` changes nothing."""
+        """Return each clip's mean loss on its codes, given its text.
+
+        The code to predict is unseen, so `noise` is unused.
+        """
         _, errors, codes = self._errors(batch, self._voice(None).expand(len(batch), -1), draws)
         return errors / (codes.device_lengths + 1)
 

@@ -18,7 +18,7 @@ _INITIAL_SCALE = 0.02
 
 
 class LanguageModel(nn.Module):
-    """A GPT whose sequence for a clip is its voice, its text between two blanks, a start mark, and its codes."""
+    """A GPT whose sequence is a voice vector, its text between two blank tokens, a start token, and codes."""
 
     def __init__(self, config: GPTConfig, vocabulary_size: int, most_codes: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The gpt family's voice encoder, which Tortoise calls the conditioning encoder."""
+"""The gpt family's speaker encoder, which Tortoise calls the conditioning encoder."""
 
 import torch
 from torch import Tensor, nn

@@ -46,7 +46,7 @@ class _Encoded:
     scores: Tensor  # (clips, tokens, frames)
 
     def prior_error(self) -> Tensor:
-        """Return each clip's negative log-likelihood under unit Gaussians at the tokens' spectra, less its constant."""
+        """Return each clip's Grad-TTS prior loss: the Gaussian negative log-likelihood of its mel, less a constant."""
         return self.frames.sum((self.mel - self.prior_mean).square().mean(1)) / 2
 
 

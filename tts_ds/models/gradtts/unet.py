@@ -16,7 +16,7 @@ _TIME_WAVES = 32
 
 
 class UNet(nn.Module):
-    """The U-Net that predicts the diffusion's direction from a noisy mel, the rough mel, the speaker and the time."""
+    """Grad-TTS's U-Net, which predicts the diffusion's direction from noisy and prior mels, speaker and time."""
 
     def __init__(self, config: GradTTSConfig, n_mels: int) -> None:
         super().__init__()

@@ -195,7 +195,7 @@ class LM(MixesVoices, Family):
     def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
         """Return each clip's mean loss on the first codebook, which says most about the words.
 
-        No code is in view when it is predicted, so `noise` changes nothing.
+        The code to predict is never in view, so `noise` is unused.
         """
         everything = [True] * len(batch)
         first, _ = self._clip_losses(batch, everything, everything, None, with_others=False)

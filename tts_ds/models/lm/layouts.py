@@ -1,4 +1,4 @@
-"""The lm's layouts, which decide how a frame's codes become steps of the backbone, and how they are predicted."""
+"""The `lm` family's two ways, `flat` and `depth`, to turn a frame's codes into backbone steps and to predict them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -18,7 +18,7 @@ Advance = Callable[[Tensor], Tensor]
 
 
 class Layout(nn.Module, ABC):
-    """The base class of the layouts, which embed a frame's codes and predict the next frame's.
+    """The base class of the `lm` family's codebook patterns, which embed a frame's codes and predict the next frame's.
 
     Code c of codebook k has the id k * size + c. The first codebook also has the end of speech, as code `size`.
     """
@@ -42,7 +42,7 @@ class Layout(nn.Module, ABC):
 
     @abstractmethod
     def first_losses(self, hidden: Tensor, codes: Tensor) -> Tensor:
-        """Return the (rows,) cross-entropy of codes of the first codebook, or ends, given (rows, width) states."""
+        """Return the (rows,) cross-entropy of first-codebook codes or the end of speech, given (rows, width) states."""
 
     @abstractmethod
     def other_losses(self, hidden: Tensor, codes: Tensor) -> Tensor:
@@ -53,15 +53,15 @@ class Layout(nn.Module, ABC):
 
     @abstractmethod
     def next_frame(self, hidden: Tensor, choose: Choose, advance: Advance) -> Tensor:
-        """Choose a frame's codes after `hidden`, and return the output that follows them."""
+        """Sample one frame's codes from the backbone's state `hidden`, and return its state after that frame."""
 
     @abstractmethod
     def products(self) -> int:
-        """Count the multiplications that the layout itself does for one frame, besides the backbone's."""
+        """Count the multiplications for predicting one frame's codes that happen outside the backbone."""
 
 
 class Flat(Layout):
-    """A layout with one backbone step for each code, and one softmax over all codebooks.
+    """A way to predict codes with one backbone step for each code, and one softmax over all codebooks.
 
     The model learns the order of the codebooks too, so it can be served without any code of ours.
     """
@@ -93,7 +93,10 @@ class Flat(Layout):
 
 
 class Depth(Layout):
-    """A layout with one backbone step for each frame, which predicts the first codebook. Small layers add the rest."""
+    """A way to predict codes with one backbone step a frame, for the first codebook.
+
+    A small transformer adds the rest.
+    """
 
     steps = 1
 
@@ -130,7 +133,7 @@ class Depth(Layout):
         return self._products
 
     def _inner(self, hidden: Tensor, codes: Tensor) -> Tensor:
-        """Run the small transformer, and return (frames, known, depth_width). Each state predicts the next codebook.
+        """Run the depth transformer, and return (frames, known, depth_width). Each state predicts the next codebook.
 
         `hidden` is the backbone's (frames, width), and `codes` the (frames, known) codes that are chosen so far.
         """
@@ -163,7 +166,10 @@ class _Layer(nn.Module):
 
 
 def layout_of(config: LMConfig, width: int, codebooks: int, size: int) -> Layout:
-    """Build the layout that the settings ask for. With one codebook both are the same, and the flat one is used."""
+    """Build the `flat` or `depth` way of predicting a frame's codes.
+
+    With one codebook both agree, and `flat` is used.
+    """
     if config.layout == "flat" or codebooks == 1:
         return Flat(width, codebooks, size)
     return Depth(width, codebooks, size, config)

@@ -1,4 +1,4 @@
-"""The order in which a clip's marks, text and codes are laid out as rows of the lm's backbone.
+"""The order in which a clip's control tokens, text and codes are laid out as rows of the lm's backbone.
 
 START  LANGUAGE  text ...  SPEECH  the frames' steps ...
 
@@ -25,7 +25,7 @@ MARKS_A_CLIP = 3
 
 @dataclass(frozen=True)
 class Sequences:
-    """The layout of a batch's marks, tokens and codes among the backbone's rows, worked out on the host."""
+    """The positions of a batch's control tokens, text tokens and codes in the backbone's input, found on the host."""
 
     texts: Sequence[Sequence[int]]
     languages: Sequence[int]
@@ -39,7 +39,7 @@ class Sequences:
 
     @property
     def marks(self) -> Tensor:
-        """The ids of each clip's three marks, end to end."""
+        """The ids of each clip's three control tokens (start, language and speech), end to end."""
         return self._on_device(
             [mark for language in self.languages for mark in (START, NO_LANGUAGE + language, SPEECH)]
         )
@@ -50,13 +50,16 @@ class Sequences:
         return self._on_device([*chain(*self.texts), 0])
 
     def joined(self, marks: Tensor, tokens: Tensor, steps: Tensor) -> Tensor:
-        """Interleave the embeddings of marks, tokens and codes into the backbone's (rows, width) input."""
+        """Interleave the embeddings of control tokens, text and codes into the backbone's (rows, width) input."""
         kinds = np.repeat(np.tile([0, 1, 0, 2], len(self.texts)), self._sizes.ravel())
         source = np.argsort(np.argsort(kinds, kind="stable"))
         return torch.cat([marks, tokens[:-1], steps]).index_select(0, self._on_device(source))
 
     def before_steps_and_ends(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the outputs that predict the steps, as (frames, steps, width), and the ends, as (clips, width)."""
+        """Return the backbone's outputs that predict codes, as (frames, steps, width), and those that predict the end.
+
+        The latter are (clips, width).
+        """
         ends = np.cumsum(self._sizes.sum(1)) - 1
         rows = [np.arange(end - steps, end) for end, steps in zip(ends, self._sizes[:, 3], strict=True)]
         chosen = hidden.index_select(0, self._on_device(np.concatenate([*rows, ends])))

@@ -1,4 +1,4 @@
-"""Pitch, voicing and energy for each frame: found in recordings, and turned into the decoder's source."""
+"""Pitch, voicing and energy for each frame: found in recordings, and turned into the decoder's excitation signal."""
 
 import math
 from typing import NamedTuple, Self
@@ -23,7 +23,7 @@ class Contours(NamedTuple):
 
     @classmethod
     def heard(cls, waveform: Tensor, lengths: Tensor, positions: Tensor, scaled_mel: Tensor, mel: MelSettings) -> Self:
-        """Measure the contours of recordings, at the frames that (clips, frames) `positions` on the host give.
+        """Measure the pitch, voicing and energy of recordings, at the (clips, frames) `positions` on the host.
 
         `scaled_mel` has the mel of those frames, and `lengths` count samples.
         """
@@ -34,12 +34,12 @@ class Contours(NamedTuple):
         return cls(torch.where(is_voiced, hertz / _MIDDLE_HERTZ, 1.0).log2(), is_voiced.float(), energy)
 
     def channels(self) -> Tensor:
-        """Return the three contours as the channels of one (clips, 3, frames) tensor."""
+        """Return pitch, voicing and energy as the channels of one (clips, 3, frames) tensor."""
         return torch.stack([self.octaves * self.voicing, self.voicing, self.energy], dim=1)
 
     @torch.no_grad()
     def source(self, harmonics: int, mel: MelSettings, noise: Tensor) -> Tensor:
-        """Return the decoder's (clips, samples) source: harmonics of the pitch where voiced, and noise elsewhere."""
+        """Return the decoder's (clips, samples) excitation: harmonics of the pitch where voiced, noise elsewhere."""
         hertz = (_MIDDLE_HERTZ * self.octaves.exp2()).clamp(LOWEST_HERTZ, HIGHEST_HERTZ)
         per_frame = torch.stack([hertz, (self.voicing > 0.5).float()], dim=1)
         # Each frame's values hold from half a hop before it.

@@ -1,6 +1,6 @@
-"""Diffusion over a clip's two styles, given its text and another clip of its speaker (Karras et al., 2022).
+"""Diffusion over a clip's acoustic and prosodic style, given its text and its speaker's voice (Karras et al., 2022).
 
-It works on styles that are scaled to unit variance, by running figures.
+It works on styles that are scaled to unit variance, by running statistics.
 """
 
 import itertools
@@ -46,7 +46,7 @@ class Condition:
 
 
 class StyleDiffusion(nn.Module):
-    """A diffusion model that samples a clip's two styles, joined as (clips, 2 * style_width) in float32."""
+    """A diffusion model that samples a clip's acoustic and prosodic style, as float32 (clips, 2 * style_width)."""
 
     mean: Tensor
     variance: Tensor

@@ -105,7 +105,10 @@ class StyleTTS2(MixesVoices, Family):
 
     @classmethod
     def fine_tuning_keys(cls, updates: int, knows_text: bool) -> Mapping[str, Any]:
-        """Go straight to joint training if the base model knows the text. New symbols need the first stage too."""
+        """Skip to the last, joint training phase if the base model knows the text's symbols.
+
+        New ones need earlier phases.
+        """
         shares = (0.0, 0.0, 0.0) if knows_text else (0.0, 0.4, 0.3)
         keys = dict(zip(("acoustic_share", "adversarial_share", "prosody_share"), shares, strict=True))
         return keys | {"joint_learning_rate_factor": 1.0, "prior_updates": fine_tuning_prior(updates, knows_text)}
@@ -226,7 +229,10 @@ class StyleTTS2(MixesVoices, Family):
     def _second_stage(
         self, batch: Batch, step: Step, read: _Encoded, segments: Segments, heard: Contours, acoustic: Tensor
     ) -> tuple[Contours, Output]:
-        """Return the predicted contours of the segments, and the losses of the predictors and the style diffusion."""
+        """Run StyleTTS 2's second stage, and return the predicted pitch, voicing and energy of the training segments.
+
+        The second result has the losses of those predictions, of the duration predictor and of the style diffusion.
+        """
         config, draws, tokens = self.config, step.draws, read.aligned.tokens.packing
         text, prosodic = self.bert(read.aligned.tokens), self.prosodic_style(read.style_mels)
         styled, logits = self.durations(text, prosodic, tokens)
@@ -249,7 +255,7 @@ class StyleTTS2(MixesVoices, Family):
         return contours, Output({**losses, **judged.losses}, judged.handover, self.diffusion.sums(styles))
 
     def _speech_loss(self, batch: Batch, draws: Draws, read: _Encoded, condition: Condition) -> Output:
-        """Return the adversarial loss on the frozen speech model's features of newly made speech.
+        """Return the adversarial loss on the features that a frozen model such as WavLM gives for generated speech.
 
         The speech is made as in synthesis, from the text and a sampled style, with a gradient all the way.
         """
@@ -270,7 +276,7 @@ class StyleTTS2(MixesVoices, Family):
     def _styles_for(
         self, text: Tensor, tokens: Packing, prompts: Sequence[Prompt | None], draws: Draws, options: SpeakOptions
     ) -> Tensor:
-        """Return each text's two styles: sampled for the text, and mixed with its prompt's if it has one."""
+        """Return each text's acoustic and prosodic style: sampled, and mixed with its prompt's if it has one."""
         config = self.config
         style_of = {
             prompt: self._styles_of(prompt_windows(prompt.mel, self._style_frames)).mean(0)

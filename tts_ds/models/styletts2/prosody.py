@@ -1,4 +1,4 @@
-"""The predictors of durations and contours, and an alignment through which a gradient reaches the durations."""
+"""The predictors of durations, pitch and energy, and an alignment through which a gradient reaches the durations."""
 
 import torch
 from torch import Tensor, nn
@@ -76,7 +76,7 @@ class ContourPredictor(nn.Module):
         self.energy = _Branch(config, outputs=1)
 
     def forward(self, text: Tensor, styles: Tensor) -> Contours:
-        """Predict the contours from (clips, frames, width + style_width) aligned states."""
+        """Predict pitch, voicing and energy from (clips, frames, width + style_width) aligned states."""
         clips, frames, _ = text.shape
         x = self.lstm(text.flatten(0, 1), Packing(torch.full((clips,), frames), text.device))
         x = x.unflatten(0, (clips, frames)).mT

@@ -1,4 +1,4 @@
-"""The frozen speech model, and the discriminator on its features. The former is in no checkpoint or bundle."""
+"""A frozen speech encoder such as WavLM, which is never saved, and the discriminator on its features."""
 
 import itertools
 from typing import Any
@@ -20,7 +20,7 @@ _WHISPER_RANGE = 8.0
 
 
 def speech_discriminator(config: StyleTTS2Config) -> Discriminator:
-    """Build the discriminator that tells real speech from made speech by the frozen speech model's features."""
+    """Build the discriminator that tells real speech from generated speech by the features of WavLM or the like."""
     inputs, width = config.speech_model_width * (config.speech_model_layers + 1), config.speech_discriminator_width
     convs = [NormedConv1d(*pair, 5) for pair in itertools.pairwise([width, 2 * width, 4 * width, 4 * width])]
     return Discriminator([NormedConv1d(inputs, width, 1), *convs, NormedConv1d(4 * width, 1, 3)])

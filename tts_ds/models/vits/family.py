@@ -120,7 +120,7 @@ class VITS(MixesVoices, Family):
         return replace(output, losses={**output.losses, **latent_losses})
 
     def text_fit(self, batch: Batch, draws: Draws, noise: float) -> Tensor:
-        """Return the mel loss of speech whose latents lie `noise` of the way from the recording's to the text's."""
+        """Return the mel loss of speech decoded from latents `noise` of the way from the posterior to the prior."""
         read = self._read(batch)
         made = self._waveforms(torch.lerp(read.flowed, read.text_means, noise), read.voices, read.frames)
         return self._losses.whole_clip_errors(batch, made, draws)

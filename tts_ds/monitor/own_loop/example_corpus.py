@@ -1,4 +1,4 @@
-"""Converting the examples of a user's own training loop into clips for the reference aligner."""
+"""Converting the examples of a user's own training loop into clips for the monitor's own small aligner."""
 
 import math
 import zlib
@@ -25,7 +25,10 @@ _CLIPS_COUNTED = 256
 
 
 class ExampleCorpus(AlignerCorpus):
-    """A user's examples as the reference aligner's corpus. Their layout, scale and frame rate are inferred."""
+    """A user's examples as training data for the monitor's own aligner.
+
+    Their axes, scale and frame rate are inferred.
+    """
 
     vocabulary_size = CHARACTER_ROWS
 

@@ -1,4 +1,4 @@
-"""Probing the model of a user's own training loop, which the monitor knows only through the user's functions."""
+"""Measuring whether the model of a user's own training loop uses its text, only through the user's functions."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +31,7 @@ _CLIPS_SPOKEN = 2
 
 
 class LoopSubject(Subject):
-    """The model of a user's own training loop, in the form that the monitor probes."""
+    """The model of a user's own training loop, wrapped so that the monitor can measure whether it uses its text."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class LoopSubject(Subject):
         return self._on_all(lambda: None if self._rank else work())[0]  # type: ignore[return-value]
 
     def _leak(self) -> float | None:
-        """Return the largest change in the prediction of hidden frames when they are altered, over a few examples."""
+        """Return how far altering masked frames changes their own prediction, which shows a leak, on a few clips."""
         if self._infill is None:
             return None
         leaks = []

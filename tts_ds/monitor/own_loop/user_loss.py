@@ -31,7 +31,7 @@ class UserLoss:
         ]
 
     def check(self) -> None:
-        """Raise MonitorError if the function is not repeatable or ignores its examples. Its gap would mean nothing."""
+        """Raise MonitorError if the user's loss function is not repeatable, or ignores its examples."""
         self.check_repeatable()
         size, first = len(self.batches[0]), self._examples[0]
         other = next(example for example in self._examples if example.symbols() != first.symbols())
@@ -46,7 +46,8 @@ class UserLoss:
     def check_repeatable(self) -> None:
         """Raise MonitorError if the same examples and seed give different losses.
 
-        Every probe checks this again, because dropout has no effect on a new model whose blocks start at zero.
+        Every measurement by the monitor checks this again, because dropout has no effect on a new model whose blocks
+        start at zero.
         """
         examples = [self._examples[key] for key in self.batches[0]]
         first, second = (self._losses(examples, NOISE_LEVELS[0], 0) for _ in range(2))
@@ -57,7 +58,7 @@ class UserLoss:
             )
 
     def fits(self, batches: Sequence[range], negatives: Mapping[int, Negative], noise: float) -> dict[int, Pair]:
-        """Return each example's loss with its right and its wrong text, by key. Both get one seed, at every probe."""
+        """Return each example's loss with its right and its wrong text, by key. Both always get the same seed."""
         found: dict[int, Pair] = {}
         for keys in batches:
             right = [self._examples[key] for key in keys]

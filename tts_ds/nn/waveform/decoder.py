@@ -65,7 +65,7 @@ class WaveformDecoder(nn.Module):
         return spectra.synthesised(torch.complex(magnitude * phase.cos(), magnitude * phase.sin()), self._hop)
 
     def _heard(self, source: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Return the source signal as (clips, bins, steps) for the stages, and its phase for an iSTFT decoder."""
+        """Return the harmonic excitation as (clips, bins, steps) for the upsampling stages, and its phase for iSTFT."""
         if not self._makes_spectra:
             return source[:, None], None
         spectrum = spectra.analysed(source, self._hop)[:, :-1]

@@ -15,7 +15,7 @@ _HOPS_A_WINDOW = 5
 
 
 class Discriminator(nn.Module):
-    """A stack of layers that scores a signal as real or made, and also returns every layer's output."""
+    """A stack of layers that scores a signal as real or generated, and also returns every layer's output."""
 
     def __init__(self, layers: Iterable[nn.Module]) -> None:
         super().__init__()

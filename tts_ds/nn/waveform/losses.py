@@ -1,4 +1,4 @@
-"""The losses between a real and a made waveform. Each is a mean within its clip, and is averaged over clips."""
+"""The losses between a real and a generated waveform. Each is a mean within its clip, and is averaged over clips."""
 
 from collections.abc import Iterable, Mapping
 
@@ -46,7 +46,7 @@ class WaveformLosses:
         return Output(losses, {"real": real, "made": made})
 
     def of_discriminators(self, handover: Mapping[str, Tensor], discriminators: Iterable[nn.Module]) -> Output:
-        """Return the discriminators' loss on the real and the made waveforms that `of_generator` handed over."""
+        """Return the discriminators' loss on the real and the generated waveforms that `of_generator` handed over."""
         both, errors = torch.cat([handover["real"], handover["made"]]), []
         for discriminator in discriminators:
             real, made = discriminator(both)[-1].chunk(2)
@@ -83,7 +83,7 @@ class WaveformLosses:
 
 
 def dithered(waveform: Tensor, draws: Draws) -> Tensor:
-    """Add noise as faint as the rounding to 16 bits. A clip's real and made waveforms get the same noise.
+    """Add noise as faint as the rounding to 16 bits. A clip's real and generated waveforms get the same noise.
 
     Digital silence would be a bottomless target for the mel loss, and an easy win for a discriminator.
     """

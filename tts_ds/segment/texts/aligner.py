@@ -44,7 +44,7 @@ class Alphabet:
     def spell(self, text: str, language: str | None) -> list[int]:
         """Return the ids of the text's letters: as it is said in the language, or with no language as it is written.
 
-        A letter or digit that the model lacks becomes the blank, so that the text fits no speech.
+        A letter or digit that the model lacks becomes CTC's blank, so that the text fits no speech.
         """
         return [id_ for word in self.spell_words(text, language) for id_ in word]
 
@@ -69,7 +69,7 @@ class Alphabet:
         return sum(self._id_of(letter) is not None for letter in letters) / max(1, len(letters))
 
     def heard(self, emissions: Tensor) -> tuple[list[int], list[int]]:
-        """Return the ids of the likeliest letters and spaces in the emissions, and the first frame of each."""
+        """Return the ids of the likeliest letters and spaces in a CTC model's output, and the first frame of each."""
         best = emissions.argmax(1).tolist()
         frames = [
             frame
@@ -79,7 +79,7 @@ class Alphabet:
         return [best[frame] for frame in frames], frames
 
     def heard_text(self, emissions: Tensor) -> str:
-        """Return the likeliest words in the emissions."""
+        """Return the likeliest words in a CTC model's log-probabilities."""
         return " ".join("".join(self.letters.get(id_, " ") for id_ in self.heard(emissions)[0]).split())
 
     def _id_of(self, letter: str) -> int | None:

@@ -1,7 +1,8 @@
 """Reading a book, a transcript or subtitles into running text.
 
 Layout often cannot tell whether words are spoken: `Remember:` looks like a speaker's name, and `(quietly)` like a
-sound. Nothing of that kind is removed here. It is listed as an optional span, and the audio decides (see `fitting`).
+sound. Nothing of that kind is removed here. It is listed as an optional stretch of text, and the audio decides (see
+`fitting`).
 """
 
 import re
@@ -88,7 +89,10 @@ class Document:
     turns: tuple[Turn, ...] = ()
 
     def without_asides(self) -> str:
-        """Return the text with spaces in place of its optional spans, except for plain numbers."""
+        """Return the text with spaces in place of what may not be spoken, such as bracketed notes.
+
+        Plain numbers stay.
+        """
         characters = list(self.text)
         for start, end in set(self.optional) - self.numbers:
             characters[start:end] = " " * (end - start)
@@ -117,7 +121,7 @@ def read_document(path: Path, encoding: str | None, tags: tuple[str, ...] = ()) 
 
 
 def parse(content: str, tags: tuple[str, ...] = (), is_subtitles: bool = False) -> Document:
-    """Return the running text of a file's content. The declared `tags`, such as [laugh], are never optional."""
+    """Return the running text of a file's content. The declared `tags`, such as [laugh], always stay in it."""
     lines = [" ".join(line.split()) for line in normalize(content).replace("\f", "\n\n").splitlines()]
     if is_subtitles or subtitles.is_subtitles(lines):
         text = _joined_cues(subtitles.cue_texts(lines))
@@ -164,7 +168,7 @@ def _has_no_sentence_marks(lines: list[str]) -> bool:
 
 
 def _joined_cues(cues: list[str]) -> str:
-    """Return the cues as one text. Where they have no full stops, each counts as a sentence."""
+    """Return the subtitle cues as one text. Where they have no full stops, each counts as a sentence."""
     cues = [_WRAP.join(filter(None, _plain_lines(cue))) for cue in cues]
     cues = [cue for cue in cues if cue]
     if _has_no_sentence_marks(cues):
@@ -196,7 +200,10 @@ def _opens_sentence(line: str) -> bool:
 
 
 def _without_marks(text: str) -> tuple[str, list[Turn], list[int]]:
-    """Remove the voice marks, and the line ends within words. Return the text, its turns and its hyphens."""
+    """Remove a text's marks of a change of speaker, and its line ends within words.
+
+    Return the text, its changes of speaker, and the positions of the hyphens that ended a line.
+    """
     marks = re.compile(rf"(?P<voice>{VOICE.pattern}) ?|(?P<hyphen>{_HYPHEN_AT_WRAP.pattern})")
     text = _WRAP_WITHOUT_SPACE.sub("", text)
     found = list(marks.finditer(text))

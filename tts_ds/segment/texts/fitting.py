@@ -1,4 +1,4 @@
-"""Judging a text against speech: which of its optional spans are spoken, and whether another word is clearly heard.
+"""Judging a text against speech: whether asides such as bracketed notes are spoken, and whether a word differs.
 
 A text is aligned to the emissions of a CTC model. In each frame, its path loses some log-probability against the
 likeliest letter there. A wrong short word differs from the spoken one by a letter or two, and so loses no more than a
@@ -34,7 +34,7 @@ _HAS_UNSPACED_LETTER = re.compile(f"[{UNSPACED}]")
 
 
 class Fit(NamedTuple):
-    """The outcome of judging a text against speech."""
+    """How well a text fits some speech, and which of its asides, such as bracketed notes, are spoken."""
 
     # It is 1 where the text is just what was heard, and falls to 0 where a word loses all that it is allowed.
     score: float
@@ -53,7 +53,7 @@ class _Path:
 
 
 class Fitter:
-    """Judges texts against the emissions, (frames, ids), of one phrase."""
+    """Judges how well texts fit one phrase of speech, from a CTC model's (frames, ids) log-probabilities."""
 
     def __init__(self, alphabet: Alphabet, emissions: Tensor, language: str) -> None:
         self._alphabet, self._language = alphabet, language
@@ -69,7 +69,7 @@ class Fitter:
         self._paths: dict[str, _Path | None] = {}
 
     def fit(self, text_with: Callable[[frozenset[int]], str], choices: Collection[int], guess: frozenset[int]) -> Fit:
-        """Choose the optional spans that are spoken, and score the text that results.
+        """Choose which spans that may be unspoken, such as bracketed notes, are heard, and score the resulting text.
 
         `text_with` gives the text with a set of spans. Starting from `guess`, each span of `choices` is put in or left
         out for as long as that fits better. If the speech leaves one of them open, the score is 0.
@@ -98,7 +98,10 @@ class Fitter:
         return float(path.losses.sum()) if path else float("inf")
 
     def _best_path(self, text: str) -> _Path | None:
-        """Return the path of the reading that fits best. A reader may say "that is" for "i.e.", or the letters."""
+        """Return the CTC path of the text's reading that fits best.
+
+        For "i.e.", that may be "that is" or the letters.
+        """
         if text not in self._paths:
             readings = [text, *roman.readings(text, self._language)]
             spellings = [self._alphabet.spell_words(reading, self._language) for reading in readings]
@@ -114,7 +117,7 @@ class Fitter:
         return self._paths[text]
 
     def _aligned(self, words: list[list[int]]) -> _Path | None:
-        """Return the best path through the words' letters, or None if there is none."""
+        """Return the best CTC alignment of the words' letters with the speech, or None if there is none."""
         ids, blank = [id_ for word in words for id_ in word], self._alphabet.blank
         repeats = sum(one == other for one, other in pairwise(ids))
         if blank in ids or len(ids) + repeats > len(self._emissions):
@@ -140,7 +143,7 @@ class Fitter:
         return float(max(0.0, 1 - worst))
 
     def _losses_by_word(self, path: _Path, written: list[list[int]]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Return the length in letters and the nats lost for each group of frames.
+        """Return for each group of frames its word's length in letters, and the nats lost against greedy CTC.
 
         A group is a word of the text with the heard words that overlap it, and is as long as the longer of the two. A
         heard word that the text lacks is a group of no length, and so is each frame between words. A word that is not

@@ -42,7 +42,7 @@ _DECORATION = re.compile(
 
 
 def without_tags(text: str) -> str:
-    """Return the text without HTML's and subtitles' tags, and with `>>` as a voice mark."""
+    """Return the text without HTML's and subtitles' tags, and with `>>` turned into the mark of a new speaker."""
     text = _TAG.sub("", _PARAGRAPH_TAG.sub("\n\n", _LINE_BREAK_TAG.sub("\n", text)))
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _ANGLED.sub(r"{\1}", text))
     return _CHEVRONS.sub(NEW_SPEAKER, _INVISIBLE.sub("", text))
@@ -55,6 +55,6 @@ def without_decoration(text: str) -> str:
 
 
 def as_optional(text: str) -> str:
-    """Return the text marked as an optional span. White space at its end stays outside."""
+    """Return the text in curly brackets, which mark it as perhaps not spoken. White space at its end stays outside."""
     words = text.rstrip()
     return f"{{{words}}}{text[len(words) :]}"

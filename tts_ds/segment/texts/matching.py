@@ -1,7 +1,7 @@
-"""Finding where in a text the heard letters are, when the reader may skip, repeat and add.
+"""Finding where in a text the letters that a CTC model heard are, when the speaker may skip, repeat and add.
 
 It is an edit distance with three more moves: a jump to any word, a stretch of speech that is not in the text, and a
-step over an optional span.
+step over words that may not be spoken, such as a bracketed note.
 """
 
 from typing import NamedTuple
@@ -27,7 +27,7 @@ _MATCH, _INSERT, _DELETE, _SKIP, _ENTER = range(5)
 
 
 class Match(NamedTuple):
-    """The position in the text at which each heard letter was found."""
+    """The position in the text at which each letter that a CTC model heard was found."""
 
     # Its index in the transcript's letters, or -1 if the text lacks it.
     indexes: NDArray[np.intp]
@@ -36,7 +36,7 @@ class Match(NamedTuple):
 
 
 def match(transcript: Transcript, heard: NDArray[np.int32], after_pause: NDArray[np.bool_], word: int) -> Match:
-    """Find the heard letters in the transcript, where the reader is expected to go on at `word`."""
+    """Find the letters that a CTC model heard in the transcript, where the speaker is expected to go on at `word`."""
     expected = int(transcript.offsets[word])
     searched = _searched(transcript, heard, expected)
     words = transcript.word_at(searched)
@@ -57,7 +57,7 @@ def match(transcript: Transcript, heard: NDArray[np.int32], after_pause: NDArray
 
 
 def _searched(transcript: Transcript, heard: NDArray[np.int32], expected: int) -> NDArray[np.intp]:
-    """Return the indexes of the letters to search, in order. Their number does not grow with the text."""
+    """Return the indexes of the transcript's letters in which to look for heard speech. Their number is bounded."""
     bins, votes = np.unique(transcript.likely_starts(heard) // _BIN, return_counts=True)
     starts = bins[np.lexsort((np.abs(bins * _BIN - expected), -votes))[:_MOST_BINS]] * _BIN
     stretches = [(expected - _BEHIND, expected + _AHEAD)]
@@ -75,10 +75,10 @@ def _best_path(
     pauses: NDArray[np.float64],
     expected: int,
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return the fields of `Match` for the cheapest path, with indexes into `letters`.
+    """Return where in `letters` each heard letter lies on the cheapest edit path, as the fields of `Match`.
 
     State (i, j) has heard i letters, and is before letter j. One more state, `outside`, is nowhere in the text.
-    `skips[j]` is the start of an optional span that ends before letter j, or -1.
+    `skips[j]` is the start of a stretch that may be unspoken and ends before letter j, or -1.
     """
     count, size = len(heard), len(letters)
     moves = np.full((count + 1, size), _ENTER, np.int8)

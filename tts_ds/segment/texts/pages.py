@@ -21,7 +21,7 @@ def is_finished(line: str) -> bool:
 
 
 def rejoined(lines: list[str], is_label: Callable[[str], bool]) -> list[str]:
-    """Return the lines with each sentence in one paragraph again, and whatever interrupted it as optional spans.
+    """Return a page's lines with each sentence whole again, and whatever interrupted it marked as perhaps unspoken.
 
     A heading between two sentences becomes a paragraph by itself. `is_label` tells the lines that open with a
     speaker's name or a time.

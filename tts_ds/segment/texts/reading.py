@@ -1,4 +1,4 @@
-"""Following a reader through a transcript: each phrase gets its words, and the aligner confirms them."""
+"""Following a recording through its transcript: each spoken phrase gets its words, and a CTC aligner confirms them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ _QUIET_SAMPLES = RATE // 50
 
 @dataclass(frozen=True)
 class _Letters:
-    """Heard letters, with an entry for each in every array."""
+    """The letters that a CTC model heard, with each one's time and its word in the transcript."""
 
     # Seconds in the recording.
     times: NDArray[np.float64]
@@ -60,7 +60,7 @@ class Follower:
         self._turn: Turn | None = None
 
     def phrases(self, windows: Iterable[Window]) -> Iterator[Phrase]:
-        """Yield the phrases of the windows in order, each with its words or with a fault."""
+        """Yield a recording's phrases in order, each with its words from the transcript or with a reason to drop it."""
         for window in windows:
             yield from self._phrases_in(window)
 
@@ -95,14 +95,14 @@ class Follower:
             yield phrase
 
     def _found(self, ids: NDArray[np.int32], times: NDArray[np.float64], window: Window) -> _Letters:
-        """Look the heard letters up in the transcript."""
+        """Find where in the transcript the letters that the CTC model heard are."""
         after_pause = np.diff(np.searchsorted(_middles(window), times), prepend=-1) != 0
         indexes, passes = match(self._transcript, ids, after_pause, self.next_word)
         words = self._transcript.word_at(indexes).clip(max=len(self._transcript) - 1)
         return _Letters(times, np.where(indexes < 0, -1, words), passes)
 
     def _divided_at_turns(self, window: Window, letters: _Letters) -> Window:
-        """Return the window with its stretches of speech divided wherever the transcript marks a new speaker."""
+        """Return a piece of a recording with its speech divided wherever the transcript marks a new speaker."""
         cuts = []
         for index in np.flatnonzero((np.diff(letters.words) > 0) & (letters.words[:-1] >= 0)):
             if self._transcript.has_turn(*letters.words[index : index + 2].tolist()):
@@ -114,7 +114,10 @@ class Follower:
         return replace(window, speech=speech)
 
     def _give_words(self, phrase: Phrase, heard: _Letters, emissions: Tensor, following: NDArray[np.intp]) -> None:
-        """Set the phrase's words and all that follows from them. `following` holds the next heard word, if any."""
+        """Set a spoken phrase's words from the transcript, and their fit.
+
+        `following` holds the next heard word, if any.
+        """
         found = heard.words[heard.words >= 0]
         if len(found) < len(heard.words) / 2:
             phrase.fault = "not_in_text"
@@ -130,7 +133,7 @@ class Follower:
         self._name_speaker(phrase, last if not phrase.fault else first)
 
     def _fit(self, phrase: Phrase, found: set[int], emissions: Tensor) -> None:
-        """Let the speech decide which optional spans and hyphens the phrase has, and how well its words fit."""
+        """Decide from the speech which asides, labels and hyphens a phrase keeps, and how well its words fit."""
         transcript, words = self._transcript, phrase.words
         spans = transcript.optional_spans(words)
         # A span that reaches beyond the phrase is being read aloud.
@@ -144,7 +147,7 @@ class Follower:
         self._is_said |= {span: span in said for span in spans}
 
     def _name_speaker(self, phrase: Phrase, word: int) -> None:
-        """Set the phrase's speaker from the last mark of one up to this word."""
+        """Set a phrase's speaker from the transcript's last mark of a speaker, such as `Anna:`, up to this word."""
         before, turn = self._turn, self._transcript.turn_at(word, self._is_said)
         self._turn = turn
         if turn:
@@ -154,8 +157,8 @@ class Follower:
     def _start_from(self, word: int) -> int:
         """Return the first word of a phrase that is heard from `word` on.
 
-        Short unheard words are taken in, back to the start of the sentence or the phrase before, and so are the
-        optional spans between the two phrases.
+        Short unheard words are taken in, back to the start of the sentence or the phrase before, and so are the words
+        that may be unspoken, such as bracketed notes, between the two phrases.
         """
         for start, _ in self._neighbours(word, -1):
             if self._transcript.opens_sentence[start] or start == self.next_word:
@@ -166,7 +169,8 @@ class Follower:
     def _stop_from(self, word: int, following: NDArray[np.intp]) -> int:
         """Return the end of a phrase that is heard up to `word`.
 
-        Short unheard words are taken in up to the end of the sentence, or else optional spans up to a comma.
+        Short unheard words are taken in up to the end of the sentence, or else words that may be unspoken, such as
+        bracketed notes, up to a comma.
         """
         stops = list(self._neighbours(word, 1))
         if len(following) and following[0] >= word:
@@ -176,9 +180,9 @@ class Follower:
         return ends[0] if ends else word
 
     def _neighbours(self, word: int, step: int) -> Iterator[tuple[int, int]]:
-        """Yield the word and those that may be reached from it unheard, each with the letters that lie between.
+        """Yield a word of the transcript and those near enough to have gone unheard, each with its distance in letters.
 
-        An optional span is stepped over whole, and its letters do not count.
+        A stretch that may be unspoken, such as a bracketed note, is stepped over whole, and its letters do not count.
         """
         transcript, letters = self._transcript, 0
         skips = transcript.skip_ahead if step > 0 else transcript.skip_back

@@ -26,10 +26,10 @@ def is_subtitles(lines: Sequence[str]) -> bool:
 
 
 def cue_texts(lines: Sequence[str]) -> list[str]:
-    """Return the text of each cue, with every change of speaker as a voice mark.
+    """Return the text of each cue, with every change of speaker marked as WebVTT's `<v>` does.
 
     Rolling captions repeat the end of the cue before, and that repeat is removed. In other files a speaker may have
-    said the words twice, so they become an optional span.
+    said the words twice, so they are marked as perhaps unspoken.
     """
     cues = [_words_of(cue) for cue in _cues(lines)]
     cues = [cue for cue in cues if cue]
@@ -47,7 +47,10 @@ def cue_texts(lines: Sequence[str]) -> list[str]:
 
 
 def _cues(lines: Sequence[str]) -> Iterator[list[str]]:
-    """Yield the lines of each cue. A cue runs up to the next one's number or times, whatever blank lines it holds."""
+    """Yield the lines of each subtitle cue.
+
+    A cue runs up to the next one's number or times, whatever blank lines it holds.
+    """
     starts = [index for index, line in enumerate(lines) if _TIMES.match(line)]
     header = "\n".join(lines[: starts[0]]).split() if starts else []
     is_webvtt, is_numbered = header[:1] == ["WEBVTT"], bool(header) and header[-1].isdigit()
@@ -74,7 +77,7 @@ def _without_next_name(body: list[str], is_webvtt: bool, is_numbered: bool) -> l
 
 
 def _words_of(cue: list[str]) -> list[str]:
-    """Return the cue's words, each with the voice marks before it and the white space after it."""
+    """Return a subtitle cue's words, each with the speaker marks before it and the white space after it."""
     lines = without_tags("\n".join(cue).replace("\\N", "\n").replace("\\h", " ")).split("\n")
     marked = []
     for line in filter(None, map(str.strip, lines)):

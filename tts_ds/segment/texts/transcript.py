@@ -40,8 +40,8 @@ _MOST_OCCURRENCES = 20
 class Transcript:
     """The words of a document, with their letters, their sentences and the spans that may not be spoken.
 
-    An optional span is known by its number. So is a hyphen that ended a line, which is written only if it is `said`.
-    The arrays of flags have an entry for each word, and one more for the end of the text.
+    Such a span, like a bracketed note, is known by its number. So is a hyphen that ended a line, which is written only
+    if it is `said`. The arrays of flags have an entry for each word, and one more for the end of the text.
     """
 
     def __init__(self, document: Document, spell: Callable[[str], Sequence[int]], tags: tuple[str, ...] = ()) -> None:
@@ -67,7 +67,10 @@ class Transcript:
         return len(self.offsets) - 1
 
     def written(self, words: range, said: Collection[int] = ()) -> str:
-        """Return the words as they are written, with their marks and tags, and with only the `said` optional spans."""
+        """Return the words as written, with punctuation and tags.
+
+        Of asides that may be unspoken, only the `said` stay.
+        """
         if not words:
             return ""
         start, end = self._first_character(words.start), self._first_character(words.stop)
@@ -84,11 +87,11 @@ class Transcript:
         return " ".join("".join(parts).split())
 
     def spoken(self, words: range, said: Collection[int] = ()) -> str:
-        """Return the words as `written` does, but without any tags."""
+        """Return the words with their punctuation and the `said` asides, but without tags such as [laugh]."""
         return without(self.written(words, said), self._tags)
 
     def optional_spans(self, words: range) -> dict[int, range]:
-        """Return the words of each optional span that has any among these."""
+        """Return, for each aside that may be unspoken, such as a bracketed note, its words, if any is among these."""
         spans = self._spans_between(int(self._starts[words.start]), int(self._starts[words.stop]))
         found = {span: self._span_words[span] for span in spans}
         return {span: held for span, held in found.items() if max(held.start, words.start) < min(held.stop, words.stop)}
@@ -103,7 +106,7 @@ class Transcript:
         return halves
 
     def turn_at(self, word: int, is_said: Mapping[int, bool]) -> Turn | None:
-        """Return the last mark of a speaker up to the word, given the optional spans that the speech has decided.
+        """Return the transcript's last mark of a speaker up to the word. `is_said` tells which labels were read aloud.
 
         A label that was spoken is no such mark. One that is not decided may be ordinary words, so it gives no name.
         """
@@ -128,7 +131,7 @@ class Transcript:
         return np.searchsorted(self.offsets, letters, side="right") - 1
 
     def likely_starts(self, heard: NDArray[np.int32]) -> NDArray[np.intp]:
-        """Return indexes of `letters` at which the heard letters would begin: one for each rare run that both have."""
+        """Return where in the transcript's letters the heard ones may begin: a guess for each rare shared n-gram."""
         hashes = _hashes(heard)
         firsts, lasts = (np.searchsorted(self._sorted_hashes, hashes, side) for side in ("left", "right"))
         found: list[NDArray[np.integer]] = [np.zeros(0, np.intp)]
@@ -142,7 +145,7 @@ class Transcript:
         return list(np.searchsorted(self._starts, list(indexes)).tolist())
 
     def _index_spans(self, document: Document) -> None:
-        """Number the optional spans and the hyphens, and find the words of each."""
+        """Number the text's asides that may be unspoken and its hyphens at line ends, and find the words of each."""
         self._hyphens = set(document.hyphens)
         extents = {*document.optional, *((index, index + 1) for index in document.hyphens)}
         self._extents: list[tuple[int, int]] = []
@@ -169,7 +172,10 @@ class Transcript:
         self._furthest_ends = np.maximum.accumulate([0, *(end for _, end in self._extents)])[1:]
 
     def _words_within(self, start: int, end: int) -> range:
-        """Return the words whose letters lie in a span. The first may begin before it, with a quotation mark."""
+        """Return the words whose letters lie in a range of the text.
+
+        The first may begin before it, with a quotation mark.
+        """
         first, stop = np.searchsorted(self._starts, [start, end]).tolist()
         has_letters = any(map(str.isalnum, self._text[start:end]))
         if first and has_letters and not any(map(str.isalnum, self._text[self._starts[first - 1] : start])):
@@ -177,7 +183,7 @@ class Transcript:
         return range(first, stop)
 
     def _spans_between(self, start: int, end: int) -> Iterator[int]:
-        """Yield the optional spans and hyphens that overlap these characters of the text."""
+        """Yield the possibly unspoken asides and line-end hyphens that overlap these characters of the text."""
         for span in range(
             int(np.searchsorted(self._furthest_ends, start, "right")), bisect_left(self._span_starts, end)
         ):
@@ -221,7 +227,7 @@ def _blanked(text: str, tags: tuple[str, ...]) -> str:
 def _words(
     document: Document, spell: Callable[[str], Sequence[int]], tags: tuple[str, ...]
 ) -> tuple[list[int], list[Sequence[int]]]:
-    """Return the start and the letters of each word. The edge of an optional span parts words, as in "letter[1]"."""
+    """Return the start and the letters of each word. The edge of a bracketed aside parts words, as in "letter[1]"."""
     text = _blanked(document.text, tags)
     edges = sorted({edge for extent in document.optional for edge in extent})
     starts, spellings = [], []

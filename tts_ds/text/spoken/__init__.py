@@ -23,7 +23,7 @@ _LIBRARIES = ("babel", "unicode-rbnf", "wetext")
 
 @dataclass
 class _Request:
-    """The version and purpose with which a model wants its text read, and the spans that were found in it."""
+    """One call of a normaliser: its version of the rules, whether it is for training, and the numbers it found."""
 
     version: int
     purpose: Purpose
@@ -41,10 +41,10 @@ class Normalizer:
     """
 
     def normalize(self, text: str, language: str) -> str:
-        """Return the words to say, or raise UserError if a span cannot be read without a guess.
+        """Return the words to say, or raise UserError if a number cannot be read without a guess.
 
         `language` is a tag such as en-US, or empty if it is not known. Called by a model, it follows that model's
-        version of the rules, leaves unsure spans as written in training, and leaves the refusal to synthesis.
+        version of the rules, leaves ambiguous numbers as written in training, and leaves the refusal to synthesis.
         """
         request = _request.get()
         if request is None:
@@ -56,7 +56,10 @@ class Normalizer:
         return reading.text
 
     def symbols(self, language: str) -> str:
-        """Return the symbols that it may write in place of digits. Each gets a token, if the corpus has any digit."""
+        """Return the symbols that the normaliser may write in place of digits.
+
+        Each gets a token, if the corpus has any digit.
+        """
         request = _request.get()
         return spoken_1.symbols(language) if request and request.version == 1 else standard.symbols(language)
 
@@ -65,7 +68,7 @@ class Normalizer:
 
 
 class NemoNormalizer(Normalizer):
-    """The standard rules, with NeMo's grammars for the spans that they leave, in the languages that NeMo has."""
+    """The standard text normaliser, with NeMo's grammars for the numbers that it cannot read, in NeMo's languages."""
 
     def __init__(self) -> None:
         nemo.check_installed()
@@ -76,7 +79,10 @@ class NemoNormalizer(Normalizer):
 
 
 def read(normalizer: Normalizer, text: str, language: str, purpose: Purpose, version: int = VERSION) -> Reading:
-    """Return the text as `normalizer` writes it under that version of the rules. A refused span stays as written."""
+    """Return the text as `normalizer` writes it out by one version of the rules.
+
+    An unreadable number stays as written.
+    """
     request = _Request(version, purpose)
     token = _request.set(request)
     try:
@@ -86,7 +92,7 @@ def read(normalizer: Normalizer, text: str, language: str, purpose: Purpose, ver
 
 
 def symbols(normalizer: Normalizer, language: str, version: int) -> str:
-    """Return the symbols that `normalizer` may write under that version of the rules."""
+    """Return the symbols that `normalizer` may write in place of digits, under one version of its rules."""
     token = _request.set(_Request(version, Purpose.TRAINING))
     try:
         return normalizer.symbols(language)

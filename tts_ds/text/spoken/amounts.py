@@ -112,7 +112,7 @@ def form_before(noun: str, number: Number, language: str) -> str:
 
 
 def _amount(found: Found, noun: str) -> tuple[Said, Number] | None:
-    """Return the reading of a number or range with its sign and scale, and its last number."""
+    """Return the spoken words for a number or range with its sign and scale, and its last number."""
     language, conventions = found.language, conventions_of(found.language)
     numbers = [parse(found[group], language) for group in ("low", "high") if found[group]]
     known = [number for number in numbers if number]
@@ -168,7 +168,7 @@ def _follows_year_word(found: Found) -> bool:
 
 
 def _unreadable(found: Found) -> Outcome:
-    """Return the refusal of a number with two values. Anything else may yet be a list or a version."""
+    """Refuse a number that may be two values, such as 1,250. Any other passes, as it may yet be a list or a version."""
     is_ambiguous = any(regex.fullmatch(r"\d{1,3}[.,]\d{3}", found[group]) for group in ("low", "high"))
     return TWO_VALUES if is_ambiguous else None
 
@@ -222,7 +222,7 @@ def _is_sure_before(name: str, number: Number, found: Found) -> bool:
 
 
 def _counting(said: Said, number: Number, found: Found, noun: str) -> str:
-    """Return the amount's words, with the "of" that millions take before the noun."""
+    """Return an amount's words, with the "of" that millions take before a noun in some languages, as French "de"."""
     of = conventions_of(found.language).of
     is_thousands = found["scale"].lower() in ("mil", "mille", "mila") or found["short"] in ("mil", "k", "K")
     has_millions = ((found["scale"] or found["short"]) and not is_thousands) or number.whole.endswith("000000")

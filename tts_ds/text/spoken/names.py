@@ -85,7 +85,7 @@ def currency_name(sign: str, count: float, language: str) -> str:
 
 
 def count_of(number: Number) -> float:
-    """Return a small number that takes the same plural."""
+    """Return a small number after which a noun takes the same plural form as after this one."""
     whole = int(number.whole[-7:]) + (10**7 if len(number.whole) > 7 else 0)
     return whole + 0.5 if number.fraction else whole
 

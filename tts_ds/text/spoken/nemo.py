@@ -1,4 +1,4 @@
-"""A second opinion from NVIDIA's NeMo text processing, on the spans that the standard rules are not sure of."""
+"""A second opinion from NVIDIA's NeMo text processing, on the numbers that our own normaliser is not sure of."""
 
 import logging
 import threading
@@ -43,7 +43,7 @@ def check_installed() -> None:
 
 
 def second_opinion(span: Span, language: str) -> Span:
-    """Return the span as sure if NeMo and the standard rules agree, or with NeMo's reading if they have none."""
+    """Check a number's reading with NeMo: mark it sure if NeMo agrees, or take NeMo's words if our rules have none."""
     if span.verdict is Verdict.SURE or span.rule == "abbreviation" or len(span.written) > _LONGEST_SPAN:
         return span
     can_settle = span.verdict is Verdict.UNSURE and span.rule in _SETTLED_BY_AGREEMENT
@@ -75,7 +75,7 @@ def _letters(words: str) -> str:
 
 @lru_cache(maxsize=1 << 14)
 def _reading(written: str, language: str) -> str | None:
-    """Return NeMo's words for the span, or None if it leaves a digit or a sign."""
+    """Return NeMo's words for a written number or expression, or None if it leaves a digit or a sign."""
     said = str(_grammar(language).normalize(written))
     return said if regex.fullmatch(r"[\p{L}\p{M}\s,'-]+", said) else None
 

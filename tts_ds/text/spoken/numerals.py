@@ -98,7 +98,7 @@ def negative(words: str, language: str) -> str | None:
 
 @cache
 def decimal_word(language: str) -> str:
-    """Return the word for the decimal mark, with its spaces: what all fractions of one share, after the zero."""
+    """Return the word for the decimal mark, with its spaces, found from how the language says 0.1 to 0.9."""
     if word := _DECIMAL_WORDS.get(primary_of(language)):
         return word
     engine = _engine(language)

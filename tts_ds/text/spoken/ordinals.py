@@ -96,7 +96,7 @@ def _by_gender(found: Found) -> Outcome:
 
 
 def _by_ending(found: Found) -> Outcome:
-    """Read the number in the form that has the written ending. It is sure if only one has."""
+    """Read a number with a written ending, as in "1er", in the form that ends so. It is sure if only one form does."""
     language, value = found.language, _value(found)
     ending = found["ending"].lstrip("-.").replace("eme", "ème")
     forms = numerals.forms(value, language, "ordinal")

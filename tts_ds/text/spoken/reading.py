@@ -1,4 +1,4 @@
-"""The result of normalising a text: its words, and how sure the normaliser is of each span."""
+"""The result of normalising a text: its words, and how sure the normaliser is of each number or abbreviation."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,7 +9,7 @@ _LONGEST_SHOWN = 60
 
 
 class Purpose(StrEnum):
-    """The use that a text is normalised for, which decides what becomes of an unsure span."""
+    """Whether a text is normalised for training or for speaking, which decides if ambiguous numbers are read."""
 
     # The audio is the truth, so the span stays as written.
     TRAINING = "training"
@@ -18,7 +18,7 @@ class Purpose(StrEnum):
 
 
 class Verdict(StrEnum):
-    """The degree to which the normaliser is sure of its reading of a span."""
+    """The degree to which the normaliser is sure of its reading of a number or an abbreviation."""
 
     SURE = "sure"
     # Its gender, case or meaning cannot be told from the text.
@@ -43,7 +43,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Reading:
-    """A normalised text, with the spans that were found in it."""
+    """A normalised text, with the numbers and abbreviations that were found in it, and how each was read."""
 
     text: str
     spans: tuple[Span, ...] = ()
@@ -60,7 +60,7 @@ class Reading:
         return None
 
     def checked_text(self) -> str:
-        """Return the text, or raise UserError if it has a refused span."""
+        """Return the normalised text, or raise UserError if it has a number that cannot be read without a guess."""
         if objection := self.objection():
             raise UserError(objection)
         return self.text

@@ -29,7 +29,7 @@ def is_genitive(found: Found) -> bool:
 
 
 def in_case(form: str, found: Found) -> str:
-    """Return the name of a form such as `cardinal-feminine` in the case that the words around the span suggest."""
+    """Return the name of a form such as `cardinal-feminine` in the case that the words around a number suggest."""
     gendered = "cardinal-masculine" if form == "numbering" else form
     if is_genitive(found):
         return f"{gendered}-genitive"

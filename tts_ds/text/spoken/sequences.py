@@ -1,4 +1,4 @@
-"""Rules for spans of several numbers, outside English: times, dates, scores, telephone numbers and codes."""
+"""Normalisation rules outside English for groups of numbers: times, dates, scores, telephone numbers and codes."""
 
 import datetime
 from collections.abc import Callable, Sequence
@@ -32,7 +32,10 @@ _FEWEST_TELEPHONE_DIGITS = 7
 
 
 def leading_rules(language: str, rules_of: Callable[[str], Sequence[Rule]]) -> list[Rule]:
-    """Return the rules that come before those for amounts. `rules_of` gives all rules, to read a date's parts."""
+    """Return the normalisation rules that are tried before those for amounts, such as the rules for dates.
+
+    `rules_of` gives all of a language's rules, with which a date's parts are read.
+    """
     conventions = conventions_of(language)
     signs = any_of(sign for sign in conventions.signs if sign not in "-:.+×")
     found = [
@@ -56,7 +59,7 @@ def leading_rules(language: str, rules_of: Callable[[str], Sequence[Rule]]) -> l
 
 
 def trailing_rules() -> list[Rule]:
-    """Return the rules for what no other has read."""
+    """Return the normalisation rules of last resort, for numbers that no other rule has read."""
     return [
         Rule("joined", rf"{NUMBER}(?:[:xх×+]{NUMBER})+|\d+(?:\.\d+){{2,}}", _joined),
         Rule("season", r"(?P<first>(?:19|20)\d\d)/(?P<second>(?:19|20)?\d\d)", _season),

@@ -1,4 +1,4 @@
-"""Finding the spans of a text, and giving each to the first rule that reads all of it."""
+"""Finding the numbers in a text, with their signs and letters, and giving each to the first rule that reads it all."""
 
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -44,14 +44,14 @@ _THOUSANDS = regex.compile(r"(?:(?<=\d)\s\d{3}\b)+")
 
 
 class Said(NamedTuple):
-    """The words that a rule gives a span, and whether it is sure of them."""
+    """The words that a normalisation rule gives a written number, and whether it is sure of them."""
 
     words: str
     is_sure: bool = True
 
 
 class Refusal(NamedTuple):
-    """A rule's refusal to read a span, with advice on how to write it."""
+    """A normalisation rule's refusal to read a written number, with advice on how to write it."""
 
     advice: str
 
@@ -61,7 +61,7 @@ Outcome = Said | Refusal | None
 
 @dataclass(frozen=True)
 class Found:
-    """A rule's match, with the text on either side."""
+    """The match of a normalisation rule's regular expression, with the text on either side."""
 
     match: regex.Match[str]
     language: str
@@ -102,9 +102,10 @@ class Found:
 
 
 class Rule:
-    """A named way to read a span. `read` returns None to pass the span on to the next rule.
+    """A named rule for writing out one kind of number. `read` returns None to pass the number on to the next rule.
 
-    The pattern starts where a span starts. It may take in words before that, with a group `lead` in a lookbehind.
+    The pattern starts where the number and its signs start. It may take in words before that, with a group `lead` in a
+    lookbehind.
     """
 
     def __init__(self, name: str, pattern: str, read: Callable[[Found], Outcome]) -> None:
@@ -114,7 +115,7 @@ class Rule:
 
 
 class Located(NamedTuple):
-    """A span with its position in the text."""
+    """A number or abbreviation that the normaliser has found, with its position in the text."""
 
     start: int
     end: int
@@ -127,7 +128,7 @@ def any_of(words: Iterable[str]) -> str:
 
 
 def read_spans(text: str, language: str, rules: Sequence[Rule]) -> Iterator[Located]:
-    """Yield each span of the text that has a digit, in order, with its verdict."""
+    """Yield each expression with a digit in the text, in order, with its words and how sure the normaliser is."""
     view = _view(text, language)
     bounds = [word.span() for word in _WORD.finditer(view) if _DIGIT.search(word[0]) and not _is_ipa(word[0])]
     inside = {index for start, end in bounds for index in range(start + 1, end)}
@@ -158,7 +159,7 @@ def read_spans(text: str, language: str, rules: Sequence[Rule]) -> Iterator[Loca
 
 
 def span_of(written: str, rule: str, outcome: Said | Refusal) -> Span:
-    """Return the span that records a rule's reading or refusal."""
+    """Return the record of the words that a normalisation rule gave a written number, or of its refusal."""
     if isinstance(outcome, Said) and _DIGIT.search(outcome.words):
         # CLDR falls back on digits where a language has no word.
         outcome = Refusal(IN_WORDS)
@@ -168,7 +169,7 @@ def span_of(written: str, rule: str, outcome: Said | Refusal) -> Span:
 
 
 def _is_touched(found: Found) -> bool:
-    """Return whether a mark stands against the span that may belong to it, as in 5' or 401(k)."""
+    """Return whether a mark stands right after a matched number and may belong to it, as in 5' or 401(k)."""
     is_quoted = found.before.count("'") % 2 and found.after.startswith("'")
     return bool(regex.match(r"['′″(\\\p{So}]", found.after)) and not is_quoted
 
@@ -178,7 +179,7 @@ def _is_ipa(word: str) -> bool:
 
 
 def _view(text: str, language: str) -> str:
-    """Return a copy of the same length, with ASCII digits, and with the spaces inside numbers marked."""
+    """Return a copy of the text of the same length, with ASCII digits, and with the spaces inside numbers marked."""
     view = text
     if not text.isascii():
         view = _OTHER_DIGIT.sub(lambda digit: str(unicodedata.digit(digit[0], 0)), text).translate(_OTHER_MARKS)

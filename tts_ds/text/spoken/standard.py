@@ -19,7 +19,7 @@ _HAS_DIGIT = re.compile(r"\d")
 
 
 def read(text: str, language: str, purpose: Purpose, second_opinion: SecondOpinion | None = None) -> Reading:
-    """Return the text with each span written out, or left as it is written."""
+    """Return the text with each number and abbreviation written out, or left as it is written."""
     text = folded(text)
     found: list[Located] = []
     if _HAS_DIGIT.search(text) and (numerals.has_rules(language) or second_opinion):

@@ -27,5 +27,5 @@ def folded(text: str) -> str:
 
 
 def with_plain_spaces(text: str) -> str:
-    """Return the text with plain spaces and slashes. This comes last, as the others tell how to read a number."""
+    """Return the text with plain spaces and slashes. Call it last, as the special ones tell how to read a number."""
     return text if text.isascii() else text.translate(_SPACES)

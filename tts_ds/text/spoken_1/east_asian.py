@@ -1,4 +1,4 @@
-"""Version 1's rules for Chinese and Japanese, which use WeTextProcessing's grammars."""
+"""The frozen first version of the normaliser's rules for Chinese and Japanese, by WeTextProcessing's grammars."""
 
 import re
 

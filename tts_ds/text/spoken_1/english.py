@@ -1,4 +1,4 @@
-"""Version 1's rules for English. A grammar reads times, fractions and telephone numbers, and these the rest."""
+"""The frozen first version of the normaliser's English rules. A grammar reads times, fractions and phone numbers."""
 
 import re
 import string

@@ -1,4 +1,4 @@
-"""Version 1's numerals, by the rules of Unicode's CLDR for each language."""
+"""Numerals in the frozen first version of the normaliser, by the rules of Unicode's CLDR for each language."""
 
 import re
 from contextlib import suppress
@@ -119,7 +119,7 @@ def _digit(digit: int, language: str) -> str:
 
 @cache
 def _decimal_mark(language: str) -> str:
-    """Return the word for the decimal mark, with its spaces: what all fractions of one share, after the zero."""
+    """Return the word for the decimal mark, with its spaces, found from how the language says 0.1 to 0.9."""
     if word := _DECIMAL_MARKS.get(language.partition("-")[0]):
         return f" {word} "
     fractions = [rules_of(language).format_number(f"0.{digit}").text for digit in range(1, 10)]

@@ -55,7 +55,7 @@ def _measure(found: regex.Match[str], language: str) -> str:
 
 
 def _count(number: str, language: str) -> float:
-    """Return a small number that takes the same plural."""
+    """Return a small number after which a noun takes the same plural form as after this one."""
     whole, fraction = numbers.parts_of(number, language)
     if fraction:
         return int(whole[-7:]) + 0.5

@@ -43,7 +43,7 @@ class Callback:
         """Run once when training starts, before the model is built."""
 
     def on_phase_start(self) -> None:
-        """Run when a phase's model has been built, before its first update of this start."""
+        """Run when the model of a training phase has been built, before this job's first update in that phase."""
 
     def on_update_start(self) -> None:
         """Run before an update's data is read."""
@@ -62,7 +62,7 @@ class Callback:
         """Run after an update. Whatever is added to `result.metrics` is logged."""
 
     def on_phase_end(self) -> None:
-        """Run after a phase's last update of this start, before its checkpoint is saved."""
+        """Run after this job's last update in a training phase, before its checkpoint is saved."""
 
     def on_abort(self) -> None:
         """Run just before all ranks save and raise `trainer.error`."""

@@ -62,7 +62,7 @@ class Evaluator(Callback):
             self.trainer.protect(self._trend.best_update, role=BEST)
 
     def state_dict(self) -> dict[str, Any] | None:
-        """Return the trend. A resume reads it as it plans the evaluation, before this callback exists."""
+        """Return the summary of past evaluations. A resume reads it to plan the next, before this callback exists."""
         return dataclasses.asdict(self._trend) if self._trend else None
 
     def on_update_end(self, result: UpdateResult) -> None:
@@ -95,7 +95,7 @@ class Evaluator(Callback):
         return self._plan.models
 
     def _evaluate(self, module: TrainModule, update: int) -> Evaluation | None:
-        """Evaluate the EMA weights and extend the trend. Return None if no evaluation is due, or if it fails."""
+        """Evaluate the EMA weights and add to the run's record. Return None if no evaluation is due, or if it fails."""
         every = self._plan.every
         if not (every and module.phase.speaks and (update % every == 0 or update == self._recipe.train.updates)):
             return None
@@ -123,7 +123,7 @@ class Evaluator(Callback):
         return Evaluation(update, figures, self._floor, worst, *best, trend.worse_since, is_stopping, *others)
 
     def _comparable(self, scores: Sequence[Score]) -> list[Score]:
-        """Return the scores without those of sources that were added later than the rest."""
+        """Return the evaluation scores without those of corpora added later, so that metrics stay comparable."""
         return self._clips.stored.earliest(scores, lambda score: score.corpus)
 
     def _by_group(self, scores: Sequence[Score]) -> dict[str, dict[str, Metric]]:
@@ -187,7 +187,10 @@ class Evaluator(Callback):
         return EvaluationClips.of(self._clips.stored, stored, self._recipe.eval.clips, is_prompted, history, indexes)
 
     def _comparable_trend(self) -> Trend:
-        """Return the trend so far, or a new one if the way of measuring has changed. The old best then stays."""
+        """Return the summary of past evaluations, or a new one if they are now measured differently.
+
+        The old best checkpoint is then kept.
+        """
         if self._trend and self._plan.is_comparable(self._trend):
             return self._trend
         if self._trend and self._trend.best_update:

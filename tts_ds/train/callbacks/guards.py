@@ -1,4 +1,4 @@
-"""Counts what a run could not train on: updates that were not finite, damaged clips, and tokens that never came."""
+"""Counts what a run could not train on: updates that were not finite, damaged clips, and tokens that no batch had."""
 
 import dataclasses
 from collections import deque

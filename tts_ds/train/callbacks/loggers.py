@@ -20,7 +20,7 @@ _NOTABLE_WAIT = 0.02
 
 
 class JsonlLogger(Logger):
-    """Appends each update to metrics.jsonl, each probe to monitor.jsonl, and each evaluation to eval.jsonl."""
+    """Appends each update to metrics.jsonl, the monitor's results to monitor.jsonl, and evaluations to eval.jsonl."""
 
     def __init__(self, data_changes: Sequence[Mapping[str, Any]]) -> None:
         self._changes = {change["update"]: {"data_change": change["differences"]} for change in data_changes}

@@ -56,7 +56,7 @@ class MixMeter(Callback):
             self._seconds, self._newest = state["seconds"], state["newest"]
 
     def _mixed_losses(self, present: Mapping[str, StreamLoss]) -> dict[str, float]:
-        """Return the mean of the streams' newest losses, weighted by the shares that were asked for."""
+        """Return the mean of each corpus's or language's newest losses, weighted by its intended share of the data."""
         if not present:
             return {}
         newest = self._newest | {name: stream.losses for name, stream in present.items()}
@@ -68,7 +68,7 @@ class MixMeter(Callback):
         return mixed
 
     def _by_group(self, prefix: str, shares: Mapping[str, float]) -> dict[str, float]:
-        """Return the streams' shares, summed by source and by language."""
+        """Return the shares of the data mix as metrics, summed by source and by language."""
         groups: defaultdict[str, float] = defaultdict(float)
         for name, stream in self._streams.items():
             groups[f"{prefix}/source/{stream.source}"] += shares[name]

@@ -19,7 +19,7 @@ class Profiler(Callback):
     """Records a trace of three updates soon after the start, and writes it to RUN/profile."""
 
     def __init__(self, updates: range) -> None:
-        """Choose which of this start's `updates` to trace. A short start has its last few traced."""
+        """Choose which of this job's `updates` to trace. A short job has its last few traced."""
         self._traced = updates[: _WARM_UP_UPDATES + _TRACED_UPDATES][-_TRACED_UPDATES:]
         self._profile: profile | None = None
 

@@ -30,7 +30,7 @@ _LAST_GOOD = "last good"
 
 
 class _Recent:
-    """The last losses and gradient norms of the whole run, or of one stream."""
+    """The last losses and gradient norms of the whole run, or of one corpus or language in its data mix."""
 
     def __init__(self, state: Mapping[str, Iterable[float]] | None = None) -> None:
         self._values = {name: deque(state[name] if state else (), _SPIKE_WINDOW) for name in _LEAST_SPREAD}
@@ -57,11 +57,11 @@ class _Recent:
 
 
 class SpikeGuard(Callback):
-    """Decides whether an update is a spike, which the trainer then skips.
+    """Decides whether an update's loss or gradient norm is a spike, which the trainer then skips.
 
     The loss and the gradient norm are each compared with their last 100 values, once there are ten. An update is a
-    spike if either is more than `train.spike_threshold` spreads above the median. Only the first part's values are
-    judged.
+    spike if either is more than `train.spike_threshold` spreads above the median. Only the first optimizer's values,
+    such as a generator's, are judged.
 
     With several sources, each has its own values, so that a rare source is no spike. The loss is compared with the
     medians and spreads of the update's sources, weighted by their audio in it.
@@ -82,7 +82,10 @@ class SpikeGuard(Callback):
             self._by_stream.clear()
 
     def is_spike(self, streams: Mapping[str, StreamLoss], loss: float, grad_norm: float) -> bool:
-        """Return whether this loss or gradient norm is far above what is usual. `streams` is empty with one source."""
+        """Return whether this loss or gradient norm is far above what is usual.
+
+        `streams` has the update's share and loss for each corpus or language, and is empty with one corpus.
+        """
         if not self._threshold or len(self._whole) < _FEWEST_FOR_A_SPIKE:
             return False
         if self._is_far_above(loss, *self._usual_loss(streams)):
@@ -115,7 +118,7 @@ class SpikeGuard(Callback):
             self._by_stream[name] = _Recent(saved)
 
     def _usual_loss(self, streams: Mapping[str, StreamLoss]) -> tuple[float, float]:
-        """Return the median and the spread of the loss of an update with this much of each stream."""
+        """Return the usual median and spread of the loss, for an update with this mix of corpora or languages."""
         if not streams:
             return self._whole.usual("loss")
         level = spread = 0.0

@@ -17,7 +17,7 @@ from tts_ds.utils.imports import require_extra
 
 
 class TensorBoardLogger(Logger):
-    """Writes each update's numbers, and each probe's readings and samples, as TensorBoard events."""
+    """Writes each update's numbers, and the monitor's measurements and speech samples, as TensorBoard events."""
 
     def __init__(self, settings: TensorBoardConfig) -> None:
         require_extra("tensorboard", "tensorboard", "tensorboard.enabled")

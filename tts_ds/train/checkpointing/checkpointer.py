@@ -40,7 +40,7 @@ class Checkpointer:
         self.roles: dict[str, int] = {}
 
     def flags(self) -> dict[str, int]:
-        """Return what this rank alone knows about saving. The update's one reduction shares it with the others."""
+        """Return what this rank alone knows about saving, as counts that are summed over the ranks with the losses."""
         is_due = time.monotonic() - self._saved_at >= 60 * (self._settings.every_minutes or math.inf)
         return {"save is due": is_due, "save failed": self._saver.has_failed(), "last saved": self._saver.published}
 
@@ -76,7 +76,7 @@ class Checkpointer:
         self._saver.finish()
 
     def end_phase(self) -> Checkpoint:
-        """Wait for the checkpoint that ends a phase, and return it. Every rank calls this."""
+        """Wait for the checkpoint that ends a training phase, and return it. Every rank calls this."""
         self._saver.end_phase()
         return self._world.run_on_all(self._saver.newest)
 

@@ -114,7 +114,10 @@ class Saver:
             self._writing = self._publishing = None
 
     def end_phase(self) -> None:
-        """Finish the newest save and free the copies, as the next phase has other slices. Every rank calls this."""
+        """Finish the newest save and free its host buffers, as the next training phase needs others.
+
+        Every rank calls it.
+        """
         self.finish()
         self._copies.clear()
 
@@ -138,7 +141,7 @@ class Saver:
         return self.path.with_name(f".{self.path.name}.tmp")
 
     def _snapshot(self, module: TrainModule) -> tuple[dict[str, Tensor], bool]:
-        """Return this rank's slices in the host's memory, and whether they are the live tensors rather than copies."""
+        """Return this rank's share of the training state in host memory, and whether it is live tensors or copies."""
         shards = module.state.owned
         local = {f"{kind}/{shard.name}": tensor for shard in shards for kind, tensor in shard.tensors.items()}
         # Frozen pieces are on the host too, but they do not change.

@@ -75,13 +75,16 @@ class DeepSpeedConfig:
                 self._buckets[field] = int(value)
 
     def check_keys(self, world: World) -> None:
-        """Refuse a user's file that has a key which DeepSpeed does not know."""
+        """Refuse a user's DeepSpeed file that has a key which DeepSpeed does not know."""
         if self.name not in _shipped():
             completed = self.complete(precision=self.precisions[0], clip_norm=0.0, parameters=1, on_gpu=False)
             file_keys.refuse_unknown(import_deepspeed(world), completed, self.name)
 
     def check_first_use(self) -> None:
-        """Refuse a file that sets batch sizes, which would have no effect. Call it when a run first uses the file."""
+        """Refuse a DeepSpeed file that sets batch sizes, which would have no effect.
+
+        Call it at a run's first use of it.
+        """
         if self.ignored:
             keys, ours = ", ".join(self.ignored), " and ".join(dict.fromkeys(self.ignored.values()))
             raise UserError(
@@ -90,7 +93,7 @@ class DeepSpeedConfig:
             )
 
     def check_inherited(self, recipe: Recipe) -> None:
-        """Refuse a parent's file that would log a branch to an account which its user never named."""
+        """Refuse a DeepSpeed file inherited from another run that would log to an account the user never named."""
         if self._services and "train.deepspeed" not in {*recipe.given.written, *recipe.given.typed}:
             raise UserError(
                 f"The parent's {self.name} turns on DeepSpeed's logging to {self._services[0]}. "
@@ -104,7 +107,7 @@ class DeepSpeedConfig:
         return "train.precision is fp16, which this hardware lacks. Set it to auto."
 
     def applied_to(self, recipe: Recipe, is_resumed: bool, automatic_precision: str) -> Recipe:
-        """Return the recipe with the optimizer's settings and the precision that the file gives.
+        """Return the recipe with the optimizer's settings and the precision that the DeepSpeed file gives.
 
         The file overrules a shipped recipe. It may not contradict the user's own keys, or those of a stored run.
         """
@@ -135,20 +138,20 @@ class DeepSpeedConfig:
         return replace(recipe, optimizer=optimizer, train=replace(recipe.train, precision=precision))
 
     def overrides(self) -> list[str]:
-        """Return the recipe keys that the file sets, as KEY=VALUE."""
+        """Return the recipe keys that the DeepSpeed file sets, as KEY=VALUE."""
         keys = {ours: value for ours, (_, value) in self.recipe_keys.items()}
         keys |= {"train.precision": self.precisions[0]} if len(self.precisions) == 1 else {}
         return [f"{key}={value}" for key, value in keys.items()]
 
     def buckets(self, parameters: int) -> Buckets:
-        """Return the buffer sizes that the file gives, and for the others sizes that suit this number of parameters."""
+        """Return the bucket sizes that the DeepSpeed file gives, and else sizes that suit so many parameters."""
         bucket = min(max(parameters // _BUCKETS_A_PASS, min(parameters, _SMALLEST_BUCKET)), _LARGEST_BUCKET)
         bucket += -bucket % 1024
         sized = {"reduce": bucket, "gather": 2 * _LARGEST_BUCKET, "prefetch": bucket, "live": 2 * _LARGEST_BUCKET}
         return Buckets(**sized | self._buckets)
 
     def overlaps(self, on_gpu: bool) -> bool:
-        """Return whether gradients are reduced during the backward pass, on a second stream."""
+        """Return whether gradients are reduced during the backward pass, on a second CUDA stream."""
         # DeepSpeed refuses to overlap unmanaged accumulation below stage 2, and a CPU has no second stream.
         return self.stage >= 2 and on_gpu and self._values["zero_optimization"].get("overlap_comm", True)
 

@@ -87,11 +87,11 @@ class _NeedsValuesError(Exception):
 
 
 class _NeedsDrawsError(Exception):
-    """The constructor draws a possible buffer at random, so the random draws before it cannot be skipped."""
+    """A model's constructor may be drawing a buffer at random, so the random draws before it cannot be skipped."""
 
 
 class _Builder(TorchDispatchMode):
-    """Frees each matrix as a constructor registers it, and applies its initialisers to the kept range alone."""
+    """Frees each matrix as a model's constructor registers it, and keeps only a chosen range of its initial values."""
 
     def __init__(self, keep: Keep | None, only_sizes: bool = False) -> None:
         super().__init__()
@@ -105,7 +105,7 @@ class _Builder(TorchDispatchMode):
         self._given_up: set[StorageWeakRef] = set()
 
     def empty_out(self, module: nn.Module, name: str, parameter: nn.Parameter) -> None:
-        """Replace a matrix's values by a single number, and keep the chosen range of them."""
+        """Free a weight matrix by replacing its values with a single number, and keep the chosen range of them."""
         if nn.parameter.is_lazy(parameter) or _storage(parameter) in self._kept:
             return
         if parameter.ndim < 2:

@@ -1,4 +1,4 @@
-"""A DeepSpeed engine for one part of a model."""
+"""A DeepSpeed engine for the modules that one optimizer trains, such as a generator or a discriminator."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -171,7 +171,7 @@ class PartEngine:
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Freeze this part while another part's loss runs through it.
+        """Freeze this engine's modules, such as a discriminator, while another optimizer's loss runs through them.
 
         Otherwise ZeRO stages 0 and 1 would keep the gradient of that loss.
         """
@@ -201,7 +201,7 @@ def _initialize(
     for_muon: Collection[str],
     materialize: Materialize,
 ) -> Any:
-    """Give a part's parameters their values, make their optimizer, and return DeepSpeed's engine for them."""
+    """Load the parameters that one optimizer trains, make that optimizer, and return DeepSpeed's engine for them."""
     deepspeed = internals.import_deepspeed(setup.world)
     if setup.precision == "fp16" and not deepspeed.get_accelerator().is_fp16_supported():
         raise setup.world.logged(UserError(setup.deepspeed.fp16_refusal()))

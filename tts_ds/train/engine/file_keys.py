@@ -25,7 +25,7 @@ _ZERO = "zero_optimization"
 
 
 def in_one_spelling(values: Mapping[str, Any], name: str) -> dict[str, Any]:
-    """Return a file's dotted keys under the names that we look for, without those that are null or "auto"."""
+    """Return a DeepSpeed file's dotted keys under the names that we look for, without those that are null or "auto"."""
     flat: dict[str, Any] = {}
     for written, given in config.flatten(values).items():
         key, value = _usual_form(written, given)

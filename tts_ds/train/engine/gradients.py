@@ -97,7 +97,10 @@ class ReduceScatter:
             hook.remove()
 
     def share_sums(self) -> None:
-        """Let CUDA graphs add to `sums` by themselves. From then on a group is finished only when the pass is."""
+        """Let CUDA graphs add gradients to the fp32 `sums` themselves.
+
+        Reduction then waits for the backward pass's end.
+        """
         self._shares_sums = True
         self.close()
 
@@ -113,7 +116,7 @@ class ReduceScatter:
         self._reductions, self._is_first_pass = [], True
 
     def _collect_finished(self, _: Tensor) -> None:
-        """Collect the groups whose gradients are complete. They go in a fixed order, whichever is finished first."""
+        """Collect the parameter groups whose gradients are complete, in a fixed order whichever is finished first."""
         while self._collected < len(self._groups):
             if any(member.grad is None for member in reversed(self._groups[self._collected])):
                 return
@@ -126,7 +129,7 @@ class ReduceScatter:
 
     @torch.no_grad()
     def _collect_next(self) -> None:
-        """Add the next group's gradients to its fp32 sums, and start their reduction if this is the last pass."""
+        """Add the next parameter group's gradients to its fp32 sums, and start their reduction in the last pass."""
         index = self._collected
         members, flat = self._groups[index], self._optimizer.fp32_groups_gradients_flat[index]
         with_gradient = [parameter for parameter in members if parameter.grad is not None]

@@ -30,7 +30,7 @@ class PassShape(NamedTuple):
         return cls(packing.rows, packing.clips, packing.longest)
 
     def holds(self, other: "PassShape") -> bool:
-        """Return whether `other` fits, with enough clips to spare for the rows that it leaves."""
+        """Return whether a batch of shape `other` fits this CUDA graph's shape, with spare clips for the rows left."""
         spare_rows, spare_clips = self.rows - other.rows, self.clips - other.clips
         return other.longest <= self.longest and spare_clips >= 0 and 0 <= spare_rows <= spare_clips * self.longest
 
@@ -42,7 +42,7 @@ class PassShape(NamedTuple):
 
 
 def planned_shapes(seen: Sequence[PassShape]) -> list[PassShape]:
-    """Return shapes that hold passes like those seen, and somewhat larger ones, cheapest first."""
+    """Return the shapes to record CUDA graphs for, cheapest first: those that hold the batches seen, and a bit more."""
     rows = [shape.rows for shape in seen]
     usual_rows = {bucket(int(size)) for size in np.quantile(rows, np.linspace(0, 1, _QUANTILES + 1)[1:])}
     rare_rows = {bucket(int(max(rows) * factor)) for factor in _HEADROOM}

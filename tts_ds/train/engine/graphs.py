@@ -44,14 +44,17 @@ class Graphs:
 
     @contextmanager
     def forward_pass(self) -> Iterator[None]:
-        """Watch or replay the stacks that are called inside."""
+        """Replay from CUDA graphs the stacks of layers called inside, or note their shapes until graphs exist."""
         self._passes += 1
         self._replayed_in_this_pass.clear()
         with stacks_run_by(self._run):
             yield
 
     def end_update(self) -> None:
-        """Count an update, and record once enough have been watched. Every rank calls it, after the step."""
+        """Count an update, and record the CUDA graphs once enough have been seen.
+
+        Every rank calls it, after the step.
+        """
         self._updates += 1
         if self._updates == WATCHED_UPDATES:
             self._record_on_all_ranks()
@@ -80,7 +83,7 @@ class Graphs:
         return graphs.replay(call, shape)
 
     def _key(self, call: StackCall) -> Hashable:
-        """Return all that a graph fixes about a call besides its shape, in a form that is the same on every rank."""
+        """Return all that a CUDA graph fixes about a call besides its shape, in a form that is alike on every rank."""
         arguments = tuple(
             (argument.shape[1:], argument.dtype, argument.requires_grad) if isinstance(argument, Tensor) else argument
             for argument in call.arguments
@@ -88,7 +91,7 @@ class Graphs:
         return self._names.get(call.owner), call.function.__qualname__, arguments
 
     def _watched(self, key: Hashable, call: StackCall) -> Result:
-        """Run a call without a graph, and note its shape."""
+        """Run a stack of layers without a CUDA graph, and note its shape for recording later."""
         result = call.run()
         if call.owner in self._names and all(output.requires_grad for output in as_tuple(result)):
             self._seen[key].append(PassShape.of(call.packing))
@@ -99,7 +102,7 @@ class Graphs:
         return result
 
     def _record_on_all_ranks(self) -> None:
-        """Plan shapes from what all ranks saw, and record them. If any rank cannot, none uses graphs."""
+        """Record CUDA graphs for the shapes that all ranks saw. If any rank cannot, none uses graphs."""
         world = self._world
         seen: defaultdict[Hashable, list[PassShape]] = defaultdict(list)
         for of_rank in world.gather(dict(self._seen)):
@@ -122,7 +125,7 @@ class Graphs:
         world.info(f"recorded CUDA graphs of {sum(map(len, plans.values()))} shapes, which agree with the plain pass")
 
     def _record(self, plans: dict[Hashable, list[PassShape]]) -> str | None:
-        """Record and check this rank's graphs. Return why they cannot be used, if that is so."""
+        """Record and check this rank's CUDA graphs. Return why they cannot be used, if that is so."""
         if not plans:
             return "the model has no stack that every pass calls"
         device = self._world.device

@@ -52,7 +52,7 @@ def orthogonalized(matrices: Tensor) -> Tensor:
 
 
 class Piece(NamedTuple):
-    """A range of a flattened matrix, and where it lies in one of the optimizer's tensors."""
+    """A range of a flattened matrix that Muon steps on this rank, and where it lies in the optimizer's tensors."""
 
     name: str
     master: Tensor
@@ -60,7 +60,7 @@ class Piece(NamedTuple):
     size: int
 
     def of(self, like_master: Tensor) -> Tensor:
-        """Return this piece's range of a tensor that is laid out like its master."""
+        """Return this piece's range of a tensor that is laid out like the fp32 master weights."""
         return like_master.view(-1)[self.offset : self.offset + self.size]
 
 
@@ -75,7 +75,10 @@ class Muon:
         is_sharded: bool,
         dtype: torch.dtype,
     ) -> None:
-        """Take this rank's `pieces`, keyed by the index of their group. Updates are sent and computed in `dtype`."""
+        """Take this rank's `pieces` of matrices, by parameter group.
+
+        Muon's updates are sent and computed in `dtype`.
+        """
         self._world, self._shapes, self._pieces, self._dtype = world, shapes, pieces, dtype
         self._is_sharded = is_sharded and world.size > 1
         local_sizes = {index: {piece.name: piece.size for piece in of_group} for index, of_group in pieces.items()}
@@ -102,7 +105,7 @@ class Muon:
 
 
 class _Round:
-    """A set of matrices whose updates travel to their working ranks in one exchange, and back in another."""
+    """The matrices whose Muon updates go to the ranks that orthogonalise them in one exchange, and back in another."""
 
     def __init__(
         self,
@@ -112,7 +115,7 @@ class _Round:
         sizes: Sequence[Mapping[str, int]],
         dtype: torch.dtype,
     ) -> None:
-        """Plan the exchange from the `sizes` of each rank's pieces. A matrix's pieces are in the order of the ranks."""
+        """Plan the all-to-all of Muon's updates from the `sizes` of each rank's matrix pieces, in rank order."""
         self._world, self._shapes, self._dtype, self._is_sharded = world, shapes, dtype, len(sizes) > 1
         rank = world.rank if self._is_sharded else 0
         workers = balanced_workers(shapes, len(sizes))
@@ -157,7 +160,7 @@ def operations(shape: tuple[int, int]) -> int:
 
 
 def balanced_workers(shapes: Mapping[str, tuple[int, int]], ranks: int) -> dict[str, int]:
-    """Return the rank that works on each matrix. The costliest goes first, to the rank with the least so far."""
+    """Return the rank that orthogonalises each matrix. The costliest goes first, to the rank with the least work."""
     costs = {name: operations(shape) for name, shape in shapes.items()}
     loads, workers = [0] * ranks, {}
     for name in sorted(costs, key=lambda name: (-costs[name], name)):

@@ -33,7 +33,7 @@ def tensors_of(call: StackCall) -> list[Tensor]:
 
 
 def with_tensors(call: StackCall, tensors: Sequence[Tensor]) -> StackCall:
-    """Return the call on new leaves with these values. Each asks for a gradient if the tensor that it replaces does."""
+    """Return a recorded call with new leaf tensors of these values, which require gradients where the old did."""
     remaining, arguments = iter(tensors), []
     for argument in call.arguments:
         if isinstance(argument, Tensor):
@@ -100,12 +100,12 @@ class StackGraphs:
         self._record()
 
     def shapes_for(self, packing: Packing) -> Iterator[PassShape]:
-        """Yield the recorded shapes that hold a pass, cheapest first."""
+        """Yield the shapes of the recorded CUDA graphs that can hold a batch, cheapest first."""
         wanted = PassShape.of(packing)
         return (shape for shape in self._shapes if shape.holds(wanted))
 
     def replay(self, call: StackCall, shape: PassShape) -> Result:
-        """Return the call's result, which is part of autograd's graph like any other."""
+        """Run a call of a stack of layers from its CUDA graph, and return a result that autograd can go through."""
         outputs = _Replay.apply(self, shape, call.packing, self._anchor, *tensors_of(call))
         return outputs if self._returns_tuple else outputs[0]
 
@@ -177,7 +177,7 @@ class StackGraphs:
 
 
 class _Runner(nn.Module):
-    """Lets `functional_call`, which only calls a `forward`, run any stack of a module."""
+    """Lets `functional_call`, which only calls a `forward`, run any function of a module's layers."""
 
     def __init__(self, owner: nn.Module) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ _TOLERANCE = 0.05
 
 
 def check_replay(graphs: StackGraphs, sample: StackCall, sums: Mapping[nn.Parameter, Tensor]) -> None:
-    """Raise a GraphError unless the closest and the widest shape both give the plain result. It overwrites `sums`."""
+    """Raise a GraphError unless the tightest and the widest CUDA graph both match eager mode. It overwrites `sums`."""
     device, weights = sample.packing.device, list(sums)
     # Dropout must draw the same numbers each time.
     random_state = torch.cuda.get_rng_state(device)

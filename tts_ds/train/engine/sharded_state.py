@@ -71,7 +71,7 @@ class ShardedState:
             foreach_lerp_(self._averages, self._masters, 1 - decay)
 
     def gather_into(self, copy: "FlatCopy", kind: str) -> None:
-        """Give every rank the whole `weights` or `ema` of the parameters that the copy has."""
+        """Give every rank the whole `weights` or `ema` of the parameters that the given flat copy has room for."""
         copy.flat.zero_()
         for shard in (shard for shard in self.owned if shard.name in copy.tensors):
             values = shard.tensors[kind if self.has_ema else "weights"]

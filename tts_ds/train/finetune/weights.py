@@ -151,7 +151,7 @@ class BaseWeights:
         return list(_changes(self.base_model, recipe))
 
     def _text_table(self, recipe: Recipe, setup: ModelSetup) -> Tensor | None:
-        """Return the first rows of the text embedding that the run starts with, for the monitor to compare with."""
+        """Return the first rows of the text embedding that the run starts with, to measure its drift from."""
         if not self.report.text_table:
             return None
         table = initial_embedding_table(lambda: build_model(recipe.model, setup, recipe.train.seed))

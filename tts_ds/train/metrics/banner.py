@@ -168,7 +168,7 @@ def _describe_base(context: TrainingContext, base: BaseWeights) -> None:
 
 
 def _describe_changes(context: TrainingContext) -> None:
-    """Log what a DeepSpeed file, a resume or a branch has changed or kept of the keys that were given."""
+    """Log what a DeepSpeed file, a resume or `run.branch_from` has changed or kept of the given recipe keys."""
     if context.recipe.data.retry_seconds >= context.recipe.cluster.stall_seconds:
         log.warning("cluster.stall_seconds is not above data.retry_seconds, so an outage would end the job unsaved.")
     for key, ours in context.deepspeed.ignored.items():

@@ -1,4 +1,4 @@
-"""Splits an update's losses by the streams that its clips came from.
+"""Splits an update's losses by the corpus or language, here called a stream, that its clips came from.
 
 A stream is a source, or one of its languages where `data.language_temperature` gives each a share of its own.
 """
@@ -25,16 +25,19 @@ class StreamLoss(NamedTuple):
 
 
 class StreamSums:
-    """Sums each loss by stream, on the device. With fewer than two streams it does no work."""
+    """Sums each loss by corpus or language of the data mix, on the device. With fewer than two it does no work."""
 
     def __init__(self, streams: Sequence[str]) -> None:
-        """Start the sums of losses at zero. Each stream is named SOURCE or SOURCE/LANGUAGE, alike on every rank."""
+        """Start the sums of losses at zero, for each SOURCE or SOURCE/LANGUAGE of the data mix, alike on every rank."""
         self._indexes = {name: index for index, name in enumerate(streams)} if len(streams) > 1 else {}
         self._sums: dict[str, Tensor] = {}
         self._samples = torch.zeros(len(self._indexes), dtype=torch.float64)
 
     def add(self, batch: Batch, losses: dict[str, Tensor], weight: float, is_first_part: bool) -> None:
-        """Add a micro-batch's losses, each of shape (clips,), to their streams' sums. `weight` is 0 for a dummy."""
+        """Add a micro-batch's (clips,) losses to the sums of each clip's corpus or language.
+
+        `weight` is 0 for a dummy.
+        """
         if not self._indexes:
             return
         # A dummy's clip may belong to no stream, and adds nothing to the first.
@@ -51,11 +54,11 @@ class StreamSums:
             self._sums[name] = self._sums.get(name, 0) + sums
 
     def pieces(self) -> list[Tensor]:
-        """Return this rank's sums, to be added up over the ranks."""
+        """Return this rank's sums of losses by corpus or language, to be added up over the ranks."""
         return [self._samples, *self._sums.values()] if self._indexes else []
 
     def read(self, totals: Sequence[float]) -> dict[str, StreamLoss]:
-        """Return the losses of each stream that the update has clips of. `totals` is the ranks' `pieces`, summed."""
+        """Return the losses of each corpus or language in the update. `totals` is the ranks' `pieces`, summed."""
         count = len(self._indexes)
         rows = {name: totals[row * count : (row + 1) * count] for row, name in enumerate([_SAMPLES, *self._sums])}
         samples = rows.pop(_SAMPLES)

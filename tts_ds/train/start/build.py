@@ -34,7 +34,7 @@ def _check_run_dir(recipe: Recipe) -> None:
 
 
 def _fitted_checkpoint(start: Start, resolved: Resolved) -> Checkpoint | None:
-    """Return the start's checkpoint, with initial values for any weights that new data or new keys have added."""
+    """Return the checkpoint to go on from, with initial values for any weights that new data or new keys have added."""
     recipe, inputs = resolved.recipe, resolved.inputs
     if start.checkpoint and (inputs.has_new_rows or inputs.has_new_keys):
         return GrownCheckpoint(start.checkpoint, lambda: build_model(recipe.model, inputs.setup, recipe.train.seed))

@@ -1,4 +1,4 @@
-"""Holds everything that is settled before the first update, and builds the trainer's parts from it."""
+"""Holds everything that is settled before the first update, and builds the trainer's components from it."""
 
 from collections import Counter
 from collections.abc import Set
@@ -39,7 +39,10 @@ from tts_ds.utils import rng
 
 @dataclass(frozen=True)
 class TrainingContext:
-    """A job that has passed its checks. It builds the trainer's parts, and gives each only what that part uses."""
+    """A training job that has passed its checks.
+
+    It builds the trainer's components, and gives each only what it uses.
+    """
 
     world: World
     start: Start
@@ -84,7 +87,7 @@ class TrainingContext:
 
     @property
     def changes_the_loss(self) -> bool:
-        """True if this start has other data or other model keys than its checkpoint."""
+        """True if this job has other data or other model keys than the checkpoint that it resumes."""
         return bool(self.data.change_at(self.start.update + 1)) or self.resolved.inputs.has_new_keys
 
     def new_model(self) -> TrainableModel:
@@ -122,7 +125,7 @@ class TrainingContext:
         return TrainModule(self.recipe, setup, origin, self.collate, dummy, checkpoint)
 
     def checkpointer(self) -> Checkpointer:
-        """Build what saves the run. A branch protects none of its parent's updates, as it lacks their checkpoints."""
+        """Build the saver of the run's checkpoints. A run that branched off another protects none of that one's."""
         start, settings = self.start, self.recipe.checkpoint
         protected = start.checkpoint.state["protected"] if start.kind == "resume" and start.checkpoint else []
         return Checkpointer(

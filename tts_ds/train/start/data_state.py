@@ -1,4 +1,4 @@
-"""Opens a run's sources, and keeps the record of how its data has changed between starts."""
+"""Opens a run's sources, and keeps the record of how its data has changed from one resume to the next."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -103,7 +103,7 @@ def _check_allowed(
 ) -> None:
     """Refuse a change of data that the user has not allowed, or that the model cannot take.
 
-    A branch may take another mix without asking. Other shards under an old name may be a mistake there too.
+    A run that branches off another may change the mix of data freely, but not the shards behind a source's name.
     """
     before = {name: data["fingerprint"] for name, data in saved_data.items()}
     is_replaced = any(before.get(source.name, source.fingerprint) != source.fingerprint for source in sources)

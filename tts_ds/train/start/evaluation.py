@@ -33,7 +33,7 @@ _MODEL_OF = {"wer": "asr", "cer": "asr", "speaker_similarity": "speaker_model", 
 
 @dataclass(frozen=True)
 class EvaluationPlan:
-    """The schedule and the models of one start's evaluations, with what the run's earlier ones found."""
+    """The schedule and the models of this job's evaluations, with what the run's earlier ones found."""
 
     # Updates between evaluations. It is 0 if this start has none.
     every: int
@@ -44,7 +44,7 @@ class EvaluationPlan:
     models: EvalModels | None = None
 
     def is_comparable(self, trend: Trend | None) -> bool:
-        """Return whether a trend was measured in the same way as this plan's evaluations will be."""
+        """Return whether a run's earlier evaluations were measured in the same way as the planned ones will be."""
         return trend is not None and trend.yardstick == self.protocol.digest
 
     def has_lost_patience(self, trend: Trend | None) -> bool:
@@ -55,7 +55,7 @@ class EvaluationPlan:
         return trend.evaluations_without_gain >= patience
 
     def keys_in_effect(self, recipe: Recipe) -> dict[str, Any]:
-        """Return the dotted keys that this plan has decided, with the values that it uses."""
+        """Return the dotted keys that planning the evaluation has decided, with the values that will be used."""
         if not self.models:
             return {"eval.every": self.every} if recipe.eval.every else {}
         keys = {f"eval.{name}": getattr(self.models.settings, name) for name in _MODEL_OF.values()}
@@ -113,7 +113,10 @@ def plan_evaluation(
 
 
 def _protocol(recipe: Recipe, vocoder: Vocoder | None, optional: set[str], trend: Trend | None) -> EvalProtocol:
-    """Return what to measure with. Unless its keys have changed, a run goes on with the models that it had."""
+    """Return the keys, scoring models and vocoder to evaluate with.
+
+    Unless its keys changed, a run keeps those it had.
+    """
     settings = recipe.eval
     models = EvalModelSettings(
         named(settings.asr),
@@ -130,7 +133,7 @@ def _protocol(recipe: Recipe, vocoder: Vocoder | None, optional: set[str], trend
 
 
 def _measuring_as_before(plan: EvaluationPlan, models: EvalModels, setup: ModelSetup, world: World) -> EvaluationPlan:
-    """Go on with the vocoder and the judge that chose the best checkpoint, or else leave this start unevaluated."""
+    """Evaluate with the vocoder and scoring model that chose the best checkpoint, or else not at all in this job."""
     wanted, vocoder, missing = plan.protocol, plan.vocoder, None
     if vocoder and vocoder.name != wanted.vocoder:
         if wanted.vocoder == GRIFFIN_LIM:
@@ -160,7 +163,7 @@ def _load_vocoder(recipe: Recipe, setup: ModelSetup, world: World) -> Vocoder | 
 
 
 def _saved_trend(start: Start, world: World) -> Trend | None:
-    """Return a resumed run's trend. A branch has none, as it lacks the checkpoints that its parent chose among."""
+    """Return a resumed run's summary of past evaluations. A run that branched off another starts without one."""
     state = start.checkpoint.callback_state(EVALUATION) if start.kind == "resume" and start.checkpoint else None
     if state is None:
         return None

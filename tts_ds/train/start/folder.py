@@ -1,4 +1,4 @@
-"""Makes the run's folder ready for training. This is a start's first write, and comes after every check."""
+"""Makes the run's folder ready for training. This is a job's first write, and comes after every check."""
 
 import json
 import time
@@ -28,8 +28,8 @@ def open_folder(start: Start, resolved: Resolved, reader: ClipReader, lock: RunL
 def write_description(start: Start, recipe: Recipe, in_effect: Recipe) -> None:
     """Write run.json, which shows the recipe that is in effect.
 
-    Under `asked` it keeps the value that was asked for of each key that holds for this start alone. The next start goes
-    on from those, so a model that is missing today, or a precision that suits this machine, does not stay for good.
+    Under `asked` it keeps the value that was asked for of each key that holds for this job alone. The next job goes on
+    from those, so a model that is missing today, or a precision that suits this machine, does not stay for good.
     """
     lasting, used = config.flatten(recipe.to_dict()), config.flatten(in_effect.to_dict())
     described = {

@@ -18,7 +18,7 @@ from tts_ds.utils import documents
 
 @dataclass(frozen=True)
 class Start:
-    """The kind of a job's start, with the checkpoint or base model that it starts from.
+    """Whether a job begins a run, fine-tunes, resumes or branches off a run, with its checkpoint or base model.
 
     A branch or a fine-tuning run that has saved once is a `resume` like any other.
     """
@@ -34,12 +34,12 @@ class Start:
 
     @property
     def update(self) -> int:
-        """The number of updates that were done before this start."""
+        """The number of updates that were done before this job began."""
         return self.checkpoint.update if self.checkpoint else 0
 
     @property
     def home(self) -> RunFolder:
-        """The run that the checkpoint belongs to. A branch reads its parent's files until it has its own."""
+        """The run that holds the checkpoint to start from. For a run that is just branching off, that is its parent."""
         return self.parent.run if self.kind == "branch" and self.parent else self.run
 
     def refusal(self, differences: list[str], fix: str) -> UserError:
@@ -49,7 +49,7 @@ class Start:
 
 
 def find_start(recipe: Recipe, world: World) -> Start:
-    """Work out the kind of start, and open its checkpoint or base model. Every rank calls this."""
+    """Work out whether the job is new, fine-tunes, resumes or branches, and open its source. Every rank calls this."""
     run, branch_from = RunFolder(recipe.run.dir), recipe.run.branch_from
     parent = world.run_on_rank0(lambda: Parent.to_start_from(branch_from, run)) if branch_from else None
     if saved := world.run_on_rank0(lambda: _saved_checkpoints(run, recipe)):
@@ -81,7 +81,10 @@ def _open_newest_whole(saved: list[Path], world: World) -> Checkpoint:
 
 
 def _index_together(checkpoint: Checkpoint, world: World) -> None:
-    """Build the index of slices that an older checkpoint lacks. Each rank reads a share of the files' headers."""
+    """Build the index of which file holds which weights, for an older checkpoint.
+
+    Each rank reads some of the headers.
+    """
     files = checkpoint.state["ranks"]
     share = range(world.rank * files // world.size, (world.rank + 1) * files // world.size)
     by_rank = world.gather(world.run_on_all(lambda: [checkpoint.slices_in(rank) for rank in share]))
@@ -133,7 +136,7 @@ def _refuse_lost_checkpoints(run: RunFolder) -> None:
 
 
 def _saved_under_format_1(run: RunFolder) -> bool:
-    """Return whether a run of format 1 got far enough to save. That format left no mark, so its metrics must tell."""
+    """Return whether a run in the old format 1 ever saved. That format left no mark, so its metrics must tell."""
     if not run.description.exists() or (described := documents.read_json(run.description))["version"] != 1:
         return False
     keys = config.flatten(described["recipe"])

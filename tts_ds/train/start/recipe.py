@@ -139,7 +139,7 @@ def _resuming_keys(recipe: Recipe, start: Start, checkpoint: Checkpoint) -> dict
 
 
 def _in_effect(recipe: Recipe, precision: str, setup: ModelSetup, evaluation: EvaluationPlan | None) -> Recipe:
-    """Return the recipe with the values that this start really uses where it says `auto`, nothing or a default."""
+    """Return the recipe with the values that this job really uses where it says `auto`, nothing or a default."""
     keys: dict[str, Any] = {
         "train.precision": precision,
         "eval.precision": inference_precision(recipe, precision),

@@ -1,4 +1,4 @@
-"""Works out what a model takes from its corpus: the tokenizer, the stored features, the setup and the loader."""
+"""Works out what a model takes from its corpus: the tokenizer, the stored features, its `ModelSetup` and the loader."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
@@ -103,7 +103,7 @@ def _new_setup(
     features: FeatureChoice,
     base: ModelSetup | None,
 ) -> ModelSetup:
-    """Return the setup of a run that has no checkpoint. `base` is the setup of the model that it fine-tunes."""
+    """Return the `ModelSetup` of a run that has no checkpoint. `base` is that of the model that it fine-tunes."""
     inputs, kinds = inputs_of(family), features.kinds
     if predicted := target_features(inputs, kinds):
         rate = predicted.sample_rate
@@ -119,7 +119,10 @@ def _new_setup(
 
 
 def _grown(setup: ModelSetup, tokenizer: Tokenizer, data: DataState) -> ModelSetup:
-    """Return a saved setup with room for new data's symbols and languages. A model without languages gets none."""
+    """Return a saved `ModelSetup` with room for new data's symbols and languages.
+
+    A model without languages gets none.
+    """
     languages = setup.languages
     if languages and data.changes:
         languages = _with_new_languages(languages, data.sampler.sources)

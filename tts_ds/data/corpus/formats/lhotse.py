@@ -38,7 +38,7 @@ def lists_in(folder: Folder, encoding: str | None) -> list[Path]:
 
 
 def without_repeats(lists: list[Path]) -> list[Path]:
-    """Return the cuts alone where there are any, as they were made from the supervisions."""
+    """Return only Lhotse's lists of cuts where there are any, as they were made from the lists of supervisions."""
     return [path for path in lists if _NAME.fullmatch(path.name)] or lists
 
 
@@ -70,7 +70,7 @@ def read(path: Path, encoding: str | None) -> Iterator[Entry]:
 def _are_supervisions(keys: set[str]) -> bool:
     """Return whether records with these keys are Lhotse's supervisions.
 
-    A list that names its own audio files is of another layout, whatever ids it has.
+    A list that names its own audio files is of another corpus format, whatever ids it has.
     """
     return keys >= _SUPERVISION_KEYS and "audio" not in roles_by_name(sorted(keys - {"id", *_SUPERVISION_KEYS}))
 

@@ -1,4 +1,7 @@
-"""The layouts that are one separated list. Quotes are text, and a header overrules the layout's own columns."""
+"""The corpus formats that are one delimited list, such as LJSpeech's.
+
+Quotes are text, and a header sets the columns.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ from tts_ds.data.corpus.parsing.table import inferred_order, read_table
 
 @dataclass(frozen=True)
 class ListLayout:
-    """A layout that is one separated list, with the roles that its columns have where there is no header."""
+    """A corpus format that is one delimited list, with the meaning of each column where there is no header."""
 
     # This is empty for the layout that takes any list with a header.
     order: Order = ()

@@ -11,7 +11,7 @@ from tts_ds.text.languages import language_tag
 
 
 def lists_in(folder: Folder, encoding: str | None) -> list[Path]:
-    """Other corpora have a file of that name too, but not these IDs."""
+    """Return the folder's MLS `transcripts.txt`. Other corpora have a file of that name too, but not MLS's IDs."""
     paths = folder.named("transcripts.txt")
     return [path for path in paths if re.fullmatch(r"\d+_\d+_\d+", first_id(path, encoding)[1])]
 

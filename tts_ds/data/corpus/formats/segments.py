@@ -18,7 +18,10 @@ def lists_in(folder: Folder, encoding: str | None) -> list[Path]:
 
 
 def read(path: Path, encoding: str | None) -> Iterator[Entry]:
-    """Yield the list's clips. A speaker who is named by a recording may be in others too, and so is not distinct."""
+    """Yield the clips of a `segments.jsonl`.
+
+    A speaker who is named after one recording may be in others too, and so is not marked as a distinct voice.
+    """
     for entry in read_json_lines(path, encoding):
         if "model_labelled" in entry.numbers and _NAMED_BY_RECORDING.fullmatch(entry.speaker):
             entry = replace(entry, numbers={**entry.numbers, "distinct_voice": 0.0})

@@ -1,4 +1,4 @@
-"""Interpreting a row's fields, whichever layout they come from. Their keys are the roles in columns.py."""
+"""Interpreting the fields of a row in any corpus format. They are keyed by role, such as text or speaker."""
 
 import math
 import re
@@ -44,7 +44,10 @@ def speaker_of(fields: Fields) -> str:
 
 
 def language_of(fields: Fields) -> str:
-    """Return a row's language as a tag. Raise ValueError, with the row's problem, if the language is not known."""
+    """Return a row's language as a tag.
+
+    Raise ValueError, with a reason to skip the row, if the language is not known.
+    """
     spelling = fields.get("language", "")
     # MeloTTS writes Korean so. As a code it is Kanuri's.
     tag = "ko" if spelling.strip() == "KR" else language_tag(spelling)
@@ -56,7 +59,7 @@ def language_of(fields: Fields) -> str:
 def segment_of(fields: Fields) -> Segment | None:
     """Return the stretch of the audio file that a row names, or None for the whole file.
 
-    Raise ValueError, with the row's problem, if its times are incomplete.
+    Raise ValueError, with a reason to skip the row, if its times are incomplete.
     """
     if _TIMES.isdisjoint(fields):
         return None

@@ -41,7 +41,7 @@ def read_whole(path: Path, encoding: str | None = None) -> str:
 
 
 def read_head(path: Path, encoding: str | None = None) -> list[Line]:
-    """Return the first lines that hold something, which are enough to tell a file's layout."""
+    """Return the first lines that hold something, which are enough to tell a file's corpus format."""
     return list(islice((line for line in read_lines(path, encoding) if not is_filler(line[1])), _HEAD_LINES))
 
 

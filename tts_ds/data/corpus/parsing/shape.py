@@ -1,4 +1,4 @@
-"""Finding a separated list's separator, its header and its first row, from its first lines."""
+"""Finding the separator, the header and the first row of a delimited list of clips, from its first lines."""
 
 import re
 from collections.abc import Set
@@ -18,7 +18,7 @@ _MOST_TITLE_LINES = 30
 
 @dataclass(frozen=True)
 class Shape:
-    """The separator, header and first row of a separated list."""
+    """The separator, header and first row of a delimited list of clips, such as a CSV file."""
 
     separator: str
     # The columns' names. This is empty where there is no header.
@@ -32,7 +32,7 @@ class Shape:
 
 
 def find_shape(head: list[Line]) -> Shape | None:
-    """Return the shape of the list that starts with these lines, or None if they are not a list of clips."""
+    """Return the separator, header and first row of a list of clips that starts with these lines, or None."""
     if not head or head[0][1].lstrip().startswith("{"):
         return None
     head = [line for line in head if not _is_too_wide(line[1])]
@@ -63,7 +63,10 @@ def _is_too_wide(line: str) -> bool:
 
 
 def _shape_from_header(head: list[Line], beside_audio: Set[str]) -> Shape | None:
-    """Return the shape given by the first line that names an audio column and one of `beside_audio`, or None."""
+    """Return a list's separator and header, from the first line that names an audio column and one of `beside_audio`.
+
+    Return None if no line does.
+    """
     for number, line in head:
         for separator in _SEPARATORS:
             names = Splitter(separator, csv_quoting=True).split(line)
@@ -74,7 +77,7 @@ def _shape_from_header(head: list[Line], beside_audio: Set[str]) -> Shape | None
 
 
 def _shape_from_rows(head: list[Line]) -> Shape | None:
-    """Return the shape of a list without a header, whose rows start with an audio file or an ID.
+    """Return the separator and first row of a list without a header, whose rows start with an audio file or an ID.
 
     Return None if too few lines do.
     """

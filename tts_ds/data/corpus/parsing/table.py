@@ -1,4 +1,4 @@
-"""The one reader of separated lists: pipes, tabs, semicolons or commas, with a header or without."""
+"""The one reader of delimited lists of clips: pipes, tabs, semicolons or commas, with a header or without."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _CHARACTERS_SHOWN = 200
 
 
 def read_table(path: Path, encoding: str | None, *, csv_quoting: bool, order: Order = ()) -> Iterator[Entry]:
-    """Yield an entry for each row of a separated list.
+    """Yield an entry for each row of a delimited list of clips.
 
     Where there is no header, `order` gives the roles of the columns. Without either, the roles must be plain to see.
     """
@@ -41,7 +41,7 @@ def inferred_order(head: list[Line], shape: Shape) -> Order:
 
 
 class _Table:
-    """Gives cells their roles, also in rows that have too many because the text holds the separator."""
+    """Maps a row's cells to roles such as audio and text, also where the text holds the separator and adds cells."""
 
     def __init__(self, path: Path, shape: Shape, sample: list[list[str]], order: Order) -> None:
         self._path, self._separator = path, shape.separator
@@ -65,7 +65,7 @@ class _Table:
             raise self._unclear(f"has more columns than {'its header' if shape.header else 'that layout'}", wider[0])
 
     def fields(self, cells: list[str]) -> dict[str, str]:
-        """Return a row's cells by their roles, with the field `problem` if the row does not fit the table."""
+        """Return a row's cells by role, such as audio or text, with the field `problem` if the row does not fit."""
         if len(cells) == 1 and not names_audio(cells[0]):
             return {"problem": f"it has no {self._separator!r} between an audio file and a text"}
         if len(cells) > self._width and (self._padded or self._after_text < self._width):
@@ -85,7 +85,7 @@ class _Table:
         return fields | {"problem": problem} if problem else fields
 
     def others(self, cells: list[str]) -> dict[str, str]:
-        """Return a row's cells that have no role, by their columns' names.
+        """Return a row's cells that are not its audio, text or another known field, by their columns' names.
 
         Cells after a text that holds the separator are counted from the row's end.
         """
@@ -109,7 +109,7 @@ class _Table:
         return given or inferred
 
     def _unclear(self, problem: str, row: list[str]) -> UserError:
-        """Return an error that shows a row and suggests a header.
+        """Return an error that shows a row of a list whose columns are unclear, and suggests a header.
 
         Only the audio column and the number of columns in that header are known to be right.
         """

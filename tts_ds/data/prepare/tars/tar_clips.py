@@ -71,7 +71,7 @@ def _key_of(member: Member) -> tuple[str, str]:
 
 
 def _parted(neighbours: list[Member]) -> list[list[Member]]:
-    """Return the clips among members that share a key.
+    """Return the tar members that share a WebDataset key, grouped into clips.
 
     `take 2.0.wav` and `take 2.1.wav` share one, and are two clips if each has a text of its own.
     """
@@ -80,6 +80,6 @@ def _parted(neighbours: list[Member]) -> list[list[Member]]:
 
 
 def _is_whole(group: list[Member]) -> bool:
-    """Return whether the members hold both a sound, as audio or codes, and a text."""
+    """Return whether these tar members hold both a sound, as audio or codes, and a text."""
     roles = by_role(group)
     return bool(roles.keys() & {"audio", FEATURES + CODES} and roles.keys() & {"json", "txt"})

@@ -100,7 +100,7 @@ def rules() -> list[Rule]:
 
 
 def _numbers(found: Found) -> list[Number]:
-    """Return the one or two numbers of the match, or none if either is not one."""
+    """Return the one or two numbers that a normalisation rule's pattern matched, or none if either is not one."""
     parsed = [parse(found[group], found.language) for group in ("low", "high") if found[group]]
     # A comma is no decimal mark in English. It is left to the rule for lists.
     known = [number for number in parsed if number and (number.decimal_mark != "," or number.is_grouped)]
@@ -108,7 +108,7 @@ def _numbers(found: Found) -> list[Number]:
 
 
 def _amount(found: Found, numbers: list[Number]) -> Said:
-    """Return the reading of a number or a range, with its scale."""
+    """Return the spoken words for a number or a range, with any scale word such as "million"."""
     said = [english.in_words(number, found.language) for number in numbers]
     if found["low_short"]:
         said[0] += f" {_SHORT_SCALES[found['low_short']]}"
@@ -121,7 +121,7 @@ def _amount(found: Found, numbers: list[Number]) -> Said:
 
 
 def _completed(found: Found, words: str, is_sure: bool) -> Said:
-    """Return the reading with what is written around the amount: a sign, a plus, a rate, the rest of a compound."""
+    """Return an amount's words with those for what is around it: a sign, a plus, a rate, the rest of a compound."""
     if found["sign"]:
         words = f"{_SIGNS[found['sign']]} {words}"
     if found["plus"]:

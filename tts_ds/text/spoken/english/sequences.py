@@ -1,4 +1,4 @@
-"""English rules for spans of several numbers: dates, times, telephone numbers, versions and codes."""
+"""English normalisation rules for dates, times, telephone numbers, versions, codes and other groups of numbers."""
 
 import regex
 
@@ -28,7 +28,7 @@ _IDIOMS = {"24/7": "twenty four seven", "9/11": "nine eleven", "50/50": "fifty f
 
 
 def leading_rules() -> list[Rule]:
-    """Return the rules that come before those for amounts."""
+    """Return the English normalisation rules that are tried before those for amounts, such as the rules for dates."""
     return [
         Rule("date", sequences.NUMERIC_DATE, _numeric_date),
         Rule("dates", rf"(?<=\b(?P<lead>{_MONTH} )){_ONE_DAY}-{_MONTH} {_ONE_DAY}", _two_dates),
@@ -51,7 +51,7 @@ def leading_rules() -> list[Rule]:
 
 
 def trailing_rules() -> list[Rule]:
-    """Return the rule for what no other has read."""
+    """Return the English normalisation rule of last resort, which reads codes and versions piece by piece."""
     return [Rule("code", rf"[#§]?(?:{LETTER}++|{NUMBER}|[-./:'+=×*÷&@_^<>](?=\w)|[%°+])++", _code)]
 
 

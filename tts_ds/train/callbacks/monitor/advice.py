@@ -34,13 +34,13 @@ _ADVICE = LOOP_ADVICE | {
 
 
 def text_aid_of(recipe: Recipe) -> TextAid:
-    """Ask the recipe's family whether its model gets help in finding its text."""
+    """Return when the recipe's model got extra losses for aligning text with audio, or advice on turning them on."""
     family, settings = parse_model(recipe.model)
     return family.text_aid(settings, recipe.optimizer.warmup_updates) if issubclass(family, TextProbed) else TextAid()
 
 
 def advice_for(recipe: Recipe) -> dict[str, str]:
-    """Return what to advise for each cause of a verdict, with the family's own cure where it has one."""
+    """Return what to advise for each cause of a model not learning its text, with the family's own cure if any."""
     if not (cure := text_aid_of(recipe).advice):
         return _ADVICE
     return _ADVICE | {"unaided": f"{_SLOW} {cure}", "decoder_ignores_text": f"{_SLOW} {cure} {_CHECK}"}

@@ -1,4 +1,4 @@
-"""Feeds a run's clips to the monitor's reference aligner, on the first rank and in batches of its own."""
+"""Feeds a run's clips to the small aligner with which the monitor checks transcripts, on the first rank."""
 
 import dataclasses
 from collections import Counter
@@ -23,7 +23,7 @@ _BATCH_SECONDS = 32
 
 
 class RunCorpus(AlignerCorpus):
-    """A run's training and validation clips, in the form that the monitor's reference aligner reads."""
+    """A run's training and validation clips, in the form that the monitor's own small aligner reads."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class RunCorpus(AlignerCorpus):
 
 
 def _keyed_for_good(clip: Clip) -> Clip:
-    """Return the clip with a key that is the same in every epoch, so that a clip which is withheld stays withheld."""
+    """Return the clip with a key that is the same in every epoch, so that one held back from the aligner stays so."""
     return dataclasses.replace(clip, key=rng.key_of(clip.corpus, clip.source, clip.text, clip.samples))
 
 

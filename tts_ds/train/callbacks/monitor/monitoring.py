@@ -1,4 +1,4 @@
-"""Runs the text monitor as a callback: it probes the model when that is due, and announces the verdict."""
+"""Runs the monitor as a callback: it measures now and then whether the model uses its text, and logs the verdict."""
 
 import dataclasses
 from typing import Any
@@ -37,7 +37,7 @@ class Monitoring(Callback):
         self._monitor = TextMonitor.of(probes, self._advice)
 
     def on_update_end(self, result: UpdateResult) -> None:
-        """Probe the model if a probe is due, or if the run is about to exit."""
+        """Measure whether the model uses its text, if that is due or the run is about to exit."""
         trainer, update, settings = self.trainer, self.trainer.update, self._recipe.monitor
         first = next((phase.first_update for phase in trainer.module.phases if phase.uses_text), update + 1)
         aided_after = self._aid.started_after
@@ -105,7 +105,10 @@ class Monitoring(Callback):
         )
 
     def _announce(self, probe: Probe, before: Verdict) -> None:
-        """Log a probe's verdict. The evidence and the advice are given only when a failure is new."""
+        """Log whether the model is learning its text.
+
+        The evidence and the advice are given only when a failure is new.
+        """
         verdict, world = probe.verdict, self.trainer.world
         gap = f" (text gap {probe.reading.gap})" if probe.reading else ""
         if verdict.state == "not_learning":

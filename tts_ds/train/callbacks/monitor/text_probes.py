@@ -1,4 +1,4 @@
-"""Measures the monitor's probes in a training job, shared between its ranks and on unwrapped copies of the model."""
+"""Measures whether the model of a training job uses its text, shared among the ranks and on unwrapped copies of it."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -52,7 +52,7 @@ class TextProbes(Subject):
         symbols: Counter[str],
         initial_table: Callable[[Tensor], Tensor],
     ) -> None:
-        """Choose the clips to probe, and prepare the reference aligner.
+        """Choose the clips on which the model's use of text is measured, and prepare the monitor's own aligner.
 
         `symbols` counts the corpus's symbols. `initial_table` returns the text embedding as it was before the first
         update.
@@ -69,9 +69,9 @@ class TextProbes(Subject):
         self._samples = TextSamples(recipe, world, run, self.clips, collate, self._reference_alignment)
 
     def point_at(self, module: TrainModule, update: int, is_last: bool, is_suspect: bool) -> None:
-        """Set the model and the update for the next probe.
+        """Set the model and the update for the monitor's next measurement.
 
-        Call `release` afterwards, as each phase has a new module.
+        Call `release` afterwards, as each training phase has a new module.
         """
         self._module, self._update = module, update
         self._is_last, self._is_suspect = is_last, is_suspect
@@ -120,7 +120,7 @@ class TextProbes(Subject):
         return self.reference.align(self._corpus.recordings(clips))
 
     def _gathered(self, work: Callable[[], T]) -> list[T]:
-        """Run work on every rank and return all the results, or give up the probe if it failed on any."""
+        """Run work on every rank and return all the results, or give up this measurement if it failed on any."""
         if (results := self._world.try_on_all("A probe of the text", work)) is None:
             raise EvaluationError
         return results
@@ -134,7 +134,7 @@ class TextProbes(Subject):
         return self._by_clip(partial(probes.text_fits, model, negatives=negatives, noise=noise))
 
     def _leak(self, model: Family) -> float | None:
-        """Return the most that hidden audio changes the model's prediction on a few clips, if the model hides any."""
+        """Return how far altering masked frames changes their own prediction on a few clips, if the model masks any."""
         chosen = {transcript.key for transcript in self._transcripts[: probes.LEAK_CLIPS]}
 
         def local_leaks() -> list[float | None]:

@@ -37,7 +37,7 @@ _STREAMED_SECONDS = 2.0
 
 
 class TextSamples:
-    """The speech samples of a run's probes, which are written to RUN/samples and compared with their recordings."""
+    """The monitor's speech samples in training, which are written to RUN/samples and compared with their recordings."""
 
     def __init__(
         self,
@@ -55,7 +55,10 @@ class TextSamples:
         self._had_faded = False
 
     def speak(self, module: TrainModule, update: int, is_last: bool, is_suspect: bool) -> SpeechResult | None:
-        """Write a probe's samples, and compare them with their recordings. Return None if they are skipped or fail."""
+        """Write the monitor's speech samples, and compare them with their recordings.
+
+        Return None if skipped or failed.
+        """
         started = time.monotonic()
         # A verdict of faded speech needs samples at probes in a row, and would be withdrawn at one that had none.
         is_needed = is_last or (is_suspect and self._had_faded)
