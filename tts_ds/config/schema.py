@@ -31,7 +31,7 @@ class DataConfig:
     temperature: float = bounded(1.0, at_least=0.1)
     # Languages are mixed by their shares to the power of 1 / this, also within a source. Unset: their natural shares.
     language_temperature: float | None = bounded(None, at_least=0.1)
-    # The codec, as named to `encode`, whose stored codes the model reads. Unset: the shards' only one.
+    # The codec, as named to `tts-ds encode`, whose stored codes the model reads. Unset: the shards' only one.
     codec: str | None = None
     # A file that lists clips to leave out, such as `tts-ds audit` writes.
     exclude: str | None = None
@@ -45,9 +45,10 @@ class DataConfig:
     languages: tuple[str, ...] = ()
     # The lowest quality of a clip that is kept: by a corpus's own column, or else by the score of data.min.quality.
     min_quality: float | None = field(default=None, metadata={"is_documented": False})
-    # Leave out clips whose score or numeric column is lower, as in data.min.quality=3. Clips without one stay.
+    # Leave out clips whose named score or numeric column is below this, as in data.min.quality=3. Clips without one
+    # stay.
     min: dict[str, float | None] = field(default_factory=dict)
-    # Leave out clips whose score or numeric column is higher, as in data.max.wer=0.2.
+    # Leave out clips whose named score or numeric column is above this, as in data.max.wer=0.2.
     max: dict[str, float | None] = field(default_factory=dict)
     # Train on the duplicates that `tts-ds score` found, except copies of validation and test clips.
     keep_duplicates: bool = False
@@ -106,7 +107,7 @@ class TextConfig:
     phonemes: str | None = None
     # What writes out numbers, money and dates: `standard`, `nemo`, `none` or package.module:Class.
     normalizer: str = "standard"
-    # The language for normalising clips that state none. Unset: that of the voice or the corpus.
+    # The language for normalising clips that state none. Unset: that of the espeak-ng voice or the corpus.
     language: str | None = None
     # Sounds that transcripts write in square brackets, such as `[laugh,sigh]`. Each becomes one token.
     tags: tuple[str, ...] = ()
@@ -120,7 +121,7 @@ class TextConfig:
 class FinetuneConfig:
     """The keys under `finetune.`, which start a run from a trained model's weights."""
 
-    # The run, checkpoint, bundle or hub name whose EMA weights are fine-tuned.
+    # The run, checkpoint, exported model or hub name whose EMA weights are fine-tuned.
     source: str | None = None
     # Modules or weights that fine-tuning leaves unchanged, by dotted name. `*` matches any characters.
     freeze: tuple[str, ...] = ()
@@ -130,7 +131,7 @@ class FinetuneConfig:
 class OptimizerConfig:
     """The keys under `optimizer.`, which set the optimizer and its learning rate."""
 
-    # The optimizer. `muon` uses Muon for the blocks' matrices, and AdamW for the rest.
+    # The optimizer. `muon` uses Muon for the hidden layers' matrices, and AdamW for the rest.
     name: Literal["adamw", "muon"] = "adamw"
     # Peak learning rate, for AdamW and Muon.
     learning_rate: float = bounded(1e-4, above=0)
@@ -146,11 +147,11 @@ class OptimizerConfig:
     weight_decay: float = bounded(0.01, at_least=0)
     # The gradient's norm is clipped to this. 0 turns clipping off.
     clip_norm: float = bounded(1.0, at_least=0)
-    # The learning rate's course after each phase's warm-up. `wsd` is constant, and then decays linearly.
+    # The learning rate's course after the warm-up of each training phase. `wsd` is constant, and then decays linearly.
     schedule: Literal["linear", "cosine", "constant", "wsd"] = "linear"
     # Length of the learning rate's linear warm-up, in updates.
     warmup_updates: int = bounded(1000, at_least=0)
-    # Length of the `wsd` schedule's decay, in updates. Unset: a fifth of the phase.
+    # Length of the `wsd` schedule's decay, in updates. Unset: a fifth of the training phase.
     decay_updates: int | None = bounded(None, at_least=1)
     # The learning rate at the end of a decay, as a fraction of the peak.
     final_share: float = bounded(0.0, at_least=0, at_most=1)
@@ -189,7 +190,8 @@ class TrainConfig:
     ema_decay: float = bounded(0.9999, at_least=0, below=1)
     # Updates between measurements of the validation loss. 0 turns them off.
     held_out_every: int = bounded(1000, at_least=0)
-    # Skip an update whose loss or gradient is this many spreads above its recent median. 0 never skips.
+    # Skip an update whose loss or gradient is above its recent median by this many times the gap from median to 90th
+    # percentile. 0 never skips.
     spike_threshold: float = bounded(20.0, at_least=0)
     # The run stops after this many updates in a row whose loss or gradient is not finite.
     max_skipped_in_a_row: int = bounded(10, at_least=1)
@@ -225,15 +227,17 @@ class ClusterConfig:
 class MonitorConfig:
     """The keys under `monitor.`, for the check that the model is learning its text."""
 
-    # Check during training that the model is learning its text.
+    # Check during training that the model uses its text: wrong texts must raise its loss.
     enabled: bool = True
     # When the model is not learning its text, `warn` and go on, or save and `stop` with status 3.
     on_failure: Literal["warn", "stop"] = "warn"
-    # Validation clips in each of the monitor's probes. Every source gives at least 16, if it has them.
+    # Validation clips in each check of whether the model uses its text. Every corpus gives at least 16, if it has them.
     clips: int = bounded(64, at_least=1)
-    # Updates before the monitor may call a failure. Unset: one and a half warm-ups, and at least 300.
+    # Updates before the monitor may declare that the model ignores its text. Unset: one and a half warm-ups, and at
+    # least 300.
     patience: int | None = bounded(None, at_least=1)
-    # Speech samples at each probe, for the report. Each source and language gets at least one, up to 12.
+    # Speech samples made for the report at each check of the model's text use. Each corpus and language gets at least
+    # one, up to 12.
     samples: int = bounded(2, at_least=0)
 
 
@@ -253,13 +257,14 @@ class EvalConfig:
     mos_model: str | None = "distillmos"
     # Prompt each evaluated clip with another clip of its speaker, if the model takes prompts.
     prompts: bool = True
-    # Precision of the model in evaluation, probes and samples. `auto` is bf16 if training is, else fp32.
+    # Precision of the model in evaluation, and in the monitor's checks of text use and speech samples. `auto` is bf16
+    # if training is, else fp32.
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     # Read 42 as `four two`, in texts and transcriptions, before counting errors.
     spell_digits: bool = False
     # The language of the evaluated texts, such as en. Unset: each clip's own.
     language: str | None = None
-    # The metric that chooses RUN/best. Unset: wer with a recogniser, and mcd without.
+    # The metric that chooses the best checkpoint, RUN/best. Unset: wer with a recogniser, and mcd without.
     best_by: (
         Literal["wer", "cer", "mcd", "energy_error", "duration_error", "speaker_similarity", "mos", "loss"] | None
     ) = None
@@ -280,7 +285,7 @@ class WandbConfig:
     name: str | None = None
     # Whether W&B uploads, or only writes files. Unset: as WANDB_MODE says, or online.
     mode: Literal["online", "offline"] | None = None
-    # Upload each sample's real recording and transcript to W&B too.
+    # Upload each speech sample's real recording and transcript to W&B too.
     recordings: bool = False
     # The longest that training waits for W&B to finish.
     timeout_seconds: float = bounded(60.0, above=0)
@@ -292,7 +297,7 @@ class TensorBoardConfig:
 
     # Write metrics and samples to RUN/tensorboard. This needs the extra `tensorboard`.
     enabled: bool = False
-    # Write each sample's real recording to TensorBoard too.
+    # Write each speech sample's real recording to TensorBoard too.
     recordings: bool = False
 
 

@@ -39,32 +39,33 @@ class FlowConfig:
     text_width: int = bounded(256, at_least=2)
     # ConvNeXt blocks of the text encoder.
     text_layers: int = bounded(4, at_least=0)
-    # Hide the filler after the text from the text encoder, as F5-TTS v1 does.
+    # Hide the padding tokens after the text from the text encoder, as F5-TTS v1 does.
     mask_filler: bool = True
-    # Updates for which extra losses teach a `filler` model where its text is. A resume may set it.
+    # With `model.alignment=filler`, updates for which extra losses teach attention to align text with audio. A resume
+    # may set it.
     aid_updates: int = bounded(0, at_least=0)
     # The update from which `aid_updates` are counted. A resume that turns the aid on sets it.
     aid_after: int = run_state(0)
-    # Width of the aligner and its duration predictor.
+    # Width of the text-to-mel aligner and its duration predictor.
     aligner_width: int = bounded(192, at_least=1)
-    # Layers of the aligner, and of its duration predictor.
+    # Layers of the text-to-mel aligner, and of its duration predictor.
     aligner_layers: int = bounded(2, at_least=1)
-    # Updates over which the alignment's pull towards an even pace fades out.
+    # Updates over which the alignment search's diagonal prior fades out.
     prior_updates: int = bounded(300, at_least=0)
 
     # Value subtracted from log mels, to centre them.
     mel_mean: float = -2.0
     # Value by which centred log mels are divided.
     mel_scale: float = bounded(2.0, above=0)
-    # Smallest share of a training clip that is hidden and predicted. The rest is its prompt.
+    # Smallest share of a training clip that is masked and predicted. The rest is its prompt.
     min_hidden_share: float = bounded(0.7, above=0, at_most=1)
     # Chance that a clip trains without its audio prompt.
     drop_prompt: float = bounded(0.3, at_least=0, at_most=1)
     # Chance that a clip trains without text or prompt, for guidance.
     drop_text: float = bounded(0.2, at_least=0, at_most=1)
-    # Chance that a clip trains without its language. At 1 the model takes none.
+    # Chance that a clip trains without its language embedding. At 1 the model has none.
     drop_language: float = bounded(0.2, at_least=0, at_most=1)
-    # Factor on the odds of training at high noise, where only the text helps.
+    # Shift of training's flow times: a factor on the odds of high noise, where only the text helps.
     time_shift: float = bounded(1.0, above=0)
 
     # Default number of solver steps in synthesis.

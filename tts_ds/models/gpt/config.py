@@ -9,7 +9,7 @@ from tts_ds.config.validation import bounded, require_multiple
 class GPTConfig:
     """The settings of a gpt model. The comment above each field describes its key."""
 
-    # Share of `train.updates` in which only the VAE trains. 0 keeps a fine-tuning source's VAE.
+    # Share of `train.updates` in which only the VAE trains. 0 keeps the base model's VAE in fine-tuning.
     vae_share: float = bounded(0.2, at_least=0, below=1)
     # Factor on the learning rate while the VAE trains.
     vae_learning_rate_factor: float = bounded(3.0, above=0)
@@ -29,7 +29,7 @@ class GPTConfig:
     mel_mean: float = -5.0
     # Value by which centred log mels are divided.
     mel_scale: float = bounded(2.0, above=0)
-    # Factor on each mel frame's mean. Below 1, codes go to sounds more than to loudness.
+    # Factor on each mel frame's mean before the VAE. Below 1, its codes capture spectral shape more than loudness.
     loudness_scale: float = bounded(1.0, above=0)
 
     # Width of the GPT.
@@ -40,25 +40,25 @@ class GPTConfig:
     heads: int = bounded(16, at_least=1)
     # Dropout rate. Above 0, results depend on the number of ranks.
     dropout: float = bounded(0.0, at_least=0, below=1)
-    # Weight of the loss on text tokens. The loss on codes has 1.
+    # Weight of the loss on text tokens. The loss on speech codes has 1.
     text_weight: float = bounded(0.01, at_least=0)
     # Text positions that have an embedding. Later ones share the last.
     text_positions: int = bounded(404, at_least=1)
-    # Longest speech that the model makes of one passage.
+    # Longest speech that the model generates in one go.
     max_seconds: float = bounded(30.0, above=0, at_most=600)
 
-    # Seconds of another clip of the speaker that the voice encoder hears.
+    # Seconds of a reference clip of the same speaker that the speaker encoder hears.
     reference_seconds: float = bounded(6.0, above=0, at_most=60)
-    # Attention layers of the voice encoder.
+    # Attention layers of the speaker encoder.
     reference_layers: int = bounded(6, at_least=0)
-    # Chance that a clip trains without another clip of its speaker.
+    # Chance that a clip trains without a reference clip of its speaker.
     drop_reference: float = bounded(0.1, at_least=0, at_most=1)
 
     # Default sampling temperature in synthesis.
     temperature: float = bounded(0.8, at_least=0)
     # Default share of probability that synthesis samples from.
     top_p: float = bounded(0.8, at_least=0, at_most=1)
-    # Default penalty in synthesis on codes that were already said.
+    # Default penalty in synthesis on codes that were already generated.
     repetition_penalty: float = bounded(2.0, at_least=1)
 
     def __post_init__(self) -> None:

@@ -29,7 +29,7 @@ class GradTTSConfig:
     dropout: float = bounded(0.0, at_least=0, below=1)
     # Put a blank token between any two tokens. A clip then needs two frames for each of its tokens.
     blanks: bool = True
-    # Updates over which the alignment's pull towards an even pace fades out.
+    # Updates over which the alignment search's diagonal prior fades out.
     prior_updates: int = bounded(2000, at_least=0)
 
     # Channels of the U-Net at each resolution, from the finest.

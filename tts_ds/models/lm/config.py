@@ -25,15 +25,15 @@ class LMConfig:
     # How codes are predicted: `flat` takes a backbone step per code; `depth` takes one per frame, and small layers add
     # the other codebooks.
     layout: Literal["flat", "depth"] = "flat"
-    # Number of the stored codebooks that the model learns. Unset: all.
+    # Number of the codec's stored codebooks that the model learns. Unset: all.
     codebooks: int | None = bounded(None, at_least=1)
     # Loss weight of every codebook after the first, which has 1.
     other_codebooks_weight: float = bounded(1.0, above=0)
-    # Width of the `depth` layout's small transformer.
+    # With `model.layout=depth`, width of the small transformer that predicts a frame's later codebooks.
     depth_width: int = bounded(512, at_least=1)
-    # Layers of the `depth` layout's small transformer.
+    # With `model.layout=depth`, layers of the small transformer that predicts a frame's later codebooks.
     depth_layers: int = bounded(3, at_least=1)
-    # Attention heads of the `depth` layout's small transformer.
+    # With `model.layout=depth`, attention heads of the small transformer that predicts a frame's later codebooks.
     depth_heads: int = bounded(8, at_least=1)
     # Rank of LoRA adapters, which train while the backbone is frozen. 0 means none.
     lora_rank: int = bounded(0, at_least=0)
@@ -43,7 +43,7 @@ class LMConfig:
     drop_text: float = bounded(0.1, at_least=0, at_most=1)
     # Chance that a clip trains without its language tag.
     drop_language: float = bounded(0.2, at_least=0, at_most=1)
-    # Chance that a frame is hidden from later ones in training, against overfitting.
+    # Chance that a frame's codes are hidden from later frames in training, against overfitting.
     drop_frames: float = bounded(0.0, at_least=0, at_most=1)
     # Default sampling temperature in synthesis.
     temperature: float = bounded(0.8, at_least=0)

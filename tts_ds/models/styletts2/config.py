@@ -15,24 +15,24 @@ from tts_ds.nn.waveform.config import WaveformConfig
 class StyleTTS2Config(WaveformConfig):
     """The settings of a styletts2 model. The comment above each field describes its key."""
 
-    # Share of `train.updates` for the first phase, `acoustic`.
+    # Share of `train.updates` for the first training phase, `acoustic`: mel reconstruction.
     acoustic_share: float = bounded(0.17, at_least=0, at_most=1)
-    # Share of `train.updates` for the second phase, `adversarial`.
+    # Share of `train.updates` for the second training phase, `adversarial`, which adds discriminators.
     adversarial_share: float = bounded(0.5, at_least=0, at_most=1)
-    # Share of `train.updates` for the third phase, `prosody`. The `joint` phase has the rest.
+    # Share of `train.updates` for the third training phase, `prosody`. The last, `joint`, has the rest.
     prosody_share: float = bounded(0.16, at_least=0, at_most=1)
-    # Factor on the learning rate in the `joint` phase.
+    # Factor on the learning rate in the last training phase, `joint`.
     joint_learning_rate_factor: float = bounded(0.1, above=0)
 
     # Width of the text encoder and the prosody predictor.
     width: int = bounded(512, at_least=2)
     # Convolutions of the text encoder.
     text_layers: int = bounded(3, at_least=0)
-    # Width of the aligner.
+    # Width of the text-to-mel aligner.
     aligner_width: int = bounded(256, at_least=1)
-    # Layers of the aligner.
+    # Layers of the text-to-mel aligner.
     aligner_layers: int = bounded(2, at_least=1)
-    # Updates over which the alignment's pull towards an even pace fades out.
+    # Updates over which the alignment search's diagonal prior fades out.
     prior_updates: int = bounded(2000, at_least=0)
     # Width of each style vector, acoustic and prosodic.
     style_width: int = bounded(128, at_least=1)
@@ -47,7 +47,7 @@ class StyleTTS2Config(WaveformConfig):
     frame_width: int = bounded(1024, at_least=1)
     # Number of the decoder's blocks before upsampling.
     frame_blocks: int = bounded(4, at_least=1)
-    # Harmonics of the pitch in the decoder's source signal.
+    # Harmonics of the pitch in the decoder's excitation signal.
     harmonics: int = bounded(9, at_least=1)
     decoder: Literal["hifigan", "istft"] = "istft"
     upsample_rates: tuple[int, ...] = bounded((10, 6), at_least=1)
@@ -81,23 +81,23 @@ class StyleTTS2Config(WaveformConfig):
     denoiser_layers: int = bounded(3, at_least=1)
     # Attention heads of the style diffusion's network.
     denoiser_heads: int = bounded(8, at_least=1)
-    # Chance that the style diffusion trains without another clip of the speaker.
+    # Chance that the style diffusion trains without a reference clip of the speaker.
     drop_reference: float = bounded(0.1, at_least=0, at_most=1)
     # Chance that the style diffusion trains without the text, for guidance.
     drop_text: float = bounded(0.1, at_least=0, at_most=1)
 
     # Frozen model whose features a discriminator judges: WavLM, wav2vec 2.0, HuBERT or Whisper.
     speech_model: str = "microsoft/wavlm-base-plus"
-    # Width of the frozen speech model.
+    # Width of the frozen speech encoder, such as WavLM.
     speech_model_width: int = bounded(768, at_least=1)
-    # Layers of the frozen speech model that are run.
+    # Layers of the frozen speech encoder, such as WavLM, that are run.
     speech_model_layers: int = bounded(12, at_least=1)
-    # Seconds of each clip that the frozen speech model hears.
+    # Seconds of each clip that the frozen speech encoder, such as WavLM, hears.
     speech_seconds: float = bounded(3.0, at_least=0.05, at_most=30)
-    # First width of the discriminator on the speech model's features.
+    # Channels in the first layer of the discriminator on a frozen speech encoder's features, such as WavLM's.
     speech_discriminator_width: int = bounded(64, at_least=1)
 
-    # Weight of the adversarial loss on the speech model's features.
+    # Weight of the adversarial loss on a frozen speech encoder's features, such as WavLM's.
     speech_weight: float = bounded(1.0, at_least=0)
     # Weight of the pitch, voicing and energy losses.
     contour_weight: float = bounded(10.0, at_least=0)

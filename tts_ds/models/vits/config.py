@@ -40,7 +40,7 @@ class VITSConfig(WaveformConfig):
     scale_widths: tuple[int, ...] = bounded((16, 64, 256, 1024, 1024), at_least=1)
     # Put a blank token between any two tokens. A clip then needs two frames for each of its tokens.
     blanks: bool = True
-    # Updates over which the alignment's pull towards an even pace fades out.
+    # Updates over which the alignment search's diagonal prior fades out.
     prior_updates: int = bounded(2000, at_least=0)
     # Weight of the KL loss.
     kl_weight: float = bounded(1.0, at_least=0)
