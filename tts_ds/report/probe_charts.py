@@ -54,7 +54,7 @@ class ProbeCharts:
         return Chart("Text gap", note, self._x, series, is_share=True)
 
     def gap_details(self) -> list[Chart]:
-        """Return the charts of how much wrong texts raise the loss, by noise level and source, language or folder."""
+        """Return the charts of how much wrong texts raise the loss, by noise level, source, language and folder."""
         levels = dict.fromkeys(level for _, reading in self._readings for level in reading.gap_by_noise)
         by_noise = [self._at_noise(level) for level in levels]
         note = "At low noise the target is in view, so the text matters less."

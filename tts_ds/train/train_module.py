@@ -172,7 +172,7 @@ class TrainModule:
             self.model.get_parameter(name).requires_grad_(False)
 
     def _warn_of_modules_that_never_train(self) -> None:
-        """Warn of modules that no phase of training updates. Weights that the model itself has frozen do not count."""
+        """Warn of modules that train in no phase of the run. Weights that the model itself has frozen do not count."""
         free = (name for name, parameter in self.model.named_parameters() if parameter.requires_grad)
         names = [name for name in free if not any(is_trained(name, self.model, phase) for phase in self.phases)]
         if modules := dict.fromkeys(name.partition(".")[0] for name in names):

@@ -38,7 +38,7 @@ class Forecaster:
         return self._run.adviser.advise(self._run.target, self._most_seconds)
 
     def forecast(self, layout: MemoryConfig) -> Forecast:
-        """Return a rank's memory under these memory settings, and the time of an update and the run, if known."""
+        """Forecast a rank's memory, and the time of an update and the run, for one ZeRO and batch setting."""
         run, keys = self._run, layout.overrides()
         if layout.deepspeed != run.given.deepspeed:
             # Another file would lack what the user's own says of the optimizer.

@@ -114,7 +114,7 @@ class SpeedEstimator:
         return _MFU.dividing(self._flops / (self._target.ranks * (1 - self._workload.idle_share) * teraflops * 1e12))
 
     def _link(self, is_tried: bool) -> Range | None:
-        """Return the Gbit/s of the slowest link between ranks, unless there is none or a trial run timed it."""
+        """Return the slowest link's Gbit/s between ranks. None if there is none, or `doctor`'s trial run timed it."""
         target = self._target
         if target.nodes > 1 and target.network_gigabits:
             self._findings.assume(f"a node's network carries {target.network_gigabits:g} Gbit/s, as given")

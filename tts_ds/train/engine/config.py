@@ -144,7 +144,7 @@ class DeepSpeedConfig:
         return [f"{key}={value}" for key, value in keys.items()]
 
     def buckets(self, parameters: int) -> Buckets:
-        """Return the bucket sizes that the DeepSpeed file gives, and else sizes that suit so many parameters."""
+        """Return the DeepSpeed file's bucket sizes, with any unset ones fitted to this number of parameters."""
         bucket = min(max(parameters // _BUCKETS_A_PASS, min(parameters, _SMALLEST_BUCKET)), _LARGEST_BUCKET)
         bucket += -bucket % 1024
         sized = {"reduce": bucket, "gather": 2 * _LARGEST_BUCKET, "prefetch": bucket, "live": 2 * _LARGEST_BUCKET}
