@@ -21,7 +21,9 @@ _LOUD, _LOUD_OVER_NOISE, _LOUD_FRAMES = 0.1, 20, 11
 # Loud sound that is shorter than this is the edge of a word, or a click.
 _LOUD_SECONDS = 0.2
 # Two voices do not overlap if they change this near to a silence.
-_NEAR_SECONDS = 0.1
+_NEAR_SILENCE_SECONDS = 0.1
+# Voices are compared without their pauses, so a window of 0.4 s hears the next speaker this long before a pause.
+_NEAR_PAUSE_SECONDS = 0.2
 # The shortest such silence between two words, and where words are not known, so that it may be that of a p or a t.
 _SILENCE_BETWEEN_WORDS, _SILENCE_ANYWHERE = 0.04, 0.08
 # Without a silence, the voices may overlap. The first length is then dropped on each side of the change, and more up
@@ -104,12 +106,12 @@ def divided(window: Window, words: Sequence[Span] = ()) -> Window:
     quiet = np.clip(2 * np.percentile(power, 2), _QUIET * level, _QUIET_IN_NOISE * level)
     shortest = _SILENCE_BETWEEN_WORDS if words else _SILENCE_ANYWHERE
     silences = [span for span in _spans(times, (power < quiet) & may_cut) if span[1] - span[0] >= shortest]
-    silences += _spans(times, ~is_speech)
+    pauses = _spans(times, ~is_speech)
     smoothed = np.where(may_cut, np.convolve(power, np.ones(3), "same"), np.inf)
 
     is_mixed = np.zeros(len(times), bool)
     for change in changes:
-        near = [(start, end) for start, end in silences if start - _NEAR_SECONDS <= change <= end + _NEAR_SECONDS]
+        near = _near(silences, change, _NEAR_SILENCE_SECONDS) + _near(pauses, change, _NEAR_PAUSE_SECONDS)
         if near:
             is_speech &= ~_within(times, [max(near, key=lambda span: span[1] - span[0])])
         else:
@@ -119,6 +121,11 @@ def divided(window: Window, words: Sequence[Span] = ()) -> Window:
     mixed = _spans(times, is_mixed & is_speech)
     clear = [span for span in _spans(times, is_speech & ~is_mixed) if span[1] - span[0] >= _SCRAP_SECONDS]
     return replace(window, speech=sorted(clear + mixed) or window.speech, mixed=_spans(times, is_mixed))
+
+
+def _near(spans: Iterable[Span], time: float, reach: float) -> list[Span]:
+    """Return the spans that are at most `reach` seconds from a time."""
+    return [(start, end) for start, end in spans if start - reach <= time <= end + reach]
 
 
 def _with_missed_speech(window: Window) -> Window:
