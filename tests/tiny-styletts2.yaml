@@ -45,5 +45,7 @@ model:
   speech_discriminator_width: 2
   steps: 2
 train:
+  # With seed 0, rounding decides which side of a kink one update is on: its loss agrees, and its gradient jumps.
+  seed: 1
   updates: 6
   held_out_every: 3

@@ -66,7 +66,7 @@ def test_segment(capsys):
     def clips(folder):
         return [json.loads(line) for line in Path(folder, "segments.jsonl").read_text().splitlines()]
 
-    options = ["--language", "en", "--asr", "openai/whisper-tiny", "--nproc", 1]
+    options = ["--language", "en", "--asr", "openai/whisper-base", "--nproc", 1]
     on_the_gpu(capsys, "segment", "recordings", "with-text", *options)
     for found, wanted in zip(clips("with-text"), clips("segments"), strict=True):
         assert found["text"] == wanted["text"]

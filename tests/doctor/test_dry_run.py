@@ -60,7 +60,7 @@ def test_a_failed_allocation_a_damaged_clip_and_a_refused_evaluation_are_all_tol
         tar.write(b"scratch")
     (tmp_path / "empty").mkdir()
     findings = faulty("allocate", "eval.every=5", f"vocoder.name={tmp_path}/empty")
-    assert [problem.check for problem in findings.problems] == ["shards", "recipe", "update"]
+    assert [problem.check for problem in findings.problems] == ["recipe", "shards", "update"]
     assert "an allocation failed" in findings.problems[-1].message
 
 
