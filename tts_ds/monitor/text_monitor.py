@@ -76,7 +76,7 @@ class TextMonitor:
 
     @classmethod
     def of(cls, subject: Subject, advice: Mapping[str, str]) -> Self:
-        """Make a monitor for a trainer that keeps the schedule and the state itself, and calls `probe` directly."""
+        """Make a monitor for a trainer that decides itself when to check the model, and that stores the results."""
         monitor = cls.__new__(cls)
         monitor._watch(subject, advice)
         return monitor

@@ -132,7 +132,10 @@ def _verdict_and_cause(probe: Probe) -> tuple[str, str | None]:
 
 
 def _aligner_gap(owner: str) -> Callable[[ProbeResult], Gap | None]:
-    """Return a function that reads how much worse wrong texts align, if the aligner is `owner`'s: model or monitor."""
+    """Return a function that takes from a monitor's result how much worse wrong texts align than right ones.
+
+    It gives None unless the result's aligner belongs to `owner`, which is "model" or "monitor".
+    """
     return lambda reading: reading.aligner.gap if reading.aligner and reading.aligner.owner == owner else None
 
 

@@ -133,7 +133,7 @@ class Cutter:
         return self._transcript is not None and not phrase.words and not phrase.fault
 
     def _follows(self, before: Phrase, phrase: Phrase) -> bool:
-        """Return True if two phrases of one speaker's turn may be in one clip, or in one stretch that is dropped."""
+        """Return True if a phrase can join the one before: after a short pause, with the next words or its fault."""
         pause = phrase.start - before.end
         if before.fault or phrase.fault:
             return before.fault == phrase.fault and pause <= _LONGEST_PAUSE

@@ -66,7 +66,7 @@ def key_at(position: int) -> str:
 
 
 def span_of(key: str, sample: Sample, files: dict[str, bytes], seconds: float) -> bytes:
-    """Return a clip's bytes in a tar: KEY.json and its other `files`, which are given by their extensions."""
+    """Serialise a clip as tar members: KEY.json, and its other `files`, which are given by their extensions."""
     values = [sample.text, sample.source, round(seconds, 6), sample.speaker, sample.language]
     description = json.dumps(dict(zip(_WRITTEN_FIELDS, values, strict=True)), ensure_ascii=False)
     files = files | {"json": description.encode(errors="backslashreplace")}

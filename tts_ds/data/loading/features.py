@@ -112,7 +112,7 @@ def _chosen(sources: Sequence[Source], name: str, data: DataConfig, wanted: Feat
 
 
 def _offers(shards: Index, name: str, data: DataConfig, wanted: Features | None) -> list[_Found]:
-    """Return every kind of the features called `name` that these shards have, beside their tars or inside them."""
+    """Return each stored set of the features `name`, such as two codecs' codes, beside the tars or inside them."""
     finished, unfinished = stored_features(shards, name, data)
     offers = [_Found(index, index.summary.features[name]) for index in finished]
     if in_tars := shards.summary.features.get(name):

@@ -103,5 +103,5 @@ class _Residual(nn.Module):
 
 
 def _finer(codes: Packing, factor: int) -> Packing:
-    """Return the packing of the same clips with `factor` rows for each code."""
+    """Return the layout of the same packed clips at `factor` times the frame rate of their VAE codes."""
     return Packing(codes.lengths * factor, codes.device)
