@@ -48,6 +48,14 @@ def test_cuts_are_taken_in_place_of_the_supervisions_that_they_were_made_from(tm
     assert [entry.text for entry in open_corpus(tmp_path).entries()] == ["Cut."]
 
 
+def test_cuts_of_the_dev_split_alone_do_not_hide_the_training_split(tmp_path):
+    for split in ("train", "dev"):
+        write(tmp_path / "manifests", f"{{}}_{split}.jsonl.gz", [SUPERVISION | {"text": split}])
+    cut = {"id": "c", "start": 0, "duration": 10, "recording": RECORDING}
+    put_cuts(tmp_path / "fbank/cuts_dev.jsonl.gz", [cut | {"supervisions": [SUPERVISION | {"text": "Cut."}]}])
+    assert [entry.text for entry in open_corpus(tmp_path).entries()] == ["train", "Cut."]
+
+
 def test_one_list_without_the_other_is_explained(tmp_path):
     write(tmp_path)
     with pytest.raises(UserError, match="Give their supervisions"):

@@ -9,6 +9,7 @@ import pytest
 from tests.support.recordings import audio_bytes, samples_of, tone
 from tts_ds.data.format.index import Index
 from tts_ds.data.prepare import PrepareOptions, prepare
+from tts_ds.errors import UserError
 
 
 def write(folder, files):
@@ -39,12 +40,34 @@ def side_by_side(train, test):
     return {f"{train}/a.wav": None, f"{train}/a.txt": "kept", f"{test}/b.wav": None, f"{test}/b.txt": "left out"}
 
 
+def kaldi(train, test):
+    tables = {f"{name}/wav.scp": "u a.wav" for name in (train, test)}
+    return tables | {
+        f"{train}/text": "u kept",
+        f"{test}/text": "u left out",
+        f"{train}/a.wav": None,
+        f"{test}/a.wav": None,
+    }
+
+
 TWO_CLIPS = {"a.wav": None, "b.wav": None}
 COMMON_VOICE = "client_id\tpath\tsentence\n"
 CORPORA = {
     "folders": listed("train", "test"),
     "validation": listed("training", "validation"),
     **{name: side_by_side("Train", name) for name in ("DEV", "evaluation", "testSet", "held-out", "val2")},
+    **{f"lists in {name}": listed(name, "testset") for name in ("trainset", "TrainData", "trn")},
+    **{name: side_by_side(name, "eval1") for name in ("tr_no_dev", "train_without_test")},
+    "spaces": side_by_side("My Training Set", "my test data 2"),
+    "named by its size": kaldi("data/small", "data/dev"),
+    "lists beside the whole": {
+        "metadata.csv": "audio_file|text\na.wav|kept\nb.wav|left out",
+        "metadata_train.csv": "audio_file|text\na.wav|kept",
+        "metadata_val.csv": "audio_file|text\nb.wav|left out",
+        "test_notes.txt": "This is no list.",
+        **TWO_CLIPS,
+    },
+    "column without train": {"metadata.csv": "audio_file,text,split\na.wav,kept,\nb.wav,left out,test", **TWO_CLIPS},
     "nested": side_by_side("train_data/train", "train_data/test"),
     "one language has no training split": side_by_side("en/train", "de/test"),
     "librispeech": {
@@ -92,13 +115,28 @@ def test_they_are_left_out_unless_all_splits_are_asked_for(tmp_path, name):
         side_by_side("dev", "test"),
         side_by_side("train/val", "train/dev"),
         side_by_side("contest", "restraint"),
+        side_by_side("Night Train", "Child Development"),
         {"the_train.wav": None, "the_train.txt": "kept", "a_test.wav": None, "a_test.txt": "left out"},
     ],
-    ids=["no training split", "speakers", "other words", "names of clips"],
+    ids=["no training split", "speakers", "other words", "titles", "names of clips"],
 )
 def test_such_a_word_elsewhere_is_no_split(tmp_path, files):
     write(tmp_path / "corpus", files)
     assert prepared(tmp_path / "corpus") == (["kept", "left out"], {})
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        listed("data", "test"),
+        listed("train/en", "test"),
+        {"train/a.wav": None, "train/a.txt": "kept", "test.txt": "audio_file|text\nb/b.wav|left out", "b/b.wav": None},
+    ],
+)
+def test_a_test_split_is_never_taken_for_the_whole_corpus(tmp_path, files):
+    write(tmp_path / "corpus", files)
+    with pytest.raises(UserError, match=r"only lists found .* are of dev or test splits"):
+        prepared(tmp_path / "corpus")
 
 
 def test_so_it_is_with_tars(tmp_path):

@@ -59,7 +59,7 @@ class Corpus:
 
     def _found_lists(self) -> Iterable[Path]:
         found = self._lists_below()
-        return lhotse.without_repeats(list(found)) if self.layout == "lhotse" else found
+        return lhotse.without_repeats(list(found), self.path) if self.layout == "lhotse" else found
 
     def _lists_below(self) -> Iterator[Path]:
         for folder in walk(self.path):

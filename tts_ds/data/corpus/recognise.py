@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tts_ds.data.corpus.formats import kaldi, side_by_side
 from tts_ds.data.corpus.layouts import BY_CONTENT, BY_NAMES, LAYOUTS
-from tts_ds.data.corpus.parsing.folders import Folder, composed, split_of, walk, without_split
+from tts_ds.data.corpus.parsing.folders import TRAIN, Folder, composed, is_for_evaluation, split_of, walk, without_split
 from tts_ds.data.corpus.parsing.lines import read_head
 from tts_ds.data.corpus.parsing.shape import not_a_list
 from tts_ds.data.corpus.roots import finds_audio, rooted
@@ -50,6 +50,7 @@ def layout_of_folder(path: Path, layout: str | None, encoding: str | None) -> tu
     if not lists and not layout and (found := next(filter(None, (_by_names(f, encoding) for f in walk(path))), None)):
         return found, []
     lists = _one_or_splits(path, lists or candidates)
+    _refuse_evaluation_alone(top, lists)
     layouts = {layout or layout_of_file(listing, encoding) for listing in lists}
     if len(layouts) > 1:
         raise _too_many(path, lists)
@@ -104,6 +105,19 @@ def _one_or_splits(folder: Path, lists: list[Path]) -> list[Path]:
     below = sorted(str(path) for path in islice(folder.glob("*/metadata.*"), _MOST_LISTS_SHOWN))
     fix = f"Give one of {', '.join(below)}." if below else "Add a metadata.csv with lines of audio_file|text."
     raise UserError(f"{folder} has no list of clips, and no text files beside its audio. {fix}")
+
+
+def _refuse_evaluation_alone(top: Folder, lists: list[Path]) -> None:
+    """Raise UserError if only lists of dev and test splits were found, and another folder seems to hold the rest."""
+    names = [str(listing.relative_to(top.path)) for listing in lists]
+    if not all(map(is_for_evaluation, names)):
+        return
+    for name in (name for name in top.folders if not is_for_evaluation(name)):
+        if split_of(name) == TRAIN or any(top.path.joinpath(name).glob("metadata.*")):
+            raise UserError(
+                f"The only lists found in {top.path} are of dev or test splits, such as {names[0]}. "
+                f"Give {top.path / name} to train on that, or a list's own path."
+            )
 
 
 def _too_many(folder: Path, lists: list[Path]) -> UserError:

@@ -14,7 +14,7 @@ from tts_ds.audio.segment import Segment
 from tts_ds.data.corpus.entry import Entry, entry_of, with_segment
 from tts_ds.data.corpus.formats.shar import SharMember, members_beside
 from tts_ds.data.corpus.parsing.columns import plain_name, roles_by_name
-from tts_ds.data.corpus.parsing.folders import Folder
+from tts_ds.data.corpus.parsing.folders import Folder, is_for_evaluation
 from tts_ds.data.corpus.parsing.json_lines import Record, as_strings, keys_in, read_records
 from tts_ds.data.corpus.parsing.lines import Line, read_head
 from tts_ds.errors import UserError
@@ -37,9 +37,16 @@ def lists_in(folder: Folder, encoding: str | None) -> list[Path]:
     return [folder.path / name for name in names if f"{name}.gz" not in names]
 
 
-def without_repeats(lists: list[Path]) -> list[Path]:
-    """Return only Lhotse's lists of cuts where there are any, as they were made from the lists of supervisions."""
-    return [path for path in lists if _NAME.fullmatch(path.name)] or lists
+def without_repeats(lists: list[Path], top: Path) -> list[Path]:
+    """Return only Lhotse's lists of cuts where there are any, as they were made from the lists of supervisions.
+
+    Where cuts were made only of dev and test splits, the other splits' supervisions are returned too.
+    """
+    cuts = [path for path in lists if _NAME.fullmatch(path.name)]
+    for_training = [path for path in lists if not is_for_evaluation(str(path.relative_to(top)))]
+    if not cuts:
+        return lists
+    return cuts if set(cuts) & set(for_training) else for_training + cuts
 
 
 def recognises(head: list[Line]) -> bool:

@@ -11,7 +11,15 @@ from pathlib import Path
 from tts_ds.data.corpus.entry import AUDIO_SUFFIXES
 from tts_ds.errors import UserError
 
-_SPLIT = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(val|valid|validation|dev|eval|test))(?![a-z])")
+TRAIN = "train"
+
+_EVALUATION = r"val|valid|validation|dev|devel|development|devtest|eval|evaluation|test|testing|tst|h[eo]ld[-_ ]?out"
+# Kaldi and ESPnet name a training split for what it lacks, as in tr_no_dev.
+_SPLIT = re.compile(
+    rf"(?<![a-z])(?:train|training|trn|trainval|(?:no|without)[-_ ]?(?:{_EVALUATION})|(?P<evaluation>{_EVALUATION}))"
+    r"(?:set|data|list|split)?s?(?![a-z])"
+)
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _NOT_OF_THE_CORPUS = (".", "__MACOSX", "lost+found")
 
 
@@ -75,14 +83,26 @@ def walk(top: Path, above: frozenset[Path] = frozenset()) -> Iterator[Folder]:
 
 
 def split_of(name: str) -> str:
-    """Return the word in a name that names a split, such as `train` or `dev`. It is empty if there is none."""
-    match = _SPLIT.search(name.lower())
-    return match[1] or match[2] if match else ""
+    """Return TRAIN for a name or path of a training split, the word such as `dev` for another split, or else ""."""
+    matches = list(_SPLIT.finditer(_in_words(name)))
+    if not matches:
+        return ""
+    # The last word decides: train_data_test.txt lists a test split.
+    return matches[-1]["evaluation"] or TRAIN
+
+
+def is_for_evaluation(name: str) -> bool:
+    """Return whether a name or path is that of a dev or test split."""
+    return split_of(name) not in ("", TRAIN)
 
 
 def without_split(name: str) -> str:
     """Return a name with a star for its split, so that `train_list.txt` and `val_list.txt` give the same."""
-    return _SPLIT.sub("*", name.lower())
+    return _SPLIT.sub("*", _in_words(name))
+
+
+def _in_words(name: str) -> str:
+    return _WORD_START.sub(" ", name).lower()
 
 
 def composed(name: str) -> str:
