@@ -17,6 +17,7 @@ from tts_ds.config.schema import Recipe, TensorBoardConfig
 from tts_ds.distributed.world import World
 from tts_ds.inference.bundle import write_bundle
 from tts_ds.inference.loading import open_model
+from tts_ds.inference.redact import recipe_keys
 from tts_ds.monitor.causes import CAUSES
 from tts_ds.monitor.results import Group, Probe, Verdict
 from tts_ds.report.page import write_report
@@ -64,6 +65,16 @@ def test_shipped_recipes_are_shown_whole_and_the_text_of_another_family_is_not()
     keys = config.flatten(load_recipe("flow-base", ["text.phonemes=en-us", "data.languages=en-US,de"]).to_dict())
     assert shown_keys(keys) == keys
     assert shown_keys({"model.family": "mine:Own", "model.note": "hunter"})["model.note"] == PRIVATE
+
+
+def test_a_bundle_keeps_only_the_harmless_text_keys_of_a_users_own_family():
+    private = dict.fromkeys(["secret_key", "private_key", "passwd", "hfToken"], SECRET)
+    private |= dict.fromkeys(["github_token", "openai_key"], "made_up_0123456789abcdef")
+    private |= {"teacher": f"{FOLDER}/teacher.pt", "cache": f"$HOME/{FOLDER}", "table": f"C:\\{FOLDER}"}
+    harmless = {"pad_token": "<|endoftext|>", "feature_key": "wav2vec2_layer12", "encoder": "openai/whisper-tiny.en"}
+    settings = dataclasses.make_dataclass("Config", [*private, *harmless])(**private, **harmless)
+    kept = recipe_keys(load_recipe("flow-tiny"), SimpleNamespace(config=settings))
+    assert kept["model"] == {"family": "flow", **harmless}
 
 
 def test_nothing_that_is_written_for_sharing_holds_a_secret_or_a_path(tmp_path):

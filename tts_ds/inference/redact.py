@@ -24,6 +24,12 @@ _KEPT = (
 )  # fmt: skip
 # Older shards have a recording's path for a speaker's name, as in talks/monday.mp4#2.
 _SPEAKER_OF_FILE = re.compile(r"(?P<file>.+\.\w{2,4})#(?P<number>\d+)")
+# These name a path that need not exist where the export runs. A hub's name has one slash too, but no such ending.
+_FILE_PATH = re.compile(
+    r"\$\{?\w+\}?/.*|[A-Za-z]:\\.*|.+/.+\.(pth?|ckpt|bin|safetensors|np[yz]|jsonl?|ya?ml|txt|[ct]sv)"
+)
+# Under a name such as github_token, this tells a service's secret from a tokenizer's pad_token.
+_RANDOM_RUN = re.compile(r"[A-Za-z0-9]{16}")
 _TOKENIZER_RECORDS = ("input", "model_prefix", "seed_sentencepieces_file", "normalization_rule_tsv", "self_test_data")
 
 
@@ -61,7 +67,8 @@ def _is_private(key: str, value: Any) -> bool:
         return False
     # A choice such as `flat` stays a choice, even beside a folder of that name.
     is_relative_path = value.count("/") > 1 or (not value.isalpha() and os.path.exists(user_path(value)))  # noqa: PTH110
-    return is_secret_key(key) or is_relative_path or bool(LOCATION.search(value))
+    is_secret = is_secret_key(key) or (key.lower().endswith(("token", "key")) and _RANDOM_RUN.search(value))
+    return bool(is_secret or is_relative_path or LOCATION.search(value) or _FILE_PATH.fullmatch(value))
 
 
 def without_paths_as_speakers(setup: ModelSetup) -> ModelSetup:

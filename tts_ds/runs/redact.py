@@ -38,7 +38,9 @@ _CHOICES = (
     "monitor.on_failure", "eval.best_by", "wandb.mode", "run.resume",
 )  # fmt: skip
 _SECRET_KEY = re.compile(
-    r"(.*[._])?(secret|password|credentials?|(api|access)_?key|(api|access|auth|hf|hub)_token)|.*\.token", re.IGNORECASE
+    r"(.*[._])?(secrets?|pass(word|wd|phrase)|credentials?|(api|access|secret|private)_?key"
+    r"|(api|access|auth|hf|hub)_?token)|.*\.token",
+    re.IGNORECASE,
 )
 # A shorter value could be an ordinary word of a sentence.
 _SHORTEST_SECRET = 8
