@@ -14,6 +14,7 @@ from tts_ds.errors import UserError
         ("optimizer.final_share=0.1", ["optimizer.schedule=constant"], ["optimizer.schedule=cosine"]),
         ("optimizer.momentum=0.8", [], ["optimizer.name=muon"]),
         ("text.vocabulary_size=99", [], ["text.kind=bpe"]),
+        ("text.kind=bpe", ["text.tokenizer=mine.model"], []),
         ("data.temperature=2", ["data.path=a"], ["data.sources.a.path=a", "data.sources.b.path=b"]),
         ("wandb.recordings=true", [], ["wandb.project=speech"]),
         ("tensorboard.recordings=true", [], ["tensorboard.enabled=true"]),

@@ -42,6 +42,12 @@ _RULES = (
         "add optimizer.name=muon. AdamW's momentum is optimizer.beta1",
     ),
     _Rule(
+        ("text.kind", "text.vocabulary_size"),
+        "text.tokenizer",
+        lambda recipe: not recipe.text.tokenizer,
+        "unset text.tokenizer to have one trained",
+    ),
+    _Rule(
         ("text.vocabulary_size",),
         "text.kind",
         lambda recipe: recipe.text.kind != "char",
