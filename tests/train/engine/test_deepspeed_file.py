@@ -109,6 +109,11 @@ def test_every_key_of_zero_is_taken_under_both_its_names(file_of, stage):
             assert completed[field.alias] == value and name not in completed
 
 
+def test_comments_and_a_choice_of_kernel_ask_for_nothing(file_of):
+    values = {"_comment": "Ours.", "zero_optimization": {"stage": 2, "// why": "It fits."}}
+    assert file_of(values | {"optimizer": {"type": "AdamW", "legacy_fusion": False}}).stage == 2
+
+
 def test_older_spellings_mean_what_deepspeed_takes_them_for(file_of):
     assert file_of({"zero_optimization": True}).stage == 1
     assert file_of({"zero_optimization": {"stage": 2, "cpu_offload": True}}).offloads_optimizer

@@ -1,5 +1,6 @@
 """Reads the optimizer, the precision and the clipping from a DeepSpeed file, and finds its misspelt keys."""
 
+import re
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
@@ -12,7 +13,7 @@ from tts_ds.errors import UserError, suggest
 _OPTIMIZERS = {"adamw": "adamw", "adam": "adamw", "fusedadam": "adamw", "muon": "muon"}
 _PARAMETERS = {"lr": "learning_rate", "eps": "epsilon", "weight_decay": "weight_decay", "momentum": "momentum"}
 # They choose among implementations of the same step.
-_WITHOUT_EFFECT = ("torch_adam", "fused", "foreach", "fp32_optimizer_states")
+_WITHOUT_EFFECT = ("torch_adam", "fused", "foreach", "fp32_optimizer_states", "legacy_fusion")
 _AS_ADAMW_DOES = {"adam_w_mode": True, "bias_correction": True, "amsgrad": False}
 # DeepSpeed takes these with or without `stage3_`, and refuses both at once.
 _OF_STAGE_3 = (
@@ -22,14 +23,16 @@ _OF_STAGE_3 = (
 )  # fmt: skip
 _OLDER_OFFLOAD = {"cpu_offload": "offload_optimizer.device", "cpu_offload_param": "offload_param.device"}
 _ZERO = "zero_optimization"
+# JSON has no comments, so people write them as keys.
+_COMMENT = re.compile(r"(^|\.)(#|//|_*comments?(?![a-z]))")
 
 
 def in_one_spelling(values: Mapping[str, Any], name: str) -> dict[str, Any]:
-    """Return a DeepSpeed file's dotted keys under the names that we look for, without those that are null or "auto"."""
+    """Return a DeepSpeed file's dotted keys under the names that we look for, without comments, nulls and "auto"."""
     flat: dict[str, Any] = {}
     for written, given in config.flatten(values).items():
         key, value = _usual_form(written, given)
-        if given == "auto" or value is None:
+        if given == "auto" or value is None or _COMMENT.search(key):
             continue
         if flat.setdefault(key, value) != value:
             raise UserError(f"{name} gives {key} in two spellings, with different values. Keep one.")
