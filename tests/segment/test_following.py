@@ -87,6 +87,9 @@ BOOK_MARKS = [
     ("The", "1. The"), ("Nobody", "2Nobody"), ("The", "# Chapter II\n\nThe"), ("The", "Speaker 1  0:00\nThe"),
     ("lost. ", "lost.\n\nJo Lee  1:07\n"), ("lost. ", "lost.\n[00:01:07] Q: "), ("lost. ", "lost.\n0:07\n"),
     ("lost. ", "lost.\njohn smith: "), ("lost. ", "lost. Al: "), ("lost. ", "lost.\nJo Lee (01:07):\n"),
+    ("lost. ", "lost.\n\n00;00;03;00 - 00;00;05;12\nSpeaker 2\n"), ("lost. ", "lost.\n00:00:03:12 "),
+    ("lost. ", "lost.\n100:09 "), ("The", "1:1 The"), ("lost. ", "lost.\n\nJo Lee\n"), ("lost. ", "lost.\n- "),
+    ("now.", "now.\n```"), ("he thought", "he\n\nthought"),
 ]  # fmt: skip
 CUE_MARKS = [
     ("old ", "old<br>"), ("old ", "old\\N"), ("old ", "old\n\n"), ("The", "Al: The"), ("Nobody", "MAN #2: Nobody"),
@@ -95,7 +98,9 @@ CUE_MARKS = [
     ("Nobody", "- [gasps] Nobody"), ("Nobody", ">> ANNA: Nobody"), ("lost.", "lost. (Applause)"),
     ("Nobody", "<door slams> Nobody"), ("Nobody", "(Laughs) - Nobody"), ("old letter", "<old letter>"),
     ("now.", "now. (Applause)"), ("thought,", "thought, (coughs)"), (SECOND, f"# {SECOND} #"),
-    (SECOND, f"♪ {SECOND} ♪"),
+    (SECOND, f"♪ {SECOND} ♪"), (SECOND, f"🎵 {SECOND} 🎶"), ("Nobody", "≫ Nobody"), ("old", "< i >old</ i>"),
+    ("old ", "old|"), ("old ", "old[br]"), ("old ", "old\\n"), ("Nobody", "Jo Lee\nNobody"),
+    ("Nobody", "DOOR SLAMS\nNobody"), ("lost.", "lost.\nParis, 1942"),
 ]  # fmt: skip
 
 
@@ -134,6 +139,7 @@ def test_cues_that_grow_word_by_word_give_each_word_once(text):
             ["“12 men came in 1984.”", "It is No. 5 Main Street."],
             "twelve men came in | nineteen eighty four | it is number five main street",
         ),
+        (["Old Tom Lee", "left for", "New York", "at once."], "old tom lee left for | new york | at once"),
         (["Go away.", "Go away."], "go away | go away"),
         (["Chapter II.", "Henry VIII left."], "chapter two | henry the eighth left"),
         (["It is C# in snake_case."], "it is c in snake case"),

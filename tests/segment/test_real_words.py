@@ -38,6 +38,8 @@ def test_one_changed_short_word_drops_a_sentence_and_an_unspoken_mark_does_not(a
         return phrase.fault or transcript.written(phrase.words, phrase.said)
 
     assert fault_with("Al: It (was) a temp-\ntation,[A] but 12 he resisted it.²") == TEXT.replace("was", "(was)")
+    assert fault_with(f"Jo Lee\n{TEXT}") == TEXT
+    assert fault_with(TEXT.replace("It was ", "It Was\n")) == TEXT.replace("was", "Was")
     for word, other in ((" he ", " she "), (" a ", " the "), (" was ", " is ")):
         assert fault_with(TEXT.replace(word, other)) == "words_differ"
 

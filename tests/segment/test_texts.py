@@ -69,6 +69,10 @@ SAVED = {
     "coloured.srt": SRT.replace("cold", "\x1b[38;5;71mcold\x1b[0m").encode(),
     "converted twice.srt": SRT.replace("\n", "\r\r\n").encode(),
     "blank after each line.srt": SRT.replace("\n", "\n\n").encode(),
+    "escaped twice.srt": SRT.replace("&", "&amp;amp;").replace("cold", "&lt;i&gt;cold&lt;/i&gt;").encode(),
+    "a cue a line.srt": SRT.replace("\n", " ").replace("  ", "\n").encode(),
+    "joined stream.vtt": VTT.replace("NOTE nor this", "WEBVTT\nX-TIMESTAMP-MAP=MPEGTS:900000").encode(),
+    "audacity.txt": b"0.000000\t2.500000\tIt was 1984, and cold.\n2.500000\t5.120000\tTom & I left.\n",
     "whisper.txt": b"[00:00.000 --> 00:04.000]  It was 1984, and cold.\n[00:04.000 --> 00:06.000]  Tom & I left.\n",
 }
 
@@ -120,7 +124,7 @@ def test_each_recording_finds_its_text(tmp_path):
     names = (
         "a.mp3 A.SRT a.txt b.v2.wav b.v2.de.vtt c.mkv c.en.srt c.fr.srt d.flac d.flac.txt e.wav in/1.mp3 in/book.txt"
     )
-    names += " e.raw.txt f.m4b f.English.sdh.srt g.mov g.new.vtt"
+    names += " e.raw.txt f.m4b f.English.sdh.srt g.mov g.new.vtt h.wav h.srt.txt"
     (tmp_path / "in").mkdir()
     for name in names.split():
         (tmp_path / name).touch()
@@ -134,6 +138,7 @@ def test_each_recording_finds_its_text(tmp_path):
         "in/1.mp3": ("book.txt", ""),
         "f.m4b": ("f.English.sdh.srt", "en"),
         "g.mov": ("g.new.vtt", ""),
+        "h.wav": ("h.srt.txt", ""),
     }
 
 

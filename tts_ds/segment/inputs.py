@@ -88,8 +88,9 @@ def _in_folder(folder: Folder, top: Path) -> Iterator[Input]:
         parts, is_subtitles = _key(path.stem).split("."), path.suffix.lower() != ".txt"
         size = next((size for size in range(len(parts), 0, -1) if ".".join(parts[:size]) in names), 0)
         tag = next(filter(None, map(_language_named, parts[size:])), "")
-        # talk.notes.txt is no transcript.
-        if size and (tag or is_subtitles or size == len(parts)):
+        # talk.notes.txt is no transcript. But talk.srt.txt is, as Notepad adds its own ending to a name.
+        is_plainly_named = all(f".{part}" in _TEXTS for part in parts[size:])
+        if size and (tag or is_subtitles or is_plainly_named):
             texts[".".join(parts[:size])].append((path, tag))
         elif is_subtitles and media:
             log.warning(printable(f"{path} is not used, as no recording beside it has its name.", None))

@@ -30,7 +30,8 @@ Extent = tuple[int, int]
 
 # While a text is parsed, this stands for a line's end that does not end a sentence.
 _WRAP = "\v"
-_TIME = r"[\[(]?\d{1,2}(?::\d\d){1,2}(?:[.,]\d+)?[\])]?"
+# Video editors add the frame to a time, as in 00;01;07;12. A chapter and its verse, as in 3:1, look like a time too.
+_TIME = r"[\[(]?\d{1,3}(?:[:;]\d{1,3}){1,3}(?:[.,]\d+)?[\])]?"
 _NAME_PART = r"(?:(?i:mrs?|ms|dr|prof|st|sgt|lt|capt|jr|\w)\.|[\w#'’&/-]{1,24})"
 _NAME = rf"{_NAME_PART}(?:,? {_NAME_PART}){{0,4}}"
 _NOTE = r"[\[(][^\[\]()\n\v]{1,40}[\])]"
@@ -54,10 +55,14 @@ _MAYBE_SPOKEN = [
     # Times, and the numbers of a list's items.
     re.compile(rf"(?<![\w:]){_TIME}(?: ?[-–] ?{_TIME})?(?: -(?= )|:(?!\S))?(?![\w:])"),
     re.compile(rf"{_LINE_START}\d{{1,3}}[.)](?= \w)"),
+    # The start and end in seconds, as Audacity's labels have them.
+    re.compile(rf"{_LINE_START}\d+\.\d+ \d+\.\d+(?!\S)"),
     # The marks of footnotes and the numbers of verses, where they touch a word.
     re.compile(r"[¹²³⁴⁵⁶⁷⁸⁹⁰]+|(?<=[^\W\d_]{2}|[^\W\d_][.,;:!?”\"’)]|[.,;!?][”\"’)])\^?\d{1,3}(?![\w%]|[.,:]\d)"),
     re.compile(r"(?<!\S)\d{1,3}(?=[A-Z](?:[a-z]| [a-z]))"),
 ]
+# A line of up to five words that no mark ends. One or two letters are too little for the audio to decide on.
+_SHORT_LINE = re.compile(r"(?<![^\n\v])(?=[^\n\v]{3})(?:[\w'’.,-]+ ){0,4}\w+(?= ?\v)")
 _HYPHEN_AT_WRAP = re.compile(rf"(?<=[^\W_])[-‐\xad¬]{_WRAP}(?=[^\W_])")
 _WRAP_WITHOUT_SPACE = re.compile(rf"(?<=[{UNSPACED}，。、！？]){_WRAP}(?=[{UNSPACED}])")
 
@@ -132,7 +137,7 @@ def parse(content: str, tags: tuple[str, ...] = (), is_subtitles: bool = False) 
     tag_starts = [tag.start() for tag in pattern_of(tags).finditer(text)]
     labels = list(_labels(text))
     asides = {found.span() for pattern in _MAYBE_SPOKEN for found in pattern.finditer(text)}
-    asides |= {label.span() for label in labels}
+    asides |= {label.span() for label in labels} | _captions(text)
     numbers = {number.span() for number in _NUMBER.finditer(text)}
     optional = [
         (start, end)
@@ -153,6 +158,14 @@ def parse(content: str, tags: tuple[str, ...] = (), is_subtitles: bool = False) 
 def _labels(text: str) -> Iterator[re.Match[str]]:
     for pattern in _LABELS:
         yield from pattern.finditer(text)
+
+
+def _captions(text: str) -> set[Extent]:
+    """Return the short lines whose words all have capitals, such as a speaker's name, "DOOR SLAMS" or "Paris, 1942"."""
+    # Where a whole text is in capitals, they say nothing.
+    if sum(map(str.islower, text)) < sum(map(str.isupper, text)):
+        return set()
+    return {line.span() for line in _SHORT_LINE.finditer(text) if line[0].istitle() or line[0].isupper()}
 
 
 def _is_label(line: str) -> bool:

@@ -11,31 +11,34 @@ VOICE = re.compile(r"<v(?:\.[^\s<>]*)?(?: ([^<>\n]*))?>")
 # A change to a speaker who is not named.
 NEW_SPEAKER = "<v>"
 
-_LINE_BREAK_TAG = re.compile(r"<br\s*/?>\n?", re.IGNORECASE)
+_LINE_BREAK_TAG = re.compile(r"(?:<br\s*/?>|\[br\])\n?", re.IGNORECASE)
 _PARAGRAPH_TAG = re.compile(r"</?(?:p|div|h\d)(?: [^<>]*)?>", re.IGNORECASE)
 # Ruby readings, tags other than a voice's, the times of single words, and the styles of SubStation Alpha.
 _TAG = re.compile(
     r"<rt>[^<>]*</rt>|<(?!v[ .>])/?[A-Za-z][\w.:-]*(?: ?/| [^<>\n=]*=[^<>\n]*)?>|<lang [\w-]+>"
-    r"|<[\d:.]+>|\{[\\/][^{}]*\}|\{[biu]\}"
+    r"|< ?/? ?[biu] ?>|<[\d:.]+>|\{[\\/][^{}]*\}|\{[biu]\}"
 )
 # Other words in angle brackets may be a sound, or speech from off the screen.
 _ANGLED = re.compile(r"<(?!v[ .>])([^\W\d][^<>{}]{0,200})>")
-_ENTITY = re.compile(r"&#?\w+;")
-_CHEVRONS = re.compile(r"(?<!\S)>>+ *")
+# Downloaded captions are often escaped twice, as in "&amp;#39;".
+_ENTITY = re.compile(r"&(?:amp;)*(#?\w+;)")
+_CHEVRONS = re.compile(r"(?<!\S)(?:>>+|≫) *")
 # A terminal's colour codes, control characters, and soft hyphens within a line.
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0-\x08\x0e-\x1f\u200e\u200f\u202a-\u202e\u2060\ufeff]|\xad(?!\n)")
-# A scene break or an underline.
-_ORNAMENT_LINE = re.compile(r"^[ \t]*(?:[-*_=~#+•·⁂—–][ \t]*)+$", re.MULTILINE)
+# A scene break, an underline, or the fence around pasted text.
+_ORNAMENT_LINE = re.compile(r"^[ \t]*(?:[-*_=~#+•·⁂—–`][ \t]*)+$", re.MULTILINE)
 # Stars stress a word, as in *never*, or describe a sound, as in *sighs*.
 _STARRED = re.compile(r"(?<![\w*])\*(?=\w)([^*{}]{1,80})(?<=\S)\*(?![\w*])")
 _DECORATION = re.compile(
     r"""
-      [♪♫♬†‡¶•]                                       # song, footnote signs and bullets
+      [♩♪♫♬†‡¶•]                                      # song, footnote signs and bullets
+    | [\U0001f300-\U0001faff][\ufe0f\u200d]*          # emoji, such as the notes around a song
     | (?<![^\W_])_+ | _+(?![^\W_])                    # _italics_, but not snake_case
     | (?<![\d*])(?<!\d\ )\*+ | \*++(?!\ ?\d)          # **bold** and footnote stars, but not 2 * 3
     | (?<!\S)[=~](?=[^\W\d]) | (?<=[^\s\d=])[=~](?![\w=])  # =bold=
     | (?<!\S)\#++(?!\d) | (?<=[.,!?])\#               # Markdown's headings, and # song #
     | ^[ \t]*(?:>\ )+                                 # Markdown's quotations
+    | ^[ \t]*-\ (?!\d)                                # a hyphen as a bullet
     """,
     re.VERBOSE | re.MULTILINE,
 )
@@ -43,9 +46,10 @@ _DECORATION = re.compile(
 
 def without_tags(text: str) -> str:
     """Return the text without HTML's and subtitles' tags, and with `>>` turned into the mark of a new speaker."""
+    # Entities come first, since a converter may have escaped the tags too.
+    text = _ENTITY.sub(lambda entity: html.unescape(f"&{entity[1]}"), text)
     text = _TAG.sub("", _PARAGRAPH_TAG.sub("\n\n", _LINE_BREAK_TAG.sub("\n", text)))
-    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _ANGLED.sub(r"{\1}", text))
-    return _CHEVRONS.sub(NEW_SPEAKER, _INVISIBLE.sub("", text))
+    return _CHEVRONS.sub(NEW_SPEAKER, _INVISIBLE.sub("", _ANGLED.sub(r"{\1}", text)))
 
 
 def without_decoration(text: str) -> str:

@@ -34,7 +34,7 @@ def rejoined(lines: list[str], is_label: Callable[[str], bool]) -> list[str]:
     index = 0
     while index < len(lines):
         line = lines[index]
-        if is_heading[index]:
+        if is_heading[index] and not _runs_on(lines, index):
             joined += ["", as_optional(line), ""]
             index += 1
         elif not line or is_finished(line):
@@ -69,6 +69,12 @@ def _is_heading(lines: list[str], index: int, has_small_letters: bool) -> bool:
     is_set_apart = not any(lines[max(0, index - 1) : index]) and not any(lines[index + 1 : index + 2])
     is_title = is_set_apart and sum(word.islower() for word in line.split()) <= _MOST_SMALL_WORDS
     return not is_finished(line) and (is_number or is_title or (has_small_letters and line.isupper()))
+
+
+def _runs_on(lines: list[str], index: int) -> bool:
+    """Return True if a line that is set apart only begins a sentence, as in a text with a blank after every line."""
+    following = "".join(lines[index + 1 : index + 3])
+    return _has_small_letters(lines[index]) and following[:1].islower()
 
 
 def _rest_of_sentence(lines: list[str], index: int, is_heading: list[bool]) -> int:

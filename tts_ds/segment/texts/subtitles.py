@@ -9,8 +9,12 @@ from tts_ds.text.comparison.words import UNSPACED
 
 _TIME = r"-?\d+[:.,]\d+[\d:.,]*"
 # Whisper prints the times in brackets, with the words after them. WebVTT may have settings there.
-_TIMES = re.compile(rf"\s*\[?{_TIME}\s*[-–—]+\s*>\s*{_TIME}\]?(?:\s+(?:[a-z]+|[XY][12]):\S+)*(?P<words>.*)")
-_WEBVTT_BLOCK = re.compile(r"(?:NOTE|STYLE|REGION)(?:\s|$)")
+# A cue that was pasted as one line has its number before them.
+_TIMES = re.compile(rf"\s*(?:\d+\s+)?\[?{_TIME}\s*[-–—]+\s*>\s*{_TIME}\]?(?:\s+(?:[a-z]+|[XY][12]):\S+)*(?P<words>.*)")
+# The joined pieces of a stream each begin with a header.
+_WEBVTT_BLOCK = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?:\s|$)")
+# SubStation Alpha and MicroDVD break a line so, and converters leave that in.
+_LINE_BREAK = re.compile(r"\\[Nn]|(?<=\S)\|(?=\S)")
 _DASH = r"(?:-(?!\d)|[–—‐])-?\s*"
 _WORD = re.compile(rf"(?:{VOICE.pattern}\s*)*(?:[{UNSPACED}][^\w<]*|[^\s{UNSPACED}]+\s*)")
 # A .txt file is taken for subtitles if times stand on one of its first lines.
@@ -78,7 +82,7 @@ def _without_next_name(body: list[str], is_webvtt: bool, is_numbered: bool) -> l
 
 def _words_of(cue: list[str]) -> list[str]:
     """Return a subtitle cue's words, each with the speaker marks before it and the white space after it."""
-    lines = without_tags("\n".join(cue).replace("\\N", "\n").replace("\\h", " ")).split("\n")
+    lines = without_tags(_LINE_BREAK.sub("\n", "\n".join(cue)).replace("\\h", " ")).split("\n")
     marked = []
     for line in filter(None, map(str.strip, lines)):
         if re.match(_DASH, line):
