@@ -10,6 +10,7 @@ from docs.generate import pages
 from tests.harness.ranks import ROOT
 from tts_ds import config
 from tts_ds.cli import build_parser
+from tts_ds.config.load import REMOVED_KEYS
 from tts_ds.config.schema import Recipe
 from tts_ds.models import FAMILIES, family_class
 
@@ -60,7 +61,13 @@ def test_the_code_names_only_pages_that_exist():
 
 def test_every_key_that_a_page_names_exists():
     sections = "|".join({key.partition(".")[0] for key in KEYS} - {"callbacks"})
-    named = {key for text in PAGES.values() for key in re.findall(rf"(?<=[` ])(?:{sections})\.[a-z_0-9]+", text)}
+    named = set()
+    for path, text in PAGES.items():
+        keys = set(re.findall(rf"(?<=[` ])(?:{sections})\.[a-z_0-9]+", text))
+        if path.name == "CHANGELOG.md":
+            # An upgrade step names the key that is gone.
+            keys -= set(REMOVED_KEYS)
+        named |= keys
     modules = {
         "text.blocks",
         "run.path",
