@@ -34,7 +34,7 @@ setup(
         "tts_ds.launch": ["*.sh"],
     },
     install_requires=[
-        "av>=12",
+        "av>=19",
         "babel>=2.16",
         "braceexpand>=0.1.7",
         # train/engine/ uses private parts of DeepSpeed: test them before raising the bound.

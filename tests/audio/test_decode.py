@@ -155,3 +155,11 @@ def test_a_segment_takes_one_channel():
     assert pitch(read_segment(data, Segment(0.5, channel=1)).samples, 8000) == 200
     with pytest.raises(AudioError, match="no channel 2"):
         read_segment(data, Segment(0, channel=2))
+
+
+def test_a_tag_that_is_not_utf_8_does_not_hide_the_audio():
+    written = av_bytes(tone(), 8000, "ipod", "aac")
+    # FFmpeg names itself in a tag, and that name becomes Latin-1 here.
+    spoiled = written.replace(b"Lavf", b"caf\xe9")
+    assert spoiled != written
+    np.testing.assert_array_equal(decode(spoiled, 8000), decode(written, 8000))

@@ -235,7 +235,7 @@ def av_stream(file: BinaryIO) -> Iterator[Any]:
     file.seek(0)
     options = {"format_whitelist": ",".join(_AV_EXTENSIONS)}
     try:
-        with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
+        with av.open(file, "r", container_options=options) as container:
             if not container.streams.audio or not getattr(container.streams.audio[0].codec_context, "rate", 0):
                 raise AudioError("unreadable_audio", "it holds no audio in a known format")
             yield container.streams.audio[0]
