@@ -43,6 +43,8 @@ def local_hub(root, monkeypatch):
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
         }.items():
             monkeypatch.setattr(constants, name, value)
+        # transformers keeps its first client, which would ask this server in later tests, long after it has stopped.
+        monkeypatch.setattr("transformers.utils.hub._hf_api", None)
         yield server
 
 
