@@ -17,7 +17,7 @@ from tts_ds.models import FAMILIES, family_class
 PAGES = {path: path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
 KEYS = {*config.dotted_keys(Recipe), "model.family", "data.sources"}
 KEYS |= {key for name in FAMILIES for key in config.dotted_keys(family_class(name).Config, "model")}
-FILE_NAMES = (".json", ".jsonl", ".safetensors", ".py", ".txt", ".tsv", ".md")
+FILE_NAMES = (".json", ".jsonl", ".safetensors", ".py", ".txt", ".csv", ".tsv", ".md")
 
 
 def anchors(text):
