@@ -63,17 +63,18 @@ def test_score(capsys):
 
 
 def test_segment(capsys):
-    def clips(folder):
-        return [json.loads(line) for line in Path(folder, "segments.jsonl").read_text().splitlines()]
+    def rows(path):
+        return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
-    options = ["--language", "en", "--asr", "openai/whisper-base", "--nproc", 1]
-    on_the_gpu(capsys, "segment", "recordings", "with-text", *options)
-    for found, wanted in zip(clips("with-text"), clips("segments"), strict=True):
+    shutil.copy("recordings/talk.flac", "recordings/without-text.flac")
+    on_the_gpu(capsys, "segment", "recordings", "cut", "--language", "en", "--asr", "openai/whisper-base", "--nproc", 1)
+    for found, wanted in zip(rows("cut/segments.jsonl"), rows("segments/segments.jsonl"), strict=True):
         assert found["text"] == wanted["text"]
         assert (found["start"], found["end"]) == pytest.approx((wanted["start"], wanted["end"]), abs=0.05)
-    Path("recordings/talk.srt").unlink()
-    on_the_gpu(capsys, "segment", "recordings", "without", *options)
-    assert "window" in " ".join(clip["text"] for clip in clips("without"))
+    # Whisper mishears some words of this synthetic voice, and the aligner refuses its text, as on a CPU.
+    (doubted,) = rows("cut/dropped.jsonl")
+    assert doubted["recording"].endswith("without-text.flac")
+    assert doubted["reason"] == "doubtful_text" and "window" in doubted["text"]
 
 
 def test_eval(capsys):
