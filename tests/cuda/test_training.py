@@ -36,6 +36,7 @@ WATCHED = [
 WIDE_ENOUGH = {"flow": ["model.width=32"], "gpt": ["model.width=16"]}
 GRAPHED = {
     "flow": ["flow"],
+    "multi-rate flow": ["flow", "model.backbone=multirate", "model.layers=3", "audio.hop_length=80"],
     "flow with an aid": ["flow", "model.backbone=unett", "model.alignment=filler"],
     "gpt": ["gpt", "model.vae_share=0.09"],
     "lm": ["lm"],

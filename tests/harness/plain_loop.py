@@ -93,10 +93,15 @@ def _trained(model, part, phase):
     return {name: value for name, value in model.named_parameters() if name.split(".")[0] in children}
 
 
+def _optional(model):
+    return {weight for module in model.optional_modules() for weight in module.parameters()}
+
+
 def _optimizers(model, parameters, settings):
     names = hidden_matrices(model, list(parameters)) if settings.name == "muon" else {}
     rest = [p for name, p in parameters.items() if name not in names]
-    groups = [{"params": [p], "weight_decay": settings.weight_decay * (p.ndim > 1)} for p in rest]
+    decays = {p for p in rest if p.ndim > 1} - _optional(model)
+    groups = [{"params": [p], "weight_decay": settings.weight_decay if p in decays else 0} for p in rest]
     adamw = torch.optim.AdamW(groups, betas=(settings.beta1, settings.beta2), eps=settings.epsilon)
     return [adamw, PlainMuon([parameters[name] for name in names], settings)] if names else [adamw]
 
@@ -134,6 +139,9 @@ def _backward(model, parts, batch, step, run):
         gradients = torch.autograd.grad(losses[-1], list(parameters.values()), allow_unused=True)
         for value, gradient in zip(parameters.values(), gradients, strict=True):
             value.grad = None if gradient is None else gradient.clone()
+            if gradient is None and value in _optional(model):
+                # Adam's moments go on fading, as they do in ZeRO's flat buffers.
+                value.grad = torch.zeros_like(value)
         run.gradients[-1][part] = {name: g for name, g in zip(parameters, gradients, strict=True) if g is not None}
     run.losses.append(losses[0].item())
     return sums

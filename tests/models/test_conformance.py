@@ -24,6 +24,8 @@ from tts_ds.text.tokenizer import Tokenizer
 VARIANTS = {
     "flow": [
         ("model.backbone=unett", "model.time_shift=3"),
+        ("model.backbone=multirate",),
+        ("model.backbone=multirate", "model.alignment=filler", "model.outer_layers=2", "audio.hop_length=80"),
         ("audio.convention=bigvgan",),
         ("model.alignment=filler",),
         ("model.alignment=filler", "model.mask_filler=false"),

@@ -43,15 +43,17 @@ def column(outcome, key):
 def test_the_network_starts_as_it_would_without_and_the_aid_fades_out(runs):
     aided = runs["aided"].metrics
     assert aided[0]["loss/flow"] == runs["unaided"].metrics[0]["loss/flow"]
+    assert [line["loss"] for line in aided[7:]] == [line["loss/flow"] for line in aided[7:]]
+    aided = aided[:7]
     added = [line["loss"] - line["loss/flow"] - line["loss/alignment"] - line["loss/duration"] for line in aided]
     whole = [line["loss/aid_attention"] + line["loss/aid_token"] for line in aided]
     strengths = [each / total / (added[0] / whole[0]) for each, total in zip(added, whole, strict=True)]
-    assert strengths == pytest.approx([1, 1, 1, 1, 0.75, 0.5, 0.25, 0, 0, 0], abs=1e-3)
+    assert strengths == pytest.approx([1, 1, 1, 1, 0.75, 0.5, 0.25], abs=1e-3)
 
 
 def test_a_resume_turns_it_on_and_off_only_when_asked_and_keeps_the_weights(runs):
     stuck = runs["alone again"]
-    assert [each is not None for each in column(stuck, "loss/aid_token")] == [False] * 4 + [True] * 4 + [False] * 2
+    assert [each is not None for each in column(stuck, "loss/aid_token")] == [False] * 4 + [True] * 3 + [False] * 3
     assert column(stuck, "loss/flow")[:5] == column(runs["unaided"], "loss/flow")[:5]
     assert open_model(stuck.folder.checkpoint(8)).recipe.model["aid_after"] == 4
     reading = next(read_probes(stuck.folder.monitor)).reading

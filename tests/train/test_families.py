@@ -20,6 +20,8 @@ from tts_ds.utils.rng import key_of
 STAGES = (0, 1, 2, 3)
 ONE_CLIP = "train.micro_batch_seconds=0.1"
 OPTIONS = list(itertools.product(("monotonic", "filler", "stretch"), ("dit", "unett")))
+OPTIONS += [("monotonic", "multirate"), ("filler", "multirate")]
+FADING = ["model.alignment=filler", "model.aid_updates=4"]
 SPOILERS = [(stage, precision, "nan") for stage in STAGES for precision in ("fp32", "bf16")]
 SPOILERS += [
     (0, "fp32", "inf"),
@@ -38,10 +40,13 @@ def runs(tone_shards, tmp_path_factory):
     runs = {}
     for (alignment, backbone), stage in itertools.product(OPTIONS, (2, 3)):
         options = [f"model.alignment={alignment}", f"model.backbone={backbone}"]
+        if backbone == "multirate":
+            options += ["model.layers=3", "model.outer_layers=2"]
         runs[f"{alignment}-{backbone}-{stage}"] = [*flow, *options, f"train.deepspeed=zero{stage}", ONE_CLIP]
     for stage in STAGES:
         zero = f"train.deepspeed=zero{stage}"
         runs[f"pair-{stage}"] = [*flow, zero, "data.batch_seconds=1.6", "model.drop_text=0.5", "train.updates=8"]
+        runs[f"faded-{stage}"] = [*flow, zero, *FADING, "train.updates=7"]
         runs[f"toy-{stage}"] = [*toy, zero, "train.micro_batch_seconds=1.2", "model.spare_layer=true"]
         for precision in ("bf16", "fp16"):
             half = [*flow, zero, "train.micro_batch_seconds=2", f"train.precision={precision}", "train.updates=6"]
@@ -91,6 +96,13 @@ def test_text_dropped_on_one_rank_only(runs, stage):
     assert_same_as_plain(outcome, plain)
     recipe = Checkpoint.find(outcome.folder.path).recipe
     assert {True, False} in [ranks_without_text(recipe, line["update"]) for line in outcome.metrics]
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_an_aid_that_has_faded_is_no_longer_computed(runs, stage):
+    outcome, plain = run_and_plain(runs, f"faded-{stage}")
+    assert_same_as_plain(outcome, plain)
+    assert ["loss/alignment" in line for line in outcome.metrics] == [True] * 3 + [False] * 4
 
 
 def ranks_without_text(recipe, update):

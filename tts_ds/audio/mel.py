@@ -50,6 +50,10 @@ class MelSettings:
         return cls(rate, audio.n_mels, hop, n_fft, f_max, audio.convention)
 
     @property
+    def frame_rate(self) -> float:
+        return self.sample_rate / self.hop_length
+
+    @property
     def margin(self) -> int:
         """The number of samples by which the first frame starts before the clip."""
         return (self.n_fft - self.hop_length if self.convention == "bigvgan" else self.n_fft) // 2

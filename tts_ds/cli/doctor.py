@@ -14,6 +14,7 @@ from tts_ds.utils.console import print_result
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipe", metavar="RECIPE", help=f"a YAML file, or one of {', '.join(shipped_recipes())}")
     parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="recipe keys; run.dir is optional")
+    parser.add_argument("--hours", type=float, metavar="N", help="plan for a corpus of N hours, without any shards")
     parser.add_argument("--gpus", type=int, metavar="N", help="total GPUs to plan for (default: this machine)")
     parser.add_argument("--gpu", metavar="KIND", help="GPU to plan for, such as H100")
     parser.add_argument("--gpu-gigabytes", type=float, metavar="GB", help="memory of one GPU, for unlisted kinds")
@@ -38,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         nodes=arguments.nodes,
         network_gigabits=arguments.network_gbits,
         storage_gigabits=arguments.storage_gbits,
+        hours=arguments.hours,
     )
     # A family or a library may print as it loads, and stdout is for the report alone.
     with redirect_stdout(sys.stderr):

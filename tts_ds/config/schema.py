@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tts_ds.config import bounded, flatten
+from tts_ds.config import bounded, flatten, nested
 
 
 @dataclass(frozen=True)
@@ -376,6 +376,11 @@ class Recipe:
     def to_dict(self) -> dict[str, Any]:
         """Return every key's value by section, as run.json and checkpoints store them."""
         return {name: values for name, values in dataclasses.asdict(self).items() if name != "given"}
+
+    def with_keys(self, keys: Mapping[str, Any]) -> "Recipe":
+        """Return the recipe with these values for some dotted keys of its typed sections. They are not checked."""
+        sections = {name: dataclasses.replace(getattr(self, name), **values) for name, values in nested(keys).items()}
+        return dataclasses.replace(self, **sections)
 
     def changes_to(self, other: "Recipe") -> dict[str, str]:
         """Return a sentence such as "train.seed was 0 and is now 1" for each dotted key that differs in `other`."""

@@ -1,6 +1,6 @@
 """The optional methods of a `TrainableModel`, in two groups. The defaults suit a plain model trained from scratch."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -64,6 +64,13 @@ class TrainingHooks(nn.Module):
         """Return the repeated layers that do most of the work. The trainer may compile, rerun or gather each."""
         return ()
 
+    def optional_modules(self) -> Sequence[nn.Module]:
+        """Return the modules that later updates leave out on every rank, as those of a loss that has faded.
+
+        They get no weight decay, which would wear them away meanwhile, and no other gradient waits for theirs.
+        """
+        return ()
+
     def half_precision_modules(self) -> Sequence[nn.Module]:
         """Return the modules that may run in bf16 outside training, while the rest of the model stays in fp32.
 
@@ -86,6 +93,8 @@ class StartHooks(nn.Module):
 
     # Keys under `model.` that a fine-tuning run takes in place of its source's or a shipped recipe's.
     keys_after_pretraining: ClassVar[Mapping[str, Any]] = {}
+    # Keys under `model.` that a fine-tuning run takes from its source in place of a shipped recipe's.
+    keys_of_base_model: ClassVar[Set[str]] = frozenset()
 
     @classmethod
     def own_tokenizer(cls, config: Any) -> bytes | None:

@@ -61,7 +61,7 @@ class ModelSetup:
     def target(self) -> Target:
         """The description of what the model predicts."""
         if not self.predicts.startswith(FEATURES):
-            return Target(MEL, self.mel.n_mels, self.mel.sample_rate / self.mel.hop_length)
+            return Target(MEL, self.mel.n_mels, self.mel.frame_rate)
         features = self.features[self.predicts.removeprefix(FEATURES)]
         return Target(self.predicts, features.channels, features.frame_rate, features)
 

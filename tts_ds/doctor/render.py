@@ -54,9 +54,15 @@ def _cells(forecast: Forecast) -> dict[str, str]:
         "an update": _shown(forecast.update_seconds, lambda seconds: f"{seconds:.3g} s"),
         **{f"  {part}": f"{seconds:.2g} s" for part, seconds in forecast.parts.items()},
         **({"bottleneck": forecast.bottleneck} if forecast.bottleneck else {}),
+        **({"idle": f"{forecast.idle_share:.0%}"} if forecast.idle_share is not None else {}),
         "the run": _shown(forecast.hours, lambda hours: clock(hours * 3600)),
         **({"  its range": " to ".join(clock(hours * 3600) for hours in span)} if span else {}),
+        **({"GPU-hours": _shown(forecast.gpu_hours, _hours_text)} if forecast.gpu_hours else {}),
     }
+
+
+def _hours_text(hours: float) -> str:
+    return f"{hours:.2g}" if hours < 10 else f"{hours:,.0f}"
 
 
 def _shown(figure: Estimate | None, spell: Callable[[float], str]) -> str:

@@ -57,6 +57,10 @@ class Forecast:
     parts: dict[str, float] = field(default_factory=dict)
     # The name of the longest part.
     bottleneck: str | None = None
+    # The run's hours on all GPUs together.
+    gpu_hours: Estimate | None = None
+    # The fraction of an update in which a device waits, for anything.
+    idle_share: float | None = None
 
 
 @dataclass

@@ -4,6 +4,7 @@ import tempfile
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from tts_ds.config.schema import Recipe
@@ -25,6 +26,8 @@ class DoctorOptions:
     nodes: int | None = None
     network_gigabits: float | None = None
     storage_gigabits: float | None = None
+    # The size of a corpus to plan for, in place of the recipe's shards.
+    hours: float | None = None
 
 
 def examine(name: str, overrides: Sequence[str], options: DoctorOptions) -> Findings:
@@ -41,6 +44,7 @@ def _examine(findings: Findings, recipe: Recipe | None, options: DoctorOptions, 
     """Run the checks that need torch. `recipe` is None if it could not be read."""
     # These are imported late, as only the check of the install shows that their libraries load.
     from tts_ds.distributed.devices import gpu_count
+    from tts_ds.doctor import stand_in
     from tts_ds.doctor.checks import batch, costs, devices, disk, inputs, pretrained, update
     from tts_ds.doctor.estimate import hardware
     from tts_ds.doctor.estimate.plan import PlannedRun
@@ -59,20 +63,27 @@ def _examine(findings: Findings, recipe: Recipe | None, options: DoctorOptions, 
     if recipe is None:
         return
     disk.check_folder(findings, recipe)
-    if (opened := inputs.open_inputs(findings, recipe, scratch / "run")) is None:
+    run_dir, hours = recipe.run.dir, options.hours
+    if hours is not None:
+        recipe = findings.attempt("shards", partial(stand_in.on_stand_in, recipe, hours, scratch / "stand-in"))
+    if recipe is None or (opened := inputs.open_inputs(findings, recipe, scratch / "run")) is None:
         return
-    inputs.check_sample_rate(findings, opened.context)
-    inputs.check_tokenizer(findings, opened.context)
+    if hours is None:
+        inputs.check_sample_rate(findings, opened.context)
+        inputs.check_tokenizer(findings, opened.context)
+    else:
+        findings.checks["shards"] = f"none were read; the plan is for {hours:,.10g} hours"
+        findings.assume(stand_in.ASSUMPTION)
     pretrained.check_vocoder(findings, opened.context)
     pretrained.check_recogniser(findings, opened.context)
     if target is None:
         return
     try:
-        run = PlannedRun(opened.context, target)
+        run = PlannedRun(opened.context, target, hours)
         batch.check_model(findings, run)
         batch.check_batch(findings, run)
         trial = update.try_update(findings, run, here, opened.recipe, scratch) if options.trial else None
-        costs.check_costs(findings, run, trial, recipe.run.dir)
+        costs.check_costs(findings, run, trial, run_dir)
     except ExplainedError as error:
         findings.problem("recipe", str(error))
     except Exception as error:  # a family can be anyone's code, and what was found so far must not be lost

@@ -105,6 +105,19 @@ class Packing:
         spare = torch.tensor([bucket(self.rows + 1) - self.rows])
         return Packing(torch.cat([self.lengths, spare]), self.device)
 
+    def grouped(self, size: int) -> tuple["Packing", Tensor]:
+        """Return a packing with a row for every `size` rows of a clip, and for any that are left over at its end.
+
+        With it come the (rows,) indexes of the present rows among the groups' members, padding included.
+        """
+        groups = Packing(-(-self.lengths // size), self.device)
+        return groups, groups.offsets[self.clip] * size + self.position
+
+    def times(self, factor: int) -> "Packing":
+        """Return a packing with `factor` rows for each of the present ones."""
+        fixed = (self.rows * factor, self.longest * factor) if self.is_fixed else None
+        return Packing(self.lengths * factor, self.device, fixed)
+
     def widened(self, before: int, after: int) -> tuple["Packing", Tensor]:
         """Return a packing with extra rows around each clip, and the (rows,) indexes of the present rows in it."""
         if (before, after) not in self._widened:

@@ -1,6 +1,8 @@
-# The size, batch and peak rate of F5-TTS v1 Base, with text aligned to the frames.
+# For 8 GPUs of 80 GB and 20,000 to 100,000 hours: about COST H100-hours.
+# It has F5-TTS's number of weights and sees as much audio, in a quarter of the operations.
 model:
   family: flow
+  backbone: multirate
   width: 1024
   layers: 22
   heads: 16
@@ -17,11 +19,12 @@ audio: # Vocos's mels, which makes it the default vocoder
   n_fft: 1024
 optimizer:
   name: muon
-  learning_rate: 7.5e-5
-  warmup_updates: 20000
+  learning_rate: 3.1e-4
+  warmup_updates: 5000
   schedule: wsd
 train:
   updates: 1200000
+  micro_batch_seconds: 450
   ema_decay: 0.9999
   held_out_every: 5000
 eval:

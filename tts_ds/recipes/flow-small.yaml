@@ -1,4 +1,4 @@
-# For one GPU and tens to hundreds of hours of speech.
+# For one GPU of 16 GB or more and tens to hundreds of hours of speech: about COST H100-hours.
 extends: flow-base
 model:
   width: 512
@@ -11,8 +11,8 @@ data:
   batch_seconds: 400
   group_seconds: 100
 optimizer:
-  learning_rate: 3.0e-4
-  warmup_updates: 2000
+  learning_rate: 5.6e-4
+  warmup_updates: 4000
 train:
   updates: 200000
   ema_decay: 0.999

@@ -74,8 +74,7 @@ class TrainModule:
         # One rank decides the order, as all must reduce their gradients in the same order.
         self._trained = self.world.run_on_rank0(self._backward_orders)
         self._freeze_what_gets_no_gradient()
-        mel = self.model.setup.mel
-        frames = recipe.data.batch_seconds * mel.sample_rate / mel.hop_length / self.world.size * len(self.updates)
+        frames = recipe.data.batch_seconds * self.model.setup.mel.frame_rate / self.world.size * len(self.updates)
         wants_graphs = accelerate(self.model.blocks(), recipe.train, setup, frames)
         self._start_engines(setup, weights, checkpoint)
         self.graphs = self._graphs() if wants_graphs else None

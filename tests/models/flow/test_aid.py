@@ -7,7 +7,7 @@ from tests.harness.ranks import TINY_FLOW
 from tests.models.tiny import CLIPS, batch_of, tiny_model
 from tts_ds.contract import Step
 
-each_backbone = pytest.mark.parametrize("backbone", ["dit", "unett"])
+each_backbone = pytest.mark.parametrize("backbone", ["dit", "unett", "multirate"])
 
 
 def filler(backbone, *keys):

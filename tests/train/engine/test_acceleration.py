@@ -114,13 +114,17 @@ def loss_and_gradients(model, samples, device):
     [
         pytest.param("cpu", torch.float32, "dit", 1e-4, marks=pytest.mark.slow),
         pytest.param("cuda", torch.bfloat16, "dit", 0.05, marks=pytest.mark.gpu),
+        pytest.param("cuda", torch.bfloat16, "multirate", 0.05, marks=pytest.mark.gpu),
         pytest.param("cuda", torch.bfloat16, "unett", 0.05, marks=pytest.mark.gpu),
     ],
 )
 def test_one_graph_serves_every_batch(device, dtype, backbone, tolerance, capsys, gpu_device):
     device = gpu_device if device == "cuda" else device
     torch.compiler.reset()
-    plain, fast = (tiny_model(TINY_FLOW, [*SMALL, f"model.backbone={backbone}"]).to(device, dtype) for _ in range(2))
+    keys = [*SMALL, f"model.backbone={backbone}"]
+    if backbone == "multirate":
+        keys.append("model.outer_layers=1")
+    plain, fast = (tiny_model(TINY_FLOW, keys).to(device, dtype) for _ in range(2))
     compiler = BlockCompiler(World(0, 1, torch.device(device), "gloo", torch.distributed.HashStore()))
     for block in fast.blocks():
         block.forward = compiler.compiled(block)

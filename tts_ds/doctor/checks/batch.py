@@ -51,6 +51,8 @@ def _check_epochs(findings: Findings, run: PlannedRun) -> None:
     by_source = {
         source.name: updates / sampler.updates_per_epoch(index) for index, source in enumerate(sampler.sources)
     }
+    if run.corpus_hours:
+        by_source = dict.fromkeys(by_source, updates * run.workload.seconds_an_update / 3600 / run.corpus_hours)
     name = max(by_source, key=by_source.__getitem__)
     findings.epochs = epochs = by_source[name]
     of_source = f" of {name}" if len(by_source) > 1 else ""

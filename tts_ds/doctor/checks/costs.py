@@ -4,6 +4,7 @@ from tts_ds.doctor.checks.disk import check_room, most_checkpoints
 from tts_ds.doctor.estimate.advice import SAFE_SHARE, MemoryConfig
 from tts_ds.doctor.estimate.forecast import Forecaster, TrialResult
 from tts_ds.doctor.estimate.hardware import Hardware
+from tts_ds.doctor.estimate.idleness import busier, idle_message, is_idle
 from tts_ds.doctor.estimate.plan import PlannedRun
 from tts_ds.doctor.results import Findings, Forecast, size_text
 
@@ -21,7 +22,8 @@ def check_costs(findings: Findings, run: PlannedRun, trial: TrialResult | None, 
             f"{likely:.3g} s an update ({low:.2g} to {high:.2g}), set by the {update.bottleneck()}"
         )
         findings.assume("probes, evaluations and restarts take no time")
-        forecaster.speed.warn_if_idle(update)
+    if run.target.gpu or run.target.ranks > 1:
+        _check_idleness(findings, run, forecaster, findings.as_given)
     if recipe.eval.every and (recipe.eval.asr or recipe.eval.speaker_model):
         findings.assume("the evaluation's models, at work, take no more memory than an update")
     if not run.is_in_last_phase:
@@ -30,6 +32,14 @@ def check_costs(findings: Findings, run: PlannedRun, trial: TrialResult | None, 
     hours = findings.as_given.hours
     count = most_checkpoints(recipe, len(run.phases), hours.value if hours else None)
     check_room(findings, run.context, run_dir, run.size(run.given), count)
+
+
+def _check_idleness(findings: Findings, run: PlannedRun, forecaster: Forecaster, given: Forecast) -> None:
+    """Warn if the devices would sit idle, and add to the advised keys whatever keeps them busy."""
+    if findings.advised and is_idle(findings.advised):
+        findings.advised = busier(run, forecaster, findings.advised) or findings.advised
+    if is_idle(given):
+        findings.warn("speed", idle_message(run, given, findings.advised))
 
 
 def _check_memory(findings: Findings, target: Hardware, given: Forecast, advised: MemoryConfig | None) -> None:

@@ -1,5 +1,6 @@
 """Estimates a run's memory for each ZeRO stage, micro-batch and checkpointing, and advises the fastest that fits."""
 
+import copy
 import math
 import shlex
 from collections.abc import Iterator
@@ -62,6 +63,12 @@ class Adviser:
         self._sizes = cache(self._watch_model)
         # The factor on every estimate. A trial that took more memory than the arithmetic said raises it.
         self.excess = 1.0
+
+    def for_workload(self, context: TrainingContext, workload: Workload) -> "Adviser":
+        """Return an adviser for other batches of the same model, which need not be measured again."""
+        other = copy.copy(self)
+        other._context, other._workload = context, workload
+        return other
 
     def size(self, hardware: Hardware, recomputes: bool) -> ModelSize:
         """Return the model's parameters and activations on some hardware, with or without activation checkpointing."""

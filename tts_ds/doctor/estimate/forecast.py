@@ -1,11 +1,15 @@
 """Forecasts a run's memory and time, from `doctor`'s trial run where that applies and by calculation otherwise."""
 
+import copy
 import math
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 from tts_ds.doctor.estimate.advice import MemoryConfig
 from tts_ds.doctor.estimate.plan import PlannedRun
+from tts_ds.doctor.estimate.reading import measure_reading
 from tts_ds.doctor.estimate.speed import SpeedEstimator, TimedUpdate
 from tts_ds.doctor.estimate.timing import UpdateTime
 from tts_ds.doctor.results import Estimate, Findings, Forecast
@@ -25,13 +29,27 @@ class Forecaster:
 
     def __init__(self, findings: Findings, run: PlannedRun, trial: TrialResult | None) -> None:
         self._findings, self._run = findings, run
-        self.speed = SpeedEstimator(findings, run.context, run.workload, run.target, run.model)
+        self._read_cost = cache(partial(measure_reading, findings, run.context))
+        self._speed = SpeedEstimator(findings, run, self._read_cost)
+        # How many times the audio of the trial's updates the forecast ones have.
+        self._batch_factor = 1.0
         # Only a trial that succeeded has figures.
         self._trial = trial if trial and not trial.outcome.failure else None
         # A trial of the planned ranks that ran out of memory overrules the arithmetic.
         self._most_seconds = math.inf
         if trial and trial.outcome.out_of_memory and trial.ranks == run.target.ranks:
             self._most_seconds = run.workload.micro_batch_audio(trial.layout.micro_batch_seconds) / 2
+
+    def with_keys(self, keys: Mapping[str, Any]) -> "Forecaster":
+        """Return a forecaster for the same run with other dotted keys for its batch, its loader and its schedule."""
+        other = copy.copy(self)
+        # What is assumed for keys that are only being tried stays out of the report.
+        other._findings, other._run = Findings(), self._run.with_keys(keys)
+        other._speed = SpeedEstimator(other._findings, other._run, self._read_cost)
+        other._batch_factor *= (
+            other._run.context.recipe.data.batch_seconds / self._run.context.recipe.data.batch_seconds
+        )
+        return other
 
     def advised_layout(self) -> MemoryConfig | None:
         """Return the fastest ZeRO stage, micro-batch and checkpointing that fit the planned hardware, or None."""
@@ -61,6 +79,8 @@ class Forecaster:
             forecast,
             update_seconds=Estimate(seconds.likely, "measured" if is_measured else "estimated"),
             hours=Estimate(hours.likely, "estimated"),
+            gpu_hours=Estimate(hours.likely * run.target.ranks, "estimated") if run.target.gpu else None,
+            idle_share=1 - (1 - run.workload.idle_share) * update.compute.likely / seconds.likely,
             update_seconds_range=(seconds.low, seconds.high),
             hours_range=(hours.low, hours.high),
             parts=update.parts(),
@@ -76,8 +96,8 @@ class Forecaster:
                     f"a duration needs a trial of every phase; the next takes {seconds:.3g} s an update"
                 )
                 return None
-            timed = TimedUpdate(self._trial.layout, self._trial.ranks, seconds)
-        return self.speed.update_time(layout, self._run.size(layout), timed)
+            timed = TimedUpdate(self._trial.layout, self._trial.ranks, seconds * self._batch_factor)
+        return self._speed.update_time(layout, timed)
 
     def _memory(self, layout: MemoryConfig) -> Estimate:
         if outcome := self._outcome_of(layout):
@@ -97,6 +117,6 @@ class Forecaster:
         A run with several training phases gets None too, as the trial runs only one of them.
         """
         trial, run = self._trial, self._run
-        if trial and trial.layout == layout and trial.ranks == run.target.ranks and len(run.phases) == 1:
-            return trial.outcome
-        return None
+        if not trial or len(run.phases) > 1 or self._batch_factor != 1:
+            return None
+        return trial.outcome if trial.layout == layout and trial.ranks == run.target.ranks else None

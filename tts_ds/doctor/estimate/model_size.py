@@ -17,6 +17,7 @@ from tts_ds.batch import Batch, Clip
 from tts_ds.config.schema import Recipe
 from tts_ds.contract import ModelSetup, Phase, Step, TrainableModel, collator, inputs_of
 from tts_ds.models import build_model
+from tts_ds.nn.stacks import Result, StackCall, stacks_run_by
 from tts_ds.train.engine.deferred_init import build_deferred
 from tts_ds.train.passes import run_parts
 from tts_ds.train.phases import is_trained
@@ -40,6 +41,8 @@ class ModelSize:
     streamed: int = 0
     # Frozen parameters that ZeRO-3 shards too, as they are in a part that trains.
     frozen_in_parts: int = 0
+    # Weight tensors outside the stacks of layers that CUDA graphs replay. None if the model can have no graphs.
+    tensors_outside_stacks: int | None = None
 
     @classmethod
     def of(
@@ -61,7 +64,15 @@ class ModelSize:
             collate([replace(clip, features=features_for(setup, clip_seconds, like or clip))] * clips)
             for clips in (1, 2)
         ]
-        one, two = (max(kept_bytes(model, phase, batch, recomputes) for phase in phases) for batch in batches)
+        in_stacks: set[nn.Parameter] = set()
+
+        def note_stack(call: StackCall) -> Result:
+            in_stacks.update(call.owner.parameters())
+            return call.run()
+
+        with stacks_run_by(note_stack):
+            one, two = (max(kept_bytes(model, phase, batch, recomputes) for phase in phases) for batch in batches)
+        has_graphs = bool(in_stacks) and len(phases[-1].parts) == 1
         blocks = [sum(weight.numel() for weight in block.parameters()) for block in dict.fromkeys(model.blocks())]
         return cls(
             parameters=sum(parameter.numel() for parameter in model.parameters()),
@@ -72,6 +83,7 @@ class ModelSize:
             frozen_in_parts=min(
                 _in_parts(model, phase) - _trained(model, phase, recipe.finetune.freeze) for phase in phases
             ),
+            tensors_outside_stacks=len(set(model.parameters()) - in_stacks) if has_graphs else None,
         )
 
     def activations(self, seconds: float) -> float:

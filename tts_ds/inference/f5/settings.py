@@ -106,6 +106,8 @@ def their_config(model: FlowConfig, mel: MelSettings) -> dict[str, Any]:
     """Return f5-tts's config for a flow model, or raise UserError if f5-tts cannot compute that model."""
     keys = dataclasses.asdict(model)
     unlike = [f"model.{key} is {keys[key]}, not {value}" for key, value in _FIXED.items() if keys[key] != value]
+    if model.backbone == "multirate":
+        unlike.append("model.backbone is multirate, not dit or unett")
     if mel.f_max:
         unlike.append(f"audio.f_max is {mel.f_max:g}, not unset")
     if unlike:

@@ -1,6 +1,7 @@
 """The transformers that predict the flow's velocity: F5-TTS's DiT and E2 TTS's U-Net transformer."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -43,19 +44,20 @@ OnTap = Callable[[Tap], None] | None
 
 
 class Backbone(nn.Module):
-    """The base class of both flow transformers, with the input and output layers that they share."""
+    """The base class of the flow transformers, with the input and output layers that they share."""
 
-    def __init__(self, config: FlowConfig, n_mels: int) -> None:
+    def __init__(self, config: FlowConfig, n_mels: int, fold: int = 1) -> None:
+        """Make the layers for rows that each hold `fold` frames."""
         super().__init__()
         self.config = config
         width = config.width
         self.time = nn.Sequential(nn.Linear(2 * _TIME_FREQUENCIES, width), nn.SiLU(), nn.Linear(width, width))
-        self.input = nn.Linear(2 * n_mels + config.text_width, width)
+        self.input = nn.Linear(fold * (2 * n_mels + config.text_width), width)
         self.position = nn.ModuleList(
             PackedConv(width, config.position_kernel, config.position_groups) for _ in range(2)
         )
         self.position_activation = nn.SiLU() if config.activation == "silu" else nn.Mish()
-        self.output = _zeroed(nn.Linear(width, n_mels))
+        self.output = zeroed(nn.Linear(width, fold * n_mels))
         self.tapped_layer = int(_TAP_DEPTH * config.layers)
 
     def forward(
@@ -68,28 +70,55 @@ class Backbone(nn.Module):
         """
         dtype = self.input.weight.dtype
         x = torch.cat([noisy.to(dtype), prompt.to(dtype), text.to(dtype)], dim=1)
-        velocity, *tapped = self._layers(frames, x, time, on_tap is not None)
+        velocity, *tapped = self.on_frames(frames, x, time, on_tap is not None)
         if on_tap:
             on_tap(Tap(*tapped))
         return velocity
 
-    @stack("time")
-    def _layers(self, frames: Packing, x: Tensor, time: Tensor, is_tapped: bool) -> tuple[Tensor, ...]:
+    def on_frames(self, frames: Packing, x: Tensor, time: Tensor, is_tapped: bool) -> tuple[Tensor, ...]:
         """Return the flow's velocity and, if `is_tapped`, a middle block's output and first head's query and key."""
+        raise NotImplementedError
+
+    def multiply_adds(self, frame_lengths: Tensor) -> float:
+        """Count the multiply-adds of a forward pass over clips of these lengths, in its weights and its attention."""
+        raise NotImplementedError
+
+    def embedded_input(self, x: Tensor, rows: Packing) -> Tensor:
+        """Project the inputs to (rows, width), and add what the position convolutions see around each row."""
         x = local = self.input(x)
         for conv in self.position:
-            local = self.position_activation(conv(local, frames))
-        time = self.time(_time_waves(time).to(x.dtype))
+            local = self.position_activation(conv(local, rows))
+        return x + local
+
+    def embedded_time(self, time: Tensor) -> Tensor:
+        """Turn the (clips,) flow times into (clips, width)."""
+        return self.time(_time_waves(time).to(self.input.weight.dtype))
+
+    def attention_context(self, x: Tensor, packing: Packing) -> AttentionContext:
+        return AttentionContext(packing, x, self.config.heads, self.config.rotary_heads)
+
+
+class FullRate(Backbone):
+    """The base class of the flow transformers in which every block sees every frame."""
+
+    @stack("time")
+    def on_frames(self, frames: Packing, x: Tensor, time: Tensor, is_tapped: bool) -> tuple[Tensor, ...]:
+        x, time = self.embedded_input(x, frames), self.embedded_time(time)
         taps: list[Tap] = []
-        velocity = self.output(self.transform(x + local, time, frames, taps.append if is_tapped else None)).float()
+        velocity = self.output(self.transform(x, time, frames, taps.append if is_tapped else None)).float()
         return (velocity, *taps[0]) if is_tapped else (velocity,)
+
+    def multiply_adds(self, frame_lengths: Tensor) -> float:
+        attention = 2 * self.config.layers * self.config.width * float(frame_lengths.square().sum())
+        return self._weights_a_frame * float(frame_lengths.sum()) + attention
+
+    @cached_property
+    def _weights_a_frame(self) -> int:
+        return weights_of(self) - weights_of(self.time)
 
     def transform(self, x: Tensor, time: Tensor, frames: Packing, on_tap: OnTap) -> Tensor:
         """Run the transformer's blocks and last norm on (frames, width), given the (clips, width) embedded time."""
         raise NotImplementedError
-
-    def attention_context(self, x: Tensor, packing: Packing) -> AttentionContext:
-        return AttentionContext(packing, x, self.config.heads, self.config.rotary_heads)
 
 
 class DiTBlock(nn.Module):
@@ -97,7 +126,7 @@ class DiTBlock(nn.Module):
 
     def __init__(self, config: FlowConfig) -> None:
         super().__init__()
-        self.modulation = _zeroed(nn.Linear(config.width, 6 * config.width))
+        self.modulation = zeroed(nn.Linear(config.width, 6 * config.width))
         self.attention = SelfAttention(config.width, config.heads)
         self.dropout = nn.Dropout(config.dropout)
         self.feed_forward = _feed_forward(config)
@@ -107,19 +136,19 @@ class DiTBlock(nn.Module):
         shift, scale, gate, next_shift, next_scale, next_gate = attention_context.packing.spread_all(
             shift, 1 + scale, gate, next_shift, 1 + next_scale, next_gate
         )
-        attended, *head = self.attention.with_first_head(_modulated(x, shift, scale), attention_context)
+        attended, *head = self.attention.with_first_head(modulated(x, shift, scale), attention_context)
         x = torch.addcmul(x, gate, self.dropout(attended))
-        x = torch.addcmul(x, next_gate, self.feed_forward(_modulated(x, next_shift, next_scale)))
+        x = torch.addcmul(x, next_gate, self.feed_forward(modulated(x, next_shift, next_scale)))
         return (x, *head) if is_tapped else x
 
 
-class DiT(Backbone):
+class DiT(FullRate):
     """F5-TTS's diffusion transformer, in which the flow's time shifts, scales and gates every layer."""
 
     def __init__(self, config: FlowConfig, n_mels: int) -> None:
         super().__init__(config, n_mels)
         self.blocks = nn.ModuleList(DiTBlock(config) for _ in range(config.layers))
-        self.modulation = _zeroed(nn.Linear(config.width, 2 * config.width))
+        self.modulation = zeroed(nn.Linear(config.width, 2 * config.width))
 
     def transform(self, x: Tensor, time: Tensor, frames: Packing, on_tap: OnTap) -> Tensor:
         rows = frames.bucketed()
@@ -132,7 +161,7 @@ class DiT(Backbone):
             else:
                 x = block(x, time, attention_context)
         scale, shift = self.modulation(time).chunk(2, dim=1)
-        return _modulated(x, *rows.spread_all(shift, 1 + scale))[: frames.rows]
+        return modulated(x, *rows.spread_all(shift, 1 + scale))[: frames.rows]
 
 
 class UNetBlock(nn.Module):
@@ -153,7 +182,7 @@ class UNetBlock(nn.Module):
         return (x, *head) if is_tapped else x
 
 
-class UNetT(Backbone):
+class UNetT(FullRate):
     """E2 TTS's transformer, whose later layers also see the inputs of the earlier ones, as in a U-Net.
 
     The flow's time is an extra row before each clip.
@@ -184,13 +213,28 @@ class UNetT(Backbone):
         return self.norm(x.index_select(0, slots))
 
 
+def weights_of(*modules: nn.Module) -> int:
+    """Count the weights of linear and convolutional layers, but for the modulations, which run once for a whole clip.
+
+    The count is from the layers' settings, since ZeRO-3 empties their tensors.
+    """
+    total = 0
+    for name, layer in nn.ModuleList(modules).named_modules():
+        if isinstance(layer, nn.Linear) and not name.endswith("modulation"):
+            total += layer.in_features * layer.out_features
+        elif isinstance(layer, nn.Conv1d):
+            total += layer.in_channels * layer.out_channels * layer.kernel_size[0] // layer.groups
+    return total
+
+
 def _time_waves(time: Tensor) -> Tensor:
     exponents = torch.linspace(0, -1, _TIME_FREQUENCIES, device=time.device)
     angles = _TIME_SCALE * time[:, None] * LONGEST_WAVELENGTH**exponents
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
-def _modulated(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+def modulated(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+    """Normalise each row, and then scale and shift it."""
     return torch.addcmul(shift, functional.layer_norm(x, x.shape[1:], eps=1e-6), scale)
 
 
@@ -206,7 +250,8 @@ def _rms_norm(config: FlowConfig) -> nn.Module:
     return nn.RMSNorm(config.width, eps=1e-7)
 
 
-def _zeroed(layer: nn.Linear) -> nn.Linear:
+def zeroed(layer: nn.Linear) -> nn.Linear:
+    """Set a layer's weights and bias to zero, and return it."""
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer

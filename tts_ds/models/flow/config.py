@@ -5,6 +5,7 @@ from typing import Literal
 
 from tts_ds.config import run_state
 from tts_ds.config.validation import bounded, require_multiple, require_odd
+from tts_ds.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -13,13 +14,16 @@ class FlowConfig:
 
     # How text reaches the frames: `monotonic` learns an alignment, `filler` pads the text, `stretch` spreads it evenly.
     alignment: Literal["monotonic", "filler", "stretch"] = "monotonic"
-    # The transformer: F5-TTS's `dit`, or E2 TTS's `unett` with U-Net skips.
-    backbone: Literal["dit", "unett"] = "dit"
+    # The transformer: `multirate`, whose core runs at about 23 rows a second, F5-TTS's `dit`, or E2 TTS's `unett`.
+    backbone: Literal["multirate", "dit", "unett"] = "dit"
 
     # Width of the transformer.
     width: int = bounded(512, at_least=2)
     # Layers of the transformer.
     layers: int = bounded(12, at_least=1)
+    # Layers of `multirate` that run at twice its core's rate, half before the core and the rest after it. Unset: a
+    # third of `model.layers`, and at most 4.
+    outer_layers: int | None = bounded(None, at_least=0)
     # Attention heads of the transformer.
     heads: int = bounded(8, at_least=1)
     # Inner width of the feed-forward layers, as a multiple of `model.width`.
@@ -81,7 +85,19 @@ class FlowConfig:
     def is_aided(self) -> bool:
         return self.alignment == "filler" and self.aid_updates > 0
 
+    @property
+    def outer_blocks(self) -> int:
+        """The number of the multi-rate backbone's blocks that lie outside its core."""
+        return min(4, self.layers // 3) if self.outer_layers is None else self.outer_layers
+
     def __post_init__(self) -> None:
+        if self.outer_layers is not None and self.backbone != "multirate":
+            raise UserError("model.outer_layers can have no effect. Unset it, or add model.backbone=multirate.")
+        if self.outer_blocks >= self.layers:
+            raise UserError(
+                f"model.outer_layers is {self.outer_layers}, which leaves none of model.layers for the core. "
+                f"Set it to {self.layers - 1} or less."
+            )
         require_multiple(self, "width", 2 * self.heads, "twice model.heads")
         require_multiple(self, "width", self.position_groups, "model.position_groups")
         require_multiple(self, "text_width", 2, "positions take a sine and a cosine")

@@ -3,13 +3,14 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property, partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from tts_ds.audio.mel import MelSettings
 from tts_ds.batch import Batch, Draws
 from tts_ds.clip import DEFAULT_INPUTS
 from tts_ds.contract import (
@@ -28,9 +29,10 @@ from tts_ds.contract import (
     or_default,
 )
 from tts_ds.models.flow.aid import AlignmentAid
-from tts_ds.models.flow.backbones import DiT, DiTBlock, OnTap, Tap, UNetBlock, UNetT
+from tts_ds.models.flow.backbones import Backbone, DiT, DiTBlock, OnTap, Tap, UNetBlock, UNetT, weights_of
 from tts_ds.models.flow.config import FlowConfig
 from tts_ds.models.flow.infilling import Infilling
+from tts_ds.models.flow.multirate import MultiRate, attention_frames
 from tts_ds.models.flow.text import AlignedText, FillerText, TimedText
 from tts_ds.models.flow.timing import Pace, evenly_aligned, plan_by_aligner, plan_by_pace
 from tts_ds.nn.aligner import Aligner
@@ -51,6 +53,7 @@ class Flow(MixesVoices, Family):
     keeps_prompts_pace = True
     # A model that reads its text has found its own heads for that.
     keys_after_pretraining: ClassVar[Mapping[str, int]] = {"aid_updates": 0, "aid_after": 0}
+    keys_of_base_model: ClassVar[Set[str]] = {"backbone"}
     config: FlowConfig
 
     def __init__(self, config: FlowConfig, setup: ModelSetup) -> None:
@@ -61,11 +64,11 @@ class Flow(MixesVoices, Family):
         aligner = partial(
             Aligner, setup.vocabulary_size, mel.n_mels, config.aligner_width, config.aligner_layers, languages
         )
-        self.timing = aligner() if config.alignment == "monotonic" else Pace(mel.sample_rate / mel.hop_length)
+        self.timing = aligner() if config.alignment == "monotonic" else Pace(mel.frame_rate)
         self.text = (FillerText if config.alignment == "filler" else TimedText)(
             config, setup.vocabulary_size, languages
         )
-        self.backbone = (DiT if config.backbone == "dit" else UNetT)(config, mel.n_mels)
+        self.backbone = _backbone(config, mel)
         # Last, so that the network starts from the same weights without it.
         self.aid = AlignmentAid(config, aligner(), setup.vocabulary_size) if config.is_aided else None
 
@@ -83,6 +86,9 @@ class Flow(MixesVoices, Family):
     def blocks(self) -> Sequence[nn.Module]:
         return [module for module in self.backbone.modules() if isinstance(module, DiTBlock | UNetBlock)]
 
+    def optional_modules(self) -> Sequence[nn.Module]:
+        return [self.aid] if self.aid else []
+
     def half_precision_modules(self) -> Sequence[nn.Module]:
         return [self.backbone]
 
@@ -91,17 +97,18 @@ class Flow(MixesVoices, Family):
 
         A backward pass counts as two forward.
         """
-        frames, tokens = (float(lengths.sum()) for lengths in (batch.frame_lengths, batch.token_lengths))
-        per_frame, per_token = self._weights_applied
-        attention = 2 * self.config.layers * self.config.width * float(batch.frame_lengths.square().sum())
-        return 6 * (per_frame * frames + per_token * tokens + attention)
+        of_text = self._weights_a_token * float(batch.token_lengths.sum())
+        return 6 * (self.backbone.multiply_adds(batch.frame_lengths) + of_text)
 
     @cached_property
-    def _weights_applied(self) -> tuple[int, int]:
-        """The numbers of weights applied to each frame and to each token, leaving out those applied once a clip."""
-        once_a_clip = ("modulation", "time")
-        backbone = [layer for name, layer in self.backbone.named_modules() if not any(map(name.count, once_a_clip))]
-        return _weights(backbone), _weights(self.text.blocks.modules()) + _weights(self.timing.modules())
+    def _weights_a_token(self) -> int:
+        return weights_of(self.text.blocks, self.timing)
+
+    @classmethod
+    def attention_seconds(cls, config: FlowConfig, setup: ModelSetup) -> float | None:
+        if config.backbone != "multirate":
+            return None
+        return attention_frames(config, setup.mel.frame_rate) / setup.mel.frame_rate
 
     def units(self, batch: Batch, step: Step) -> Mapping[str, float]:
         task = Infilling.drawn(self.config, batch.frame_lengths, step.draws)
@@ -117,7 +124,8 @@ class Flow(MixesVoices, Family):
             mel, aligned_text, task, step.draws, taps.append if self.aid and self.training else None
         )
         losses = {"flow": Loss(error, "hidden_frames"), **aligner_losses}
-        if self.aid and taps:
+        # The block is still tapped after the fade, which costs nothing and keeps the backbone on its CUDA graphs.
+        if self.aid and taps and self.aid.strength(step.update):
             frames = aligned_text.frames
             aligned = self.aid.aligner.fit(aligned_text.tokens, mel, frames, self.aid.prior(step.update))
             losses |= aligned.losses | self.aid.losses(
@@ -262,15 +270,10 @@ class Flow(MixesVoices, Family):
         return frames.pack(draws.normal("noise", frames.longest, self.setup.mel.n_mels))
 
 
-def _weights(modules: Iterable[nn.Module]) -> int:
-    """Count the weights of linear and convolutional layers from their settings, since ZeRO-3 empties their tensors."""
-    total = 0
-    for layer in modules:
-        if isinstance(layer, nn.Linear):
-            total += layer.in_features * layer.out_features
-        elif isinstance(layer, nn.Conv1d):
-            total += layer.in_channels * layer.out_channels * layer.kernel_size[0] // layer.groups
-    return total
+def _backbone(config: FlowConfig, mel: MelSettings) -> Backbone:
+    if config.backbone == "multirate":
+        return MultiRate(config, mel.n_mels, mel.frame_rate)
+    return DiT(config, mel.n_mels) if config.backbone == "dit" else UNetT(config, mel.n_mels)
 
 
 def _times(steps: int, sway: float) -> list[float]:

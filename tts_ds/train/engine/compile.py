@@ -13,6 +13,7 @@ from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
 from tts_ds.nn.projections import join_projections
 from tts_ds.train.engine import internals
+from tts_ds.train.engine.config import DeepSpeedConfig
 from tts_ds.train.engine.engine import EngineSetup
 from tts_ds.utils.console import log
 from tts_ds.utils.torch_private import compile_error, compiling_for_all_shapes
@@ -33,12 +34,9 @@ def accelerate(blocks: Sequence[nn.Module], settings: TrainConfig, setup: Engine
     `frames` is how many frames a rank sees in the phase, which decides whether compiling pays. Call it before any
     engine is made.
     """
-    world, is_sharded, compiles = setup.world, setup.deepspeed.stage == 3, settings.compile
+    world, is_sharded = setup.world, setup.deepspeed.stage == 3
     world.run_on_all(lambda: _check_settings(settings, setup, bool(blocks)))
-    if compiles is None:
-        weights = sum(tensor.numel() for block in blocks for tensor in block.parameters())
-        is_long = 6 * weights * frames / _ROUGH_SPEED[world.device.type] >= _LEAST_SECONDS_TO_COMPILE
-        compiles = is_long or bool(settings.cuda_graphs)
+    compiles = _compiles(blocks, settings, world.device.type, frames)
     if compiles and blocks:
         world.info("compiling the model's blocks, for about a minute (train.compile=false skips this)")
     compiler = BlockCompiler(world)
@@ -56,13 +54,30 @@ def accelerate(blocks: Sequence[nn.Module], settings: TrainConfig, setup: Engine
         elif compiles and is_sharded:
             forward = letting_go_of_weights(block, forward)
         block.forward = forward
-    wants_graphs = compiles and bool(blocks) if settings.cuda_graphs is None else settings.cuda_graphs
-    return wants_graphs and world.device.type == "cuda" and _allows_graphs(settings, setup)
+    return world.device.type == "cuda" and uses_graphs(blocks, settings, setup.deepspeed, setup.precision, frames)
 
 
-def _allows_graphs(settings: TrainConfig, setup: EngineSetup) -> bool:
+def uses_graphs(
+    blocks: Sequence[nn.Module], settings: TrainConfig, deepspeed: DeepSpeedConfig, precision: str, frames: float
+) -> bool:
+    """Return whether a run on GPUs, in which a rank sees so many frames, would try CUDA graphs."""
+    is_wanted = settings.cuda_graphs
+    if is_wanted is None:
+        is_wanted = bool(blocks) and _compiles(blocks, settings, "cuda", frames)
+    return is_wanted and _allows_graphs(settings, deepspeed, precision)
+
+
+def _compiles(blocks: Sequence[nn.Module], settings: TrainConfig, device_type: str, frames: float) -> bool:
+    if settings.compile is not None:
+        return settings.compile
+    weights = sum(tensor.numel() for block in blocks for tensor in block.parameters())
+    is_long = 6 * weights * frames / _ROUGH_SPEED[device_type] >= _LEAST_SECONDS_TO_COMPILE
+    return is_long or bool(settings.cuda_graphs)
+
+
+def _allows_graphs(settings: TrainConfig, deepspeed: DeepSpeedConfig, precision: str) -> bool:
     """Return whether the settings allow CUDA graphs, which need weights and sums of gradients at fixed addresses."""
-    return setup.deepspeed.reduces_in_place(setup.precision) and not settings.activation_checkpointing
+    return deepspeed.reduces_in_place(precision) and not settings.activation_checkpointing
 
 
 def _check_settings(settings: TrainConfig, setup: EngineSetup, has_blocks: bool) -> None:
@@ -74,7 +89,7 @@ def _check_settings(settings: TrainConfig, setup: EngineSetup, has_blocks: bool)
         return
     if setup.world.device.type != "cuda":
         setup.world.info("there is no GPU, so train.cuda_graphs only compiles the blocks")
-    elif not _allows_graphs(settings, setup):
+    elif not _allows_graphs(settings, setup.deepspeed, setup.precision):
         raise UserError(
             "train.cuda_graphs needs train.deepspeed=zero1 and bf16, without train.activation_checkpointing. "
             "Change those, or set train.cuda_graphs=false."

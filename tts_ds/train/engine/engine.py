@@ -48,9 +48,13 @@ class _Part(nn.Module):
 
 
 def parameter_groups(
-    parameters: Mapping[str, nn.Parameter], weight_decay: float, largest: int, for_muon: Collection[str] = ()
+    parameters: Mapping[str, nn.Parameter],
+    weight_decay: float,
+    largest: int,
+    for_muon: Collection[str] = (),
+    undecayed: Collection[str] = (),
 ) -> list[dict[str, Any]]:
-    """Sort parameters into the optimizer's groups. Matrices and kernels get weight decay; biases and norms do not.
+    """Sort parameters into the optimizer's groups. Matrices and kernels get weight decay, unless `undecayed`.
 
     A group's entry `muon` names its members if Muon steps them. A step copies a group's gradient and weights whole, so
     a group ends once it has `largest` elements.
@@ -59,7 +63,7 @@ def parameter_groups(
     for is_muon, decays in ((True, True), (False, True), (False, False)):
         size = largest
         for name, parameter in parameters.items():
-            if (name in for_muon, parameter.ndim > 1) != (is_muon, decays):
+            if (name in for_muon, parameter.ndim > 1 and name not in undecayed) != (is_muon, decays):
                 continue
             if size >= largest:
                 groups.append({"params": [], "weight_decay": weight_decay if decays else 0.0, "muon": []})
@@ -100,10 +104,13 @@ class PartEngine:
         """
         self._heartbeat = setup.world.heartbeat
         part = _Part(model, children)
-        self._parameters = {name: part.get_parameter(name) for name in trained}
+        optional = {weight for module in model.optional_modules() for weight in module.parameters()}
+        undecayed = [name for name in trained if part.get_parameter(name) in optional]
+        always_used = [name for name in trained if name not in undecayed]
+        self._parameters = {name: part.get_parameter(name) for name in [*always_used, *undecayed]}
         in_order = list(self._parameters.values())
-        matrices = hidden_matrices(model, trained) if setup.optimizer.name == "muon" else {}
-        self._engine = _initialize(setup, part, self._parameters, matrices, materialize)
+        matrices = hidden_matrices(model, always_used) if setup.optimizer.name == "muon" else {}
+        self._engine = _initialize(setup, part, self._parameters, matrices, undecayed, materialize)
         self._optimizer: Optimizer = self._engine.basic_optimizer
         self.reducer = None
         if setup.deepspeed.stage == 2:
@@ -199,6 +206,7 @@ def _initialize(
     part: nn.Module,
     parameters: Mapping[str, nn.Parameter],
     for_muon: Collection[str],
+    undecayed: Collection[str],
     materialize: Materialize,
 ) -> Any:
     """Load the parameters that one optimizer trains, make that optimizer, and return DeepSpeed's engine for them."""
@@ -214,7 +222,8 @@ def _initialize(
         parameters=elements,
         on_gpu=setup.world.device.type == "cuda",
     )
-    groups = parameter_groups(parameters, settings.weight_decay, setup.deepspeed.buckets(elements).gather, for_muon)
+    largest = setup.deepspeed.buckets(elements).gather
+    groups = parameter_groups(parameters, settings.weight_decay, largest, for_muon, undecayed)
     if for_muon:
         # Stage 3 would otherwise step a large group in several turns.
         completed["zero_optimization"]["sub_group_size"] = 2 * elements

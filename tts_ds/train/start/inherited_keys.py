@@ -55,7 +55,10 @@ def _over(recipe: Recipe, base: Recipe) -> Recipe:
     family, by_user = family_class(str(name)), recipe.given.by_user()
     known = {field.name for field in dataclasses.fields(family.Config)}
     model = {key: value for key, value in base.model.items() if key in known} | recipe.model | {"family": name}
-    model |= {key: value for key, value in family.keys_after_pretraining.items() if f"model.{key}" not in by_user}
+    kept = {key: value for key, value in base.model.items() if key in family.keys_of_base_model}
+    for key, value in (kept | dict(family.keys_after_pretraining)).items():
+        if f"model.{key}" not in by_user:
+            model[key] = value
     sections = {name: _filled(recipe, name, getattr(base, name)) for name in ("audio", "vocoder", "text")}
     return dataclasses.replace(recipe, model=model, **sections)
 

@@ -149,8 +149,7 @@ def _in_effect(recipe: Recipe, precision: str, setup: ModelSetup, evaluation: Ev
     }
     if evaluation:
         keys |= evaluation.keys_in_effect(recipe)
-    sections = {name: replace(getattr(recipe, name), **values) for name, values in config.nested(keys).items()}
-    return replace(recipe, **sections)
+    return recipe.with_keys(keys)
 
 
 def _check_inputs(family: type[TrainableModel]) -> None:

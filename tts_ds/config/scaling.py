@@ -1,0 +1,58 @@
+"""The rule by which a run's learning rate, warm-up and length follow its model's width and its batch.
+
+docs/internals/recipes.md says which parts of it were measured.
+"""
+
+import math
+from typing import Any
+
+from tts_ds.config.schema import Recipe
+
+# The rule is anchored at a small run that can be swept on a CPU: its best rate under Muon, and its size.
+_RATE, _WIDTH, _BATCH_SECONDS, _HOURS_SEEN = 3e-3, 128, 32, 26.7
+# Longer runs want lower rates, by about this power of their length (Bjorck et al., 2024).
+_LENGTH_EXPONENT = 1 / 3
+# F5-TTS's 336M weights see 1.1 million hours in all.
+_HOURS_A_WEIGHT = 3.25e-3
+_MOST_EPOCHS = 100
+_WARMUP_SHARE, _LONGEST_WARMUP = 0.02, 5000
+
+
+def muon_rate(width: int, batch_seconds: float, updates: int) -> float:
+    """Return the peak learning rate for a flow model that Muon trains from scratch."""
+    hours_seen = batch_seconds * updates / 3600
+    by_length = (_HOURS_SEEN / hours_seen) ** _LENGTH_EXPONENT
+    return _RATE * math.sqrt(_WIDTH / width) * math.sqrt(batch_seconds / _BATCH_SECONDS) * by_length
+
+
+def length_in_updates(weights: int, batch_seconds: float, corpus_hours: float) -> int:
+    """Return the length of a run: audio in proportion to the weights, but no more than 100 epochs."""
+    return round(min(_HOURS_A_WEIGHT * weights, _MOST_EPOCHS * corpus_hours) * 3600 / batch_seconds)
+
+
+def warmup_updates(updates: int) -> int:
+    """Return the length of the warm-up for a run of this many updates."""
+    return min(_LONGEST_WARMUP, round(_WARMUP_SHARE * updates))
+
+
+def keys_for_larger_batch(recipe: Recipe, factor: int) -> dict[str, Any]:
+    """Return the keys under which a run sees the same audio in batches that are `factor` times as large."""
+    optimizer, updates = recipe.optimizer, math.ceil(recipe.train.updates / factor)
+    # The higher rate needs its warm-up, which therefore shrinks only as far as the rule's.
+    least_warmup = min(optimizer.warmup_updates, warmup_updates(updates))
+    keys = {
+        "data.batch_seconds": _rounded(recipe.data.batch_seconds * factor, 8),
+        "optimizer.learning_rate": _rounded(optimizer.learning_rate * math.sqrt(factor), 2),
+        "optimizer.warmup_updates": max(least_warmup, optimizer.warmup_updates // factor),
+        "train.updates": updates,
+    }
+    if optimizer.decay_updates:
+        keys["optimizer.decay_updates"] = math.ceil(optimizer.decay_updates / factor)
+    if recipe.train.ema_decay:
+        # The average then spans as much audio as before.
+        keys["train.ema_decay"] = 1 - _rounded(1 - recipe.train.ema_decay**factor, 2)
+    return keys
+
+
+def _rounded(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")

@@ -1,0 +1,75 @@
+"""Finds the keys under which a run's devices would no longer sit idle: more loader workers, or a larger batch."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from tts_ds.config.scaling import keys_for_larger_batch
+from tts_ds.doctor.estimate.forecast import Forecaster
+from tts_ds.doctor.estimate.plan import PlannedRun
+from tts_ds.doctor.results import Forecast
+
+MOST_IDLE = 0.25
+_FACTORS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+# With fewer updates than this, a run would learn too little, however busy its devices were.
+_LEAST_UPDATES = 1000
+_MOST_WORKERS = 24
+
+
+def is_idle(forecast: Forecast | None) -> bool:
+    """Return True if the devices would wait for too much of their time."""
+    return bool(forecast and forecast.idle_share and forecast.idle_share > MOST_IDLE)
+
+
+def busier(run: PlannedRun, forecaster: Forecaster, advised: Forecast) -> Forecast | None:
+    """Return the forecast of the smallest change that keeps the devices busy, or None if no keys can.
+
+    `advised` is the forecast for the best ZeRO stage and micro-batch alone.
+    """
+    recipe, changes = run.context.recipe, _more_workers(run, advised)
+    # A resumed run's data and schedule are its own.
+    factors = () if run.context.resumed else _FACTORS
+    attempts = [changes] if changes else []
+    for factor in factors:
+        if recipe.train.updates >= factor * _LEAST_UPDATES:
+            attempts.append(changes | keys_for_larger_batch(recipe, factor))
+    for keys in attempts:
+        changed = forecaster.with_keys(keys)
+        if (layout := changed.advised_layout()) is None:
+            return None
+        forecast = changed.forecast(layout)
+        if not is_idle(forecast):
+            return replace(forecast, keys=forecast.keys + [f"{key}={value:.10g}" for key, value in keys.items()])
+        if forecast.bottleneck in ("loader", "storage"):
+            # These grow with the batch.
+            return None
+    return None
+
+
+def idle_message(run: PlannedRun, given: Forecast, advised: Forecast | None) -> str:
+    """Say how long the devices would wait and for what, and what would help."""
+    assert given.idle_share is not None
+    waits = {part: seconds for part, seconds in given.parts.items() if part != "compute"}
+    waits["slowest rank"] = given.parts["compute"] * run.workload.idle_share
+    waited_for = max(waits, key=waits.__getitem__)
+    devices = "GPUs" if run.target.gpu else "ranks"
+    if advised and not is_idle(advised):
+        fix = f"With the advised keys, that falls to {advised.idle_share:.0%}."
+    else:
+        fixes = {
+            "loader": "Raise data.workers, and give each rank as many cores.",
+            "storage": "Put the shards on faster storage, raise data.neighbours, or set data.cache_gigabytes.",
+        }
+        fewer = f", or use fewer {devices}" if run.target.ranks > 1 else ""
+        fix = fixes.get((advised or given).bottleneck or "", f"Raise data.batch_seconds{fewer}.")
+    return (
+        f"The {devices} would sit idle {given.idle_share:.0%} of the time, mostly waiting for the {waited_for}. {fix}"
+    )
+
+
+def _more_workers(run: PlannedRun, forecast: Forecast) -> dict[str, Any]:
+    """Return the number of loader workers that keeps up with a busy GPU, if the run has fewer."""
+    shortfall = forecast.parts.get("loader", 0) / forecast.parts["compute"]
+    if not run.target.gpu or shortfall <= 1:
+        return {}
+    return {"data.workers": min(_MOST_WORKERS, math.ceil(run.loader_workers * shortfall))}

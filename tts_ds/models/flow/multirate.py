@@ -1,0 +1,105 @@
+"""A flow transformer whose core runs at a fraction of the mel's frame rate, between a few faster blocks."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tts_ds.models.flow.backbones import Backbone, DiTBlock, Tap, modulated, weights_of, zeroed
+from tts_ds.models.flow.config import FlowConfig
+from tts_ds.nn.packing import Packing, placed, repeated
+from tts_ds.nn.stacks import stack
+from tts_ds.utils.buckets import with_rows
+
+# The outer blocks take as many frames to a row as brings them nearest to this many rows a second.
+_OUTER_RATE = 47
+# How many rows of the outer blocks make one row of the core.
+_CORE_STRIDE = 2
+
+
+def frames_per_outer_row(frame_rate: float) -> int:
+    """Return how many mel frames make one row of the outer blocks: 1 at 50 frames a second, and 2 at 94."""
+    return max(1, round(frame_rate / _OUTER_RATE))
+
+
+def attention_frames(config: FlowConfig, frame_rate: float) -> float:
+    """Return the length of clip, in mel frames, at which the blocks' attention costs as much as their weights."""
+    fold = frames_per_outer_row(frame_rate)
+    layers_by_fold = {fold: config.outer_blocks, fold * _CORE_STRIDE: config.layers - config.outer_blocks}
+    weights = (4 + 2 * config.feed_forward_factor) * config.width**2
+    products = sum(layers * weights / frames for frames, layers in layers_by_fold.items())
+    attention = sum(layers * 2 * config.width / frames**2 for frames, layers in layers_by_fold.items())
+    return products / attention
+
+
+class MultiRate(Backbone):
+    """A DiT whose first and last blocks see about 47 rows a second, and whose core sees half as many.
+
+    Frames are joined side by side and not averaged, so nothing is lost on the way in. The core's output is added to
+    its input at the outer rate, which carries the detail past it.
+    """
+
+    def __init__(self, config: FlowConfig, n_mels: int, frame_rate: float) -> None:
+        fold = frames_per_outer_row(frame_rate)
+        super().__init__(config, n_mels, fold)
+        width, leading = config.width, config.outer_blocks // 2
+        self._n_mels, self._group_frames = n_mels, fold * _CORE_STRIDE
+        self.leading = nn.ModuleList(DiTBlock(config) for _ in range(leading))
+        self.down = nn.Linear(_CORE_STRIDE * width, width)
+        self.core = nn.ModuleList(DiTBlock(config) for _ in range(config.layers - config.outer_blocks))
+        self.up = nn.Linear(width, _CORE_STRIDE * width)
+        self.trailing = nn.ModuleList(DiTBlock(config) for _ in range(config.outer_blocks - leading))
+        self.modulation = zeroed(nn.Linear(width, 2 * width))
+        # The velocity is mostly a multiple of the noisy input, which then need not take up room in every row.
+        self.skip_modulation = zeroed(nn.Linear(width, n_mels))
+        self.tapped_layer = min(max(0, self.tapped_layer - leading), len(self.core) - 1)
+
+    def multiply_adds(self, frame_lengths: Tensor) -> float:
+        core_rows = -(-frame_lengths // self._group_frames)
+        pairs = len(self.core) + self.config.outer_blocks * _CORE_STRIDE**2
+        attention = 2 * self.config.width * pairs * float(core_rows.square().sum())
+        return self._weights_a_group * float(core_rows.sum()) + attention
+
+    @cached_property
+    def _weights_a_group(self) -> int:
+        outer = weights_of(self.input, self.position, self.leading, self.trailing, self.output)
+        return weights_of(self.down, self.core, self.up) + _CORE_STRIDE * outer
+
+    def on_frames(self, frames: Packing, x: Tensor, time: Tensor, is_tapped: bool) -> tuple[Tensor, ...]:
+        # Each clip is padded to whole groups, so no row of the core holds frames of two clips.
+        groups, slots = frames.grouped(self._group_frames)
+        x = placed(x, slots, groups.rows * self._group_frames).view(groups.rows, -1)
+        velocity, *tapped = self._on_groups(groups, x, time, is_tapped)
+        velocity = velocity.reshape(-1, self._n_mels).index_select(0, slots)
+        return (velocity, *(repeated(values, slots // self._group_frames) for values in tapped))
+
+    @stack("time")
+    def _on_groups(self, groups: Packing, inputs: Tensor, time: Tensor, is_tapped: bool) -> tuple[Tensor, ...]:
+        """Return the velocities of each group's frames side by side and, if `is_tapped`, a core block's `Tap`."""
+        core_rows = groups.bucketed()
+        outer_rows = core_rows.times(_CORE_STRIDE)
+        inputs = with_rows(inputs, core_rows.rows)
+        x = self.embedded_input(inputs.view(outer_rows.rows, -1), outer_rows)
+        time = with_rows(functional.silu(self.embedded_time(time)), core_rows.clips_bound)
+        outer_context, core_context = self.attention_context(x, outer_rows), self.attention_context(x, core_rows)
+
+        for block in self.leading:
+            x = block(x, time, outer_context)
+        slow, tapped = self.down(x.reshape(core_rows.rows, -1)), list[Tensor]()
+        for layer, block in enumerate(self.core):
+            if is_tapped and layer == self.tapped_layer:
+                slow, *_ = shown = block(slow, time, core_context, True)
+                tapped += Tap.of(shown, core_context, slice(groups.rows))
+            else:
+                slow = block(slow, time, core_context)
+        x = x + self.up(slow).view_as(x)
+        for block in self.trailing:
+            x = block(x, time, outer_context)
+
+        scale, shift = self.modulation(time).chunk(2, dim=1)
+        velocity = self.output(modulated(x, *outer_rows.spread_all(shift, 1 + scale))).float()
+        noisy = inputs.view(core_rows.rows, self._group_frames, -1)[:, :, : self._n_mels].float()
+        gain = core_rows.spread(self.skip_modulation(time))[:, None].float()
+        velocity = torch.addcmul(velocity.view_as(noisy), gain, noisy)
+        return (velocity.flatten(1)[: groups.rows], *tapped)
