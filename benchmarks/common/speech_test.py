@@ -75,6 +75,8 @@ def conclude(arguments: argparse.Namespace, figures: dict[str, Any], max_seconds
     took = "not timed, because it was resumed" if seconds is None else f"{seconds:.0f} s"
     print(f"training  {took} (at most {max_seconds} s)")
     print(f"WER       {figures['wer']:.3f} ± {figures['standard_error']:.3f} (at most {max_wer:.3f})")
+    if "mos" in figures:
+        print(f"MOS       {figures['mos']:.2f} ± {figures['mos_standard_error']:.2f}")
     if "floor" in figures:
         print(f"floor     {figures['floor']:.3f}")
     asked = {"recipe": arguments.recipe, "overrides": arguments.overrides, "synth": arguments.synth}

@@ -17,6 +17,8 @@ from tqdm import tqdm
 from tts_ds.audio.decode import decode, resample
 from tts_ds.audio.griffin_lim import GriffinLim
 from tts_ds.audio.mel import MelSettings, MelSpectrogram
+from tts_ds.runs.folder import RunFolder
+from tts_ds.runs.jsonl import read_lines
 from tts_ds.utils.files import write_atomically
 
 JUDGE = "openai/whisper-base"
@@ -77,6 +79,12 @@ def train(recipe: str, keys: Sequence[str], shards: Path, run: Path, ranks: int)
     resumed = run.exists()
     seconds = python("-m", "tts_ds", "train", recipe, f"data.path={shards}", f"run.dir={run}", *keys, "--nproc", ranks)
     return None if resumed else round(seconds, 1)
+
+
+def validation_losses(run: Path) -> dict[int, float]:
+    """Return a run's validation loss at each update that has one."""
+    lines = read_lines(RunFolder(run).metrics)
+    return {line["update"]: line["held_out_loss"] for line in lines if "held_out_loss" in line}
 
 
 def once(record: Path, step: Callable[[], Any]) -> Any:

@@ -2,8 +2,8 @@
 
   train      flow-small learns real sentences under the deepspeed launcher, is resumed, and speaks
   tests      every family and ZeRO stage against plain PyTorch, and the alignment search
-  speed      flow-base and flow-f5 beside the f5-tts package
-  settings   flow-base without CUDA graphs, with ZeRO-2, and with shorter and longer updates
+  speed      flow-base and flow-f5 beside the f5-tts package, with the recipes' batch
+  settings   flow-base without CUDA graphs, with ZeRO-2, and with shorter updates
   attention  FlashAttention-2, FlashAttention-3 and cuDNN, on the shapes of flow-base and lm-base
   lm         lm-base's shape beside a padded transformers Trainer
   scaling    with several GPUs: all-reduce bandwidth, and all ranks against one

@@ -1,6 +1,6 @@
 """Times the kernels for attention on packed clips, forward and backward, and writes their figures to `OUT.json`.
 
-Each runs one layer's attention on the same passes of clips, of the sizes that flow-base and lm-base give a GPU. On a
+Each runs one layer's attention on the same passes of clips, of the sizes that the large recipes give a GPU. On a
 CPU it times the CPU's kernel, on short passes.
 """
 
@@ -42,7 +42,8 @@ class Shape(NamedTuple):
 
 
 SHAPES = (
-    Shape("flow-base", 16, 16, 64, False, 93.75, (193, 51) if ON_GPU else (4, 2)),
+    Shape("flow-base", 16, 16, 64, False, 23.44, (410, 51) if ON_GPU else (4, 2)),
+    Shape("flow-f5", 16, 16, 64, False, 93.75, (193, 51) if ON_GPU else (4, 2)),
     Shape("lm-base", 16, 8, 128, True, 104, (160, 80) if ON_GPU else (4, 2)),
 )
 

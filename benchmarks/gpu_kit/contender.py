@@ -32,7 +32,7 @@ from tts_ds.utils.gpus import known_teraflops
 ON_GPU = torch.cuda.is_available()
 RANKS = int(os.environ.get("WORLD_SIZE", 1))
 SIZE = PUBLISHED_SIZE if ON_GPU else {"width": 64, "layers": 1, "text_width": 32, "update_frames": 800}
-BATCHES = 24 if ON_GPU else 6
+BATCHES = 32 if ON_GPU else 6
 # flow-base's update is 16 full passes on one GPU, and a quarter of one on each of 64.
 LONG, SHORT = (16, 1 / 4) if ON_GPU else (2, 1 / 2)
 WARM_UP_ROUNDS, ROUNDS = (3, 5) if ON_GPU else (1, 2)
@@ -40,11 +40,11 @@ WARM_UP_ROUNDS, ROUNDS = (3, 5) if ON_GPU else (1, 2)
 WARM_UP_UPDATES = WATCHED_UPDATES + 1 if ON_GPU else 0
 # The recipe, a rank's update in full passes, and further keys.
 OURS = {
-    "flow-f5": ("flow-f5", 1),
-    "flow-base": ("flow-base", 1),
+    "flow-f5": ("flow-f5", LONG, "model.aid_updates=1"),
+    "flow-base": ("flow-base", LONG),
+    "one-pass": ("flow-base", 1),
     "zero2": ("flow-base", 1, "train.deepspeed=zero2"),
     "no-graphs": ("flow-base", 1, "train.cuda_graphs=false"),
-    "long-update": ("flow-base", LONG),
     "short-pass": ("flow-base", SHORT),
     "short-pass-no-graphs": ("flow-base", SHORT, "train.cuda_graphs=false"),
 }
@@ -58,7 +58,7 @@ _OPERATIONS_SHOWN = 30
 
 def start(name: str, trial: Trial, batches: list[list[Recording]]) -> Iterator[Done]:
     if name == "f5-tts":
-        return peer.updates(trial, batches)
+        return peer.updates(trial, batches, LONG)
     if name in ("lm-base", "Trainer"):
         return start_lm(name, trial)
     recipe, passes, *keys = OURS[name]
@@ -98,7 +98,7 @@ def measure(updates: Iterator[Done]) -> dict[str, Any]:
     peak = known_teraflops(torch.cuda.get_device_name(), "bf16") if ON_GPU else None
     return {
         "parameters": everything[0].parameters,
-        "frames_an_update": round(frames / len(everything)),
+        "frames_an_update": round(frames / sum(update.ends_update for update in everything)),
         "frames_per_second": round(statistics.median(speeds)),
         "spread": (max(speeds) - min(speeds)) / statistics.median(speeds),
         "flops_a_frame": None if math.isnan(flops) else flops / frames,

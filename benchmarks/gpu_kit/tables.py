@@ -46,7 +46,7 @@ def _found(step: Figures) -> Iterator[str]:
 
 def _contenders(step: str, contenders: list[Figures]) -> str:
     on_one = {figures["name"]: figures for figures in contenders if figures["ranks"] == 1}
-    rival = {"speed": "f5-tts", "settings": "flow-base", "lm": "Trainer"}.get(step)
+    rival = {"speed": "f5-tts", "settings": "one-pass", "lm": "Trainer"}.get(step)
 
     def row(figures: Figures) -> list[object]:
         speed, base = figures["frames_per_second"], on_one.get(rival or figures["name"])

@@ -23,7 +23,7 @@ def speed(step: Step) -> None:
 
 
 def settings(step: Step) -> None:
-    _time_contenders(step, ["flow-base", "long-update", "short-pass", "zero2", "no-graphs", "short-pass-no-graphs"])
+    _time_contenders(step, ["one-pass", "short-pass", "zero2", "no-graphs", "short-pass-no-graphs"])
 
 
 def attention(step: Step) -> None:
@@ -54,7 +54,7 @@ def scaling(step: Step) -> None:
         gigabits = float(printed.rpartition("--network-gbits")[2].split()[0])
         step.figures["all_reduce"] = {"ranks": ranks, "gigabytes_per_second": gigabits / 8}
     _write_clips(step)
-    for name in ("flow-base", "short-pass"):
+    for name in ("one-pass", "short-pass"):
         for count in (1, ranks):
             with step.going_on():
                 _time(step, name, count, f"{name}-on-{count}")

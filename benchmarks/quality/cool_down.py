@@ -11,9 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common.corpora import rows_of, shards_of
-from benchmarks.common.trials import train
-from tts_ds.runs.folder import RunFolder
-from tts_ds.runs.jsonl import read_lines
+from benchmarks.common.trials import train, validation_losses
 
 DECAY_SHARE, MOST_ABOVE = 0.2, 0.02
 
@@ -38,9 +36,8 @@ def main() -> int:
     shared, losses = ["monitor.enabled=false", f"train.held_out_every={decay}", "train.compile=false"], {}
     for name, keys in runs.items():
         train("flow-mini", [*shared, *keys, *arguments.overrides], shards, work / name, ranks=1)
-        *_, last = read_lines(RunFolder(work / name).metrics)
-        losses[name] = last["held_out_loss"]
-        print(f"{name}: validation loss {losses[name]:.4f} at update {last['update']:,}")
+        update, losses[name] = max(validation_losses(work / name).items())
+        print(f"{name}: validation loss {losses[name]:.4f} at update {update:,}")
     above = losses["cooled"] / losses["cosine"] - 1
     print(f"cooled against cosine: {above:+.2%}")
     return int(above > MOST_ABOVE)

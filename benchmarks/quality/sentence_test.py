@@ -3,7 +3,8 @@
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.sentence_test [RECIPE] [KEY=VALUE ...] [--work DIR]
 
 Trains at 16 kHz, and speaks 100 other sentences with no length or prompt given. whisper-base transcribes them, and
-both sides go through Whisper's English normaliser. The last line is JSON, and the status is 1 if the target was missed.
+both sides go through Whisper's English normaliser. Distill-MOS judges the sound. The last line is JSON, and the status
+is 1 if the target was missed.
 
 DIR/sentences holds train/ and test/: the Kathleen voice of the Rhasspy project (CC0), reading the CMU Arctic prompts.
 Needs the extra [eval].
@@ -21,10 +22,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.common import speech_test
-from benchmarks.common.trials import Judge, folder_name, once, python, spoken, through_vocoder
+from benchmarks.common.trials import JUDGE_RATE, Judge, folder_name, once, python, spoken, through_vocoder
 from tts_ds.audio.mel import MelSettings
+from tts_ds.audio.sound import Sound
 from tts_ds.data.format.sample import parse_sample
 from tts_ds.data.loading.validation_set import ValidationSet
+from tts_ds.pretrained.mos import DISTILLMOS, MOSModel
 from tts_ds.runs.folder import RunFolder
 
 MAX_SECONDS, MAX_WER = 30 * 60, 0.15
@@ -39,10 +42,13 @@ def judge() -> Judge:
 
 
 def scored(texts: Sequence[str], waveforms: Sequence[NDArray[np.float32]]) -> dict[str, Any]:
-    """Return the word error rate of the speech, with its standard error and what was heard for each text."""
+    """Return the speech's word error rate and predicted MOS, their standard errors, and what was heard."""
     heard = judge().transcribe(waveforms)
     normalize = judge().processor.tokenizer.normalize
     figures = speech_test.error_rate([normalize(text) for text in texts], [normalize(text) for text in heard])
+    scores = MOSModel(DISTILLMOS, "The MOS model").predict_many([Sound(samples, JUDGE_RATE) for samples in waveforms])
+    figures["mos"] = round(float(np.mean(scores)), 3)
+    figures["mos_standard_error"] = round(float(np.std(scores) / np.sqrt(len(scores))), 3)
     return figures | {"heard": list(zip(texts, heard, strict=True))}
 
 
@@ -67,7 +73,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     found = once(
         speech / "heard.json", lambda: scored(texts, spoken(run, texts, speech, *shlex.split(arguments.synth)))
     )
-    figures = {"texts": len(texts), **times, "wer": found["wer"], "standard_error": found["standard_error"]}
+    figures = {"texts": len(texts), **times, **{name: value for name, value in found.items() if name != "heard"}}
     if arguments.floor:
         recordings = [through_vocoder(corpus / "test" / audio, FLOOR_MEL) for audio, _ in rows]
         figures["floor"] = once(work / "floor.json", lambda: scored([text for _, text in rows], recordings))["wer"]

@@ -1,4 +1,4 @@
-"""Measures the host's work for one pass of flow-base and of lm-base, as one rank of 64, on the mock of CUDA.
+"""Measures the host's work for one pass of the large recipes, as one rank of 64, on the mock of CUDA.
 
     python -m benchmarks.speed.host_time [RECIPE ...] [--before COMMIT]
 
@@ -38,10 +38,16 @@ from tts_ds.data.format.index import column_file
 from tts_ds.data.sampling.balance import balance
 
 RANKS, UPDATES, SETTLING_UPDATES, TIMED_UPDATES, UPDATES_A_TURN = 64, 200, 20, 30, 5
-TOKENS_A_SECOND = {"flow-base": 14, "lm-base": 4}
+TOKENS_A_SECOND = {"flow-base": 14, "flow-large": 14, "lm-base": 4}
+# An H100's peak in bf16, at a share of it that leaves the host the least time.
+GPU_FLOPS = 0.45 * 989e12
 # Qwen3-0.6B's shape, so that nothing is fetched. Its table of text tokens is the corpus's, which no pass's host feels.
 QWEN = PUBLISHED_BACKBONES["lm-base"] | {"num_hidden_layers": 28, "max_position_embeddings": 40_960}
-KEYS = {"flow-base": [], "lm-base": ["model.backbone=", *(f"model.architecture.{k}={v}" for k, v in QWEN.items())]}
+KEYS = {
+    "flow-base": [],
+    "flow-large": [],
+    "lm-base": ["model.backbone=", *(f"model.architecture.{k}={v}" for k, v in QWEN.items())],
+}
 
 
 def lengths_of_updates(recipe: str, work: Path) -> list[list[list[int]]]:
@@ -97,8 +103,12 @@ def passes(recipe: str, work: Path) -> Iterator[dict[str, float]]:
                 step.forward_backward()
                 milliseconds, counts = 1000 * (time.process_time() - started), library.counters() - before
                 step.optimize()
+                whole = 1000 * (time.process_time() - started)
+                [micro_batch] = step.micro_batches
                 yield {
                     "milliseconds": milliseconds,
+                    "with the optimizer": whole,
+                    "estimated GPU milliseconds": 1000 * module.model.flops(micro_batch.batch) / GPU_FLOPS,
                     "calls": sum(counts[name] for name in library.DRIVER_CALLS),
                     "waits": counts["waits"],
                     "replays": counts["replays"],
@@ -144,10 +154,9 @@ def race(recipe: str, sources: dict[str, Path], work: Path) -> dict[str, dict[st
     for server in servers.values():
         server.communicate()
 
+    shown = ("calls", "waits", "milliseconds", "with the optimizer", "estimated GPU milliseconds")
     figures = {
-        name: {
-            key: round(statistics.median(cost[key] for cost in costs), 1) for key in ("calls", "waits", "milliseconds")
-        }
+        name: {key: round(statistics.median(cost[key] for cost in costs), 1) for key in shown}
         for name, costs in timed.items()
     }
     most_replays = max(cost["replays"] for cost in later)
@@ -225,7 +234,7 @@ def main() -> None:
         for recipe in arguments.recipes:
             updates = lengths_of_updates(recipe, work)
             (work / f"{recipe}.json").write_text(json.dumps([ranks[0] for ranks in updates]))
-            rows_a_second = 24_000 / 256 if recipe == "flow-base" else 100 + TOKENS_A_SECOND[recipe]
+            rows_a_second = 100 + TOKENS_A_SECOND[recipe] if recipe == "lm-base" else 24_000 / 256 / 4
             figures[recipe] = race(recipe, sources, work) | {"all ranks": fit_of_all_ranks(updates, rows_a_second)}
             print(recipe, json.dumps(figures[recipe], indent=1))
     return print(json.dumps(figures))

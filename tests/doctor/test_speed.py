@@ -7,7 +7,7 @@ from tts_ds.doctor.render import describe
 BATCH = ["data.batch_seconds=400", "data.group_seconds=30", "train.micro_batch_seconds=50"]
 
 
-def test_a_slow_network_is_the_bottleneck_and_a_larger_batch_is_advised(examined):
+def test_a_slow_network_is_the_bottleneck_and_is_named(examined):
     keys = [*BATCH, "train.peak_teraflops=0.01"]
     slow, fast = (examined(*keys, gpus=16, gpu="H100", network_gigabits=speed) for speed in (1e-4, 1e4))
     assert (slow.as_given.bottleneck, fast.as_given.bottleneck) == ("network", "compute")
@@ -15,7 +15,7 @@ def test_a_slow_network_is_the_bottleneck_and_a_larger_batch_is_advised(examined
     low, high = slow.as_given.update_seconds_range
     assert low < slow.as_given.update_seconds.value < high and "on 2 nodes" in slow.target
     [advice] = [warning.message for warning in slow.warnings if warning.check == "speed"]
-    assert "waiting for the network. Raise data.batch_seconds to about" in advice and "in place of 16" in advice
+    assert "waiting for the network. Raise data.batch_seconds, or use fewer GPUs." in advice
     assert not any(warning.check == "speed" for warning in fast.warnings)
     assert "measured: loader" in describe(slow) and "assumed: a node's network carries 0.0001" in describe(slow)
 

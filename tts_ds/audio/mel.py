@@ -81,6 +81,17 @@ class MelSpectrogram:
 
         `sample_lengths` is (clips,), on the host.
         """
+        if waveform.device.type != "cpu" or waveform.requires_grad or len(waveform) == 1:
+            return self._all_at_once(waveform, sample_lengths)
+        # One clip's spectrum stays in a CPU's cache, and has no padding to transform.
+        frames = self.settings.frames(waveform.shape[1])
+        mels = torch.zeros(len(waveform), frames, self.settings.n_mels)
+        for index, samples in enumerate(sample_lengths.tolist()):
+            [mel] = self._all_at_once(waveform[index : index + 1, :samples], sample_lengths[index : index + 1])
+            mels[index, : len(mel)] = mel
+        return mels
+
+    def _all_at_once(self, waveform: Tensor, sample_lengths: Tensor) -> Tensor:
         device, settings = waveform.device, self.settings
         mel = (self.magnitudes(waveform, sample_lengths) @ self._constants[device][1]).clamp_min(MAGNITUDE_FLOOR).log()
         lengths = to_device(sample_lengths, device)[:, None]

@@ -13,6 +13,7 @@ from tts_ds.nn.durations import INITIAL_FRAMES, duration_deviance, from_log_fram
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.stacks import stack
 from tts_ds.nn.tokens import LanguageEmbedding, Tokens
+from tts_ds.utils.buckets import with_rows
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ class Aligner(nn.Module):
 
     @stack()
     def _spectra_and_durations(self, tokens: Packing, x: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = self.encoder(x, tokens)
-        log_duration = self.log_duration(self.duration_encoder(hidden.detach(), tokens)).float().squeeze(1)
-        return self.spectrum(hidden).float(), from_log_frames(log_duration)
+        rows = tokens.bucketed()
+        hidden = self.encoder(with_rows(x, rows.rows), rows)
+        log_duration = self.log_duration(self.duration_encoder(hidden.detach(), rows))[: tokens.rows, 0].float()
+        return self.spectrum(hidden)[: tokens.rows].float(), from_log_frames(log_duration)

@@ -1,4 +1,4 @@
-"""Rounds sizes up to a few values, because cuDNN, cuFFT and CUDA graphs prepare their work anew for each shape."""
+"""Rounds sizes up to a few values, because oneDNN, cuDNN, cuFFT and CUDA graphs prepare anew for each shape."""
 
 import torch
 from torch import Tensor
@@ -14,9 +14,9 @@ def bucket(size: int, per_octave: int = 16) -> int:
     return size + -size % step
 
 
-def with_rows(matrix: Tensor, rows: int) -> Tensor:
-    """Pad a matrix with zeros at the bottom, up to a number of rows."""
-    return functional.pad(matrix, (0, 0, 0, rows - len(matrix)))
+def with_rows(tensor: Tensor, rows: int) -> Tensor:
+    """Pad a tensor with zeros at the end of its first dimension, up to a number of rows."""
+    return functional.pad(tensor, (0, 0) * (tensor.ndim - 1) + (0, rows - len(tensor)))
 
 
 def bucketed_rfft(windows: Tensor) -> Tensor:

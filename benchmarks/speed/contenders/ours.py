@@ -48,9 +48,13 @@ def updates(trial: Trial, batches: list[list[Recording]], recipe: str, *override
                 share = next(shares)
                 waited_seconds = time.perf_counter() - asked
                 step = TrainStep(module, share)
-                line = step.run()
+                step.forward_backward()
+                stepping = time.perf_counter()
+                line = step.optimize()
+                step_seconds = time.perf_counter() - stepping
                 frames = sum(int(done.batch.frame_lengths.sum()) for done in step.micro_batches if done.weight)
-                yield Done(parameters, frames, line["loss"], line["flops"], waited_seconds, number % a_round == 0)
+                ends_round = number % a_round == 0
+                yield Done(parameters, frames, line["loss"], line["flops"], waited_seconds, ends_round, step_seconds)
 
 
 def peak_flops(precision: str) -> float:

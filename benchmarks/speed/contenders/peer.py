@@ -5,8 +5,11 @@ checkpointing, fused AdamW, and an EMA that moves on every tenth update.
 """
 
 import importlib
+import itertools
 import sys
+import time
 from collections.abc import Iterator
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -42,7 +45,8 @@ def sorted_batches(seconds: list[float], frames: int) -> list[list[int]]:
     return DynamicBatchSampler(SequentialSampler(Lengths(seconds)), frames, _CLIPS_AT_MOST).batches
 
 
-def updates(trial: Trial, batches: list[list[Recording]], compiled: bool = False) -> Iterator[Done]:
+def updates(trial: Trial, batches: list[list[Recording]], passes: int, compiled: bool = False) -> Iterator[Done]:
+    """Yield a record for each batch. The optimizer steps once in so many `passes`."""
     _import_package()
     from ema_pytorch import EMA
     from f5_tts.model import CFM, DiT
@@ -73,14 +77,17 @@ def updates(trial: Trial, batches: list[list[Recording]], compiled: bool = False
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
     half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(trial.precision)
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    while True:
-        for batch in ready:
-            mel, frames = (batch[key].to(device, non_blocking=True) for key in ("mel", "mel_lengths"))
-            with torch.autocast(device.type, half, enabled=half is not None):
-                loss = model(mel.permute(0, 2, 1), text=batch["text"], lens=frames)[0]
-            loss.backward()
+    for number, batch in enumerate(itertools.cycle(ready), 1):
+        mel, frames = (batch[key].to(device, non_blocking=True) for key in ("mel", "mel_lengths"))
+        with torch.autocast(device.type, half, enabled=half is not None):
+            loss = model(mel.permute(0, 2, 1), text=batch["text"], lens=frames)[0]
+        loss.backward()
+        ends_update, stepping = number % passes == 0, time.perf_counter()
+        if ends_update:
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
             ema.update()
-            yield Done(parameters, int(batch["mel_lengths"].sum()), loss.item(), ends_round=batch is ready[-1])
+        step_seconds = time.perf_counter() - stepping
+        done = Done(parameters, int(batch["mel_lengths"].sum()), loss.item(), step_seconds=step_seconds)
+        yield replace(done, ends_round=batch is ready[-1], ends_update=ends_update)

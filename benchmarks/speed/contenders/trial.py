@@ -9,6 +9,8 @@ RATE, HOP = 24_000, 256
 LEARNING_RATE = 7.5e-5
 # The published model, and half the batch that it gives to a GPU of 80 GB.
 PUBLISHED_SIZE = {"width": 1024, "layers": 22, "text_width": 512, "update_frames": 19_200}
+# The frames of one update of the published model, on all GPUs together.
+PUBLISHED_BATCH_FRAMES = 307_200
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ class Done:
     waited_seconds: float = 0.0
     # A round takes every clip once.
     ends_round: bool = False
+    # The host's time for clipping, the optimizer and the EMA.
+    step_seconds: float = 0.0
+    # The peer gives a record for each pass, and most of them only accumulate.
+    ends_update: bool = True
 
 
 def one_round(updates: Iterator[Done]) -> list[Done]:

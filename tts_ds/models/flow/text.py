@@ -12,6 +12,7 @@ from tts_ds.nn.convolution import ConvNeXtBlock
 from tts_ds.nn.packing import Packing, placed, repeated
 from tts_ds.nn.stacks import stack
 from tts_ds.nn.tokens import BLANK, LanguageEmbedding, Tokens
+from tts_ds.utils.buckets import with_rows
 
 _PROGRESS_WAVES = 4
 
@@ -53,11 +54,15 @@ class TextEncoder(nn.Module):
         self, rows: Packing, x: Tensor, copies: Tensor | None = None, is_filler: Tensor | None = None
     ) -> Tensor:
         """Run the text encoder's blocks on (rows, width). Rows that only pad the text are set to zero after each."""
+        bucketed = rows.bucketed()
+        x = with_rows(x, bucketed.rows)
+        copies = None if copies is None else with_rows(copies, bucketed.rows)
+        is_filler = None if is_filler is None else with_rows(is_filler, bucketed.rows)
         for block in self.blocks:
-            x = block(x, rows, copies)
+            x = block(x, bucketed, copies)
             if is_filler is not None:
                 x = x.masked_fill(is_filler, 0.0)
-        return x
+        return x[: rows.rows]
 
 
 class FillerText(TextEncoder):
