@@ -108,7 +108,9 @@ def passes(recipe: str, work: Path) -> Iterator[dict[str, float]]:
                 yield {
                     "milliseconds": milliseconds,
                     "with the optimizer": whole,
-                    "estimated GPU milliseconds": 1000 * module.model.flops(micro_batch.batch) / GPU_FLOPS,
+                    "estimated GPU milliseconds": 1000
+                    * module.model.flops(micro_batch.batch, micro_batch.step)
+                    / GPU_FLOPS,
                     "calls": sum(counts[name] for name in library.DRIVER_CALLS),
                     "waits": counts["waits"],
                     "replays": counts["replays"],

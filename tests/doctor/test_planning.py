@@ -1,6 +1,5 @@
 """Plans for a corpus that does not exist yet, and advice that removes the idleness that it reports."""
 
-
 import pytest
 
 from tests.harness.ranks import TINY_FLOW
@@ -24,6 +23,7 @@ def test_hours_give_epochs_and_gpu_hours_without_any_shards(tmp_path):
     assert found.epochs == pytest.approx(2, rel=0.1)
     assert found.as_given.gpu_hours.value == pytest.approx(4 * found.as_given.hours.value)
     assert "the plan is for 250 hours" in describe(found) and "GPU-hours" in describe(found)
+    assert "the recipes' rule gives train.updates=" in found.checks["batch"]
     assert not list(tmp_path.iterdir())
 
 
@@ -51,3 +51,10 @@ def test_the_advice_for_too_many_gpus_keeps_them_busy_on_the_same_audio():
     before, after = load_recipe("flow-base"), load_recipe("flow-base", found.advised.keys)
     factor = after.data.batch_seconds / before.data.batch_seconds
     assert after.optimizer.learning_rate == pytest.approx(before.optimizer.learning_rate * factor**0.5, rel=0.05)
+
+
+@pytest.mark.slow
+def test_storage_that_no_keys_can_make_up_for_is_named():
+    found = planned("flow-base", "data.workers=24", gpus=64, storage_gigabits=65)
+    [message] = [warning.message for warning in found.warnings if warning.check == "speed"]
+    assert "With the advised keys, that falls to" in message and "Put the shards on faster storage" in message

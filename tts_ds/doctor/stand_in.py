@@ -17,6 +17,7 @@ from tts_ds.encode.stand_in import store_random_features
 from tts_ds.errors import UserError
 from tts_ds.inference.loading import open_model
 from tts_ds.models import family_class
+from tts_ds.utils.console import quietly
 from tts_ds.utils.files import write_atomically
 
 _MOST_HOURS = 1e8
@@ -41,9 +42,10 @@ def on_stand_in(recipe: Recipe, hours: float, scratch: Path) -> Recipe:
     data, shards = recipe.data, scratch / "shards"
     _write_corpus(scratch / "corpus", data, recipe.audio.sample_rate or _SAMPLE_RATE)
     options = PrepareOptions(held_out=_HELD_OUT, workers=1, language="en", min_seconds=0, max_seconds=3600)
-    prepare(scratch / "corpus", shards, options)
-    for name in _stored_inputs(recipe):
-        store_random_features(Index(str(shards)), name, data.codec)
+    with quietly():
+        prepare(scratch / "corpus", shards, options)
+        for name in _stored_inputs(recipe):
+            store_random_features(Index(str(shards)), name, data.codec)
     of_batches = ("batch_seconds", "group_seconds", "min_seconds", "max_seconds", "neighbours", "workers")
     data = DataConfig(path=str(shards), **{key: getattr(data, key) for key in of_batches})
     return replace(recipe, data=data, run=RunConfig())

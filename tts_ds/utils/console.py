@@ -2,8 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from tqdm import tqdm
 
@@ -25,6 +25,17 @@ def log_to_stderr() -> None:
     """Send the log to stderr, in our own processes. A program that imports tts_ds sets up its own logging."""
     log.handlers, log.propagate = [_StderrHandler()], False
     log.setLevel(logging.INFO)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back the log's information for a while. Warnings and errors still show."""
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def clock(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 import math
 
+from tts_ds.config.scaling import length_in_updates
 from tts_ds.doctor.estimate.plan import PlannedRun
 from tts_ds.doctor.results import Findings, counted
 from tts_ds.train.phases import check_freeze
@@ -57,6 +58,10 @@ def _check_epochs(findings: Findings, run: PlannedRun) -> None:
     findings.epochs = epochs = by_source[name]
     of_source = f" of {name}" if len(by_source) > 1 else ""
     findings.checks["batch"] += f"; {epochs:,.{0 if epochs >= 100 else 1}f} epochs{of_source} in all"
+    if run.corpus_hours and run.context.recipe.model["family"] == "flow":
+        weights, batch_seconds = run.size(run.given).parameters, run.context.recipe.data.batch_seconds
+        by_rule = length_in_updates(weights, batch_seconds, run.corpus_hours)
+        findings.checks["batch"] += f"; the recipes' rule gives train.updates={by_rule}"
     if epochs > _MANY_EPOCHS:
         findings.warn(
             "batch",

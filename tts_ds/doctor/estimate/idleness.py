@@ -14,6 +14,8 @@ _FACTORS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 # With fewer updates than this, a run would learn too little, however busy its devices were.
 _LEAST_UPDATES = 1000
 _MOST_WORKERS = 24
+# Keys that leave the devices idle are advised only if they take this much off the idle share.
+_LEAST_GAIN = 0.1
 
 
 def is_idle(forecast: Forecast | None) -> bool:
@@ -22,7 +24,7 @@ def is_idle(forecast: Forecast | None) -> bool:
 
 
 def busier(run: PlannedRun, forecaster: Forecaster, advised: Forecast) -> Forecast | None:
-    """Return the forecast of the smallest change that keeps the devices busy, or None if no keys can.
+    """Return the forecast of the smallest change that keeps the devices as busy as keys can, or None if none helps.
 
     `advised` is the forecast for the best ZeRO stage and micro-batch alone.
     """
@@ -38,12 +40,16 @@ def busier(run: PlannedRun, forecaster: Forecaster, advised: Forecast) -> Foreca
         if (layout := changed.advised_layout()) is None:
             return None
         forecast = changed.forecast(layout)
-        if not is_idle(forecast):
-            return replace(forecast, keys=forecast.keys + [f"{key}={value:.10g}" for key, value in keys.items()])
-        if forecast.bottleneck in ("loader", "storage"):
-            # These grow with the batch.
-            return None
+        # The loader's and the storage's time grow with the batch, so a still larger one would not help.
+        if not is_idle(forecast) or forecast.bottleneck in ("loader", "storage"):
+            typed = [f"{key}={value:.10g}" for key, value in keys.items()]
+            return replace(forecast, keys=forecast.keys + typed) if _is_better(forecast, advised) else None
     return None
+
+
+def _is_better(forecast: Forecast, before: Forecast) -> bool:
+    assert forecast.idle_share is not None and before.idle_share is not None
+    return not is_idle(forecast) or forecast.idle_share < before.idle_share - _LEAST_GAIN
 
 
 def idle_message(run: PlannedRun, given: Forecast, advised: Forecast | None) -> str:
@@ -53,18 +59,19 @@ def idle_message(run: PlannedRun, given: Forecast, advised: Forecast | None) -> 
     waits["slowest rank"] = given.parts["compute"] * run.workload.idle_share
     waited_for = max(waits, key=waits.__getitem__)
     devices = "GPUs" if run.target.gpu else "ranks"
-    if advised and not is_idle(advised):
-        fix = f"With the advised keys, that falls to {advised.idle_share:.0%}."
-    else:
+    sentences = [
+        f"The {devices} would sit idle {given.idle_share:.0%} of the time, mostly waiting for the {waited_for}."
+    ]
+    if advised and advised.idle_share is not None and _is_better(advised, given):
+        sentences.append(f"With the advised keys, that falls to {advised.idle_share:.0%}.")
+    if is_idle(advised or given):
         fixes = {
             "loader": "Raise data.workers, and give each rank as many cores.",
             "storage": "Put the shards on faster storage, raise data.neighbours, or set data.cache_gigabytes.",
         }
         fewer = f", or use fewer {devices}" if run.target.ranks > 1 else ""
-        fix = fixes.get((advised or given).bottleneck or "", f"Raise data.batch_seconds{fewer}.")
-    return (
-        f"The {devices} would sit idle {given.idle_share:.0%} of the time, mostly waiting for the {waited_for}. {fix}"
-    )
+        sentences.append(fixes.get((advised or given).bottleneck or "", f"Raise data.batch_seconds{fewer}."))
+    return " ".join(sentences)
 
 
 def _more_workers(run: PlannedRun, forecast: Forecast) -> dict[str, Any]:

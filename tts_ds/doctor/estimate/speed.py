@@ -18,7 +18,7 @@ _MFU = Range(0.15, 0.3, 0.45)
 _HOST_SECONDS_A_TENSOR, _HOST_SECONDS_WITH_GRAPHS = Range(1e-4, 2e-4, 4e-4), Range(0.005, 0.015, 0.04)
 # Assumed gigabits a second: of a node's network, of the two links within a node, and of the storage for each node.
 _NETWORK, _NVLINK, _PCIE = Range(25, 100, 1600), Range(800, 1600, 3200), Range(50, 100, 200)
-_STORAGE = Range(2, 10, 100)
+_STORAGE = Range(2, 25, 100)
 _BYTES_A_GIGABIT = 1e9 / 8
 # Activation checkpointing adds a second forward pass to the three passes' worth of an update.
 _RECOMPUTING = 4 / 3
