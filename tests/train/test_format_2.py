@@ -13,6 +13,8 @@ import pytest
 from tests.harness.ranks import train_all
 from tts_ds import Synthesizer
 from tts_ds.cli import main
+from tts_ds.config.load import load_recipe
+from tts_ds.runs.stored_keys import load_run_recipe
 
 WRITTEN = Path(__file__).with_name("format-2")
 # The losses that the same commit went on to, and how it spoke.
@@ -66,3 +68,15 @@ def test_the_runs_go_on_as_they_would_have():
     for name, outcome in outcomes.items():
         assert [line["loss"] for line in outcome.metrics] == pytest.approx(EXPECTED[name]["losses"], rel=1e-4)
         assert outcome.metrics[-1]["held_out_loss"] == pytest.approx(EXPECTED[name]["held_out_loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["flow-mini", "flow-small", "flow-base"])
+def test_a_run_keeps_its_backbone_and_its_rate_though_its_shipped_recipe_has_others_now(name):
+    path = Path("branch/run.json")
+    described = json.loads(path.read_text())
+    described["given"] = {"shipped_name": name, "written": {}}
+    path.write_text(json.dumps(described))
+    assert load_recipe(name).model["backbone"] == "multirate"
+    resumed = load_run_recipe(name, ["run.dir=branch"])
+    assert resumed.model["backbone"] == "dit"
+    assert resumed.optimizer.learning_rate == described["recipe"]["optimizer"]["learning_rate"]

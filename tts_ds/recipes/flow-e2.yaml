@@ -1,4 +1,5 @@
 # E2 TTS Base (Eskimez et al., 2024), as the authors of F5-TTS reproduced it.
+# For 8 GPUs of 80 GB and 100,000 hours. `doctor` estimates 870 H100-hours.
 extends: flow-f5
 model:
   backbone: unett

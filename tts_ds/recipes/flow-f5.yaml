@@ -1,4 +1,4 @@
-# F5-TTS v1 Base (Chen et al., 2024), for 8 GPUs of 80 GB and 100,000 hours: about COST H100-hours.
+# F5-TTS v1 Base (Chen et al., 2024), for 8 GPUs of 80 GB and 100,000 hours. `doctor` estimates 540 H100-hours.
 # Without the aid, it is intelligible only after some 200,000 updates.
 extends: flow-base
 model:

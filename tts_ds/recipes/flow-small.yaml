@@ -1,4 +1,4 @@
-# For one GPU of 16 GB or more and tens to hundreds of hours of speech: about COST H100-hours.
+# For one GPU of 16 GB or more, and some 200 hours of speech. `doctor` estimates 4 hours on an L4.
 extends: flow-base
 model:
   width: 512

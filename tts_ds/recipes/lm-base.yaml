@@ -1,4 +1,5 @@
-# Qwen3-0.6B, for many languages and many GPUs. Run `tts-ds encode` first.
+# Qwen3-0.6B, for 64 GPUs of 80 GB and 60,000 hours in many languages. `doctor` estimates 200 H100-hours.
+# Run `tts-ds encode` first.
 model:
   family: lm
   backbone: Qwen/Qwen3-0.6B
