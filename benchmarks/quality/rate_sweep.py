@@ -2,9 +2,9 @@
 
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.rate_sweep [--widths N ...] [--updates N] [--work DIR]
 
-Trains flow-mini on the sentences, with the rule's warm-up. The sweep starts at the rule's rate, and halves and doubles
-it until the best rate has a worse one on each side. The status is 1 if the rule's validation loss is more than 1% above
-the best at any width. The last line is JSON.
+Trains flow-mini with the rule's warm-up, on the digits: the rule was fitted on the sentences. The sweep starts at the
+rule's rate, and halves and doubles it until the best rate has a worse one on each side. The status is 1 if the rule's
+validation loss is more than 1% above the best at any width. The last line is JSON.
 """
 
 import argparse
@@ -62,9 +62,9 @@ def last_loss(arguments: argparse.Namespace, shards: Path, width: int, factor: f
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--widths", type=int, nargs="+", default=[64, 128, 256])
-    parser.add_argument("--updates", type=int, default=600)
+    parser.add_argument("--updates", type=int, default=400)
     parser.add_argument("--batch-seconds", type=float, default=16)
-    parser.add_argument("--corpus", default="sentences")
+    parser.add_argument("--corpus", default="digits")
     parser.add_argument("--work", type=Path)
     arguments = parser.parse_args()
     arguments.work = (arguments.work or Path(tempfile.mkdtemp(prefix="rate-sweep-"))) / arguments.corpus

@@ -9,7 +9,9 @@ from typing import Any
 from tts_ds.config.schema import Recipe
 
 # The rule is anchored at a small run that can be swept on a CPU: its best rate under Muon, and its size.
-_RATE, _WIDTH, _BATCH_SECONDS, _HOURS_SEEN = 3e-3, 128, 32, 26.7
+_RATE, _WIDTH, _BATCH_SECONDS, _HOURS_SEEN = 2.6e-3, 128, 32, 26.7
+# Theory asks for 1/2 in the matrices that Muon steps, and 1 in those that AdamW does. A sweep gives about their mean.
+_WIDTH_EXPONENT = 3 / 4
 # Longer runs want lower rates, by about this power of their length (Bjorck et al., 2024).
 _LENGTH_EXPONENT = 1 / 3
 # F5-TTS's 336M weights see 1.1 million hours in all.
@@ -22,7 +24,8 @@ def muon_rate(width: int, batch_seconds: float, updates: int) -> float:
     """Return the peak learning rate for a flow model that Muon trains from scratch."""
     hours_seen = batch_seconds * updates / 3600
     by_length = (_HOURS_SEEN / hours_seen) ** _LENGTH_EXPONENT
-    return _RATE * math.sqrt(_WIDTH / width) * math.sqrt(batch_seconds / _BATCH_SECONDS) * by_length
+    by_width = (_WIDTH / width) ** _WIDTH_EXPONENT
+    return _RATE * by_width * math.sqrt(batch_seconds / _BATCH_SECONDS) * by_length
 
 
 def length_in_updates(weights: int, batch_seconds: float, corpus_hours: float) -> int:

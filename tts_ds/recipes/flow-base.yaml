@@ -19,7 +19,7 @@ audio: # Vocos's mels, which makes it the default vocoder
   n_fft: 1024
 optimizer:
   name: muon
-  learning_rate: 3.1e-4
+  learning_rate: 1.6e-4
   warmup_updates: 5000
   schedule: wsd
 train:

@@ -11,7 +11,7 @@ data:
   batch_seconds: 12800
   language_temperature: 2
 optimizer:
-  learning_rate: 3.5e-4
+  learning_rate: 1.6e-4
 train:
   updates: 900000
   micro_batch_seconds: 250

@@ -11,7 +11,7 @@ data:
   batch_seconds: 400
   group_seconds: 100
 optimizer:
-  learning_rate: 5.6e-4
+  learning_rate: 3.4e-4
   warmup_updates: 4000
 train:
   updates: 200000
