@@ -46,8 +46,8 @@ OnTap = Callable[[Tap], None] | None
 class Backbone(nn.Module):
     """The base class of the flow transformers, with the input and output layers that they share."""
 
-    def __init__(self, config: FlowConfig, n_mels: int, fold: int = 1) -> None:
-        """Make the layers for rows that each hold `fold` frames."""
+    def __init__(self, config: FlowConfig, n_mels: int, fold: int = 1, output_width: int | None = None) -> None:
+        """Make the layers for rows that each take in `fold` frames, and an output layer for frames of some width."""
         super().__init__()
         self.config = config
         width = config.width
@@ -57,7 +57,7 @@ class Backbone(nn.Module):
             PackedConv(width, config.position_kernel, config.position_groups) for _ in range(2)
         )
         self.position_activation = nn.SiLU() if config.activation == "silu" else nn.Mish()
-        self.output = zeroed(nn.Linear(width, fold * n_mels))
+        self.output = zeroed(nn.Linear(output_width or width, n_mels))
         self.tapped_layer = int(_TAP_DEPTH * config.layers)
 
     def forward(

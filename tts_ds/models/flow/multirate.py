@@ -8,14 +8,17 @@ from torch.nn import functional
 
 from tts_ds.models.flow.backbones import Backbone, DiTBlock, Tap, modulated, weights_of, zeroed
 from tts_ds.models.flow.config import FlowConfig
+from tts_ds.nn.convolution import PackedConv
 from tts_ds.nn.packing import Packing, placed, repeated
 from tts_ds.nn.stacks import stack
-from tts_ds.utils.buckets import with_rows
+from tts_ds.utils.buckets import bucket, with_rows
 
 # The outer blocks take as many frames to a row as brings them nearest to this many rows a second.
 _OUTER_RATE = 47
 # How many rows of the outer blocks make one row of the core.
 _CORE_STRIDE = 2
+# The blocks at the mel's own rate: their number, their kernel, and their most channels for each mel bin.
+_FRAME_BLOCKS, _FRAME_KERNEL, _FRAME_WIDTH_A_BIN = 2, 7, 4
 
 
 def frames_per_outer_row(frame_rate: float) -> int:
@@ -33,16 +36,33 @@ def attention_frames(config: FlowConfig, frame_rate: float) -> float:
     return products / attention
 
 
+class FrameBlock(nn.Module):
+    """A ConvNeXt block at the mel's own rate, whose norm and residual gate are set by the flow's time."""
+
+    def __init__(self, width: int, time_width: int) -> None:
+        super().__init__()
+        self.modulation = zeroed(nn.Linear(time_width, 3 * width))
+        self.conv = PackedConv(width, _FRAME_KERNEL, groups=width)
+        self.feed_forward = nn.Sequential(nn.Linear(width, 2 * width), nn.SiLU(), nn.Linear(2 * width, width))
+
+    def forward(self, x: Tensor, time: Tensor, frames: Packing) -> Tensor:
+        shift, scale, gate = self.modulation(time).chunk(3, dim=1)
+        shift, scale, gate = frames.spread_all(shift, 1 + scale, gate)
+        return torch.addcmul(x, gate, self.feed_forward(modulated(self.conv(x, frames), shift, scale)))
+
+
 class MultiRate(Backbone):
     """A DiT whose first and last blocks see about 47 rows a second, and whose core sees half as many.
 
     Frames are joined side by side and not averaged, so nothing is lost on the way in. The core's output is added to
-    its input at the outer rate, which carries the detail past it.
+    its input at the outer rate, which carries the detail past it. Narrow convolutions at the mel's own rate come last,
+    and see the inputs again: without them, noise is left at the seams between the rows.
     """
 
     def __init__(self, config: FlowConfig, n_mels: int, frame_rate: float) -> None:
         fold = frames_per_outer_row(frame_rate)
-        super().__init__(config, n_mels, fold)
+        frame_width = min(config.width, bucket(_FRAME_WIDTH_A_BIN * n_mels))
+        super().__init__(config, n_mels, fold, frame_width)
         width, leading = config.width, config.outer_blocks // 2
         self._n_mels, self._group_frames = n_mels, fold * _CORE_STRIDE
         self.leading = nn.ModuleList(DiTBlock(config) for _ in range(leading))
@@ -50,9 +70,10 @@ class MultiRate(Backbone):
         self.core = nn.ModuleList(DiTBlock(config) for _ in range(config.layers - config.outer_blocks))
         self.up = nn.Linear(width, _CORE_STRIDE * width)
         self.trailing = nn.ModuleList(DiTBlock(config) for _ in range(config.outer_blocks - leading))
-        self.modulation = zeroed(nn.Linear(width, 2 * width))
-        # The velocity is mostly a multiple of the noisy input, which then need not take up room in every row.
-        self.skip_modulation = zeroed(nn.Linear(width, n_mels))
+        self.unfold = nn.Linear(width, fold * frame_width)
+        self.frame_input = nn.Linear(2 * n_mels + config.text_width, frame_width)
+        self.frame_blocks = nn.ModuleList(FrameBlock(frame_width, width) for _ in range(_FRAME_BLOCKS))
+        self.modulation = zeroed(nn.Linear(width, 2 * frame_width))
         self.tapped_layer = min(max(0, self.tapped_layer - leading), len(self.core) - 1)
 
     def multiply_adds(self, frame_lengths: Tensor) -> float:
@@ -63,8 +84,9 @@ class MultiRate(Backbone):
 
     @cached_property
     def _weights_a_group(self) -> int:
-        outer = weights_of(self.input, self.position, self.leading, self.trailing, self.output)
-        return weights_of(self.down, self.core, self.up) + _CORE_STRIDE * outer
+        outer = weights_of(self.input, self.position, self.leading, self.trailing, self.unfold)
+        of_frames = weights_of(self.frame_input, self.frame_blocks, self.output)
+        return weights_of(self.down, self.core, self.up) + _CORE_STRIDE * outer + self._group_frames * of_frames
 
     def on_frames(self, frames: Packing, x: Tensor, time: Tensor, is_tapped: bool) -> tuple[Tensor, ...]:
         # Each clip is padded to whole groups, so no row of the core holds frames of two clips.
@@ -97,9 +119,11 @@ class MultiRate(Backbone):
         for block in self.trailing:
             x = block(x, time, outer_context)
 
+        frames = core_rows.times(self._group_frames)
+        x = self.unfold(functional.layer_norm(x, x.shape[1:], eps=1e-6)).view(frames.rows, -1)
+        x = x + self.frame_input(inputs.view(frames.rows, -1))
+        for block in self.frame_blocks:
+            x = block(x, time, frames)
         scale, shift = self.modulation(time).chunk(2, dim=1)
-        velocity = self.output(modulated(x, *outer_rows.spread_all(shift, 1 + scale))).float()
-        noisy = inputs.view(core_rows.rows, self._group_frames, -1)[:, :, : self._n_mels].float()
-        gain = core_rows.spread(self.skip_modulation(time))[:, None].float()
-        velocity = torch.addcmul(velocity.view_as(noisy), gain, noisy)
-        return (velocity.flatten(1)[: groups.rows], *tapped)
+        velocity = self.output(modulated(x, *frames.spread_all(shift, 1 + scale))).float()
+        return (velocity.view(core_rows.rows, -1)[: groups.rows], *tapped)
