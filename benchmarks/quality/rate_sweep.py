@@ -39,6 +39,7 @@ def last_loss(arguments: argparse.Namespace, shards: Path, width: int, factor: f
     """Train at a multiple of the rule's rate, and return the validation loss of the last weights."""
     updates, batch_seconds = arguments.updates, arguments.batch_seconds
     values = {
+        "model.backbone": "multirate",
         "model.width": width,
         "model.heads": width // HEAD_WIDTH,
         "model.text_width": width // 2,

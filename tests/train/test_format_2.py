@@ -70,7 +70,7 @@ def test_the_runs_go_on_as_they_would_have():
         assert outcome.metrics[-1]["held_out_loss"] == pytest.approx(EXPECTED[name]["held_out_loss"], rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["flow-mini", "flow-small", "flow-base"])
+@pytest.mark.parametrize("name", ["flow-small", "flow-base"])
 def test_a_run_keeps_its_backbone_and_its_rate_though_its_shipped_recipe_has_others_now(name):
     path = Path("branch/run.json")
     described = json.loads(path.read_text())

@@ -1,7 +1,6 @@
 # Learns to read new sentences from an hour of one voice, in under half an hour on two CPU cores.
 extends: flow-tiny
 model:
-  backbone: multirate
   text_width: 128
   text_layers: 4
   prior_updates: 100
