@@ -20,7 +20,7 @@ TOLERANCE = 0.25
 TINY = ["flow-tiny", "train.updates=160", "train.held_out_every=100", "checkpoint.every=100"]
 SMALL = ["flow-small", "train.updates=4", "train.held_out_every=2", "checkpoint.every=2", "monitor.enabled=false"]
 SMALL += ["callbacks.tight.class=benchmarks.memory.no_spare_memory:NoSpareMemory", "optimizer.name=adamw"]
-SMALL += ["data.batch_seconds=32", "data.group_seconds=32"]
+SMALL += ["data.batch_seconds=32", "data.group_seconds=32", "model.backbone=dit"]
 # The corpus, how many of its clips, how many of those to hold out, and the words for both commands.
 CASES = {"tiny": ("digits", None, None, TINY), "small": ("russian", 100, 2, SMALL)}
 

@@ -20,7 +20,7 @@ TOLERANCE = 0.25
 SECONDS_A_RANK = 1
 KEYS = ["train.updates=2", "train.precision=fp32", "train.compile=false", "monitor.enabled=false", "data.workers=0"]
 KEYS += ["train.micro_batch_seconds=4", "data.neighbours=1", "optimizer.warmup_updates=0"]
-KEYS += ["cluster.stall_seconds=1800", "train.peak_teraflops=1", "optimizer.name=adamw"]
+KEYS += ["cluster.stall_seconds=1800", "train.peak_teraflops=1", "optimizer.name=adamw", "model.backbone=dit"]
 KEYS += ["callbacks.tight.class=benchmarks.memory.no_spare_memory:NoSpareMemory"]
 # Huge pages spare most of the time that it takes to touch gigabytes for the first time.
 VARIABLES = {"CUDA_VISIBLE_DEVICES": "", "THP_MEM_ALLOC_ENABLE": "1"}

@@ -55,7 +55,7 @@ def recogniser_seconds() -> float:
 
 
 def main() -> None:
-    recipe, hearing = load_recipe("flow-base"), recogniser_seconds()
+    recipe, hearing = load_recipe("flow-base", ["model.backbone=dit"]), recogniser_seconds()
     setup = ModelSetup(100, MelSettings.of(recipe.audio, 0))
     model, rate = build_model(recipe.model, setup), setup.mel.sample_rate
     samples = np.random.default_rng(0).normal(0, 0.1, SECONDS * rate).astype(np.float32)

@@ -42,6 +42,7 @@ def main() -> None:
     keys = [f"data.path={shards}", f"run.dir={tempfile.mkdtemp(dir=work)}", "train.compile=false", "eval.every=0"]
     keys += [f"data.batch_seconds={BATCH_SECONDS}", "data.group_seconds=1", "train.precision=fp32"]
     keys += [f"monitor.clips={shipped.monitor.clips // SCALE}", "monitor.samples=1", f"model.steps={steps}"]
+    keys += ["model.backbone=dit"]
     with join_world() as world:
         context = build_context(load_recipe(arguments.recipe, keys), world)
         with closing(context.train_module(None)) as module:

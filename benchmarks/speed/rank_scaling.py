@@ -20,7 +20,7 @@ from tts_ds.runs.folder import RunFolder
 from tts_ds.runs.jsonl import read_lines
 
 # A whole share in one pass would take 9 GB on each rank.
-KEYS = ["train.micro_batch_seconds=100", "monitor.enabled=false"]
+KEYS = ["train.micro_batch_seconds=100", "monitor.enabled=false", "model.backbone=dit"]
 
 
 def train_at_once(work: Path, ranks: int, jobs: list[list[str]]) -> list[list[dict]]:

@@ -22,6 +22,7 @@ EVERY, SAVES, ROUNDS = 12, 3, 2
 KEYS = [f"checkpoint.every={EVERY}", f"train.updates={EVERY * SAVES + 1}", "monitor.enabled=false", "eval.every=0"]
 KEYS += ["train.held_out_every=0", "train.compile=false", "data.batch_seconds=3", "data.group_seconds=3"]
 KEYS += ["train.deepspeed=zero2", "train.precision=fp32", "vocoder.name=griffin-lim", "optimizer.name=adamw"]
+KEYS += ["model.backbone=dit"]
 
 
 def tts_ds(*words: object) -> subprocess.Popen[bytes]:

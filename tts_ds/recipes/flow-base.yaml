@@ -1,4 +1,4 @@
-# For 8 GPUs of 80 GB, and 20,000 to 100,000 hours of speech. `doctor` estimates 160 H100-hours.
+# For 8 GPUs of 80 GB, and 20,000 to 100,000 hours of speech. `doctor` estimates 170 H100-hours.
 # It has F5-TTS's number of weights and sees as much audio, in a quarter of the operations.
 model:
   family: flow

@@ -1,4 +1,4 @@
-# For one GPU of 16 GB or more, and some 200 hours of speech. `doctor` estimates 4 hours on an L4.
+# For one GPU of 16 GB or more, and some 200 hours of speech. `doctor` estimates 5 hours on an L4.
 extends: flow-base
 model:
   width: 512
