@@ -1,4 +1,4 @@
-"""Times flow-small's speech in bf16 and in fp32, on one thread of a CPU that has bf16.
+"""Times the speech of flow-small, as a DiT, in bf16 and in fp32, on one thread of a CPU that has bf16.
 
     python -m benchmarks.speed.synthesis_speed [--before COMMIT]
 
@@ -41,7 +41,7 @@ def write_run(work: Path, environment: dict[str, str]) -> Path:
 
     write_tone_corpus(work / "corpus", clips=12)
     keys = ["train.stop_at=1", "data.batch_seconds=10", "monitor.enabled=false", "eval.every=0", "train.compile=false"]
-    keys += ["optimizer.name=adamw", "vocoder.name=griffin-lim"]
+    keys += ["optimizer.name=adamw", "vocoder.name=griffin-lim", "model.backbone=dit"]
     for words in (
         ["prepare", "corpus", "shards", "--held-out", "0"],
         ["train", "flow-small", "data.path=shards", "run.dir=run", *keys],
