@@ -45,8 +45,9 @@ GPU_FLOPS = 0.45 * 989e12
 QWEN = PUBLISHED_BACKBONES["lm-base"] | {"num_hidden_layers": 28, "max_position_embeddings": 40_960}
 KEYS = {
     "flow-base": [],
-    "flow-large": [],
-    "lm-base": ["model.backbone=", *(f"model.architecture.{k}={v}" for k, v in QWEN.items())],
+    # The made-up clips state no language.
+    "flow-large": ["data.language_temperature="],
+    "lm-base": ["model.backbone=", *(f"model.architecture.{key}={value}" for key, value in QWEN.items())],
 }
 
 
@@ -58,7 +59,7 @@ def lengths_of_updates(recipe: str, work: Path) -> list[list[list[int]]]:
     column = np.load(Path(index.location) / column_file("milliseconds"), "r+")
     column[:] = np.sort(drawn).ravel()
     column.flush()
-    sampler = plan_of(index, load_recipe(recipe).data)
+    sampler = plan_of(index, load_recipe(recipe, KEYS[recipe]).data)
     updates = [sampler.update(update).milliseconds for update in range(1, UPDATES + 1)]
     return [[lengths[indexes].tolist() for indexes in balance(lengths, RANKS)] for lengths in updates]
 

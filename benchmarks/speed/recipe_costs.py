@@ -38,7 +38,13 @@ def plan(recipe: str, gpus: int, gpu: str, hours: float, keys: Sequence[str] = (
     given = found.as_given
     if found.problems or not (given and given.hours and given.gpu_hours):
         sys.exit(f"{recipe}: {found.problems}")
-    cells = [f"`{recipe}`", " ".join(keys), f"{gpus} {gpu}", found.checks["recipe"].split()[0], f"{given.idle_share:.0%}"]
+    cells = [
+        f"`{recipe}`",
+        " ".join(keys),
+        f"{gpus} {gpu}",
+        found.checks["recipe"].split()[0],
+        f"{given.idle_share:.0%}",
+    ]
     cells += [given.bottleneck, f"{given.memory_gigabytes.value:.0f}", f"{given.gpu_hours.value:,.0f}"]
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
     return found
