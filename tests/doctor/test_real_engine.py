@@ -10,6 +10,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from tests.harness.bare_model import BareModel
 from tests.harness.on_ranks import on_ranks
 from tests.harness.ranks import ROOT
 from tts_ds.config.load import load_recipe
@@ -72,7 +73,7 @@ def measure(world, path):
     # Only objects that are made from here on are searched for tensors.
     gc.freeze()
     layers = nn.Sequential(*(nn.Linear(WIDTH, WIDTH, bias=False, dtype=torch.bfloat16) for _ in range(LAYERS)))
-    model = nn.ModuleDict({"layers": layers})
+    model = BareModel({"layers": layers})
     names = [name for name, _ in model.named_parameters()][::-1]
     setup = EngineSetup(world, DeepSpeedConfig(path), "bf16", recipe_for(path).optimizer)
     with closing(PartEngine(setup, model, ["layers"], names, {}, lambda *_: None)) as engine:

@@ -13,6 +13,7 @@ from torch._dynamo.testing import CompileCounter
 from torch.overrides import TorchFunctionMode
 
 from tests.codecs import PUBLISHED_BACKBONES
+from tests.harness.bare_model import BareModel
 from tests.harness.on_ranks import on_ranks
 from tests.harness.ranks import ROOT, TINY_FLOW, matrix
 from tests.models.tiny import completed, outputs
@@ -119,7 +120,7 @@ def misaligned(world, listing):
     for name, shapes in json.loads(Path(listing).read_text()).items():
         for stage in range(4):
             gc.freeze()
-            model = nn.ModuleDict({"all": Weights(shapes)})
+            model = BareModel({"all": Weights(shapes)})
             names = [name for name, _ in model.named_parameters()][::-1]
             setup = EngineSetup(world, DeepSpeedConfig(f"zero{stage}"), "bf16", load_recipe("flow-f5").optimizer)
             with closing(PartEngine(setup, model, ["all"], names, {}, lambda *_: None)) as engine:
