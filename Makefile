@@ -10,7 +10,7 @@ BIGVGAN_FOR_TESTS := bigvgan==2.4.1
 # The export must also load in servers that are built on transformers 4. A test runs it from a folder of its own.
 TRANSFORMERS_4_FOR_TESTS := transformers==4.57.6 huggingface-hub==0.36.2 tokenizers==0.22.2
 
-.PHONY: demo test test-slow test-all test-gpu test-image test-manual docs lint sentence-test digit-test f5-test bench-loader bench-train gpu gpu-kit
+.PHONY: demo test test-slow test-all test-gpu test-image test-manual docs lint sentence-test digit-test f5-test race bench-loader bench-train gpu gpu-kit
 
 demo: $(VENV)/.base
 	$(BIN)/tts-ds demo
@@ -53,6 +53,9 @@ digit-test: $(VENV)/.eval
 f5-test: $(VENV)/.f5
 	$(BIN)/python -m benchmarks.proofs.f5_exchange
 
+race: $(VENV)/.peers
+	$(BIN)/python -m benchmarks.quality.race --plot docs/race.png
+
 bench-loader: $(VENV)/.base
 	$(BIN)/pip install lhotse
 	$(BIN)/python -m benchmarks.speed.loader_speed
@@ -74,6 +77,12 @@ gpu-kit:
 $(VENV)/.f5: $(VENV)/.base
 	$(BIN)/pip install -e ".[f5]" accelerate datasets ema_pytorch librosa torchdiffeq vocos x_transformers
 	$(BIN)/pip install --no-deps f5-tts==1.1.22
+	touch $@
+
+# matcha-tts pins old versions of what its model does not need.
+$(VENV)/.peers: $(VENV)/.eval
+	$(BIN)/pip install coqui-tts[codec]==0.28.0 conformer cython diffusers gdown hydra-core lightning rootutils wget
+	$(BIN)/pip install --no-deps --no-build-isolation matcha-tts==0.0.7.2
 	touch $@
 
 $(VENV)/transformers-4: | $(VENV)/.base

@@ -52,15 +52,27 @@ def scored(texts: Sequence[str], waveforms: Sequence[NDArray[np.float32]]) -> di
     return figures | {"heard": list(zip(texts, heard, strict=True))}
 
 
+def prepared(corpora: Path, work: Path) -> Path:
+    """Prepare the training sentences, once, and return the folder of their shards."""
+    corpus, shards = corpora / "sentences/train", work / "shards"
+    once(
+        work / "shards.json",
+        lambda: python("-m", "tts_ds", "prepare", corpus, shards, "--sample-rate", RATE, "--language", "en"),
+    )
+    return shards
+
+
+def test_rows(corpora: Path) -> list[tuple[Path, str]]:
+    """Return the recording and the text of each test sentence."""
+    folder = corpora / "sentences/test"
+    rows = [line.split("|") for line in (folder / "metadata.csv").read_text(encoding="utf-8").splitlines()[1:]]
+    return [(folder / audio, text) for audio, text in rows]
+
+
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     """Prepare the corpus, train the recipe, speak the test sentences, and return the times and error rates."""
     work = arguments.work
-    corpus, shards = arguments.corpora / "sentences", work / "shards"
-    once(
-        work / "shards.json",
-        lambda: python("-m", "tts_ds", "prepare", corpus / "train", shards, "--sample-rate", RATE, "--language", "en"),
-    )
-    rows = [line.split("|") for line in (corpus / "test/metadata.csv").read_text(encoding="utf-8").splitlines()[1:]]
+    shards, rows = prepared(arguments.corpora, work), test_rows(arguments.corpora)
     texts = arguments.texts.read_text(encoding="utf-8").splitlines() if arguments.texts else [text for _, text in rows]
 
     trial = work / folder_name(arguments.recipe, arguments.overrides)
@@ -75,7 +87,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     )
     figures = {"texts": len(texts), **times, **{name: value for name, value in found.items() if name != "heard"}}
     if arguments.floor:
-        recordings = [through_vocoder(corpus / "test" / audio, FLOOR_MEL) for audio, _ in rows]
+        recordings = [through_vocoder(audio, FLOOR_MEL) for audio, _ in rows]
         figures["floor"] = once(work / "floor.json", lambda: scored([text for _, text in rows], recordings))["wer"]
     return figures | {"run": str(run)}
 
