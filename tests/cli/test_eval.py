@@ -38,6 +38,8 @@ def corpus(tmp_path):
 
 
 def evaluated(capsys, *words):
+    # Saving a test's model may import DeepSpeed, which prints.
+    capsys.readouterr()
     assert main(["eval", *map(str, words), "--json", "--nproc=1"]) == 0
     return json.loads(capsys.readouterr().out)
 
