@@ -26,10 +26,15 @@ def rows_of(name: str, work: Path) -> Rows:
     if name == "digits":
         return _digits(work / "digit-strings")
     if name == "sentences":
-        folder = _present(Path(os.environ.get("TTS_DS_CORPORA", ""), "sentences/train"), "Set TTS_DS_CORPORA.")
-        cells = (line.split("|") for line in (folder / "metadata.csv").read_text(encoding="utf-8").splitlines()[1:])
-        return [(str(folder.resolve() / audio), text) for audio, text in cells]
+        return sentence_rows("train")
     return _russian() if name == "russian" else _asterisk(_PROMPTS[name])
+
+
+def sentence_rows(split: str) -> Rows:
+    """Return the (audio path, text) rows of the sentences' `train` or `test` folder."""
+    folder = _present(Path(os.environ.get("TTS_DS_CORPORA", ""), "sentences", split), "Set TTS_DS_CORPORA.")
+    cells = (line.split("|") for line in (folder / "metadata.csv").read_text(encoding="utf-8").splitlines()[1:])
+    return [(str(folder.resolve() / audio), text) for audio, text in cells]
 
 
 def shards_of(rows: Rows, folder: Path, options: PrepareOptions | None = None) -> Path:

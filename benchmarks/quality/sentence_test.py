@@ -22,10 +22,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.common import speech_test
+from benchmarks.common.corpora import sentence_rows
 from benchmarks.common.trials import JUDGE_RATE, Judge, folder_name, once, python, spoken, through_vocoder
 from tts_ds.audio.mel import MelSettings
 from tts_ds.audio.sound import Sound
-from tts_ds.data.format.sample import parse_sample
+from tts_ds.data.format.sample import Sample, parse_sample
 from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.pretrained.mos import DISTILLMOS, MOSModel
 from tts_ds.runs.folder import RunFolder
@@ -62,32 +63,30 @@ def prepared(corpora: Path, work: Path) -> Path:
     return shards
 
 
-def test_rows(corpora: Path) -> list[tuple[Path, str]]:
-    """Return the recording and the text of each test sentence."""
-    folder = corpora / "sentences/test"
-    rows = [line.split("|") for line in (folder / "metadata.csv").read_text(encoding="utf-8").splitlines()[1:]]
-    return [(folder / audio, text) for audio, text in rows]
+def validation_samples(run: Path) -> list[Sample]:
+    """Return the validation clips that a run stored."""
+    stored = ValidationSet.open(RunFolder(run).held_out)
+    return [parse_sample(span) for span in stored.spans(range(len(stored.origins)))]
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     """Prepare the corpus, train the recipe, speak the test sentences, and return the times and error rates."""
     work = arguments.work
-    shards, rows = prepared(arguments.corpora, work), test_rows(arguments.corpora)
+    shards, rows = prepared(arguments.corpora, work), sentence_rows("test")
     texts = arguments.texts.read_text(encoding="utf-8").splitlines() if arguments.texts else [text for _, text in rows]
 
     trial = work / folder_name(arguments.recipe, arguments.overrides)
     run = trial / "run"
     times = speech_test.timed_run(arguments, shards, trial)
     if arguments.held_out:
-        stored = ValidationSet.open(RunFolder(run).held_out)
-        texts = [parse_sample(span).text for span in stored.spans(range(len(stored.origins)))]
+        texts = [sample.text for sample in validation_samples(run)]
     speech = trial / folder_name(arguments.synth, texts)
     found = once(
         speech / "heard.json", lambda: scored(texts, spoken(run, texts, speech, *shlex.split(arguments.synth)))
     )
     figures = {"texts": len(texts), **times, **{name: value for name, value in found.items() if name != "heard"}}
     if arguments.floor:
-        recordings = [through_vocoder(audio, FLOOR_MEL) for audio, _ in rows]
+        recordings = [through_vocoder(Path(audio), FLOOR_MEL) for audio, _ in rows]
         figures["floor"] = once(work / "floor.json", lambda: scored([text for _, text in rows], recordings))["wer"]
     return figures | {"run": str(run)}
 

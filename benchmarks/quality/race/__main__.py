@@ -15,7 +15,7 @@ import argparse
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from typing import Any
 import torch
 
 from benchmarks.common import speech_test
+from benchmarks.common.corpora import sentence_rows
 from benchmarks.common.trials import once
 from benchmarks.quality import sentence_test
 from benchmarks.quality.race.corpus import Corpus
@@ -48,8 +49,8 @@ class Race:
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments, self.work = arguments, arguments.work / "race"
+        self.texts = [text for _, text in sentence_rows("test")]
         self.shards = sentence_test.prepared(arguments.corpora, arguments.work)
-        self.texts = [text for _, text in sentence_test.test_rows(arguments.corpora)]
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -94,29 +95,31 @@ class Race:
     def _peer_stops(self, entrant: str, seed: int) -> Iterator[Stop]:
         peer, size = entrant.rsplit("-", 1)
         rate = self.best_rate(peer) if size == "small" else None
+
+        def judged(seconds: int) -> Stop:
+            run, reached = self._peer_at(peer, rate, seed, seconds)
+            return reached | error_rate(self.texts, run.speech(self.texts), TARGET)
+
         for seconds in PEER_STOPS:
             if seconds <= self.arguments.limit:
-                judged = self._peer_stop(peer, rate, seed, seconds, lambda: self.texts, TARGET)
-                yield once(self.work / f"{entrant}-{seed}" / f"{seconds}.json", judged)
+                yield once(self.work / f"{entrant}-{seed}" / f"{seconds}.json", partial(judged, seconds))
 
     def _trial(self, peer: str, rate: float) -> Stop:
         seconds = self.arguments.search_seconds
-        judged = self._peer_stop(
-            peer, rate, 0, seconds, lambda: self.corpus.validation_texts[:SEARCH_SENTENCES], float("inf")
-        )
+
+        def judged() -> Stop:
+            run, reached = self._peer_at(peer, rate, 0, seconds)
+            texts = self.corpus.validation_texts[:SEARCH_SENTENCES]
+            return reached | error_rate(texts, run.speech(texts), float("inf"))
+
         return once(self.work / f"{peer}-search" / f"{rate}-{seconds}.json", judged)
 
-    def _peer_stop(
-        self, peer: str, rate: float | None, seed: int, seconds: int, texts: Callable[[], list[str]], limit: float
-    ) -> Callable[[], Stop]:
-        def judged() -> Stop:
-            run = PeerRun(peer, rate, seed, self.corpus, self.work / "states")
-            # With a state at every stop, the search's best run is also the first seed's.
-            for earlier in (stop for stop in PEER_STOPS if stop < seconds):
-                run.go_to(earlier)
-            return run.go_to(seconds) | {"rate": run.rate} | error_rate(texts(), run.speech(texts()), limit)
-
-        return judged
+    def _peer_at(self, peer: str, rate: float | None, seed: int, seconds: int) -> tuple[PeerRun, Stop]:
+        run = PeerRun(peer, rate, seed, self.corpus, self.work / "states")
+        # With a state at every stop, the search's best run is also the first seed's.
+        for earlier in PEER_STOPS[: PEER_STOPS.index(seconds)]:
+            run.go_to(earlier)
+        return run, run.go_to(seconds) | {"rate": run.rate}
 
 
 def reaches_target(stop: Stop) -> bool:

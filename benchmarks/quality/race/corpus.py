@@ -12,14 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.quality.sentence_test import FLOOR_MEL, RATE
+from benchmarks.quality.sentence_test import FLOOR_MEL, RATE, validation_samples
 from tts_ds.audio.decode import decode
 from tts_ds.audio.griffin_lim import GriffinLim
 from tts_ds.audio.mel import MelSpectrogram
-from tts_ds.data.format.sample import parse_sample
-from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.inference.synthesizer import Synthesizer
-from tts_ds.runs.folder import RunFolder
 
 # Clips are sorted by length within this many batches, which leaves little padding.
 _BATCHES_SORTED_TOGETHER = 16
@@ -42,8 +39,7 @@ class Corpus:
     def __init__(self, shards: Path, run: Path) -> None:
         self.tokenizer = Synthesizer.load(run).tokenizer
         self.vocoder = GriffinLim(FLOOR_MEL)
-        stored = ValidationSet.open(RunFolder(run).held_out)
-        held_out = [parse_sample(span) for span in stored.spans(range(len(stored.origins)))]
+        held_out = validation_samples(run)
         self.validation_texts = list(dict.fromkeys(sample.text for sample in held_out))
 
         started = time.process_time()

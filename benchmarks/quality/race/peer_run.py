@@ -34,12 +34,12 @@ class PeerRun:
 
     def go_to(self, stop: int) -> dict[str, float]:
         """Bring the run to the last update that began within `stop` seconds, and return how far that is."""
-        saved = [int(path.stem) for path in self.folder.glob("*.pt") if self.seconds < int(path.stem) <= stop]
-        if saved:
-            self._load(self.folder / f"{max(saved)}.pt")
-        if self.seconds < stop:
+        state = self.folder / f"{stop}.pt"
+        if state.exists():
+            self._load(state)
+        else:
             self._train(stop)
-            self._save(self.folder / f"{stop}.pt")
+            self._save(state)
         weights = sum(weight.numel() for weight in self.peer.model.parameters())
         return {"seconds": round(self.seconds, 1), "updates": self.updates, "weights": weights}
 
