@@ -64,6 +64,10 @@ class TrainingHooks(nn.Module):
         """Return the repeated layers that do most of the work. The trainer may compile, rerun or gather each."""
         return ()
 
+    def hidden_layers(self) -> Sequence[nn.Module]:
+        """Return the modules whose matrices Muon steps, if not just the blocks. With none, it steps every matrix."""
+        return self.blocks()
+
     def optional_modules(self) -> Sequence[nn.Module]:
         """Return the modules that later updates leave out on every rank, as those of a loss that has faded.
 

@@ -86,6 +86,10 @@ class Flow(MixesVoices, Family):
     def blocks(self) -> Sequence[nn.Module]:
         return [module for module in self.backbone.modules() if isinstance(module, DiTBlock | UNetBlock)]
 
+    def hidden_layers(self) -> Sequence[nn.Module]:
+        between = self.backbone.between_rates() if isinstance(self.backbone, MultiRate) else []
+        return [*self.blocks(), *between]
+
     def optional_modules(self) -> Sequence[nn.Module]:
         return [self.aid] if self.aid else []
 

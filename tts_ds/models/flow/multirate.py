@@ -76,6 +76,10 @@ class MultiRate(Backbone):
         self.modulation = zeroed(nn.Linear(width, 2 * frame_width))
         self.tapped_layer = min(max(0, self.tapped_layer - leading), len(self.core) - 1)
 
+    def between_rates(self) -> list[nn.Module]:
+        """Return the layers that change the rate of the rows, and the blocks at the mel's own rate."""
+        return [self.down, self.up, self.unfold, self.frame_blocks]
+
     def multiply_adds(self, frame_lengths: Tensor) -> float:
         core_rows = -(-frame_lengths // self._group_frames)
         pairs = len(self.core) + self.config.outer_blocks * _CORE_STRIDE**2

@@ -26,16 +26,16 @@ State = Mapping[Tensor, dict[str, Tensor]]
 def hidden_matrices(model: TrainableModel, names: Sequence[str]) -> dict[str, tuple[int, int]]:
     """Return the (rows, columns) of each named weight that Muon steps.
 
-    Those are the matrices and kernels other than embeddings, and only the ones in the model's blocks if it has any.
+    Those are the matrices and kernels other than embeddings, and only those of `hidden_layers` if it has any.
     """
     weights = {name: model.get_parameter(name) for name in names}
-    in_blocks = {weight for block in model.blocks() for weight in block.parameters()} & set(weights.values())
+    hidden = {weight for layer in model.hidden_layers() for weight in layer.parameters()} & set(weights.values())
     tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
     return {
         name: (len(weight), math.prod(weight.shape[1:]))
         for name, weight in weights.items()
         if weight.ndim > 1 and min(weight.shape[:2]) > 1
-        if weight not in tables and (weight in in_blocks or not in_blocks)
+        if weight not in tables and (weight in hidden or not hidden)
     }
 
 
