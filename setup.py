@@ -14,6 +14,9 @@ EVALUATION = [
     "transformers>=4.49",
     "whisper-normalizer>=0.1.15",
 ]
+SERVING = ["fastapi>=0.115", "uvicorn>=0.30"]
+# An export is run once before it is written.
+ONNX = ["onnx>=1.17", "onnxruntime>=1.20"]
 
 setup(
     name="tts-ds",
@@ -30,6 +33,7 @@ setup(
         "tts_ds": ["py.typed"],
         "tts_ds.recipes": ["*.yaml"],
         "tts_ds.report": ["templates/*"],
+        "tts_ds.serve": ["page.html"],
         "tts_ds.ds_configs": ["*.json"],
         "tts_ds.launch": ["*.sh"],
     },
@@ -89,7 +93,12 @@ setup(
         "nemo": ["nemo-text-processing>=1.2,<1.3"],
         "tensorboard": ["tensorboard>=2.16"],
         "s3": ["s3fs>=2024.6"],
+        "serve": SERVING,
+        "onnx": ONNX,
         "dev": [
+            *ONNX,
+            *SERVING,
+            "openai",
             "hypothesis",
             "import-linter",
             "librosa>=0.10",
@@ -109,7 +118,6 @@ setup(
             "types-PyYAML",
             "types-regex",
             "types-tqdm",
-            "vocos>=0.1,<0.2",
         ],
     },
     entry_points={"console_scripts": ["tts-ds = tts_ds.cli:main"]},

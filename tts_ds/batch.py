@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import math
 from collections.abc import Sequence, Set
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -46,6 +47,7 @@ class Batch:
         `languages` and `target` are `ModelSetup.languages` and `ModelSetup.predicts`.
         """
         self.clips, self.device, self._target = tuple(clips), device, target
+        self._collate = partial(type(self), mel=mel, device=device, inputs=inputs, languages=languages, target=target)
         self.sample_lengths = torch.tensor([clip.samples for clip in clips])
         self.frame_lengths = torch.tensor([mel.settings.frames(clip.samples) for clip in clips])
         self.token_lengths = torch.tensor([len(clip.tokens) for clip in clips])
@@ -80,6 +82,10 @@ class Batch:
         if self._target == MEL:
             return Padded(self.mel, self.frame_lengths)
         return self.features[self._target.removeprefix(FEATURES)]
+
+    def with_clips(self, clips: Sequence[Clip]) -> Self:
+        """Return a batch of other clips, with the same inputs and on the same device."""
+        return self._collate(clips)
 
     def with_texts(self, texts: Sequence[tuple[str, tuple[int, ...]]]) -> Self:
         """Return a batch of the same audio, with another text and other tokens for each clip."""

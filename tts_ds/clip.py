@@ -1,5 +1,6 @@
 """A decoded recording with its text. This module does not import torch, so that the loader's workers can use it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# What a model gets unless it declares its `inputs`. It may also ask for "language" and "features/NAME".
+# What a model gets unless it declares its `inputs`. It may also ask for "language", "quality" and "features/NAME".
 DEFAULT_INPUTS = frozenset({"waveform", "mel", "tokens", "speaker"})
 FEATURES = "features/"
 MEL = "mel"
@@ -36,6 +37,10 @@ class Clip:
     features: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     # The length of a waveform that was not decoded, where the features tell it.
     undecoded_samples: int = 0
+    # The tokens of the reference, ready for the clip's own to follow. Empty if it is in another language.
+    reference_tokens: tuple[int, ...] = ()
+    # The clip's value of data.quality_score. NaN if it has none.
+    quality: float = math.nan
 
     @property
     def samples(self) -> int:

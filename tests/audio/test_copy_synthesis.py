@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from tests.support.vocoders import SOUND, VOCOS, mel_of, write_vocos
-from tts_ds.audio.vocoders import load_vocoder
+from tts_ds.inference.vocoders import load_vocoder
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -13,9 +13,9 @@ from torch.testing import assert_close
 from tests.support.hub import asked_for, refuse_everything
 from tests.support.vocoders import SOUND, VOCOS, bigvgan_package, mel_of, write_bigvgan, write_vocos
 from tts_ds.audio.mel import MelSettings
-from tts_ds.audio.vocoders import load_vocoder, vocoder_for_training
 from tts_ds.config.load import load_recipe, shipped_recipes
 from tts_ds.errors import UserError
+from tts_ds.inference.vocoders import load_vocoder, vocoder_for_training
 
 BIGVGAN = dataclasses.replace(VOCOS, convention="bigvgan")
 KINDS = {

@@ -10,7 +10,7 @@ import torch
 from tts_ds.audio.decode import resample
 from tts_ds.audio.mel import MelSettings
 from tts_ds.batch import Clip, padded_waveforms
-from tts_ds.models.styletts2.pitch import track_pitch
+from tts_ds.nn.pitch import track_pitch
 from tts_ds.text.phonetics import espeak
 
 

@@ -15,9 +15,9 @@ from tts_ds.errors import UserError
 from tts_ds.models.styletts2.bert import Bert, pretrained_bert
 from tts_ds.models.styletts2.config import StyleTTS2Config
 from tts_ds.models.styletts2.contours import Contours
-from tts_ds.models.styletts2.pitch import track_pitch
 from tts_ds.models.styletts2.prosody import soft_alignment
 from tts_ds.models.styletts2.speech_model import SpeechModel
+from tts_ds.nn.pitch import track_pitch
 from tts_ds.nn.tokens import Tokens
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.text.tokenizer import Tokenizer

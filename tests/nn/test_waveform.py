@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from tts_ds.audio import spectra
 from tts_ds.errors import UserError
-from tts_ds.nn.waveform import spectra
 from tts_ds.nn.waveform.config import WaveformConfig
 from tts_ds.nn.waveform.decoder import WaveformDecoder
 from tts_ds.nn.waveform.discriminators import PeriodDiscriminator
@@ -17,7 +17,7 @@ def decoder(kind, rates, hop, style_width=0):
 @pytest.mark.parametrize("hop", [4, 5, 160, 441])
 def test_synthesis_undoes_analysis(hop):
     waveform = torch.randn(2, 7 * hop, generator=torch.Generator().manual_seed(0))
-    assert_close(spectra.synthesised(spectra.analysed(waveform, hop)[:, :-1], hop), waveform)
+    assert_close(spectra.synthesised(*spectra.analysed_parts(waveform, hop), hop), waveform)
 
 
 @pytest.mark.parametrize("styled", [False, True])

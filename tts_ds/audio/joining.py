@@ -34,12 +34,18 @@ def joined(parts: Sequence[Samples], silences: Sequence[float], rate: int) -> Sa
     """
     pieces = []
     for index, part in enumerate(parts):
-        part = part.copy()
-        fade = min(len(part), round(_FADE_SECONDS * rate))
-        ramp = np.arange(fade + 1, dtype=np.float32) / max(1, fade)
-        if index > 0 or silences[0]:
-            part[:fade] *= ramp[:-1]
-        if index < len(parts) - 1 or silences[-1]:
-            part[len(part) - fade :] *= ramp[:0:-1]
+        part = faded(part, rate, bool(index > 0 or silences[0]), bool(index < len(parts) - 1 or silences[-1]))
         pieces += [np.zeros(round(silences[index] * rate), np.float32), part]
     return np.concatenate([*pieces, np.zeros(round(silences[-1] * rate), np.float32)])
+
+
+def faded(samples: Samples, rate: int, at_start: bool, at_end: bool) -> Samples:
+    """Return a copy of the samples that fades in at its start, or out at its end, or both."""
+    samples = samples.copy()
+    fade = min(len(samples), round(_FADE_SECONDS * rate))
+    ramp = np.arange(fade + 1, dtype=np.float32) / max(1, fade)
+    if at_start:
+        samples[:fade] *= ramp[:-1]
+    if at_end:
+        samples[len(samples) - fade :] *= ramp[:0:-1]
+    return samples

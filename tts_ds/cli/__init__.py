@@ -15,7 +15,7 @@ from tts_ds.utils.startup import limit_spinning
 
 COMMANDS = (
     "demo", "segment", "prepare", "score", "inspect", "encode", "doctor", "train", "status", "report", "audit",
-    "eval", "export", "synth", "tokenize", "f5", "templates",
+    "eval", "export", "synth", "serve", "tokenize", "f5", "templates",
 )  # fmt: skip
 
 

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--codec", metavar="NAME", help="the codec that made the tars' KEY.npy codes")
     add("--allow-skipped", action="store_true", help="go on however many clips are missing or skipped")
     add("--all-splits", action="store_true", help="keep the dev and test splits that lie beside a training split")
+    add("--untranscribed", action="store_true", help="keep audio that has no transcript, to train a vocoder on")
     add("--held-out", type=int, metavar="CLIPS", help="clips never trained on (default: one in 16, at most 256)")
     add("--held-out-by", choices=("clip", "speaker"), help="hold out single clips (the default) or whole speakers")
     add("--min-seconds", type=float, metavar="S", help="skip shorter clips (default: 0.3)")
@@ -44,7 +45,10 @@ def run(arguments: argparse.Namespace) -> None:
     task = ArrayTask.of_slurm(os.environ) if arguments.part is None else ArrayTask.parse(arguments.part)
     if prepare_part(arguments.corpus, arguments.shards, options, task):
         show([arguments.shards], None, as_json=arguments.json, in_full=False)
-        recipe = "flow-tiny" if Index(arguments.shards).summary.has_audio else "lm-tiny"
+        summary = Index(arguments.shards).summary
+        recipe = "flow-tiny" if summary.has_audio else "lm-tiny"
+        if not summary.symbols:
+            recipe = "vocoder-mini"
         log.info(f"Next: tts-ds train {recipe} {shlex.quote(f'data.path={arguments.shards}')} run.dir=runs/first")
         return
     log.info(f"Part {task} is done.")

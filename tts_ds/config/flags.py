@@ -2,6 +2,8 @@
 
 import argparse
 
+# The formats in which speech is written to files, by their endings.
+FILE_FORMATS = ("wav", "flac", "mp3", "opus")
 PRECISIONS = ("auto", "fp32", "bf16")
 
 

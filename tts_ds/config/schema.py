@@ -52,6 +52,10 @@ class DataConfig:
     max: dict[str, float | None] = field(default_factory=dict)
     # Train on the duplicates that `tts-ds score` found, except copies of validation and test clips.
     keep_duplicates: bool = False
+    # Also train on clips that have no transcript. This is for a model that reads no text, such as a vocoder.
+    untranscribed: bool = False
+    # The score or numeric column that a `flow` model is told for each clip, so that it can be asked for its cleanest.
+    quality_score: str | None = None
     # An update is made of groups of similarly long clips, each with about this much audio.
     group_seconds: float = bounded(200.0, above=0)
     # How many adjacent clips of a shard are sampled together, so that one request reads them.
@@ -91,8 +95,8 @@ class AudioConfig:
 class VocoderConfig:
     """The keys under `vocoder.`, which choose what turns mel spectrograms into sound."""
 
-    # The vocoder: griffin-lim, vocos, bigvgan, a folder or a hub name. Unset: Vocos if the mels suit it, else
-    # Griffin-Lim.
+    # The vocoder: griffin-lim, vocos, bigvgan, a vocoder's run, a folder or a hub name. Unset: Vocos if the mels
+    # suit it, else Griffin-Lim.
     name: str | None = None
 
 
@@ -125,6 +129,8 @@ class FinetuneConfig:
     source: str | None = None
     # Modules or weights that fine-tuning leaves unchanged, by dotted name. `*` matches any characters.
     freeze: tuple[str, ...] = ()
+    # A trained `flow` model, on whose own mels of the corpus a vocoder is tuned.
+    acoustic_model: str | None = None
 
 
 @dataclass(frozen=True)

@@ -19,14 +19,18 @@ from tts_ds.contract.hooks import LazyWeights
 from tts_ds.contract.models import (
     Family,
     MixesVoices,
+    RemakesMels,
     Synthesizes,
     TextProbed,
+    Traceable,
     TrainableModel,
+    Vocodes,
     inputs_of,
     needs_vocoder,
+    reads_text,
 )
 from tts_ds.contract.setup import Collate, ModelSetup, Target, collator
-from tts_ds.contract.speech import Prompt, Request, SpeakOptions, Speech, draws_of, or_default
+from tts_ds.contract.speech import Prompt, Request, Scales, SpeakOptions, Speech, draws_of, or_default
 from tts_ds.contract.training import GENERATOR, Alignment, Infill, Loss, Output, Phase, Step, TextAid, phases_by_share
 
 __all__ = [
@@ -42,7 +46,9 @@ __all__ = [
     "Output",
     "Phase",
     "Prompt",
+    "RemakesMels",
     "Request",
+    "Scales",
     "SpeakOptions",
     "Speech",
     "Step",
@@ -50,11 +56,14 @@ __all__ = [
     "Target",
     "TextAid",
     "TextProbed",
+    "Traceable",
     "TrainableModel",
+    "Vocodes",
     "collator",
     "draws_of",
     "inputs_of",
     "needs_vocoder",
     "or_default",
     "phases_by_share",
+    "reads_text",
 ]

@@ -99,6 +99,8 @@ class StartHooks(nn.Module):
     keys_after_pretraining: ClassVar[Mapping[str, Any]] = {}
     # Keys under `model.` that a fine-tuning run takes from its source in place of a shipped recipe's.
     keys_of_base_model: ClassVar[Set[str]] = frozenset()
+    # Child modules that never train. A run of a model that has some needs a finetune.source with all their weights.
+    kept_from_base_model: ClassVar[Sequence[str]] = ()
 
     @classmethod
     def own_tokenizer(cls, config: Any) -> bytes | None:

@@ -3,11 +3,13 @@
 - `TrainableModel` needs `losses`, and gives training, resuming, fine-tuning and export.
 - `TextProbed` needs `text_fit` and `text_embedding`, and gives the monitor and `audit`.
 - `Synthesizes` needs `speak`, and gives `synth`, `eval` and the monitor's samples.
+
+A vocoder derives from `TrainableModel` and `Vocodes` instead.
 """
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -17,8 +19,9 @@ from tts_ds.batch import Batch, Draws
 from tts_ds.clip import DEFAULT_INPUTS
 from tts_ds.contract.hooks import StartHooks, TrainingHooks
 from tts_ds.contract.setup import ModelSetup
-from tts_ds.contract.speech import Prompt, Request, SpeakOptions, Speech
+from tts_ds.contract.speech import Prompt, Request, Scales, SpeakOptions, Speech
 from tts_ds.contract.training import Alignment, Infill, Output, Step, TextAid
+from tts_ds.frozen import Frozen
 
 
 class TrainableModel(TrainingHooks, StartHooks, ABC):
@@ -111,6 +114,15 @@ class Synthesizes(ABC):
             speeches.update(zip(indexes, self.speak(texts, prompt, draws.select(indexes), voice_options), strict=True))
         return [speeches[index] for index in range(len(requests))]
 
+    def speak_gradually(
+        self, requests: Sequence[Request], draws: Draws, options: SpeakOptions
+    ) -> Iterator[list[Speech]]:
+        """Yield the speech of all requests as far as it has been made, and last what `speak_requests` returns.
+
+        A model that makes a text's frames one after another can yield early, so that a stream starts sooner.
+        """
+        yield self.speak_requests(requests, draws, options)
+
     def takes_prompts(self) -> bool:
         """Return True if the model can take its voice from a recording. If not, it is never given one."""
         return not getattr(self, "numbers_speakers", False)
@@ -134,9 +146,48 @@ class MixesVoices(Synthesizes):
         return self.speak_requests(requests, draws, options)
 
 
+class Traceable(ABC):
+    """A text-to-speech model that can be exported to ONNX, by tracing how it speaks one text."""
+
+    @abstractmethod
+    def default_scales(self) -> Scales:
+        """Return the numbers that the model speaks with by default. Raise UserError if it cannot be traced."""
+
+    @abstractmethod
+    def speak_traced(self, tokens: Tensor, voice: Request, speaker: Tensor, draws: Draws, scales: Scales) -> Speech:
+        """Speak (tokens,) ids, whose number is not fixed, with the prompt and the language of `voice`.
+
+        `speaker` is (1,), and the `scales` are tensors.
+        """
+
+
+class Vocodes(ABC):
+    """A model that turns mels into sound. Its run or bundle can be a `--vocoder`, and `eval` scores its copies."""
+
+    # With finetune.acoustic_model: a function of (mel, batch, draws) that returns that model's version of the mels.
+    acoustic_model: Frozen | None = None
+
+    @abstractmethod
+    def vocode(self, mel: Tensor, draws: Draws) -> Tensor:
+        """Turn (clips, frames, n_mels) log mels into (clips, frames * hop_length) float32 samples."""
+
+
+class RemakesMels(ABC):
+    """A text-to-speech model on whose mels a vocoder can be tuned."""
+
+    @abstractmethod
+    def remade_mel(self, batch: Batch, draws: Draws) -> Tensor:
+        """Return `batch.mel` as the model would have spoken it, with the recording's own timing and melody."""
+
+
 def inputs_of(model: type[TrainableModel]) -> frozenset[str]:
     """Return the names of what a model class reads of a batch."""
     return frozenset(getattr(model, "inputs", DEFAULT_INPUTS))
+
+
+def reads_text(model: type[TrainableModel]) -> bool:
+    """Return True if a model of this class needs transcripts and a tokenizer."""
+    return "tokens" in inputs_of(model) or issubclass(model, TextProbed | Synthesizes)
 
 
 def needs_vocoder(model: type[TrainableModel], setup: ModelSetup) -> bool:

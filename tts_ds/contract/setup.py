@@ -56,6 +56,8 @@ class ModelSetup:
     architecture: str = ""
     # The input that the model predicts: "mel" or "features/NAME". Empty until `with_target` has chosen it.
     predicts: str = ""
+    # The deciles of data.quality_score, for a model whose inputs have "quality". Empty if it is told none.
+    quality_scale: tuple[float, ...] = ()
 
     @property
     def target(self) -> Target:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -81,6 +82,17 @@ class SpeakOptions:
     language: int = 0
     # A model that speaks until it ends is cut short after this many seconds.
     max_seconds: float = math.inf
+    # The quality of recording to imitate, from 0 for the corpus's worst to 1 for its best.
+    quality: float | None = None
+
+
+class Scales(NamedTuple):
+    """The settings of an exported model's speech, which are inputs of its graph. Piper's `scales` has this order."""
+
+    temperature: Any
+    # A factor on every duration.
+    length: Any
+    duration_temperature: Any
 
 
 def or_default(option: float | None, default: float) -> float:
@@ -101,6 +113,10 @@ class Speech:
     target: Tensor | None = None
     # The factor by which the decoded sound must still be sped up, from a model that cannot change its own pace.
     remaining_speed: float = 1.0
+    # (tokens + 1,) on the host: the second at which each of the request's tokens starts, and at which the last ends.
+    token_times: Tensor | None = None
+    # False for the beginning of speech that is still being made.
+    is_whole: bool = True
 
     def __post_init__(self) -> None:
         if self.mel is not None:

@@ -70,7 +70,8 @@ class ListedEntry:
         entry, prompt = self.entry, self.prompt
         if entry.problem:
             raise AudioError(entry.reason, entry.problem)
-        _check_text(entry.text)
+        if prompt:
+            check_has_words(prompt.text)
         voice = _read_entry(prompt, MAX_PROMPT_SECONDS)[1] if prompt else None
         is_unrecorded = prompt is not None and not entry.find_audio()
         source, recording = (entry.audio, None) if is_unrecorded else _read_entry(entry, MAX_SECONDS)
@@ -109,7 +110,6 @@ def case_in(span: bytes, language: str = "") -> Case:
         sample = parse_sample(span)
     except ValueError as error:
         raise AudioError("malformed_clip", str(error)) from error
-    _check_text(sample.text)
     if not sample.audio:
         return Case(sample.source, sample.text, sample.language or language, None, speaker=sample.speaker, coded=sample)
     recording = _checked(read_recording(sample.audio, MAX_SECONDS), sample.text)
@@ -118,14 +118,14 @@ def case_in(span: bytes, language: str = "") -> Case:
 
 def _read_entry(entry: Entry, max_seconds: float) -> tuple[str, Sound]:
     """Read and check an entry's audio, and return its path in the corpus with its sound."""
-    _check_text(entry.text)
     if (found := entry.open_audio()) is None:
         raise AudioError("missing_audio", f"there is no {entry.audio[:200]} in {entry.folder}")
     found, recording = found.read(max_seconds)
     return found.source, _checked(recording, entry.text)
 
 
-def _check_text(text: str) -> None:
+def check_has_words(text: str) -> None:
+    """Raise AudioError if a clip's text has nothing to say."""
     if not any(map(str.isalnum, text)):
         raise AudioError("empty_text", "it has no words")
 

@@ -65,7 +65,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL",
         help="the model that predicts a mean opinion score, or none (default: distillmos)",
     )
-    add("--vocoder", help="the vocoder that turns the model's mels into sound (default: the recipe's vocoder.name)")
+    add("--vocoder", help="the vocoder that turns the model's mels into sound (default: the model's own)")
     add("--clips", type=int, metavar="N", help="evaluate on a fixed random sample of N clips (default: all)")
     add(
         "--held-out",

@@ -10,6 +10,7 @@ from functools import cache, partial
 
 from tts_ds.audio.decode import AudioError
 from tts_ds.config.schema import ClusterConfig, EvalConfig
+from tts_ds.contract import TrainableModel, Vocodes
 from tts_ds.data.prepare.skipped import as_text
 from tts_ds.distributed.rendezvous import join_world
 from tts_ds.distributed.world import World
@@ -18,12 +19,14 @@ from tts_ds.evaluation import results
 from tts_ds.evaluation.cache import ScoreCache
 from tts_ds.evaluation.cases import Case, Listed
 from tts_ds.evaluation.cloning import TrainingHistory
+from tts_ds.evaluation.copy_synthesis import CopyScorer
 from tts_ds.evaluation.corpus import list_clips, with_default_clips
 from tts_ds.evaluation.models import EvalModels, EvalModelSettings, named
 from tts_ds.evaluation.options import Options
 from tts_ds.evaluation.scoring import Scorer, Scores, Skipped, chunk_size, local_chunks, some_cases
 from tts_ds.inference.loading import open_model
 from tts_ds.inference.synthesizer import Synthesizer
+from tts_ds.models import family_class
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.folder import RunFolder
 from tts_ds.text.phonetics.voices import UnreadableTextError
@@ -46,13 +49,12 @@ def evaluate(options: Options) -> None:
         options = world.run_on_rank0(lambda: with_default_clips(options, lambda: history().shards))
         listed = world.run_on_rank0(lambda: list_clips(options))
         cases = world.run_on_all(lambda: _some_readable(listed))
-        synthesizer = world.run_on_all(
-            lambda: Synthesizer.load(model_path, world.device, options.vocoder, options.precision)
-        )
-        world.run_on_all(lambda: _check_languages(synthesizer, cases, options, world))
-        if options.held_out and synthesizer.model.takes_prompts():
-            listed = world.run_on_rank0(lambda: list_clips(options, history()))
-            cases = world.run_on_all(lambda: _some_readable(listed))
+        model = world.run_on_all(lambda: _load(model_path, options, world))
+        if isinstance(model, Synthesizer):
+            world.run_on_all(partial(_check_languages, model, cases, options, world))
+            if options.held_out and model.model.takes_prompts():
+                listed = world.run_on_rank0(lambda: list_clips(options, history()))
+                cases = world.run_on_all(lambda: _some_readable(listed))
         defaults = {
             name: getattr(EvalConfig, name) for name in ("speaker_model", "mos_model") if not getattr(options, name)
         }
@@ -68,9 +70,8 @@ def evaluate(options: Options) -> None:
         world.info(f"evaluating {model_path} on {len(listed):,} clips of {options.corpus}, {prompts}")
         if note := eval_models.assume_language_of(cases):
             world.info(note)
-        world.run_on_all(lambda: _warn_of_missing_symbols(synthesizer, cases, options, world))
-        score_cache = world.run_on_all(lambda: ScoreCache(eval_models, synthesizer.tokenizer.front_end, world.device))
-        scores = _score_all(Scorer(synthesizer, eval_models, listed, options.seed, score_cache), len(listed), world)
+        scorer = world.run_on_all(lambda: _scorer(model, eval_models, listed, cases, options, world))
+        scores = _score_all(scorer, len(listed), world)
         world.run_on_rank0(lambda: _check_skipped(scores.skipped, len(listed)))
     if world.is_main:
         report = json.dumps(results.as_object(scores) | facts) if options.json else results.as_table(scores)
@@ -83,6 +84,30 @@ def _pinned(model: str) -> str:
     if run.saved():
         return str(Checkpoint.find(model).path)
     return str(run.path.resolve()) if run.path.is_symlink() else model
+
+
+def _load(path: str, options: Options, world: World) -> Synthesizer | TrainableModel:
+    """Load a model that speaks, or else a vocoder."""
+    if not issubclass(family_class(open_model(path, weights=False).recipe.model["family"]), Vocodes):
+        return Synthesizer.load(path, world.device, options.vocoder, options.precision)
+    if options.vocoder:
+        raise UserError(f"{options.model} is a vocoder itself. Leave out --vocoder.")
+    return open_model(path).model(world.device)
+
+
+def _scorer(
+    model: Synthesizer | TrainableModel,
+    eval_models: EvalModels,
+    listed: Sequence[Listed],
+    cases: Sequence[Case],
+    options: Options,
+    world: World,
+) -> Scorer | CopyScorer:
+    if not isinstance(model, Synthesizer):
+        return CopyScorer(model, eval_models, listed, options.seed)
+    _warn_of_missing_symbols(model, cases, options, world)
+    cache = ScoreCache(eval_models, model.tokenizer.front_end, world.device)
+    return Scorer(model, eval_models, listed, options.seed, cache)
 
 
 def _history_of(model: str) -> TrainingHistory:
@@ -121,7 +146,7 @@ def _warn_of_missing_symbols(synthesizer: Synthesizer, cases: Sequence[Case], op
         world.warn(f"The texts have symbols that the model never saw and cannot say, such as {shown}.")
 
 
-def _score_all(scorer: Scorer, clips: int, world: World) -> Scores:
+def _score_all(scorer: Scorer | CopyScorer, clips: int, world: World) -> Scores:
     """Score all clips, a chunk on each rank at a time, and return everyone's scores on every rank."""
     scores = Scores()
     started = reported = time.monotonic()

@@ -15,7 +15,7 @@ from tts_ds.data.format.features import frames_of
 from tts_ds.distributed.world import World
 from tts_ds.errors import ExplainedError
 from tts_ds.evaluation.cache import ScoreCache
-from tts_ds.evaluation.cases import Case, Listed
+from tts_ds.evaluation.cases import Case, Listed, check_has_words
 from tts_ds.evaluation.metrics import Score
 from tts_ds.evaluation.models import EvalModels
 from tts_ds.evaluation.takes import ROLES
@@ -85,6 +85,20 @@ def some_cases(listed: Sequence[Listed]) -> list[Case]:
     return cases
 
 
+def with_sounds(
+    scores: Sequence[Score], cases: Mapping[int, Case], made: Mapping[int, Sound], kept: int
+) -> list[Score]:
+    """Return the scores, with their sounds for those among the first `kept` clips of the list."""
+    found = []
+    for score in scores:
+        if score.index < kept:
+            case = cases[score.index]
+            sounds = zip(ROLES, (case.prompt, case.recording, made[score.index]), strict=True)
+            score = replace(score, sounds={role: sound for role, sound in sounds if sound})
+        found.append(score)
+    return found
+
+
 class Scorer:
     """Makes a model speak the texts of listed clips, and scores its speech."""
 
@@ -104,7 +118,7 @@ class Scorer:
         self._seed = seed
         self._rate = synthesizer.sample_rate
         self._device = next(synthesizer.model.parameters()).device
-        numbers = {name: number for number, name in enumerate(synthesizer.speakers)}
+        numbers = {name: number for number, name in enumerate(synthesizer.model.setup.speaker_names)}
         self._speakers = {name.partition("/")[2] or name: number for name, number in numbers.items()} | numbers
         self._coder = synthesizer.coder
 
@@ -119,6 +133,7 @@ class Scorer:
         for index in indexes:
             try:
                 case = self._with_recording(self._listed[index].read())
+                check_has_words(case.text)
                 self._tokens(case.text, case)
                 cases[index], prompts[index] = self._with_prompt(case)
             except UnreadableTextError as error:
@@ -127,12 +142,7 @@ class Scorer:
                 skipped.append(Skipped(error.reason, f"{self._listed[index].name}: {error.detail}"))
         spoken = self._spoken(cases, prompts)
         scores = Scores(skipped=skipped)
-        for score in self._eval_models.score(cases, spoken, self._front_end):
-            if score.index < kept:
-                case = cases[score.index]
-                sounds = zip(ROLES, (case.prompt, case.recording, spoken[score.index]), strict=True)
-                score = replace(score, sounds={role: sound for role, sound in sounds if sound})
-            scores.speech.append(score)
+        scores.speech = with_sounds(self._eval_models.score(cases, spoken, self._front_end), cases, spoken, kept)
         if with_floor:
             recordings = {index: case.recording for index, case in cases.items() if case.recording}
             floor = {index: self._at_best(cases[index], index) for index in recordings}
@@ -154,6 +164,7 @@ class Scorer:
         if not case.prompt_case:
             return case, self._prompt(case)
         try:
+            check_has_words(case.prompt_case.text)
             case = replace(case, prompt=self._with_recording(case.prompt_case).recording)
             return case, self._prompt(case)
         except (AudioError, UnreadableTextError):

@@ -5,6 +5,8 @@
       model.safetensors   the averaged parameters and the buffers, by name
       tokenizer.model     see text/tokenizer.py
       codec/              for a model of codes whose codec is not on the hub: its files
+      vocoder/            with `export --vocoder`: the vocoder, as a bundle of its own
+      voices.safetensors  with `export --voices`: the samples of the named voices, whose words are in bundle.json
       README.md           the model card, which is never read back
 
 A bundle may come from anyone. Nothing in it is unpickled or run.
@@ -38,6 +40,7 @@ from tts_ds.frozen import digests_of, expect_digests
 from tts_ds.inference import bundled_codec, redact
 from tts_ds.inference.family_guard import check_installed
 from tts_ds.inference.model_card import model_card
+from tts_ds.inference.voices import VOICES_FILE, Voice, stored_voices, write_voices
 from tts_ds.models import build_model
 from tts_ds.runs.checkpoint import persistent_buffers
 from tts_ds.runs.code_guard import check_stored_code, classes_of_model
@@ -55,6 +58,9 @@ MANIFEST_FILE = "bundle.json"
 WEIGHTS_FILE = "model.safetensors"
 CARD_FILE = "README.md"
 DATA_FILES = (TOKENIZER_FILE, WEIGHTS_FILE)
+VOCODER_FOLDER = "vocoder"
+# The values of the manifest's `vocoder`. Without one, the recipe names the vocoder.
+VOCODER_INSIDE, VOCODER_ELSEWHERE = "inside", "elsewhere"
 _LARGEST_MEL_SETTINGS = {"sample_rate": 384_000, "n_fft": 16_384}
 _UNFINISHED = re.compile(r"\.bundle-\d+\.tmp")
 
@@ -88,7 +94,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 def data_files(manifest: Mapping[str, Any]) -> list[str]:
     """Return the names of the files that a bundle with this manifest needs in order to speak."""
-    return [*DATA_FILES, *(name for name in bundled_codec.FILES if name in manifest.get("sha256", ()))]
+    names = [*DATA_FILES, *(name for name in bundled_codec.FILES if name in manifest.get("sha256", ()))]
+    if manifest.get("vocoder") == VOCODER_INSIDE:
+        names += [f"{VOCODER_FOLDER}/{name}" for name in (MANIFEST_FILE, *DATA_FILES)]
+    return [*names, VOICES_FILE] if manifest.get("voices") else names
 
 
 class Bundle:
@@ -102,6 +111,9 @@ class Bundle:
                 _check_file(path / name, self.state["sha256"][name])
             self.update: int | None = self.state["update"]
             _check_history(self.state)
+            if self.state.get("vocoder") not in (None, VOCODER_INSIDE, VOCODER_ELSEWHERE):
+                raise ValueError("its vocoder is of no known kind")
+            self.voices = stored_voices(path, self.state.get("voices"))
             self.setup: dict[str, Any] = bundled_codec.located(dict(self.state["setup"]), path)
             self.recipe = _harmless(config.parse(Recipe, self.state["recipe"]))
             self.tokenizer = (path / TOKENIZER_FILE).read_bytes()
@@ -153,11 +165,15 @@ def write_bundle(
     trained_on: Sequence[str] = (),
     speaks: bool = True,
     is_fine_tuned: bool = False,
+    write_vocoder: Callable[[Path], None] | None = None,
+    has_vocoder_elsewhere: bool = False,
+    voices: Mapping[str, Voice] | None = None,
 ) -> None:
     """Write a model as a bundle into `folder`, which must be new or empty.
 
     `update` and `verdict` are those of the checkpoint, if there was one. Given `weights`, the model need hold none
-    itself. `trained_on` has the fingerprints of the shards that its run has read.
+    itself. `trained_on` has the fingerprints of the shards that its run has read. `write_vocoder` writes the
+    model's vocoder into the folder that it is given.
     """
     tensors = _tensors(model)
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
@@ -180,7 +196,13 @@ def write_bundle(
         write_tensors(staged / WEIGHTS_FILE, tensors, weights.__getitem__)
         setup = redact.without_paths_as_speakers(bundled_codec.portable(model.setup, staged))
         manifest["setup"] = dataclasses.asdict(setup)
-        written = [name for name in (*DATA_FILES, *bundled_codec.FILES) if (staged / name).exists()]
+        if write_vocoder:
+            write_vocoder(staged / VOCODER_FOLDER)
+        if write_vocoder or has_vocoder_elsewhere:
+            manifest["vocoder"] = VOCODER_INSIDE if write_vocoder else VOCODER_ELSEWHERE
+        if voices:
+            manifest["voices"] = write_voices(staged, voices)
+        written = [*data_files(manifest), *(name for name in bundled_codec.FILES if (staged / name).exists())]
         manifest["sha256"] = {name: _sha256(staged / name) for name in written}
         (staged / MANIFEST_FILE).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
         (staged / CARD_FILE).write_text(model_card(manifest, model, tokenizer), encoding="utf-8")

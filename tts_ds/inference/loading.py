@@ -36,6 +36,7 @@ class StoredModel:
         # The fields of the monitor's verdict, if it was on.
         self.verdict: dict[str, Any] | None = stored.state.get("monitor")
         self.speaks: bool = stored.state.get("speaks", True)
+        self.voices = stored.voices if isinstance(stored, Bundle) else {}
 
     def warn_unless_it_speaks(self) -> None:
         if not self.speaks:

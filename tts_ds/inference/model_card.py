@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tts_ds import config
-from tts_ds.contract import Synthesizes, TrainableModel
+from tts_ds.contract import Synthesizes, TrainableModel, Vocodes
 from tts_ds.features import Features
 from tts_ds.runs.redact import shown_keys
 from tts_ds.text.tokenizer import Tokenizer
@@ -19,7 +19,7 @@ _VERDICTS = {
     "too_early": "**It was too early for the monitor to tell whether this model uses its text.**",
     "not_learning": "**The monitor found that this model is not learning its text. Expect gibberish.**",
 }
-_PLAIN_CARD = "---\nlibrary_name: tts-ds\n---\n\n# A model that does not speak\n\n{recipe}\n"
+_PLAIN_CARD = "---\nlibrary_name: tts-ds\n---\n\n# {title}\n\n{recipe}\n"
 _CARD = """\
 ---
 library_name: tts-ds
@@ -66,7 +66,9 @@ def model_card(manifest: Mapping[str, Any], model: TrainableModel, tokenizer: To
     keys = {name: Features(**kind) for name, kind in manifest["setup"]["features"].items()}
     keys |= shown_keys(config.flatten(manifest["recipe"])) | config.flatten(manifest["setup"]["mel"], "audio")
     if not isinstance(model, Synthesizes):
-        return _PLAIN_CARD.format(recipe=as_code([f"{key}: {value}" for key, value in keys.items()]))
+        title = "A vocoder" if isinstance(model, Vocodes) else "A model that does not speak"
+        return _PLAIN_CARD.format(title=title, recipe=as_code([f"{key}: {value}" for key, value in keys.items()]))
+    speakers = [*manifest["setup"]["speaker_names"], *(voice["name"] for voice in manifest.get("voices", ()))]
     return _CARD.format(
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         sample_rate=model.setup.mel.sample_rate,
@@ -75,7 +77,7 @@ def model_card(manifest: Mapping[str, Any], model: TrainableModel, tokenizer: To
         phonemes=" phonemes, into which espeak-ng turns each text" if tokenizer.voice else "",
         symbols=as_code([" ".join(symbols[:_SYMBOLS_SHOWN] + more)]),
         languages=_languages(tokenizer.front_end.languages or ()),
-        speakers=_speakers([name for name in manifest["setup"]["speaker_names"] if name]),
+        speakers=_speakers([name for name in speakers if name]),
         recipe=as_code([f"{key}: {value}" for key, value in keys.items() if value is not None]),
     )
 

@@ -43,10 +43,6 @@ def recipe_keys(recipe: Recipe, model: TrainableModel) -> dict[str, Any]:
     """Return the recipe that is written into a bundle, with every model key spelled out and nothing private."""
     keys = kept_keys(recipe)
     keys["vocoder"]["name"] = portable_name(recipe.vocoder.name)
-    if recipe.vocoder.name and not keys["vocoder"]["name"]:
-        log.warning(
-            f"The vocoder {recipe.vocoder.name} is a folder, which the bundle cannot name. Give it with --vocoder."
-        )
     # With its defaults, which a later release may change.
     model_keys = config.flatten({"family": recipe.model["family"], **dataclasses.asdict(model.config)})
     for key, value in list(model_keys.items()):

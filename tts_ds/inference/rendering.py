@@ -44,7 +44,7 @@ class Utterance:
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job:
     """A request to speak one passage, with the whole text and the passage that it was made from."""
 
     utterance: Utterance
@@ -57,10 +57,11 @@ class Renderer:
 
     def __init__(self, model: Family, tokenizer: Tokenizer, coder: Coder, allows_cut_short: bool) -> None:
         """Set `allows_cut_short` to keep speech that reaches the model's limit of length, instead of trying again."""
-        self._model, self._tokenizer, self._coder = model, tokenizer, coder
+        self._model, self.tokenizer, self._coder = model, tokenizer, coder
         self._allows_cut_short = allows_cut_short
         self._device = next(model.parameters()).device
-        self._rate = model.setup.mel.sample_rate
+        self.sample_rate = model.setup.mel.sample_rate
+        self.frame_rate = model.setup.target.frame_rate
 
     def prompt(self, samples: Samples, words: Passage | None, language: str, mel: Tensor | None = None) -> Prompt:
         """Return a prompt made of samples at the model's rate. Give their `mel` if the model itself predicted it."""
@@ -69,7 +70,7 @@ class Renderer:
         prompt = Prompt(self._coder.mel(waveform) if mel is None else mel, waveform, (), encoded=encoded)
         if words is None:
             return prompt
-        separator = self._tokenizer.separator(words.spelled)
+        separator = self.tokenizer.separator(words.spelled)
         tags = (*words.languages, *[""] * len(separator))
         languages = tuple(self._language_id(tag or language) for tag in tags)
         return replace(prompt, tokens=(*words.tokens, *separator), languages=languages if any(languages) else ())
@@ -80,7 +81,7 @@ class Renderer:
         The first passage to be spoken of each shares a batch with others.
         """
         leads = [
-            self._job(utterance, utterance.script.passages[utterance.script.lead], utterance.prompt, utterance.take)
+            self.job(utterance, utterance.script.passages[utterance.script.lead], utterance.prompt, utterance.take)
             for utterance in utterances
         ]
         for lead, speech in zip(leads, self._speeches(leads, options), strict=True):
@@ -88,15 +89,15 @@ class Renderer:
             gain = utterance.prompt.gain if utterance.prompt else 1
             yield self._with_pauses(parts, utterance.script) / np.float32(gain)
 
-    def _job(self, utterance: Utterance, passage: Passage, prompt: Prompt | None, take: int) -> _Job:
+    def job(self, utterance: Utterance, passage: Passage, prompt: Prompt | None, take: int) -> Job:
         """Make the request for one passage of an utterance."""
         language = self._language_of(utterance)
-        if prompt and not language and self._tokenizer.voice:
+        if prompt and not language and self.tokenizer.voice:
             # `_language_of` has found that all is in the voice's language, so the prompt goes without one too.
             prompt = prompt.without_languages
         token_languages = tuple(map(self._language_id, passage.languages)) if any(passage.languages) else ()
         request = Request(passage.tokens, prompt, language, utterance.speaker, utterance.seed, take, token_languages)
-        return _Job(utterance, passage, request)
+        return Job(utterance, passage, request)
 
     def _language_of(self, utterance: Utterance) -> int:
         """Return the number of the language that an utterance is spoken in.
@@ -108,50 +109,70 @@ class Renderer:
         present = set(map(self._language_id, tags))
         if utterance.prompt:
             present.update(utterance.prompt.languages)
-        default = self._language_id(self._tokenizer.front_end.language)
+        default = self._language_id(self.tokenizer.front_end.language)
         if not utterance.language and present - {0, default}:
             return default
         return self._language_id(utterance.language)
 
-    def _parts(self, lead: _Job, speech: Speech, options: SpeakOptions) -> list[Samples]:
+    def _parts(self, lead: Job, speech: Speech, options: SpeakOptions) -> list[Samples]:
         """Return the samples of each passage of a long text, given the speech of the passage that was spoken first."""
-        utterance, lead_samples = lead.utterance, self._samples(speech, lead.request)
+        utterance, lead_samples = lead.utterance, self.samples(speech, lead.request)
         script, prompt = utterance.script, utterance.prompt
         rest = [passage for index, passage in enumerate(script.passages) if index != script.lead]
-        if rest and self._model.takes_prompts() and not prompt:
-            # Left to chance, each passage would get another voice.
-            mel = speech.target if self._model.setup.target.is_mel else speech.mel
-            prompt = self.prompt(lead_samples, lead.passage, utterance.language, mel)
-            options = replace(options, speed=1.0) if self._model.keeps_prompts_pace else options
+        if rest and not prompt:
+            prompt, options = self.voice_of(lead, speech, lead_samples, options)
         jobs = [
-            self._job(utterance, passage, prompt, take=rng.key_of(lead.request.take, "passage", number))
+            self.job(utterance, passage, prompt, take=rng.key_of(lead.request.take, "passage", number))
             for number, passage in enumerate(rest)
         ]
         speeches = self._speeches(jobs, options)
-        parts = [self._samples(speech, job.request) for job, speech in zip(jobs, speeches, strict=True)]
+        parts = [self.samples(speech, job.request) for job, speech in zip(jobs, speeches, strict=True)]
         parts.insert(script.lead, lead_samples)
         return parts
+
+    def voice_of(
+        self, job: Job, speech: Speech, samples: Samples, options: SpeakOptions
+    ) -> tuple[Prompt | None, SpeakOptions]:
+        """Return the prompt and the options with which later passages keep the voice and the pace of this one.
+
+        Left to chance, each passage of a model that takes prompts would get another voice.
+        """
+        if not self._model.takes_prompts():
+            return None, options
+        mel = speech.target if self._model.setup.target.is_mel else speech.mel
+        prompt = self.prompt(samples, job.passage, job.utterance.language, mel)
+        return prompt, replace(options, speed=1.0) if self._model.keeps_prompts_pace else options
+
+    def gradually(self, requests: Sequence[Request], options: SpeakOptions) -> Iterator[list[Speech]]:
+        """Yield the speech of a batch as far as it has been made. Other threads may use the model in between."""
+        steps = self._model.speak_gradually(requests, draws_of(requests, self._device), options)
+        while True:
+            with _LOCKS.setdefault(self._model, threading.Lock()), torch.no_grad():
+                speeches = next(steps, None)
+            if speeches is None:
+                return
+            yield speeches
 
     def _with_pauses(self, parts: list[Samples], script: Script) -> Samples:
         """Join the passages' samples with their pauses. Beside a timed pause, the model's own silence is cut off."""
         kept = []
-        for index, (start, end) in enumerate(speech_spans(parts, self._rate)):
+        for index, (start, end) in enumerate(speech_spans(parts, self.sample_rate)):
             part, before, after = parts[index], script.pauses[index], script.pauses[index + 1]
             kept.append(part[start if before.is_timed else 0 : end if after.is_timed else len(part)])
-        return joined(kept, [pause.seconds for pause in script.pauses], self._rate)
+        return joined(kept, [pause.seconds for pause in script.pauses], self.sample_rate)
 
-    def _speeches(self, jobs: Sequence[_Job], options: SpeakOptions) -> Iterator[Speech]:
-        for batch in _batches(jobs):
+    def _speeches(self, jobs: Sequence[Job], options: SpeakOptions) -> Iterator[Speech]:
+        for batch in batches(jobs):
             for job, speech in zip(batch, self._spoken([job.request for job in batch], options), strict=True):
                 if speech.is_cut_short and not self._allows_cut_short:
-                    speech = self._tried_again(job, options)
+                    speech = self.tried_again(job, options)
                 yield speech
 
     def _spoken(self, requests: Sequence[Request], options: SpeakOptions) -> list[Speech]:
         with _LOCKS.setdefault(self._model, threading.Lock()), torch.no_grad():
             return self._model.speak_requests(requests, draws_of(requests, self._device), options)
 
-    def _tried_again(self, job: _Job, options: SpeakOptions) -> Speech:
+    def tried_again(self, job: Job, options: SpeakOptions) -> Speech:
         """Speak a passage that was cut short again, with other noise. Raise UserError if no try reaches its end."""
         for attempt in range(1, _TRIES):
             (speech,) = self._spoken(
@@ -165,7 +186,7 @@ class Renderer:
             "sentence, or a model that has trained for longer."
         )
 
-    def _samples(self, speech: Speech, request: Request) -> Samples:
+    def samples(self, speech: Speech, request: Request) -> Samples:
         waveform = self._coder.waveform_of(speech, request.vocoder_seed)
         if not waveform.isfinite().all():
             raise ExplainedError("The model's output is not finite. Lower the guidance, or use an earlier checkpoint.")
@@ -175,9 +196,9 @@ class Renderer:
         return language_id(tag_or_label(language), self._model.setup.languages)
 
 
-def _batches(jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
+def batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
     """Yield runs of neighbouring passages whose tokens, with those of their prompts, fit in one batch."""
-    batch: list[_Job] = []
+    batch: list[Job] = []
     total = 0
     for job in jobs:
         prompt = job.request.prompt

@@ -1,7 +1,7 @@
 """The `Synthesizer`, which turns texts into waveforms with a trained model of any family."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,18 +11,22 @@ import torch
 from numpy.typing import NDArray
 
 from tts_ds.audio.decode import AudioError, Recording, resample
+from tts_ds.audio.encoding import output_rate
 from tts_ds.audio.griffin_lim import GriffinLim
 from tts_ds.audio.samples import rms
-from tts_ds.audio.vocoders import Vocoder, load_vocoder
+from tts_ds.audio.vocoders import Vocoder
 from tts_ds.contract import Family, Prompt, SpeakOptions, Synthesizes, needs_vocoder
 from tts_ds.errors import UserError, suggest
+from tts_ds.inference import streaming
 from tts_ds.inference.coder import Coder
 from tts_ds.inference.legibility import check_legible, check_lexicon, check_symbols
 from tts_ds.inference.loading import open_model
-from tts_ds.inference.outputs import check_replaceable, write_speech
+from tts_ds.inference.outputs import check_replaceable, format_of, write_speech
 from tts_ds.inference.prompts import checked_prompt, prompt_recording
 from tts_ds.inference.rendering import Renderer, Utterance
 from tts_ds.inference.texts import LexiconSource, check_text, read_lexicon
+from tts_ds.inference.vocoders import vocoder_of
+from tts_ds.inference.voices import DEFAULT_NAME, Voice
 from tts_ds.models import family_class
 from tts_ds.nn.precision import in_precision
 from tts_ds.text.foreign import main_language
@@ -42,6 +46,7 @@ _OPTION_RANGES = {
     "temperature": (0, 4),
     "top_p": (0, 1),
     "repetition_penalty": (1, 100),
+    "quality": (0, 1),
 }
 
 
@@ -49,7 +54,13 @@ class Synthesizer:
     """A trained model with all that it needs to speak, from any number of threads. Get one from `load`."""
 
     def __init__(
-        self, model: Any, tokenizer: Tokenizer, vocoder: Vocoder | None = None, *, has_learned_to_speak: bool = True
+        self,
+        model: Any,
+        tokenizer: Tokenizer,
+        vocoder: Vocoder | None = None,
+        *,
+        has_learned_to_speak: bool = True,
+        voices: Mapping[str, Voice] | None = None,
     ) -> None:
         """Wrap a `TrainableModel` that `Synthesizes`. Without a vocoder, mels go through Griffin-Lim."""
         self.model: Family = model.eval()
@@ -58,8 +69,9 @@ class Synthesizer:
         # The tags that `speak` takes.
         self.languages = tokenizer.front_end.languages or model.setup.languages
         self.sample_rate = model.setup.mel.sample_rate
-        # The voices that `speak` takes by name. Empty for a model that takes its voice from a prompt.
-        self.speakers = model.setup.speaker_names
+        self._voices, self._prompts = dict(voices or {}), dict[str, Prompt]()
+        # The voices that `speak` takes by name: those that the model was trained on, or that its bundle stores.
+        self.speakers = model.setup.speaker_names or tuple(self._voices)
         self.vocoder = vocoder or GriffinLim(model.setup.mel)
 
     @classmethod
@@ -72,7 +84,7 @@ class Synthesizer:
     ) -> Self:
         """Load a model from a bundle, its name on the hub, a run or a checkpoint, onto a GPU if there is one.
 
-        `vocoder` takes the place of the recipe's `vocoder.name`. `precision` is auto, fp32 or bf16.
+        `vocoder` takes the place of the model's own. `precision` is auto, fp32 or bf16.
         """
         trained = open_model(source)
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -82,12 +94,11 @@ class Synthesizer:
             )
         loaded = None
         if needs_vocoder(model_class, trained.setup):
-            name = vocoder or trained.recipe.vocoder.name
-            loaded = load_vocoder(name, trained.setup.mel, device, may_run_code=bool(vocoder))
+            loaded = vocoder_of(trained, vocoder, device)
         elif vocoder:
             raise UserError("This model makes its own waveforms, or has a codec for that. Leave out the vocoder.")
         model = in_precision(trained.model(device), precision)
-        return cls(model, trained.tokenizer, loaded, has_learned_to_speak=trained.speaks)
+        return cls(model, trained.tokenizer, loaded, has_learned_to_speak=trained.speaks, voices=trained.voices)
 
     @property
     def coder(self) -> Coder:
@@ -126,6 +137,23 @@ class Synthesizer:
             error.name = f"The prompt {audio}" if isinstance(audio, str | os.PathLike) else "The prompt"
             raise
 
+    def voice(self, name: str | None = None) -> Prompt | None:
+        """Return the prompt of a stored voice, or that of the default one, which is None if the model needs none.
+
+        The default is the voice called `default`. Failing that, a model of one speaker speaks as that speaker, and any
+        other in its first stored voice.
+        """
+        if name is None and DEFAULT_NAME in self._voices:
+            name = DEFAULT_NAME
+        elif name is None and self.model.setup.speakers > 1:
+            name = next(iter(self._voices), None)
+        if name is None or name not in self._voices:
+            return None
+        if name not in self._prompts:
+            voice = self._voices[name]
+            self._prompts[name] = self.prompt(voice.samples, voice.text, sample_rate=self.sample_rate)
+        return self._prompts[name]
+
     def prompt_of(self, recording: Recording, text: str, language: str) -> Prompt:
         """Return a prompt from a corpus's clip, whose text has no markup. Raise an AudioError if it cannot be one."""
         words = Passage.of_corpus(self.tokenizer, text, language) if self.model.reads_prompts_text else None
@@ -154,6 +182,7 @@ class Synthesizer:
         temperature: float | None = None,
         top_p: float | None = None,
         repetition_penalty: float | None = None,
+        quality: float | None = None,
         speaker: str | None = None,
         names: Sequence[str] | None = None,
     ) -> Iterator[NDArray[np.float32]]:
@@ -171,7 +200,33 @@ class Synthesizer:
             self.utterance(text, prompt, language=language, lexicon=words, seed=seed, speaker=speaker, name=name)
             for name, text in zip(names, texts, strict=True)
         ]
-        return self.render(utterances, SpeakOptions(speed, steps, guidance, temperature, top_p, repetition_penalty))
+        options = SpeakOptions(speed, steps, guidance, temperature, top_p, repetition_penalty, quality=quality)
+        return self.render(utterances, options)
+
+    def stream(
+        self,
+        text: str,
+        prompt: Prompt | None = None,
+        *,
+        language: str = "",
+        lexicon: LexiconSource | None = None,
+        seed: int = 0,
+        speaker: str | None = None,
+        **options: Any,
+    ) -> Iterator[streaming.Piece]:
+        """Yield the samples of one text in pieces, as they are made. The options are those of `speak`.
+
+        The first piece is short, so that it comes soon. Each is an array whose `words` say when its words are spoken.
+        """
+        utterance = self.utterance(
+            text, prompt, language=language, lexicon=lexicon, seed=seed, speaker=speaker, starts_short=True
+        )
+        return streaming.pieces(self.renderer(), self.begin(utterance, SpeakOptions(**options)))
+
+    def begin(self, utterance: Utterance, options: SpeakOptions) -> streaming.Stream:
+        """Check the options, and return the stream of an utterance, for a caller that speaks several together."""
+        self._check(options)
+        return streaming.Stream(self.renderer(), utterance, options)
 
     def utterance(
         self,
@@ -183,17 +238,21 @@ class Synthesizer:
         seed: int = 0,
         speaker: str | None = None,
         name: str = "The text",
+        starts_short: bool = False,
     ) -> Utterance:
         """Check one text and its voice, and return them ready for `render`. Raise UserError if they cannot be said."""
         if not isinstance(prompt, Prompt | None):
             raise UserError(f"The prompt is {prompt!r}. Make one with synthesizer.prompt(audio, text).")
         if prompt:
             self.check_takes_prompts()
-        language, words, number = self._checked_language(language), read_lexicon(lexicon), self._speaker_id(speaker)
+        language, words, number = self._checked_language(language), read_lexicon(lexicon), self.speaker_id(speaker)
+        if prompt and speaker is not None:
+            raise UserError("A speaker and a prompt are both given. Choose the voice by one of them.")
+        prompt = prompt or self.voice(speaker)
         check_text(text, name)
         language = language or self.language_of(text)
         check_lexicon(self.tokenizer, words, language)
-        script = Speller(self.tokenizer, language, words).script(text, name)
+        script = Speller(self.tokenizer, language, words).script(text, name, starts_short)
         check_legible(self.tokenizer, script.passages, name, language)
         return Utterance(name, script, language, prompt, number, seed)
 
@@ -201,14 +260,9 @@ class Synthesizer:
         self, utterances: Sequence[Utterance], options: SpeakOptions | None = None
     ) -> Iterator[NDArray[np.float32]]:
         """Yield the samples of each utterance, in order. They share batches, whatever their voices and languages."""
-        if not self._has_learned_to_speak:
-            raise UserError(
-                "This checkpoint is from a phase before the model learns to speak, and would give noise. "
-                "Use a later one, or train it further."
-            )
         options = options or SpeakOptions()
-        _check_options(options)
-        return self._renderer().waveforms(utterances, options)
+        self._check(options)
+        return self.renderer().waveforms(utterances, options)
 
     def waveforms(
         self, split: Sequence[list[str]], prompt: Prompt | None, language: str, seed: int, options: SpeakOptions
@@ -219,14 +273,21 @@ class Synthesizer:
         """
         scripts = [Script.of_corpus(self.tokenizer, passages, language) for passages in split]
         utterances = [Utterance("The text", script, language, prompt, options.speaker, seed) for script in scripts]
-        return self._renderer(allows_cut_short=True).waveforms(utterances, options)
+        return self.renderer(allows_cut_short=True).waveforms(utterances, options)
 
-    def save(self, text: str, path: str | Path, prompt: Prompt | None = None, **options: Any) -> None:
-        """Write one text as a 16-bit WAV file. The options are those of `speak`."""
-        if Path(path).suffix.lower() != ".wav":
-            raise UserError(f"{path} would be a WAV file. Give a name that ends in .wav.")
+    def save(
+        self,
+        text: str,
+        path: str | Path,
+        prompt: Prompt | None = None,
+        *,
+        sample_rate: int | None = None,
+        **options: Any,
+    ) -> None:
+        """Write one text as WAV, FLAC, MP3 or Opus, by the file's ending. The options are those of `speak`."""
+        output_rate(format_of(Path(path)), sample_rate, self.sample_rate)
         check_replaceable(user_path(path))
-        write_speech(user_path(path), next(self.speak([text], prompt, **options)), self.sample_rate)
+        write_speech(user_path(path), next(self.speak([text], prompt, **options)), self.sample_rate, sample_rate)
 
     def objection_to(self, language: str) -> str | None:
         """Return the reason why the model cannot speak this language, or None if it can."""
@@ -247,27 +308,42 @@ class Synthesizer:
             raise UserError(objection)
         return tag
 
-    def _speaker_id(self, speaker: str | None) -> int:
+    def speaker_id(self, speaker: str | None) -> int:
+        """Return the model's number for a speaker, which is 0 for a stored voice. Raise UserError for an unknown one."""
         if speaker is None:
             return 0
         if speaker not in self.speakers:
             named = [name for name in self.speakers if name]
             advice = suggest(str(speaker), named) if named else "It has no named speakers, so leave that out."
             raise UserError(f"The speaker is {speaker!r}, whom this model does not know. {advice}")
-        return self.speakers.index(speaker)
+        return 0 if self._voices else self.speakers.index(speaker)
 
     def _prompt(self, recording: Recording, text: str, words: Passage | None, language: str) -> Prompt:
         spoken = checked_prompt(recording, text if words else "")
         gain = max(1.0, _F5_PROMPT_RMS / rms(spoken.samples)) if self.tokenizer.is_from_f5 else 1.0
         samples = resample(spoken.samples * np.float32(gain), spoken.sample_rate, self.sample_rate)
-        return replace(self._renderer().prompt(samples, words, language), gain=gain)
+        return replace(self.renderer().prompt(samples, words, language), gain=gain)
 
-    def _renderer(self, allows_cut_short: bool = False) -> Renderer:
+    def renderer(self, allows_cut_short: bool = False) -> Renderer:
+        """Return the object that turns this model's checked texts into samples."""
         return Renderer(self.model, self.tokenizer, self.coder, allows_cut_short)
 
+    def check_can_speak(self) -> None:
+        """Raise UserError if the model is from before it learns to speak."""
+        if not self._has_learned_to_speak:
+            raise UserError(
+                "This checkpoint is from a phase before the model learns to speak, and would give noise. "
+                "Use a later one, or train it further."
+            )
 
-def _check_options(options: SpeakOptions) -> None:
-    for name, (low, high) in _OPTION_RANGES.items():
-        value = getattr(options, name)
-        if value is not None and not low <= value <= high:
-            raise UserError(f"The {name.replace('_', ' ')} is {value}. Set it to a value from {low} to {high}.")
+    def _check(self, options: SpeakOptions) -> None:
+        """Raise UserError unless the model can speak, and with these options."""
+        self.check_can_speak()
+        for name, (low, high) in _OPTION_RANGES.items():
+            value = getattr(options, name)
+            if value is not None and not low <= value <= high:
+                raise UserError(f"The {name.replace('_', ' ')} is {value}. Set it to a value from {low} to {high}.")
+        if options.quality is not None and not self.model.setup.quality_scale:
+            raise UserError(
+                "This model was trained without data.quality_score, so it knows no quality. Leave that out."
+            )

@@ -17,6 +17,8 @@ FAMILIES = {
     "lm": "tts_ds.models.lm:LM",
     "vits": "tts_ds.models.vits:VITS",
     "styletts2": "tts_ds.models.styletts2:StyleTTS2",
+    "vocoder": "tts_ds.models.vocoder:VocoderModel",
+    "distill": "tts_ds.models.flow.distilled:DistilledFlow",
 }
 
 

@@ -80,6 +80,8 @@ class SelfAttention(nn.Module):
 
 def fastest_kernel(device: torch.device, dtype: torch.dtype, head_width: int, is_causal: bool = False) -> Kernel:
     """Return the fastest function for attention over packed clips that this device and number format allow."""
+    if torch.jit.is_tracing():
+        return attend_padded
     if device.type == "cpu":
         return attend_clip_by_clip
     if not _has_flash_kernel(device, dtype, head_width):
@@ -91,8 +93,8 @@ def fastest_kernel(device: torch.device, dtype: torch.dtype, head_width: int, is
 def attend_padded(query: Tensor, key: Tensor, value: Tensor, packing: Packing, is_causal: bool) -> Tensor:
     """Compute attention within each packed clip by padding them all into one call, as suits a GPU."""
     query, key, value = (packing.pad(x).transpose(1, 2) for x in (query, key, value))
-    # The padding comes last, where no causal row looks.
-    mask = None if is_causal else packing.is_real[:, None, None]
+    # The padding comes last, where no causal row looks. A traced packing has none.
+    mask = None if is_causal or torch.jit.is_tracing() else packing.is_real[:, None, None]
     return packing.pack(attend_batched(query, key, value, mask, is_causal).transpose(1, 2))
 
 
@@ -125,8 +127,8 @@ def rotation_by(angles: Tensor) -> Tensor:
 def rotated(x: Tensor, rotation: Tensor) -> Tensor:
     """Apply rotary positions: turn each pair of channels by its angle in `rotation`."""
     pairs = x.float().unflatten(-1, (-1, 2))
-    # A complex product is one operation, but the compiler cannot fuse it.
-    if torch.compiler.is_compiling():
+    # A complex product is one operation, but the compiler cannot fuse it, and ONNX has none.
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
         (real, imaginary), (cos, sin) = pairs.unbind(-1), rotation.unbind(-1)
         turned = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], dim=-1)
     else:

@@ -23,6 +23,10 @@ class PackedConv(nn.Conv1d):
     def forward(self, x: Tensor, packing: Packing) -> Tensor:  # type: ignore[override]
         """Convolve (rows, width) within each clip, and return (rows, outputs)."""
         kernel, dilation = self.kernel_size[0], self.dilation[0]
+        if torch.jit.is_tracing():
+            clips, reach = packing.pad(x).transpose(1, 2), kernel // 2 * dilation
+            clips = functional.conv1d(clips, self.weight, self.bias, 1, reach, dilation, self.groups)
+            return clips.transpose(1, 2).flatten(0, 1)
         spaced, slots = packing.widened(0, kernel // 2 * dilation)
         x = placed(x, slots, bucket(spaced.rows))
         is_plain = dilation == 1 and self.in_channels == self.out_channels

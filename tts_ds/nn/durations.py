@@ -80,20 +80,29 @@ def duration_deviance(found: Tensor, predicted: Tensor) -> Tensor:
     return ratio - ratio.log() - 1
 
 
-def planned_frames(predicted: Tensor, tokens: Packing, speed: float) -> tuple[Tensor, Packing]:
+def planned_frames(predicted: Tensor, tokens: Packing, speed: float | Tensor) -> tuple[Tensor, Packing]:
     """Round predicted durations at a given speed, and return them with the packing of the new speech's frames.
 
     As in the search, each token has a frame or more before the speed is applied.
     """
     durations = [whole_frames(text.clamp_min(1) / speed) for text in tokens.split(predicted.nan_to_num(1))]
-    return torch.cat(durations), Packing(torch.stack([text.sum() for text in durations]).cpu(), tokens.device)
+    return torch.cat(durations), tokens.with_lengths(torch.stack([text.sum() for text in durations]))
 
 
 def whole_frames(durations: Tensor) -> Tensor:
     """Round one text's durations at their boundaries, so that the errors do not add up. The total is at least 1."""
     ends = (durations.float().cumsum(0) + 0.5).long()
-    ends[-1].clamp_(min=1)
-    return ends.diff(prepend=ends.new_zeros(1))
+    return torch.cat([ends[:-1], ends[-1:].clamp_min(1)]) - torch.cat([ends[:1] * 0, ends[:-1]])
+
+
+def token_times(durations: Tensor, stride: int, frame_rate: float) -> Tensor:
+    """Return the second at which each real token of one text starts, and then that at which the last one ends.
+
+    `durations` has a blank at each end, and at a `stride` of 2 between the tokens too. Those are shared evenly.
+    """
+    ends = durations.float().cumsum(0)
+    between = ends[1:-2:2] + durations[2:-1:2] / 2 if stride == 2 else ends[1:-2]
+    return torch.cat([ends[:1], between, ends[-2:-1]]).cpu() / frame_rate
 
 
 # Not cached on disk: ranks would race for the file, and an installed package may be read-only.

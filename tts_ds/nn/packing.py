@@ -96,6 +96,14 @@ class Packing:
             return self.spread(torch.cat(per_clip, dim=1)).chunk(len(per_clip), dim=1)
         return [self.spread(vectors) for vectors in per_clip]
 
+    def with_lengths(self, lengths: Tensor) -> "Packing":
+        """Return a packing of as many clips with other lengths. If those are on a GPU, the host waits for them."""
+        return Packing(lengths.cpu(), self.device)
+
+    def copies(self, count: int) -> "Packing":
+        """Return a packing that holds all the present clips `count` times over."""
+        return Packing(self.lengths.repeat(count), self.device)
+
     def bucketed(self) -> "Packing":
         """Return this packing with one more clip at the end, which rounds the rows up to a size that many batches
         share.
@@ -149,12 +157,20 @@ class _Spread(torch.autograd.Function):
 
 def placed(rows: Tensor, slots: Tensor, size: int) -> Tensor:
     """Return (size, ...) zeros with `rows` written at the indexes `slots`, which must be distinct."""
-    return rows.new_zeros(size, *rows.shape[1:]).index_copy_(0, slots, rows)
+    zeros = rows.new_zeros(size, *rows.shape[1:])
+    return zeros.index_put((slots,), rows) if torch.jit.is_tracing() else zeros.index_copy_(0, slots, rows)
 
 
 def per_frame(rows: Tensor, durations: Tensor, frames: Packing) -> Tensor:
     """Repeat each token's row for as many frames as it lasts, from (tokens, width) to (frames, width)."""
-    return repeated(rows, torch.repeat_interleave(durations, output_size=frames.rows))
+    return repeated(rows, token_of_frames(durations, frames))
+
+
+def token_of_frames(durations: Tensor, frames: Packing) -> Tensor:
+    """Return the (frames,) row of the token that each frame belongs to, given how many frames each token lasts."""
+    if torch.jit.is_tracing():
+        return (torch.arange(frames.rows)[:, None] >= durations.cumsum(0)).sum(1)
+    return torch.repeat_interleave(durations, output_size=frames.rows)
 
 
 def repeated(rows: Tensor, index: Tensor) -> Tensor:

@@ -67,7 +67,7 @@ class Tokens:
         """
         if not between:
             return self.with_edges()
-        packing = Packing(2 * self.packing.lengths + 1, self.packing.device)
+        packing = self.packing.with_lengths(2 * self.packing.lengths + 1)
         slots = packing.offsets[self.packing.clip] + 2 * self.packing.position + 1
         return self._among_blanks(slots, packing, stride=2)
 

@@ -10,6 +10,7 @@ model:
   text_layers: 4
   aligner_width: 256
   prior_updates: 10000
+  durations: drawn
 data:
   batch_seconds: 3276.8 # 307,200 frames
 audio: # Vocos's mels, which makes it the default vocoder

@@ -9,6 +9,9 @@ model:
   text_width: 64
   text_layers: 2
   aligner_width: 64
+  durations: drawn
+  rhythm_width: 48
+  rhythm_layers: 1
   aid_updates: 10000 # only with alignment: filler
   mel_mean: -3
   drop_prompt: 0.6

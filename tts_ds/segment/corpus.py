@@ -200,7 +200,10 @@ def _read_document(path: Path) -> Line:
 
 def _key(recording: Input, options: Options) -> int:
     """Return a hash of all that the cutting of a recording depends on, which names its stored result."""
+    settings: tuple[str | None, ...]
     settings = (options.aligner, options.encoding, *options.declared_tags()) if recording.texts else (options.asr,)
+    if options.untranscribed and not recording.texts:
+        settings = ()
     names = [str(recording.path), recording.name, *(path.name for path, _ in recording.texts)]
     return rng.key_of(repr((FORMAT_VERSION, names, recording.stamp(), options.language, settings)))
 

@@ -24,6 +24,7 @@ class Options:
     part: str | None = None
     device: str = "auto"
     json: bool = False
+    untranscribed: bool = False
 
     def __post_init__(self) -> None:
         # A name that is not a valid tag is refused before any work.
@@ -47,6 +48,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_ASR,
         metavar="MODEL",
         help="the Whisper model that transcribes recordings without a text (default: %(default)s)",
+    )
+    add(
+        "--untranscribed",
+        action="store_true",
+        help="cut recordings that have no text without transcribing them, for a vocoder",
     )
     add(
         "--aligner",

@@ -88,14 +88,20 @@ class Segmenter:
         damage: list[Line] = []
         started_at = saved_at = result.position
         windows = TurnFinder(self.speaker_model).marked(self.detector.windows(_blocks(recording, damage), started_at))
-        for cut, heard, origin in self._by_text(windows, result, *text) if text else self._by_whisper(windows, result):
+        if text:
+            cuts = self._by_text(windows, result, *text)
+        elif self._options.untranscribed:
+            cuts = self._without_text(windows)
+        else:
+            cuts = self._by_whisper(windows, result)
+        for cut, heard, origin in cuts:
             line: Line = {"recording": str(recording.path), "start": cut.times[0], "end": cut.times[1]}
             if fault := cut.fault or heard.fault:
                 spoken = " ".join(phrase.heard for phrase in cut.phrases).strip()
                 result.dropped.append(line | {"text": heard.text, "reason": fault, "heard": spoken})
             else:
                 line |= {"text": heard.text, "language": heard.language, "speaker": _add_voice(result, cut, started_at)}
-                line |= {"text_from": origin, "model_labelled": not text}
+                line |= {"text_from": origin, "model_labelled": not text and bool(heard.text)}
                 if text:
                     line["fit"] = round(min(phrase.fit for phrase in cut.phrases), 3)
                 result.clips.append(line | {STAMP_COLUMN: stamp})
@@ -140,6 +146,11 @@ class Segmenter:
                 f"only {share:.0%} of its speech is in {path.name}. Check that this is its text, "
                 f"and that it is in {language} (--language)",
             )
+
+    def _without_text(self, windows: Iterator[Window]) -> Iterator[_Transcribed]:
+        """Yield the clips cut from a recording at its pauses, with no words."""
+        for cut in Cutter(None, longest_seconds(self._language)).cuts(plain_phrases(windows)):
+            yield cut, Heard("", self._language), ""
 
     def _by_whisper(self, windows: Iterator[Window], result: Result) -> Iterator[_Transcribed]:
         """Yield the clips cut from a recording that has no text, with Whisper's text for those that are not dropped."""

@@ -30,7 +30,8 @@ def segment(options: Options) -> None:
     segmenter = cache(lambda: Segmenter(options, language, device))
     if share.is_main:
         without = sum(not recording.texts for recording in inputs)
-        log.info(f"recordings: {len(inputs) - without:,} with a text, and {without:,} for {options.asr} to transcribe")
+        fate = "to cut without one" if options.untranscribed else f"for {options.asr} to transcribe"
+        log.info(f"recordings: {len(inputs) - without:,} with a text, and {without:,} {fate}")
 
     def process(indexes: Sequence[int]) -> Iterator[int]:
         for index in indexes:
@@ -78,4 +79,5 @@ def _present(totals: Totals, corpus: CorpusFolder, options: Options) -> None:
         print_result("\n".join([*lines, f"listen:     {corpus.path / PAGE_FILE}"]))
     if not totals.clips:
         raise UserError(f"No clip was kept. {corpus.path / DROPPED_FILE} says why.")
-    log.info(f"Next: tts-ds prepare {shlex.quote(options.corpus)} SHARDS")
+    flag = " --untranscribed" if options.untranscribed else ""
+    log.info(f"Next: tts-ds prepare {shlex.quote(options.corpus)} SHARDS{flag}")

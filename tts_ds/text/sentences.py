@@ -11,6 +11,7 @@ PASSAGE_LENGTH = 200
 # A Chinese character, a kana or a hangul syllable takes as long to say as several letters.
 _WIDE_LENGTH = 3
 _SHORTEST_PASSAGE = 20
+_SHORT_START = 60
 
 _CLOSERS = r"""["'”’»›)\]}」』）】》〉]*"""
 # A run of marks is tried once, from its start. Else a long one would take minutes.
@@ -44,9 +45,14 @@ def spoken_length(text: str) -> int:
     return sum(_WIDE_LENGTH if symbol.isdigit() else _length(symbol) for symbol in text)
 
 
-def passages(text: str) -> list[str]:
-    """Cut a long text into passages: between sentences, or failing that between clauses, words or letters."""
-    if sum(map(_length, text)) <= PASSAGE_LENGTH:
+def passages(text: str, starts_short: bool = False) -> list[str]:
+    """Cut a long text into passages: between sentences, or failing that between clauses, words or letters.
+
+    With `starts_short`, the first passage is one that takes little time to make.
+    """
+    length = sum(map(_length, text))
+    starts_short = starts_short and length > 2 * _SHORT_START
+    if length <= PASSAGE_LENGTH and not starts_short:
         return [text]
     text = re.sub(r"[ \t\r\n]+", lambda gap: "\n" if gap[0].count("\n") > 1 else " ", text.strip())
     reach = [0, *itertools.accumulate(map(_length, text))]
@@ -59,12 +65,14 @@ def passages(text: str) -> list[str]:
     word_ends = [end for end in word_ends if end not in amounts] or word_ends
 
     cuts = [0]
-    while (left := reach[-1] - reach[cuts[-1]]) > PASSAGE_LENGTH:
+    while (left := reach[-1] - reach[cuts[-1]]) > (
+        limit := _SHORT_START if starts_short and len(cuts) == 1 else PASSAGE_LENGTH
+    ):
         start = reach[cuts[-1]]
         # Passages of even length leave no stray word for the last.
-        aim = start + left / math.ceil(left / PASSAGE_LENGTH)
+        aim = start + left / math.ceil(left / limit) if limit == PASSAGE_LENGTH else _SHORTEST_PASSAGE
         first = bisect.bisect_left(reach, start + _SHORTEST_PASSAGE)
-        last = bisect.bisect_right(reach, start + PASSAGE_LENGTH) - 1
+        last = bisect.bisect_right(reach, start + limit) - 1
         for ends in (sentences, clause_ends, word_ends):
             if choices := ends[bisect.bisect_left(ends, first) : bisect.bisect_right(ends, last)]:
                 break
@@ -74,6 +82,11 @@ def passages(text: str) -> list[str]:
         cuts.append(min(choices, key=lambda index: abs(reach[index] - aim)))
     found = (text[start:end].replace("\n", " ").strip() for start, end in itertools.pairwise([*cuts, len(text)]))
     return [passage for passage in found if passage]
+
+
+def ends_in_mid_clause(passage: str) -> bool:
+    """Return whether a passage was cut between two words that no mark parts."""
+    return passage[-1:].isalnum()
 
 
 def sentence_ends(text: str) -> list[int]:

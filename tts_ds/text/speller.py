@@ -14,7 +14,7 @@ from tts_ds.text.normalize import normalize
 from tts_ds.text.pauses import TIMED, Pause, split_at_pauses
 from tts_ds.text.phonetics import espeak, ipa
 from tts_ds.text.phonetics.voices import UnreadableTextError, voice_for
-from tts_ds.text.sentences import passages
+from tts_ds.text.sentences import ends_in_mid_clause, passages
 from tts_ds.text.spoken import Reading
 from tts_ds.text.tokenizer import Tokenizer
 
@@ -30,6 +30,7 @@ _HOLDERS = re.compile(_HOLDER, re.IGNORECASE)
 # At the end of a text, "a" and the Russian "в" are the names of letters. So espeak-ng is given a word after them,
 # which starts with a consonant or with a vowel. Every voice reads digits, but English takes "a 2" for a label.
 _NEXT_WORDS, _ENGLISH_NEXT_WORDS = ("2", "8"), ("dog", "egg")
+_MID_CLAUSE_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,8 @@ class Speller:
         self._lexicon = lexicon or Lexicon()
         self._known_languages = self._front_end.languages or ()
 
-    def script(self, text: str, name: str) -> Script:
-        """Return a text's passages and pauses. `name` is what an error calls the text."""
+    def script(self, text: str, name: str, starts_short: bool = False) -> Script:
+        """Return a text's passages and pauses, with a short first one if asked. `name` is what an error calls it."""
         text, held = self._with_holders(text, name)
         stretches, pauses = split_at_pauses(text, name)
         longest = max(stretches, key=len)
@@ -101,9 +102,13 @@ class Speller:
         for stretch, pause in zip(stretches, pauses, strict=False):
             if stretch is longest:
                 lead = len(spoken)
-            for index, passage in enumerate(passages(stretch)):
-                before.append(Pause() if index else pause)
-                spoken.append(self._passage(passage, held, name))
+            cut = passages(stretch, starts_short and not spoken)
+            between = [Pause()] * (len(cut) - 1)
+            if starts_short and not spoken and between and ends_in_mid_clause(cut[0]):
+                # The model would end and begin with the silence that it leaves around a sentence.
+                between[0] = Pause(_MID_CLAUSE_SECONDS, is_timed=True)
+            before += [pause, *between]
+            spoken += [self._passage(passage, held, name) for passage in cut]
         return Script(spoken, [*before, pauses[-1]], lead)
 
     def transcript(self, text: str, name: str) -> Passage:

@@ -101,6 +101,11 @@ class Tokenizer:
         sample = [] if config.kind == "char" else [normalize(tags.without(text, declared)) for text in texts]
         return cls(train_pieces(config, symbols, sample), FrontEnd(config.phonemes, tags=declared))
 
+    @classmethod
+    def placeholder(cls) -> "Tokenizer":
+        """Return a tokenizer of one letter, for a model that reads no text. Every run and bundle stores one."""
+        return cls.train(TextConfig(), {"a": 1}, [])
+
     def extended(self, symbols: Iterable[str]) -> "Tokenizer":
         """Return a copy with new ids, after the old ones, for the symbols that this tokenizer lacks."""
         larger = Tokenizer(self._model.extended(symbols))

@@ -16,6 +16,9 @@ def bucket(size: int, per_octave: int = 16) -> int:
 
 def with_rows(tensor: Tensor, rows: int) -> Tensor:
     """Pad a tensor with zeros at the end of its first dimension, up to a number of rows."""
+    if torch.jit.is_tracing():
+        # An exported graph has no buckets.
+        return tensor
     return functional.pad(tensor, (0, 0) * (tensor.ndim - 1) + (0, rows - len(tensor)))
 
 

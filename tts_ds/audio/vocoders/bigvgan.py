@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from torch import nn
 
@@ -30,12 +31,18 @@ _MEL_KEYS = {
 }  # fmt: skip
 
 
-def load(name: str, folder: Path, fetch: Fetch, settings: MelSettings, may_run_code: bool) -> nn.Module:
-    """Return the BigVGAN generator in `folder`. Its weights are fetched only once its mels are known to match."""
+def checked_config(name: str, folder: Path, settings: MelSettings) -> Any:
+    """Return the settings of the BigVGAN in `folder`. Raise UserError if it has other mels."""
     with reading(name, CONFIG_FILE):
         config = documents.parse_json(config_bytes(folder / CONFIG_FILE))
         mels = {ours: config[theirs] for ours, theirs in _MEL_KEYS.items()} | {"convention": "bigvgan"}
         check_mels(name, mels, settings, window=settings.n_fft, f_min=0)
+    return config
+
+
+def load(name: str, folder: Path, fetch: Fetch, settings: MelSettings, may_run_code: bool) -> nn.Module:
+    """Return the BigVGAN generator in `folder`. Its weights are fetched only once its mels are known to match."""
+    config = checked_config(name, folder, settings)
     with reading(name, CODE_FILES[0]):
         code = _code(name, fetch(CODE_FILES) if may_run_code else None)
     fetch((WEIGHTS_FILE,))

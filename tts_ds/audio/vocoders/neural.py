@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -18,29 +18,43 @@ from tts_ds.utils.state_dict import check_shapes, no_larger_than
 
 # Makes sure that the vocoder's folder holds these files. The large ones are asked for only once the mels match.
 Fetch = Callable[[tuple[str, ...]], Path]
+Network = TypeVar("Network", bound=nn.Module)
 _LARGEST_CONFIG_BYTES = 1 << 20
+
+
+class OtherMelsError(UserError):
+    """The error for a vocoder that takes other mels than a model makes."""
 
 
 class NeuralVocoder:
     """A vocoder that runs a trained network in fp32."""
 
-    def __init__(self, name: str, generator: nn.Module, settings: MelSettings, device: str | torch.device) -> None:
-        """Wrap a `generator` that turns a (1, n_mels, frames) mel into samples."""
+    def __init__(
+        self,
+        name: str,
+        generator: nn.Module,
+        settings: MelSettings,
+        device: str | torch.device,
+        has_channels_first: bool = False,
+    ) -> None:
+        """Wrap a `generator` that turns a (1, frames, n_mels) mel into samples, or else a (1, n_mels, frames) one."""
         self.name = name
         self.settings = settings
-        self._device = torch.device(device)
-        self._generator = generator.to(self._device).eval().requires_grad_(False)
+        self._device, self._has_channels_first = torch.device(device), has_channels_first
+        self.generator = generator.to(self._device).eval().requires_grad_(False)
 
     def __call__(self, mel: Tensor, seed: int = 0) -> Tensor:
-        samples = len(mel) * self.settings.hop_length
-        if not samples:
+        if not len(mel):
             return torch.zeros(0)
-        # Centred frames give one hop less than their number, so a single frame would give nothing.
-        frames = mel.to(self._device, torch.float32).expand(max(2, len(mel)), -1)
+        frames = mel.to(self._device, torch.float32)[None]
         with torch.no_grad(), torch.autocast(self._device.type, enabled=False):
-            waveform = self._generator(frames.T[None]).flatten()[:samples].cpu()
-        waveform = functional.pad(waveform, (0, samples - len(waveform)))
-        return waveform / waveform.abs().max().clamp_min(1.0)
+            waveform = self.generator(frames.mT if self._has_channels_first else frames).flatten().cpu()
+        return within_full_scale(functional.pad(waveform, (0, len(mel) * self.settings.hop_length - len(waveform))))
+
+
+def within_full_scale(waveform: Tensor) -> Tensor:
+    """Turn a waveform down if it would clip."""
+    return waveform / waveform.abs().max().clamp_min(1.0)
 
 
 @contextmanager
@@ -82,7 +96,7 @@ def check_mels(name: str, theirs: Mapping[str, Any], settings: MelSettings, **fi
         if theirs[key] != value
     ]
     if differences:
-        raise UserError(
+        raise OtherMelsError(
             f"The vocoder {name} was trained on other mels than the model, and would distort its speech. "
             "Use one that matches, or griffin-lim.\n" + "\n".join(differences)
         )
@@ -92,7 +106,7 @@ def read_weights(path: Path) -> Any:
     return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def built(build: Callable[[], nn.Module], weights: Mapping[str, Tensor]) -> nn.Module:
+def built(build: Callable[[], Network], weights: Mapping[str, Tensor]) -> Network:
     """Return the network with these weights. Building it draws none of the caller's random numbers."""
     elements = sum(weight.numel() for weight in weights.values())
     with torch.random.fork_rng(devices=[]), no_larger_than(elements), warnings.catch_warnings():

@@ -3,12 +3,14 @@
 The modules have the names of the published weights. The classes that config.yaml names are compared, never imported.
 """
 
+import math
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tts_ds.audio import spectra
 from tts_ds.audio.mel import MelSettings
 from tts_ds.audio.vocoders.neural import Fetch, built, check_mels, read_weights, reading
 from tts_ds.utils import documents
@@ -29,8 +31,8 @@ _LARGEST_MAGNITUDE = 100.0
 _UNUSED_WEIGHTS = ("feature_extractor.", "head.istft.")
 
 
-def load(name: str, folder: Path, fetch: Fetch, settings: MelSettings) -> nn.Module:
-    """Return the generator in `folder`. Its weights are fetched only once its mels are known to match."""
+def checked_config(name: str, folder: Path, settings: MelSettings) -> list[int]:
+    """Return the width, inner width and layers of the Vocos in `folder`. Raise UserError if it has other mels."""
     with reading(name, CONFIG_FILE):
         config = documents.read_yaml(folder / CONFIG_FILE)
         for part, known in _CLASSES.items():
@@ -43,53 +45,79 @@ def load(name: str, folder: Path, fetch: Fetch, settings: MelSettings) -> nn.Mod
         head = config["head"]["init_args"]
         if (head["n_fft"], head["hop_length"], head.get("padding")) != (settings.n_fft, settings.hop_length, "center"):
             raise ValueError("its head has other frames than its mels")
-        sizes = [config["backbone"]["init_args"][key] for key in ("dim", "intermediate_dim", "num_layers")]
+        return [config["backbone"]["init_args"][key] for key in ("dim", "intermediate_dim", "num_layers")]
+
+
+def load(name: str, folder: Path, fetch: Fetch, settings: MelSettings) -> "Generator":
+    """Return the generator in `folder`. Its weights are fetched only once its mels are known to match."""
+    sizes = checked_config(name, folder, settings)
     fetch((WEIGHTS_FILE,))
     with reading(name, WEIGHTS_FILE):
         stored = read_weights(folder / WEIGHTS_FILE)
         weights = {key: weight for key, weight in stored.items() if not key.startswith(_UNUSED_WEIGHTS)}
-        return built(lambda: _Generator(settings, *sizes), weights)
+        return built(lambda: Generator(settings, *sizes), weights)
 
 
-class _Generator(nn.Module):
+class Generator(nn.Module):
+    """Vocos's generator, which predicts the magnitude and the phase of each bin."""
+
     def __init__(self, settings: MelSettings, width: int, inner_width: int, layers: int) -> None:
         super().__init__()
         self._settings = settings
-        self.backbone = _Backbone(settings.n_mels, width, inner_width, layers)
-        bins = settings.n_fft // 2 + 1
-        self.head = nn.ModuleDict({"out": nn.Linear(width, 2 * bins)})
+        self.sizes = {"width": width, "inner_width": inner_width, "layers": layers}
+        self.backbone = ConvNeXt(settings.n_mels, width, inner_width, layers, 1 / layers)
+        self._bins = settings.n_fft // 2 + 1
+        self.head = nn.ModuleDict({"out": nn.Linear(width, 2 * self._bins)})
 
     def forward(self, mel: Tensor) -> Tensor:
-        """Turn (clips, n_mels, frames) into (clips, samples)."""
-        log_magnitude, phase = self.head["out"](self.backbone(mel)).mT.chunk(2, dim=1)
-        spectrogram = torch.polar(log_magnitude.exp().clamp_max(_LARGEST_MAGNITUDE), phase)
-        window = torch.hann_window(self._settings.n_fft, device=mel.device)
-        return torch.istft(spectrogram, self._settings.n_fft, self._settings.hop_length, window=window)
+        """Turn (clips, frames, n_mels) into (clips, frames * hop_length) float32 samples."""
+        hidden = self.backbone(mel.to(self.backbone.embed.weight.dtype))
+        log_magnitude, phase = self.head["out"](hidden).float().split(self._bins, dim=2)
+        magnitude = log_magnitude.clamp_max(math.log(_LARGEST_MAGNITUDE)).exp()
+        settings = self._settings
+        return spectra.synthesised(
+            magnitude * phase.cos(), magnitude * phase.sin(), settings.hop_length, settings.n_fft
+        )
 
 
-class _Backbone(nn.Module):
-    def __init__(self, n_mels: int, width: int, inner_width: int, layers: int) -> None:
+class ConvNeXt(nn.Module):
+    """The stack of ConvNeXt blocks with which Vocos reads a mel. Each block's correction starts at the given gain."""
+
+    def __init__(self, n_mels: int, width: int, inner_width: int, layers: int, gain: float) -> None:
         super().__init__()
-        self.embed = nn.Conv1d(n_mels, width, _KERNEL, padding="same")
+        self.embed = nn.Conv1d(n_mels, width, _KERNEL, padding=_KERNEL // 2)
         self.norm = nn.LayerNorm(width, _NORM_EPSILON)
-        self.convnext = nn.Sequential(*(_Block(width, inner_width) for _ in range(layers)))
+        self.convnext = nn.Sequential(*(_Block(width, inner_width, gain) for _ in range(layers)))
         self.final_layer_norm = nn.LayerNorm(width, _NORM_EPSILON)
 
     def forward(self, mel: Tensor) -> Tensor:
-        """Turn (clips, n_mels, frames) into (clips, frames, width)."""
-        return self.final_layer_norm(self.convnext(self.norm(self.embed(mel).mT)))
+        """Turn (clips, frames, n_mels) into (clips, frames, width)."""
+        return self.final_layer_norm(self.convnext(self.norm(self.embed(mel.transpose(1, 2)).transpose(1, 2))))
 
 
 class _Block(nn.Module):
-    def __init__(self, width: int, inner_width: int) -> None:
+    def __init__(self, width: int, inner_width: int, gain: float) -> None:
         super().__init__()
-        self.dwconv = nn.Conv1d(width, width, _KERNEL, padding="same", groups=width)
+        self.dwconv = _DepthwiseConv(width)
         self.norm = nn.LayerNorm(width, _NORM_EPSILON)
         self.pwconv1 = nn.Linear(width, inner_width)
         self.pwconv2 = nn.Linear(inner_width, width)
-        self.gamma = nn.Parameter(torch.ones(width))
+        self.gamma = nn.Parameter(torch.full((width,), gain))
 
     def forward(self, x: Tensor) -> Tensor:
         """Add this block's correction to (clips, frames, width)."""
-        mixed = self.norm(self.dwconv(x.mT).mT)
+        mixed = self.norm(self.dwconv(x))
         return x + self.gamma * self.pwconv2(functional.gelu(self.pwconv1(mixed)))
+
+
+class _DepthwiseConv(nn.Conv1d):
+    """A convolution of each channel of (clips, frames, width) along time."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, _KERNEL, groups=width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Read as a channels-last image one row high, the tensor needs no transposing.
+        image = x[:, None].permute(0, 3, 1, 2)
+        image = functional.conv2d(image, self.weight[:, :, None], self.bias, 1, (0, _KERNEL // 2), 1, self.groups)
+        return image.permute(0, 2, 3, 1)[:, 0]

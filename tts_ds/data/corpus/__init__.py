@@ -69,8 +69,13 @@ class Corpus:
                 folder.folders.clear()
 
 
-def open_corpus(path: Path, layout: str | None = None, encoding: str | None = None) -> Corpus:
-    """Return the corpus in a list file or a folder. Its format is recognised unless `layout` names it."""
+def open_corpus(
+    path: Path, layout: str | None = None, encoding: str | None = None, untranscribed: bool = False
+) -> Corpus:
+    """Return the corpus in a list file or a folder. Its format is recognised unless `layout` names it.
+
+    With `untranscribed`, a folder that has no list of clips is read as its audio files.
+    """
     if layout is not None and layout not in LAYOUTS:
         raise UserError(f"--format {layout} is not a known layout. {suggest(layout, [*LAYOUTS, 'webdataset'])}")
     try:
@@ -81,7 +86,7 @@ def open_corpus(path: Path, layout: str | None = None, encoding: str | None = No
         if not path.is_dir():
             problem = "is not a regular file" if path.exists() else "does not exist"
             raise UserError(f"{path} {problem}. Give a corpus's folder, or its list of clips.")
-        layout, lists = layout_of_folder(path, layout, encoding)
+        layout, lists = layout_of_folder(path, layout, encoding, untranscribed)
     except OSError as error:
         raise UserError(f"{path} cannot be read ({error.strerror}). Check its path and permissions.") from error
     return Corpus(lists[0] if len(lists) == 1 else path, layout, encoding, tuple(lists))

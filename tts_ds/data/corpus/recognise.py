@@ -29,7 +29,9 @@ def layout_of_file(path: Path, encoding: str | None) -> str:
     raise not_a_list(path, head)
 
 
-def layout_of_folder(path: Path, layout: str | None, encoding: str | None) -> tuple[str, list[Path]]:
+def layout_of_folder(
+    path: Path, layout: str | None, encoding: str | None, untranscribed: bool = False
+) -> tuple[str, list[Path]]:
     """Return the name of a folder's corpus format, and the lists to read.
 
     No lists are returned for a format that finds its own, at any depth.
@@ -49,6 +51,8 @@ def layout_of_folder(path: Path, layout: str | None, encoding: str | None) -> tu
     lists = lists or [listing for split in splits for listing in _possible_lists(split) if _is_metadata(listing)]
     if not lists and not layout and (found := next(filter(None, (_by_names(f, encoding) for f in walk(path))), None)):
         return found, []
+    if untranscribed and not (lists or layout):
+        return layout_of_folder(path, "side-by-side", encoding)
     lists = _one_or_splits(path, lists or candidates)
     _refuse_evaluation_alone(top, lists)
     layouts = {layout or layout_of_file(listing, encoding) for listing in lists}
@@ -104,7 +108,10 @@ def _one_or_splits(folder: Path, lists: list[Path]) -> list[Path]:
         raise _too_many(folder, lists)
     below = sorted(str(path) for path in islice(folder.glob("*/metadata.*"), _MOST_LISTS_SHOWN))
     fix = f"Give one of {', '.join(below)}." if below else "Add a metadata.csv with lines of audio_file|text."
-    raise UserError(f"{folder} has no list of clips, and no text files beside its audio. {fix}")
+    raise UserError(
+        f"{folder} has no list of clips, and no text files beside its audio. {fix} For a vocoder, give `prepare` "
+        "--untranscribed."
+    )
 
 
 def _refuse_evaluation_alone(top: Folder, lists: list[Path]) -> None:

@@ -73,7 +73,7 @@ def span_of(key: str, sample: Sample, files: dict[str, bytes], seconds: float) -
     return b"".join(member_bytes(f"{key}.{extension}", files[extension]) for extension in sorted(files))
 
 
-def parse_sample(span: bytes | memoryview) -> Sample:
+def parse_sample(span: bytes | memoryview, needs_text: bool = False) -> Sample:
     """Return the clip in the bytes that an index row points to. Raise ValueError if they are not one whole clip.
 
     This checks the structure alone: the row's checksum is what finds a changed byte.
@@ -85,10 +85,12 @@ def parse_sample(span: bytes | memoryview) -> Sample:
     fields = _fields(contents.get("json", b"{}"))
     name, key = found[sound].name.removeprefix("./"), found.get("json", found[sound]).name.removeprefix("./")
     is_ours = list(fields) == _WRITTEN_FIELDS and key[:_KEY_DIGITS].isdigit() and key.find(".") == _KEY_DIGITS
-    seconds = _number(_first(fields, "duration"))
+    seconds, text = _number(_first(fields, "duration")), _text(fields, contents.get("txt"))
+    if needs_text and text is None:
+        raise ValueError("the clip has no .txt member, and no .json with a text")
     return Sample(
         audio=contents.get("audio", b""),
-        text=_text(fields, contents.get("txt")),
+        text=text or "",
         source=str(fields["source"]) if is_ours else f"{name}@{hashlib.sha256(contents[sound]).hexdigest()[:12]}",
         speaker=_first(fields, *_SPEAKER_FIELDS) or "",
         language=_first(fields, *_LANGUAGE_FIELDS) or "",
@@ -148,16 +150,14 @@ def _fields(description: bytes) -> dict[str, Any]:
     return {name.lower(): value for name, value in fields.items()} if isinstance(fields, dict) else {}
 
 
-def _text(fields: dict[str, Any], transcript: bytes | None) -> str:
-    """Return a clip's text from its JSON, or else from its .txt member. Raise ValueError if it has neither."""
+def _text(fields: dict[str, Any], transcript: bytes | None) -> str | None:
+    """Return a clip's text from its JSON, or else from its .txt member, or None if it has neither."""
     text = _first(fields, *_TEXT_FIELDS)
     if transcript is not None and not text:
         try:
             return normalize(decoded(transcript))
         except UnicodeError:
             raise ValueError("the clip's .txt is not UTF-8") from None
-    if text is None:
-        raise ValueError("the clip has no .txt member, and no .json with a text")
     return text
 
 

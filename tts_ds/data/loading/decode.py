@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 from collections.abc import Set
 
 import numpy as np
@@ -63,7 +64,7 @@ class ClipReader:
             source = self.spans.sources[number]
             try:
                 labels = source.name, source.speaker(row), key, source.language(row)
-                clips.append(span if isinstance(span, Damage) else self.decode(span, *labels))
+                clips.append(span if isinstance(span, Damage) else self.decode(span, *labels, source.quality(row)))
             except (ValueError, AudioError, UnreadableTextError) as error:
                 clips.append(damage_of(source.index, row, getattr(error, "detail", str(error))))
         return clips
@@ -80,7 +81,9 @@ class ClipReader:
         others = self.read(dataclasses.replace(sampled[positions], rows=rows[positions]))
         for position, other in zip(positions.tolist(), others, strict=True):
             if isinstance(clip := clips[position], Clip) and isinstance(other, Clip) and _words(other) != _words(clip):
-                clips[position] = dataclasses.replace(clip, reference=other.waveform)
+                can_precede = other.tokens and other.language == clip.language
+                tokens = other.tokens + self._tokenizer.separator(other.text) if can_precede else ()
+                clips[position] = dataclasses.replace(clip, reference=other.waveform, reference_tokens=tokens)
         return clips
 
     def read_whole(self, sampled: SampledClips) -> list[Clip]:
@@ -99,7 +102,9 @@ class ClipReader:
             sample = parse_sample(span)
             self._tokenizer.spelled(sample.text, sample.language or language)
 
-    def decode(self, span: Span, corpus: str, speaker: int, key: int, language: str = "") -> Clip:
+    def decode(
+        self, span: Span, corpus: str, speaker: int, key: int, language: str = "", quality: float = math.nan
+    ) -> Clip:
         """Decode one clip's stored bytes.
 
         `language` is the index's, and counts if the clip states none, as in tars that `prepare --language` indexed.
@@ -123,6 +128,7 @@ class ClipReader:
             language=tag_or_label(language),
             key=key,
             features=arrays,
+            quality=quality,
             undecoded_samples=0 if is_heard else round(max(seconds, default=0) * self._sample_rate),
         )
 

@@ -107,7 +107,7 @@ def _job(corpus: str, folder: Path, options: PrepareOptions, task: ArrayTask) ->
     elif options.codec:
         raise UserError("--codec is for tars that hold codes. Leave it out, and run `tts-ds encode` on the shards.")
     else:
-        listed = open_corpus(user_path(corpus), options.format, options.encoding)
+        listed = open_corpus(user_path(corpus), options.format, options.encoding, options.untranscribed)
         root = user_path(options.audio_root) if options.audio_root else None
         listed = replace(listed, audio_root=root, language=options.language or "")
         job = list_job(listed, folder / WORK_FOLDER, options, task)

@@ -40,16 +40,24 @@ def make_clip(entry: Entry, options: PrepareOptions) -> StoredClip | Skip:
         if (found := entry.open_audio()) is None:
             return skip("missing_audio", "there is no such file")
         source = found.source
-        if not any(symbol.isprintable() and not symbol.isspace() for symbol in entry.text):
-            return skip("empty_text", "it has no text")
+        text = transcript(entry.text, options)
         found, recording = found.read(options.max_seconds)
         source, rate = found.source, options.sample_rate or _storable(recording.sample_rate)
-        check_recording(recording, entry.text, options.min_seconds)
+        check_recording(recording, text, options.min_seconds)
         audio, extension, seconds = _stored(recording, None if found.segment else found.file, rate)
     except AudioError as error:
         return skip(error.reason, error.detail)
-    sample = Sample(audio, entry.text, source, entry.speaker, entry.language)
+    sample = Sample(audio, text, source, entry.speaker, entry.language)
     return StoredClip(sample, extension, seconds, audio_hash(recording), min(rate, recording.sample_rate))
+
+
+def transcript(text: str, options: PrepareOptions) -> str:
+    """Return a clip's text, or an empty one if nothing of it shows. Raise AudioError unless such clips are kept."""
+    if any(symbol.isprintable() and not symbol.isspace() for symbol in text):
+        return text
+    if not options.untranscribed:
+        raise AudioError("empty_text", "it has no text")
+    return ""
 
 
 def audio_hash(recording: Recording) -> int:

@@ -56,7 +56,8 @@ class Contents:
         table = [
             (
                 label.line,
-                utterance_hash(label.speaker, label.text),
+                # Clips without a transcript are not takes of one sentence.
+                utterance_hash(label.speaker, label.text) if label.text else key_of(label.source, label.line),
                 speakers.setdefault(label.speaker, len(speakers)),
                 languages.setdefault(label.language, len(languages)),
                 label.sample_rate,

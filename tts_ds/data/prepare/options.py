@@ -46,6 +46,8 @@ class PrepareOptions:
     allow_skipped: bool = False
     # Keep the dev and test splits that lie beside a training split.
     all_splits: bool = False
+    # Keep clips that have no transcript, on which a vocoder can train.
+    untranscribed: bool = False
 
     def __post_init__(self) -> None:
         self._check("sample_rate", LOWEST_RATE, HIGHEST_RATE)

@@ -20,7 +20,7 @@ _FIXES = {
     "malformed_row": "Fix those rows as their details say, or check the list's separator and column names.",
     "missing_audio": FIND_AUDIO,
     "changed_audio": "Its clips' times no longer hold. Run `tts-ds segment` again, and prepare into a new folder.",
-    "empty_text": "Check that the list's text column is filled in.",
+    "empty_text": "Check that the list's text column is filled in. For a vocoder, add --untranscribed.",
     "too_short": "Lower --min-seconds.",
     "too_long": "Cut the recordings into sentences, or raise --max-seconds.",
     "more_tokens_than_frames": "Check that each text belongs to its audio.",

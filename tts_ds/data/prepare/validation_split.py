@@ -184,7 +184,7 @@ def _smallest_utterance(candidates: _Candidates, wanted: int, is_default: bool) 
     if takes == candidates.clips:
         raise HeldOutError(
             "Every clip has the same text and speaker, so a validation clip would have its twin in training. "
-            "Check the list's text column, or give --held-out 0. For a model without text, give each clip its own."
+            "Check the list's text column, or give --held-out 0. For a vocoder, empty it and add --untranscribed."
         )
     log.info(f"Holding out {takes:,} clips, not {wanted:,}: {reason}.")
     return [ticket]

@@ -90,8 +90,8 @@ class Thresholds:
         self._limits.append(("copies of validation or test clips", scores.DUPLICATE, scores.LEAK, np.equal))
         if not data.keep_duplicates:
             self._limits.append(("duplicates", scores.DUPLICATE, scores.COPY, np.equal))
-        self._min_quality = data.min_quality
-        names = sorted({name for _, name, _, _ in self._limits})
+        self._min_quality, self._quality_score = data.min_quality, data.quality_score
+        names = sorted({name for _, name, _, _ in self._limits} | set(filter(None, [data.quality_score])))
         found = {name: scores.newest(index, name) if editions is None else editions.get(name) for name in names}
         self.editions = {name: edition for name, edition in found.items() if edition is not None}
         for name, edition in self.editions.items():
@@ -100,6 +100,12 @@ class Thresholds:
 
     def has_quality(self) -> bool:
         return self._has_corpus_quality or "quality" in self.editions
+
+    def qualities(self) -> NDArray[np.float32] | None:
+        """Return the value of data.quality_score for each row, or None if the shards have no such score."""
+        if self._quality_score is None or self._quality_score not in self.editions:
+            return None
+        return scores.values(self._index, self._quality_score, self.editions[self._quality_score])
 
     def rejections(self, rows: Rows) -> dict[str, NDArray[np.bool_]]:
         """Return, for each filter, a mask that is true for the rows that it rejects.
@@ -189,6 +195,8 @@ class Selection:
             rejections["held out"] = rejections["held out"] | self._kept_out.has_twin_of(self.index, rows)
         if self._is_kept_out_speaker.any():
             rejections["held out"] = rejections["held out"] | self._is_kept_out_speaker[self.index["speaker"][rows]]
+        if not data.untranscribed:
+            rejections["without a transcript"] = self.index["characters"][rows] == 0
         if data.languages:
             rejections["not in data.languages"] = ~self.is_wanted_language[self.index["language"][rows]]
         rejections |= self.thresholds.rejections(rows)

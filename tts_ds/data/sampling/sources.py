@@ -1,10 +1,14 @@
 """The folders of shards that a run draws from, and how much of each."""
 
 import hashlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tts_ds.config.schema import DataConfig, SourceConfig
 from tts_ds.data.format import scores
@@ -17,6 +21,7 @@ from tts_ds.text.languages import tag_or_label, takes_in
 # The name of the one source that `data.path` gives.
 ONLY_SOURCE = "data"
 _PATHS_SHOWN = 20
+_QUALITIES_SAMPLED, _QUALITY_STEPS = 100_000, 10
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,15 @@ class Source:
     def speaker(self, row: int) -> int:
         """Return the number, among all the run's speakers, of the speaker of the clip at this row."""
         return self.first_speaker + int(self.index["speaker"][row])
+
+    def quality(self, row: int) -> float:
+        """Return the value of data.quality_score for the clip at this row, or NaN if it has none."""
+        return math.nan if self.qualities is None else float(self.qualities[row])
+
+    @property
+    def qualities(self) -> NDArray[np.float32] | None:
+        """The value of data.quality_score for each row, or None if the shards have no such score."""
+        return self.selection.thresholds.qualities()
 
     def describe(self) -> dict[str, Any]:
         """Return what a checkpoint records of the source, so that a resume can tell whether the data has changed."""
@@ -173,6 +187,21 @@ def upsampled_share(sources: Sequence[Source], sample_rate: int) -> float:
         )
 
     return sum(source.share * share_of(source.index.summary) for source in sources)
+
+
+def quality_scale(sources: Sequence[Source], name: str) -> tuple[float, ...]:
+    """Return the deciles of data.quality_score, from the lowest value to the highest. Raise UserError if it is flat."""
+    stride = sum(len(source.index) for source in sources) // _QUALITIES_SAMPLED + 1
+    columns = [qualities[::stride] for source in sources if (qualities := source.qualities) is not None]
+    values = np.concatenate([np.zeros(0), *columns])
+    values = values[np.isfinite(values)]
+    if not len(values):
+        known = {score for source in sources for score in scores.available(source.index)}
+        fix = "Run `tts-ds score SHARDS`." if name in scores.MEASURES else suggest(name, {*known, *scores.MEASURES})
+        raise UserError(f"data.quality_score is {name}, but no clip has that score. {fix}")
+    if values.min() == values.max():
+        raise UserError(f"data.quality_score is {name}, which is the same for every clip. Unset it.")
+    return tuple(np.quantile(values, np.linspace(0, 1, _QUALITY_STEPS + 1)).tolist())
 
 
 def speakers_of(sources: Sequence[Source]) -> int:

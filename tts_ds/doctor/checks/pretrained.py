@@ -4,11 +4,12 @@ from functools import partial
 
 from huggingface_hub import try_to_load_from_cache
 
-from tts_ds.audio.vocoders import load_vocoder
+from tts_ds.audio.vocoders.neural import OtherMelsError
 from tts_ds.contract import needs_vocoder
 from tts_ds.doctor.results import Findings
 from tts_ds.errors import UserError
 from tts_ds.evaluation.models import named
+from tts_ds.inference.vocoders import load_vocoder
 from tts_ds.train.start.context import TrainingContext
 from tts_ds.utils.files import user_path
 from tts_ds.utils.imports import require_extra
@@ -25,7 +26,7 @@ def check_vocoder(findings: Findings, context: TrainingContext) -> None:
     try:
         load_vocoder(recipe.vocoder.name, context.setup.mel, may_run_code=False)
     except UserError as error:
-        if recipe.vocoder.name and recipe.eval.every:
+        if recipe.vocoder.name and (recipe.eval.every or isinstance(error, OtherMelsError)):
             findings.problem("recipe", str(error))
         else:
             findings.warn("recipe", f"The run can train, but its vocoder is missing. {error}")

@@ -36,8 +36,9 @@ def export_f5(source: str | Path, folder: Path) -> None:
 
     weights = {}
     parameters = {name: weight for name, weight in trained.model().named_parameters() if not name.startswith("aid.")}
-    # Without its tags, it is the published network.
+    # Without its tags and its quality, it is the published network.
     has_tags = parameters.pop("text.language.weight", None) is not None
+    parameters.pop("quality.weight", None)
     for name, parameter in parameters.items():
         theirs = their_name(name, config)
         weights[theirs] = parameter.detach().view(their_shape(theirs, tuple(parameter.shape)))

@@ -45,6 +45,7 @@ _FIXED = {
     "position_groups": 16,
     "mel_mean": 0,
     "mel_scale": 1,
+    "voice_width": 0,
 }
 
 

@@ -56,6 +56,14 @@ class FlowConfig:
     aligner_layers: int = bounded(2, at_least=1)
     # Updates over which the alignment search's diagonal prior fades out.
     prior_updates: int = bounded(300, at_least=0)
+    # With `model.alignment=monotonic`: `drawn` gives each take its own rhythm, and `mean` gives all the same.
+    durations: Literal["drawn", "mean"] = "mean"
+    # Width of the model that draws durations.
+    rhythm_width: int = bounded(128, at_least=4)
+    # Transformer layers of the model that draws durations.
+    rhythm_layers: int = bounded(2, at_least=1)
+    # Width of a network that sums up the prompt's voice for every frame. At 0 the model has none.
+    voice_width: int = bounded(0, at_least=0)
 
     # Value subtracted from log mels, to centre them.
     mel_mean: float = -2.0
@@ -65,10 +73,14 @@ class FlowConfig:
     min_hidden_share: float = bounded(0.7, above=0, at_most=1)
     # Chance that a clip trains without its audio prompt.
     drop_prompt: float = bounded(0.3, at_least=0, at_most=1)
+    # Chance that a clip's prompt is another clip of its speaker, and not a part of itself. Those frames add to the work.
+    reference_prompts: float = bounded(0.0, at_least=0, at_most=1)
     # Chance that a clip trains without text or prompt, for guidance.
     drop_text: float = bounded(0.2, at_least=0, at_most=1)
     # Chance that a clip trains without its language embedding. At 1 the model has none.
     drop_language: float = bounded(0.2, at_least=0, at_most=1)
+    # Chance that a clip trains without its `data.quality_score`.
+    drop_quality: float = bounded(0.3, at_least=0, at_most=1)
     # Shift of training's flow times: a factor on the odds of high noise, where only the text helps.
     time_shift: float = bounded(1.0, above=0)
 
@@ -76,9 +88,11 @@ class FlowConfig:
     steps: int = bounded(32, at_least=1)
     # Default strength of classifier-free guidance in synthesis.
     guidance: float = bounded(2.0, at_least=0)
+    # The grid of the synthesis steps: `even`, or `pruned`, which spends most of a few steps at high noise.
+    time_grid: Literal["even", "pruned"] = "even"
     # Spacing of the synthesis steps. Negative values put more at high noise.
     sway: float = bounded(-1.0, at_least=-1, at_most=1)
-    # Default scale of the starting noise in synthesis. Lower is less varied.
+    # Default scale of the starting noise in synthesis, and up to 1 of the durations' variety. Lower is less varied.
     temperature: float = bounded(1.0, at_least=0)
 
     @property
@@ -103,4 +117,5 @@ class FlowConfig:
         require_multiple(self, "text_width", 2, "positions take a sine and a cosine")
         if self.backbone == "unett":
             require_multiple(self, "layers", 2, "unett joins its layers in pairs")
+        require_multiple(self, "rhythm_width", 4, "it has two heads with rotary positions")
         require_odd(self, "position_kernel")

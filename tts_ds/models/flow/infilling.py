@@ -27,8 +27,7 @@ class Infilling:
     @classmethod
     def drawn(cls, config: FlowConfig, frame_lengths: Tensor, draws: Draws) -> Self:
         """Draw each clip's frames to mask, the flow time and whether to drop its text, at the configured rates."""
-        text_dropped = draws.uniform("drop text") < config.drop_text
-        prompt_dropped = text_dropped | (draws.uniform("drop prompt") < config.drop_prompt)
+        text_dropped, prompt_dropped = draws.uniform("drop text") < config.drop_text, is_prompt_dropped(config, draws)
         share = 1 - (1 - config.min_hidden_share) * draws.uniform("hidden share")
         hidden_frames = torch.where(prompt_dropped, frame_lengths, (share * frame_lengths).ceil().long())
         possible_starts = frame_lengths - hidden_frames + 1
@@ -47,3 +46,8 @@ class Infilling:
         span = to_device(torch.stack([self.first_hidden, self.hidden_frames]), frames.device)
         first, count = span[:, frames.clip]
         return (frames.position >= first) & (frames.position < first + count)
+
+
+def is_prompt_dropped(config: FlowConfig, draws: Draws) -> Tensor:
+    """Return for each clip whether it trains without a prompt, as each does that has lost its text."""
+    return (draws.uniform("drop text") < config.drop_text) | (draws.uniform("drop prompt") < config.drop_prompt)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tts_ds.models.flow.config import FlowConfig
 from tts_ds.nn.attention import position_angles
 from tts_ds.nn.convolution import ConvNeXtBlock
-from tts_ds.nn.packing import Packing, placed, repeated
+from tts_ds.nn.packing import Packing, placed, repeated, token_of_frames
 from tts_ds.nn.stacks import stack
 from tts_ds.nn.tokens import BLANK, LanguageEmbedding, Tokens
 from tts_ds.utils.buckets import with_rows
@@ -25,6 +25,8 @@ class AlignedText:
     frames: Packing
     # (tokens,) int64 frames, adding up to each clip's length. Filler text ignores them.
     durations: Tensor
+    # (clips,) from 0 to 1, or negative where it is unknown. None for a model that is told no quality.
+    quality: Tensor | None = None
 
 
 class TextEncoder(nn.Module):
@@ -104,7 +106,7 @@ class TimedText(TextEncoder):
     def forward(self, aligned_text: AlignedText, dropped: Tensor) -> Tensor:
         tokens, frames, durations = aligned_text.tokens, aligned_text.frames, aligned_text.durations
         x = self.through_blocks(tokens.packing, self.embedded(tokens.ids, tokens.packing, tokens))
-        token = torch.repeat_interleave(durations, output_size=frames.rows)
+        token = token_of_frames(durations, frames)
         frames_left = durations.cumsum(0)[token] - torch.arange(frames.rows, device=frames.device)
         angle = math.pi * (frames_left - 0.5) / durations[token]
         waves = torch.cos(angle[:, None] * torch.arange(1, _PROGRESS_WAVES + 1, device=frames.device))

@@ -1,24 +1,27 @@
 """The flow family's durations: how many frames each token gets, in a recording or in new speech."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
+from tts_ds.batch import Draws
 from tts_ds.contract import Prompt, Request
+from tts_ds.models.flow.rhythm import MAX_PROMPT_STRETCH, Rhythm
 from tts_ds.models.flow.text import AlignedText
 from tts_ds.nn.aligner import Aligned, Aligner
 from tts_ds.nn.durations import even_durations, whole_frames
 from tts_ds.nn.packing import Packing
 from tts_ds.nn.tokens import Tokens
+from tts_ds.nn.traced_packing import traced_tokens
+from tts_ds.utils.torch_private import untraced
 
 # Until the first update: about the pace of read English, in characters.
 _INITIAL_TOKENS_PER_SECOND = 15
 _PACE_DECAY = 0.99
-# A prompt changes predicted durations by at most this factor, in case its text is wrong.
-_MAX_PROMPT_STRETCH = 2.0
 
 
 class Pace(nn.Module):
@@ -58,34 +61,75 @@ def plan_by_pace(pace: Pace, requests: Sequence[Request], speed: float) -> Align
     return _aligned_text(_tokens(requests, device), durations)
 
 
-def plan_by_aligner(aligner: Aligner, requests: Sequence[Request], speed: float) -> AlignedText:
-    """Choose each request's token durations: by aligning its prompt, and by the duration predictor for its text."""
-    device = aligner.embedding.weight.device
+class Texts(NamedTuple):
+    """The texts of a batch to speak, and what an aligner has found in their prompts."""
 
-    @cache
-    def heard(prompt: Prompt, language: int) -> Aligned:
-        frames = Packing(torch.tensor([len(prompt.mel)]), device)
-        return aligner.fit(_tokens([Request((), prompt, language)], device), prompt.mel.to(device), frames)
+    alone: Tokens
+    # Each text after its prompt's words.
+    joined: Tokens
+    prompts: Sequence[Aligned | None]
 
-    texts_alone = _tokens([replace(request, prompt=None) for request in requests], device)
+    @classmethod
+    def of(cls, aligner: Aligner, requests: Sequence[Request]) -> Self:
+        """Pack the requests' tokens, and align each of their prompts once."""
+        device = aligner.embedding.weight.device
+
+        @cache
+        def heard(prompt: Prompt, language: int) -> Aligned:
+            frames = Packing(torch.tensor([len(prompt.mel)]), device)
+            return aligner.fit(_tokens([Request((), prompt, language)], device), prompt.mel.to(device), frames)
+
+        prompts = [heard(request.prompt, request.language) if request.prompt else None for request in requests]
+        alone = _tokens([replace(request, prompt=None) for request in requests], device)
+        return cls(alone, _tokens(requests, device), prompts)
+
+    @classmethod
+    def traced(cls, aligner: Aligner, tokens: Tensor, voice: Request) -> Self:
+        """Return one text of (tokens,) ids for an export, after the prompt of `voice` and in its language."""
+        with untraced():
+            prompts = cls.of(aligner, [replace(voice, tokens=(0,))]).prompts
+        before = torch.tensor(voice.prompt.tokens if voice.prompt else (), dtype=torch.int64)
+        alone, joined = (traced_tokens(ids, voice.language) for ids in (tokens, torch.cat([before, tokens])))
+        return cls(alone, joined, prompts)
+
+
+def plan_by_aligner(
+    aligner: Aligner, rhythm: Rhythm | None, texts: Texts, draws: Draws, speed: float | Tensor, variety: float | Tensor
+) -> AlignedText:
+    """Choose each token's frames: as they are in its prompt, or else as the model of durations gives them."""
+    tokens = texts.joined.with_edges()
+    spoken = _drawn(aligner, rhythm, texts, draws, variety) if rhythm else _means(aligner, texts)
     durations = []
-    for request, predicted in zip(requests, aligner.predict(texts_alone), strict=True):
-        if request.prompt:
-            durations.append(_after_prompt(heard(request.prompt, request.language), predicted.clamp_min(1), speed))
+    for prompt, frames in zip(texts.prompts, spoken, strict=True):
+        frames = whole_frames(frames / speed)
+        if prompt:
+            # Training has no blanks in mid-clip, so the prompt's closing silence goes to the text's first token,
+            # which is the space before its first word.
+            frames = torch.cat([prompt.durations[:-1], frames[:1] + prompt.durations[-1], frames[1:]])
+        durations.append(frames)
+    return _aligned_text(tokens, durations)
+
+
+def _means(aligner: Aligner, texts: Texts) -> Iterator[Tensor]:
+    """Yield the aligner's predicted frames for the tokens that follow each prompt, at that prompt's pace."""
+    for prompt, predicted in zip(texts.prompts, aligner.predict(texts.alone), strict=True):
+        if prompt:
+            stretch = prompt.durations[1:-1].sum() / prompt.predicted[1:-1].sum()
+            yield predicted[1:].clamp_min(1) * stretch.clamp(1 / MAX_PROMPT_STRETCH, MAX_PROMPT_STRETCH)
         else:
-            durations.append(whole_frames(predicted.clamp_min(1) / speed))
-    return _aligned_text(_tokens(requests, device).with_edges(), durations)
+            yield predicted.clamp_min(1)
 
 
-def _after_prompt(prompt: Aligned, predicted: Tensor, speed: float) -> Tensor:
-    """Return the durations of a prompt's tokens, followed by a text's `predicted` ones at the prompt's pace."""
-    stretch = prompt.durations[1:-1].sum() / prompt.predicted[1:-1].sum()
-    stretch = stretch.clamp(1 / _MAX_PROMPT_STRETCH, _MAX_PROMPT_STRETCH)
-    spoken = whole_frames(predicted[1:] * stretch / speed)
-    # Training has no blanks in mid-clip, so the prompt's closing silence goes to the text's first token,
-    # which is the space before its first word.
-    spoken[0] += prompt.durations[-1]
-    return torch.cat([prompt.durations[:-1], spoken])
+def _drawn(aligner: Aligner, rhythm: Rhythm, texts: Texts, draws: Draws, variety: float | Tensor) -> Iterator[Tensor]:
+    """Yield a draw of frames for the tokens that follow each prompt."""
+    tokens, predicted = texts.joined.with_edges(), aligner.predict(texts.joined)
+    known = []
+    for prompt, frames in zip(texts.prompts, predicted, strict=True):
+        given = prompt.durations[:-1].clamp_min(1).float() if prompt else frames[:0]
+        known.append(torch.cat([given, torch.zeros_like(frames[len(given) :])]))
+    drawn = rhythm.sample(tokens, torch.cat(predicted), torch.cat(known), draws, variety)
+    for prompt, frames in zip(texts.prompts, tokens.packing.split(drawn), strict=True):
+        yield frames[len(prompt.durations) - 1 if prompt else 0 :].clamp_min(1)
 
 
 def _even(tokens: int, frames: int, device: torch.device) -> Tensor:
@@ -106,5 +150,5 @@ def _tokens(requests: Sequence[Request], device: torch.device) -> Tokens:
 
 
 def _aligned_text(tokens: Tokens, durations: list[Tensor]) -> AlignedText:
-    frames = Packing(torch.stack([clip.sum() for clip in durations]).cpu(), tokens.packing.device)
+    frames = tokens.packing.with_lengths(torch.stack([clip.sum() for clip in durations]))
     return AlignedText(tokens, frames, torch.cat(durations))

@@ -25,7 +25,7 @@ from tts_ds.models.gradtts.diffusion import Diffusion
 from tts_ds.models.gradtts.encoder import Encoder
 from tts_ds.models.gradtts.unet import Level
 from tts_ds.nn import alignment
-from tts_ds.nn.durations import duration_deviance, planned_frames
+from tts_ds.nn.durations import duration_deviance, planned_frames, token_times
 from tts_ds.nn.packing import Packing, per_frame
 from tts_ds.nn.segments import Segments, frames_in, wrapped
 from tts_ds.nn.tokens import Tokens
@@ -125,10 +125,12 @@ class GradTTS(MixesVoices, Family):
         durations, frames = planned_frames(predicted, tokens.packing, options.speed)
         temperature, steps = or_default(options.temperature, config.temperature), options.steps or config.steps
         roughs, speeches = frames.split(per_frame(spectra, durations, frames)), []
-        for prior_mean, voice, noise in zip(roughs, voices, self._noises(frames, draws), strict=True):
+        of_texts = zip(roughs, voices, self._noises(frames, draws), tokens.packing.split(durations), strict=True)
+        for prior_mean, voice, noise, lengths in of_texts:
             whole = wrapped(prior_mean, noise.shape[1])
             mel = self.decoder.reverse(whole[None], voice[None], noise * temperature, steps)
-            speeches.append(Speech(mel=mel[0, : len(prior_mean)] + config.mel_mean))
+            times = token_times(lengths, tokens.stride, self.setup.mel.frame_rate)
+            speeches.append(Speech(mel=mel[0, : len(prior_mean)] + config.mel_mean, token_times=times))
         return speeches
 
     def _read(self, batch: Batch, prior: float = 0.0) -> _Encoded:

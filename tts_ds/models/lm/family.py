@@ -1,7 +1,7 @@
 """The lm family: its losses, its pretrained weights, and how it speaks. The comments in config.py explain its keys."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -31,13 +31,15 @@ from tts_ds.features import CODES
 from tts_ds.models.lm import architecture, backbone, weights
 from tts_ds.models.lm.config import LMConfig
 from tts_ds.models.lm.layouts import layout_of
-from tts_ds.models.lm.sampling import SPARE_DRAWS, Generation, Sampling
+from tts_ds.models.lm.sampling import SPARE_DRAWS, Generation, Sampled, Sampling
 from tts_ds.models.lm.sequence import MARKS_A_CLIP, NO_LANGUAGE, Sequences
 from tts_ds.nn.packing import Packing
 from tts_ds.text.hub_tokenizer import HubTokenizer
 
 _BACKBONE = "backbone."
 _NEW_TABLES = ("marks.weight", "layout.embedding.weight")
+# A stream gets new codes each time that this much more speech has been made.
+_STEP_SECONDS = 0.5
 _SPARE_SECONDS = 1
 
 
@@ -206,6 +208,20 @@ class LM(MixesVoices, Family):
 
     @torch.no_grad()
     def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
+        return _speeches(self._generation(requests, draws, options).run(), options)
+
+    def speak_gradually(
+        self, requests: Sequence[Request], draws: Draws, options: SpeakOptions
+    ) -> Iterator[list[Speech]]:
+        generation, frames = (
+            self._generation(requests, draws, options),
+            math.ceil(_STEP_SECONDS * self.codes.frame_rate),
+        )
+        while not generation.is_finished():
+            yield _speeches(generation.run(frames), options)
+
+    def _generation(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> Generation:
+        """Return the state in which the codes of these requests are sampled."""
         config, layout, rate = self.config, self.layout, self.codes.frame_rate
         sampling = Sampling(
             or_default(options.temperature, config.temperature),
@@ -226,10 +242,7 @@ class LM(MixesVoices, Family):
             texts, languages, prompt_codes = texts + [()] * len(texts), languages * 2, prompt_codes * 2
         decoder = self.decoder(texts, languages, prompt_codes)
         uniforms = draws.uniforms("codes", max(limits) + 1, layout.codebooks + SPARE_DRAWS)
-        return [
-            Speech(target=codes, is_cut_short=is_cut_short, remaining_speed=options.speed)
-            for codes, is_cut_short in Generation(layout, decoder, sampling, limits, uniforms, rate).run()
-        ]
+        return Generation(layout, decoder, sampling, limits, uniforms, rate)
 
     def decoder(
         self, texts: Sequence[Sequence[int]], languages: Sequence[int], prompt_codes: Sequence[Tensor]
@@ -290,3 +303,10 @@ class LM(MixesVoices, Family):
         """Return the operations that attention takes for each pair of rows, given that only half are computed."""
         shape = self.backbone.config
         return 6 * len(self.blocks()) * getattr(shape, "num_attention_heads", 0) * backbone.head_width(shape)
+
+
+def _speeches(sampled: Sequence[Sampled], options: SpeakOptions) -> list[Speech]:
+    return [
+        Speech(target=codes, is_cut_short=is_cut_short, remaining_speed=options.speed, is_whole=has_ended)
+        for codes, has_ended, is_cut_short in sampled
+    ]

@@ -1,7 +1,9 @@
 """The lm's sampling of codes for several texts at once, frame by frame."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -35,6 +37,14 @@ class Sampling:
         return order.gather(1, (totals < uniforms[:, None] * totals.gather(1, last_kept)).sum(1, keepdim=True))[:, 0]
 
 
+class Sampled(NamedTuple):
+    """The (frames, codebooks) codes of one clip so far."""
+
+    codes: Tensor
+    has_ended: bool
+    is_cut_short: bool
+
+
 class Generation:
     """The state of a batch while its codes are sampled.
 
@@ -56,14 +66,19 @@ class Generation:
         # A clip that has not ended counts one frame more than its limit.
         self._lengths = self._limits + 1
 
-    def run(self) -> list[tuple[Tensor, bool]]:
-        """Sample until all clips end. Return each clip's (frames, codebooks), and whether it was cut short."""
-        hidden = self._decoder.hidden
-        while (self._lengths > self._frame).any():
+    def is_finished(self) -> bool:
+        return not (self._lengths > self._frame).any()
+
+    def run(self, frames: int | None = None) -> list[Sampled]:
+        """Sample so many more frames, or else until all clips end, and return all that each clip has by then."""
+        stop, hidden = math.inf if frames is None else self._frame + frames, self._decoder.hidden
+        while self._frame < stop and not self.is_finished():
             hidden = self._layout.next_frame(hidden, self._choose, self._advance)
             self._frame += 1
-        described = zip(self._codes, self._lengths.tolist(), self._limits.tolist(), strict=True)
-        return [(codes[: min(length, limit)], length > limit) for codes, length, limit in described]
+        return [
+            Sampled(codes[: min(length, limit, self._frame)], length <= self._frame, limit < length <= self._frame)
+            for codes, length, limit in zip(self._codes, self._lengths.tolist(), self._limits.tolist(), strict=True)
+        ]
 
     def _advance(self, x: Tensor) -> Tensor:
         self._decoder.step(x)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tts_ds.audio.mel import MelSettings
-from tts_ds.models.styletts2.pitch import HIGHEST_HERTZ, LOWEST_HERTZ, track_pitch
+from tts_ds.nn.pitch import HIGHEST_HERTZ, LOWEST_HERTZ, track_pitch
 
 _MIDDLE_HERTZ = 150.0
 _SINE, _NOISE_IF_VOICED, _NOISE_IF_UNVOICED = 0.1, 0.003, 0.033

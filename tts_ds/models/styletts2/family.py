@@ -36,7 +36,7 @@ from tts_ds.models.styletts2.diffusion import Condition, StyleDiffusion
 from tts_ds.models.styletts2.speech_model import SpeechModel, speech_discriminator
 from tts_ds.nn.aligner import Aligned, Aligner
 from tts_ds.nn.alignment import fine_tuning_prior, prior_strength
-from tts_ds.nn.durations import planned_frames
+from tts_ds.nn.durations import planned_frames, token_times
 from tts_ds.nn.packing import Packing, per_frame
 from tts_ds.nn.segments import Segments, frames_in, prompt_windows, reference_mels
 from tts_ds.nn.tokens import Tokens
@@ -216,7 +216,9 @@ class StyleTTS2(MixesVoices, Family):
         speeches = []
         for index, noise in enumerate(self._source_noises(frames, draws)):
             contours = self.contours(paced[index][None], prosodic[index, None])
-            speeches.append(Speech(waveform=self.decoder(said[index][None], contours, acoustic[index, None], noise)[0]))
+            (waveform,) = self.decoder(said[index][None], contours, acoustic[index, None], noise)
+            times = token_times(tokens.packing.split(durations)[index], tokens.stride, self.setup.mel.frame_rate)
+            speeches.append(Speech(waveform=waveform, token_times=times))
         return speeches
 
     def _read(self, batch: Batch, draws: Draws, prior: float = 0.0) -> _Encoded:

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchaudio.transforms import Resample
 
+from tts_ds.audio import spectra
 from tts_ds.models.styletts2.config import StyleTTS2Config
 from tts_ds.models.styletts2.sources import pretrained
-from tts_ds.nn.waveform import spectra
 from tts_ds.nn.waveform.discriminators import Discriminator
 from tts_ds.nn.waveform.normed import NormedConv1d
 

@@ -13,10 +13,13 @@ from tts_ds.models.vits.config import VITSConfig
 from tts_ds.nn.convolution import PackedConv
 from tts_ds.nn.durations import from_log_frames
 from tts_ds.nn.packing import Packing
+from tts_ds.utils.torch_private import untraced
 
 _KERNEL = 3
 # The values of its noise that a token's mean duration is taken over.
 _COPIES = 16
+# That noise repeats after so many tokens.
+_NOISE_POSITIONS = 512
 
 
 class StochasticDurations(nn.Module):
@@ -50,11 +53,13 @@ class StochasticDurations(nn.Module):
         (first, second), stretch = self.flow((log_frames, spare), condition, tokens)
         return (first.square() + second.square()) / 2 - stretch + log_frames + log_posterior
 
-    def sample(self, text: Tensor, voices: Tensor, tokens: Packing, noise: Tensor, temperature: float) -> Tensor:
+    def sample(
+        self, text: Tensor, voices: Tensor, tokens: Packing, noise: Tensor, temperature: float | Tensor
+    ) -> Tensor:
         """Sample each token's frames, in float32. The temperature changes their variety, and not the pace."""
         condition = self._condition(text, voices, tokens)
         frames = self._frames(noise * temperature, condition, tokens)
-        if temperature == 1:
+        if not isinstance(temperature, Tensor) and temperature == 1:
             return frames
         # Less noise in the log of a duration lowers its mean, so each text is stretched back to its mean length.
         natural, tempered = (tokens.sum(self._mean_frames(condition, tokens, scale)) for scale in (1.0, temperature))
@@ -68,10 +73,12 @@ class StochasticDurations(nn.Module):
         log_frames, _ = self.flow.invert(noise.unbind(1), condition, tokens)
         return from_log_frames(log_frames).ceil().clamp_min(1)
 
-    def _mean_frames(self, condition: Tensor, tokens: Packing, temperature: float) -> Tensor:
+    def _mean_frames(self, condition: Tensor, tokens: Packing, temperature: float | Tensor) -> Tensor:
         """Return each token's mean number of frames over fixed noise, from one pass over copies of the texts."""
-        copies = Packing(tokens.lengths.repeat(_COPIES), tokens.device)
-        noise = _even_noise(tokens.longest, tokens.device)[:, tokens.position].flatten(0, 1)
+        copies = tokens.copies(_COPIES)
+        with untraced():
+            even = _even_noise(_NOISE_POSITIONS, tokens.device)
+        noise = even[:, tokens.position % _NOISE_POSITIONS].flatten(0, 1)
         frames = self._frames(noise * temperature, condition.repeat(_COPIES, 1), copies)
         return frames.view(_COPIES, -1).mean(0)
 

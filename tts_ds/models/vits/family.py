@@ -18,19 +18,22 @@ from tts_ds.contract import (
     Output,
     Phase,
     Request,
+    Scales,
     SpeakOptions,
     Speech,
     Step,
+    Traceable,
     or_default,
 )
 from tts_ds.models.vits.config import VITSConfig
 from tts_ds.models.vits.durations import StochasticDurations
 from tts_ds.models.vits.latents import LatentFlow, PosteriorEncoder, PriorEncoder
 from tts_ds.nn import alignment
-from tts_ds.nn.durations import planned_frames
+from tts_ds.nn.durations import planned_frames, token_times
 from tts_ds.nn.packing import Packing, per_frame
 from tts_ds.nn.segments import Segments, frames_in
 from tts_ds.nn.tokens import Tokens
+from tts_ds.nn.traced_packing import traced_tokens
 from tts_ds.nn.waveform.decoder import WaveformDecoder
 from tts_ds.nn.waveform.discriminators import PeriodDiscriminator, ScaleDiscriminator
 from tts_ds.nn.waveform.losses import DISCRIMINATOR, WaveformLosses
@@ -61,7 +64,7 @@ class _Encoded:
         return self.frames.sum((self.text_log_scales - self.log_scales + (distance - 1) / 2).sum(1))
 
 
-class VITS(MixesVoices, Family):
+class VITS(MixesVoices, Traceable, Family):
     """A conditional VAE that makes waveforms from text, trained against discriminators."""
 
     inputs = frozenset({"waveform", "tokens", "speaker"})
@@ -138,16 +141,40 @@ class VITS(MixesVoices, Family):
     def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
         config, device = self.config, self.speakers.weight.device
         temperature = or_default(options.temperature, config.temperature)
-        tokens = Tokens.of_texts([request.tokens for request in requests], device).with_blanks(self.config.blanks)
-        voices = self.speakers(torch.tensor([request.speaker for request in requests], device=device))
-        text, gaussians = self.text_encoder(tokens)
-        noise = _noise(draws, "duration", tokens.packing, 2)
+        tokens = Tokens.of_texts([request.tokens for request in requests], device).with_blanks(config.blanks)
+        speakers = torch.tensor([request.speaker for request in requests], device=device)
         duration_temperature = config.duration_temperature if temperature else 0.0
+        waveforms, durations = self._spoken(tokens, speakers, draws, temperature, options.speed, duration_temperature)
+        return [
+            Speech(waveform=waveform, token_times=token_times(frames, tokens.stride, self.setup.mel.frame_rate))
+            for waveform, frames in zip(waveforms, tokens.packing.split(durations), strict=True)
+        ]
+
+    def default_scales(self) -> Scales:
+        return Scales(self.config.temperature, 1.0, self.config.duration_temperature)
+
+    def speak_traced(self, tokens: Tensor, voice: Request, speaker: Tensor, draws: Draws, scales: Scales) -> Speech:
+        text, speed = traced_tokens(tokens).with_blanks(self.config.blanks), 1 / scales.length
+        (waveform,), _ = self._spoken(text, speaker, draws, scales.temperature, speed, scales.duration_temperature)
+        return Speech(waveform=waveform)
+
+    def _spoken(
+        self,
+        tokens: Tokens,
+        speakers: Tensor,
+        draws: Draws,
+        temperature: float | Tensor,
+        speed: float | Tensor,
+        duration_temperature: float | Tensor,
+    ) -> tuple[list[Tensor], Tensor]:
+        """Return each text's waveform, and the (tokens,) frames that its tokens last."""
+        voices, (text, gaussians) = self.speakers(speakers), self.text_encoder(tokens)
+        noise = _noise(draws, "duration", tokens.packing, 2)
         predicted = self.durations.sample(text, voices, tokens.packing, noise, duration_temperature)
-        durations, frames = planned_frames(predicted, tokens.packing, options.speed)
+        durations, frames = planned_frames(predicted, tokens.packing, speed)
         means, log_scales = per_frame(gaussians, durations, frames).chunk(2, dim=1)
-        flowed = means + temperature * log_scales.exp() * _noise(draws, "latents", frames, config.latent_width)
-        return [Speech(waveform=waveform) for waveform in self._waveforms(flowed, voices, frames)]
+        flowed = means + temperature * log_scales.exp() * _noise(draws, "latents", frames, self.config.latent_width)
+        return self._waveforms(flowed, voices, frames), durations
 
     def _read(self, batch: Batch, draws: Draws | None = None, prior: float = 0.0) -> _Encoded:
         """Encode a batch and align it with its texts. Without `draws`, the latents are their means."""
@@ -172,7 +199,7 @@ class VITS(MixesVoices, Family):
 
     def _decoded(self, latents: Tensor, voices: Tensor) -> Tensor:
         """Decode (clips, frames, latent_width) latents to (clips, samples)."""
-        return self.decoder(latents.mT, self.decoder_speaker(voices))
+        return self.decoder(latents.transpose(1, 2), self.decoder_speaker(voices))
 
 
 def _noise(draws: Draws, purpose: str, rows: Packing, width: int) -> Tensor:

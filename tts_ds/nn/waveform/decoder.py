@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tts_ds.audio import spectra
 from tts_ds.errors import UserError
-from tts_ds.nn.waveform import spectra
 from tts_ds.nn.waveform.config import WaveformConfig
 from tts_ds.nn.waveform.normed import NormedConv1d, Upsample
 from tts_ds.nn.waveform.styled import StyledSnake
@@ -57,12 +57,12 @@ class WaveformDecoder(nn.Module):
         x = self.out(functional.leaky_relu(x, SLOPE)).float()
         if not self._makes_spectra:
             return x[:, 0].tanh()
-        level, turn = x.mT.contiguous().chunk(2, dim=2)
+        level, turn = x.transpose(1, 2).contiguous().chunk(2, dim=2)
         magnitude = (_LOG_MEAN + _LOG_SPREAD * level).clamp_max(_LOUDEST_LOG_MAGNITUDE).exp()
         # With no source, a turn of zero is a pulse in the middle of the window. At its edge the window would wipe
         # the pulse out, and the gradient would be mostly noise.
         phase = turn + (math.pi * (torch.arange(turn.shape[2], device=x.device) % 2) if base is None else base)
-        return spectra.synthesised(torch.complex(magnitude * phase.cos(), magnitude * phase.sin()), self._hop)
+        return spectra.synthesised(magnitude * phase.cos(), magnitude * phase.sin(), self._hop)
 
     def _heard(self, source: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the harmonic excitation as (clips, bins, steps) for the upsampling stages, and its phase for iSTFT."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tts_ds.nn.waveform import spectra
+from tts_ds.audio import spectra
 from tts_ds.nn.waveform.decoder import SLOPE
 from tts_ds.nn.waveform.normed import NormedConv1d, NormedConv2d
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from tts_ds.audio.mel import MelSettings, MelSpectrogram
 from tts_ds.batch import Batch, Draws
 from tts_ds.contract import Loss, Output
-from tts_ds.nn.waveform.config import WaveformConfig
+from tts_ds.nn.waveform.config import AdversarialConfig
 from tts_ds.transfer import to_device
 
 DISCRIMINATOR = "discriminator"
@@ -20,7 +20,7 @@ _TRUNCATION = 0.04
 class WaveformLosses:
     """The mel, adversarial and feature-matching losses of a waveform decoder. Waveforms are (clips, samples)."""
 
-    def __init__(self, config: WaveformConfig, mel: MelSettings, is_relativistic: bool = False) -> None:
+    def __init__(self, config: AdversarialConfig, mel: MelSettings, is_relativistic: bool = False) -> None:
         self._config = config
         self._mel = MelSpectrogram(mel)
         self._is_relativistic = is_relativistic

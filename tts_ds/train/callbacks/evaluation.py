@@ -3,18 +3,19 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 
 from tts_ds.config.schema import Recipe
-from tts_ds.contract import Family
+from tts_ds.contract import Family, Synthesizes, Vocodes
 from tts_ds.distributed.signals import StopRequest
 from tts_ds.distributed.time_limit import time_limit
 from tts_ds.distributed.world import World
 from tts_ds.evaluation import takes
 from tts_ds.evaluation.cloning import TrainingHistory
+from tts_ds.evaluation.copy_synthesis import CopyScorer
 from tts_ds.evaluation.metrics import Metric, Score, Tally, metrics_of, worst_of
 from tts_ds.evaluation.models import EvalModels
 from tts_ds.evaluation.scoring import Scorer, Scores, local_chunks, some_cases
@@ -159,9 +160,12 @@ class Evaluator(Callback):
         return len(self._cases.listed)
 
     def _score(self, model: Family, indexes: range) -> Scores:
-        scorer = Scorer(
-            Synthesizer(model, self._tokenizer, self._plan.vocoder), self._models, self._cases.listed, seed=0
-        )
+        scorer: Scorer | CopyScorer
+        if isinstance(model, Vocodes):
+            scorer = CopyScorer(model, self._models, self._cases.listed, seed=0)
+        else:
+            synthesizer = Synthesizer(model, self._tokenizer, self._plan.vocoder)
+            scorer = Scorer(synthesizer, self._models, self._cases.listed, seed=0)
         with time_limit(self._recipe.cluster, self._world):
             scores = scorer.score(indexes, with_floor=self._floor is None, kept=self._cases.kept)
             if self._plan.protocol.metric == "loss":
@@ -179,7 +183,8 @@ class Evaluator(Callback):
     def _cases(self) -> EvaluationClips:
         """The clips to evaluate. They are chosen at first use, by when the run's validation set has been written."""
         stored = self._clips.loader.reader.features.stored
-        is_prompted = self._recipe.eval.prompts and cast(Family, self.trainer.module.model).takes_prompts()
+        model = self.trainer.module.model
+        is_prompted = self._recipe.eval.prompts and isinstance(model, Synthesizes) and model.takes_prompts()
         sampler = self._clips.loader.sampler
         shards = {*sampler.start.names, *(source.fingerprint for source in sampler.sources)}
         history = TrainingHistory(shards, is_fine_tuned=bool(self._recipe.finetune.source))

@@ -40,7 +40,7 @@ class LoadReport:
     # The weights that have a row for each speaker, with the dimension that holds those rows.
     by_speaker: dict[str, int]
     missing: list[str]
-    # The missing weights that a model has only with several languages.
+    # The missing weights that a model has only with several languages, or with a quality score.
     for_languages: list[str]
     unused: list[str]
     text_table: str | None
@@ -66,7 +66,7 @@ class LoadReport:
             }
             by_speaker = {name: axes.index(True) for name, axes in differing.items() if any(axes)}
             of_old_speakers = _shapes(built(speakers=then.speakers))
-        as_then: dict[str, Any] = {"vocabulary_size": then.vocabulary_size, "languages": then.languages}
+        as_then = {key: getattr(then, key) for key in ("vocabulary_size", "languages", "quality_scale")}
         of_old_tokens = shapes if dataclasses.replace(setup, **as_then) == setup else _shapes(built(**as_then))
         taken = {name: shape for name, shape in shapes.items() if name in weights}
         knows_someone = bool(matched_speakers(setup, then))
@@ -99,6 +99,14 @@ class LoadReport:
                 "or in part. Leave them out of it."
             )
 
+    def check_kept(self, kept: Sequence[str]) -> None:
+        """Refuse a corpus or keys that need new weights in the modules that a family never trains."""
+        if stuck := [name for name in (*self.grown, *self.missing) if is_named(name, kept)]:
+            raise UserError(
+                f"This model keeps {', '.join(stuck[:_MISFITS_SHOWN])} as the source has them, and the source lacks "
+                "them in whole or in part. Use the source's own shards and keys, or fine-tune the source first."
+            )
+
 
 class BaseWeights:
     """The initial weights of a fine-tuning run: the base model's where they fit, and untrained ones elsewhere."""
@@ -110,6 +118,7 @@ class BaseWeights:
         self._weights = world.run_on_all(lambda: _weights_for(base_model, recipe, setup))
         self.report = world.run_on_rank0(lambda: LoadReport.of(base_model, self._weights, recipe, setup))
         world.run_on_all(lambda: self.report.check_frozen(recipe.finetune.freeze))
+        world.run_on_all(lambda: self.report.check_kept(family_class(recipe.model["family"]).kept_from_base_model))
         # This is read now, as the base model may be a live run that prunes its checkpoints.
         self.text_table = world.run_on_rank0(lambda: self._text_table(recipe, setup))
 

@@ -4,12 +4,15 @@ import os
 import socket
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 
 import torch
 
 from tts_ds import config
+from tts_ds.contract import needs_vocoder, reads_text
 from tts_ds.data.sampling.sources import idle_exclusions, language_shares, upsampled_share
 from tts_ds.data.unsure_spans import count_unsure, describe_unsure
+from tts_ds.inference.vocoders import has_only_griffin_lim
 from tts_ds.text import spoken
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.train.finetune.weights import BaseWeights
@@ -96,6 +99,23 @@ def _describe_data(context: TrainingContext) -> None:
         log.warning(warning)
     if all(source.index.summary.has_audio for source in sampler.sources):
         log.info(f"audio:      {rate} Hz, with {upsampled_share(sampler.sources, rate):.1%} of it upsampled")
+    if needs_vocoder(context.model_class, context.setup):
+        _describe_vocoder(context)
+    if reads_text(context.model_class):
+        _describe_text(context)
+
+
+def _describe_vocoder(context: TrainingContext) -> None:
+    """Say how to get a better sound, if the model has only Griffin-Lim to speak with."""
+    mel = context.setup.mel
+    if not has_only_griffin_lim(context.recipe.vocoder.name, mel):
+        return
+    keys = [f"audio.{key}={value}" for key, value in asdict(mel).items() if value and key != "convention"]
+    command = " ".join(["tts-ds train vocoder-mini data.path=SHARDS run.dir=VOCODER", *keys])
+    log.info(f"vocoder:    Griffin-Lim, which sounds metallic. Run `{command}`, and speak with --vocoder VOCODER")
+
+
+def _describe_text(context: TrainingContext) -> None:
     reads = f"phonemes ({voice})" if (voice := context.tokenizer.voice) else "letters"
     log.info(f"text:       {_count(context.tokenizer.size, 'token')} in the vocabulary, of {reads}")
     _describe_languages(context)

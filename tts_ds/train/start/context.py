@@ -30,6 +30,7 @@ from tts_ds.train.engine.deferred_init import build_deferred, initial_embedding_
 from tts_ds.train.engine.engine import EngineSetup
 from tts_ds.train.engine.init_weights import ModelOrigin
 from tts_ds.train.finetune.initial_embedding import kept_embedding
+from tts_ds.train.start.acoustic_model import with_acoustic_model
 from tts_ds.train.start.data_state import DataState
 from tts_ds.train.start.kind import Start
 from tts_ds.train.start.recipe import Resolved
@@ -92,7 +93,8 @@ class TrainingContext:
 
     def new_model(self) -> TrainableModel:
         """Build the model with its initial weights, even in a run that goes on to load others."""
-        return build_model(self.recipe.model, self.setup, self.recipe.train.seed)
+        model = build_model(self.recipe.model, self.setup, self.recipe.train.seed)
+        return with_acoustic_model(model, self.recipe.finetune.acoustic_model)
 
     @cached_property
     def collate(self) -> Collate:

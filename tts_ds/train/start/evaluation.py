@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from tts_ds import config
-from tts_ds.audio.vocoders import GRIFFIN_LIM, Vocoder, load_vocoder, vocoder_for_training
+from tts_ds.audio.vocoders import GRIFFIN_LIM, Vocoder
 from tts_ds.config.schema import EvalConfig, Recipe
-from tts_ds.contract import ModelSetup, Synthesizes, needs_vocoder
+from tts_ds.contract import ModelSetup, Synthesizes, Vocodes, needs_vocoder
 from tts_ds.data.loading.validation_set import ValidationSet
 from tts_ds.data.sampling.sources import Source
 from tts_ds.distributed.world import World
@@ -21,6 +21,7 @@ from tts_ds.errors import UserError
 from tts_ds.evaluation.models import EvalModels, EvalModelSettings, named
 from tts_ds.evaluation.protocol import EvalProtocol
 from tts_ds.evaluation.trend import FEWEST_CLIPS, Trend
+from tts_ds.inference.vocoders import check_fits, load_vocoder, vocoder_for_training
 from tts_ds.models import family_class
 from tts_ds.runs.folder import RunFolder
 from tts_ds.train.start.kind import Start
@@ -93,6 +94,8 @@ def plan_evaluation(
     if is_default and recipe.last_update < every:
         every = 0
     vocoder = world.run_on_all(lambda: _load_vocoder(recipe, setup, world)) if every else None
+    if not (every or start.checkpoint):
+        world.run_on_rank0(lambda: _check_named_vocoder(recipe, setup))
     trend = world.run_on_rank0(lambda: _saved_trend(start, world))
     plan = EvaluationPlan(every, _protocol(recipe, vocoder, optional, trend), vocoder, trend)
     if not every or start.update >= recipe.last_update or plan.has_lost_patience(trend):
@@ -154,12 +157,18 @@ def _measuring_as_before(plan: EvaluationPlan, models: EvalModels, setup: ModelS
 def _load_vocoder(recipe: Recipe, setup: ModelSetup, world: World) -> Vocoder | None:
     """Return the vocoder that the evaluation speaks through, or None for a model that needs none."""
     family = family_class(recipe.model["family"])
-    if not issubclass(family, Synthesizes):
+    if not issubclass(family, Synthesizes | Vocodes):
         raise UserError(f"eval.every is set, but {family.__name__} does not speak. Unset the keys under eval.")
     if not needs_vocoder(family, setup):
         return None
     with torch.random.fork_rng(devices=[]):
         return vocoder_for_training(recipe.vocoder.name, setup.mel, world.device)
+
+
+def _check_named_vocoder(recipe: Recipe, setup: ModelSetup) -> None:
+    """Refuse a new run whose named vocoder takes other mels, which would otherwise show only once it speaks."""
+    if recipe.vocoder.name and needs_vocoder(family_class(recipe.model["family"]), setup):
+        check_fits(recipe.vocoder.name, setup.mel)
 
 
 def _saved_trend(start: Start, world: World) -> Trend | None:

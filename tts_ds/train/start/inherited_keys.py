@@ -55,7 +55,8 @@ def _over(recipe: Recipe, base: Recipe) -> Recipe:
     family, by_user = family_class(str(name)), recipe.given.by_user()
     known = {field.name for field in dataclasses.fields(family.Config)}
     model = {key: value for key, value in base.model.items() if key in known} | recipe.model | {"family": name}
-    kept = {key: value for key, value in base.model.items() if key in family.keys_of_base_model}
+    # A key that is newer than the base model had its default then.
+    kept = {key: base.model.get(key, getattr(family.Config, key)) for key in family.keys_of_base_model}
     for key, value in (kept | dict(family.keys_after_pretraining)).items():
         if f"model.{key}" not in by_user:
             model[key] = value

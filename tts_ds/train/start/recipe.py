@@ -17,7 +17,7 @@ from tts_ds.audio.vocoders import check_installed
 from tts_ds.clip import DEFAULT_INPUTS, FEATURES
 from tts_ds.config.idle_keys import refuse_idle_keys
 from tts_ds.config.schema import Recipe
-from tts_ds.contract import ModelSetup, TextProbed, TrainableModel, inputs_of
+from tts_ds.contract import ModelSetup, TextProbed, TrainableModel, inputs_of, reads_text
 from tts_ds.data.vocabulary import automatic_voice
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
@@ -35,7 +35,7 @@ from tts_ds.train.start.setup import ModelInputs, model_inputs
 from tts_ds.train.train_module import inference_precision
 
 # These keys decide what the weights mean, so a resume or a branch cannot change them.
-_FIXED = ("model.", "audio.", "text.", "finetune.", "train.seed")
+_FIXED = ("model.", "audio.", "text.", "finetune.", "train.seed", "data.quality_score")
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,9 @@ def _from_stored_files(asked: Recipe, start: Start, deepspeed: DeepSpeedConfig, 
 
     family = family_class(recipe.model["family"])
     _check_inputs(family)
+    _check_data_keys(recipe, family)
+    if family.kept_from_base_model and not recipe.finetune.source:
+        raise UserError(f"{family.__name__} starts from a trained model. Add finetune.source=RUN_OR_BUNDLE.")
     _refuse_given_state(recipe, family, checkpoint)
     check_installed(recipe.vocoder.name)
     if not issubclass(family, TextProbed):
@@ -154,10 +157,18 @@ def _in_effect(recipe: Recipe, precision: str, setup: ModelSetup, evaluation: Ev
 
 def _check_inputs(family: type[TrainableModel]) -> None:
     """Refuse a family whose `inputs` name something that no batch has."""
-    for name in inputs_of(family) - DEFAULT_INPUTS - {"language"}:
+    for name in inputs_of(family) - DEFAULT_INPUTS - {"language", "quality"}:
         if not name.startswith(FEATURES):
-            known = ", ".join([*sorted(DEFAULT_INPUTS), "language", f"{FEATURES}NAME"])
+            known = ", ".join([*sorted(DEFAULT_INPUTS), "language", "quality", f"{FEATURES}NAME"])
             raise UserError(f"{family.__name__}.inputs has {name!r}. Choose from: {known}.")
+
+
+def _check_data_keys(recipe: Recipe, family: type[TrainableModel]) -> None:
+    """Refuse keys that ask for data which the family cannot use."""
+    if recipe.data.untranscribed and reads_text(family):
+        raise UserError(f"data.untranscribed is set, and {family.__name__} reads text. Unset it.")
+    if recipe.data.quality_score and "quality" not in inputs_of(family):
+        raise UserError(f"data.quality_score is set, and {family.__name__} cannot be told a clip's quality. Unset it.")
 
 
 def _refuse_given_state(recipe: Recipe, family: type[TrainableModel], checkpoint: Checkpoint | None) -> None:

@@ -9,7 +9,7 @@ from tts_ds import config
 from tts_ds.audio.mel import MelSettings
 from tts_ds.clip import Clip
 from tts_ds.config.schema import Recipe
-from tts_ds.contract import ModelSetup, TrainableModel, inputs_of
+from tts_ds.contract import ModelSetup, TrainableModel, inputs_of, reads_text
 from tts_ds.data.loading.decode import ClipReader
 from tts_ds.data.loading.features import FeatureChoice
 from tts_ds.data.loading.fetch import SpanReader
@@ -17,7 +17,14 @@ from tts_ds.data.loading.loader import Loader
 from tts_ds.data.loading.workers import default_workers
 from tts_ds.data.sampling.balance import ATTENTION_MILLISECONDS, Packer
 from tts_ds.data.sampling.longest import longest_clips
-from tts_ds.data.sampling.sources import Source, default_sample_rate, speaker_names, speakers_of, stated_languages
+from tts_ds.data.sampling.sources import (
+    Source,
+    default_sample_rate,
+    quality_scale,
+    speaker_names,
+    speakers_of,
+    stated_languages,
+)
 from tts_ds.data.vocabulary import CorpusText, front_end_for, refuse_unreadable, with_languages_of
 from tts_ds.distributed.world import World
 from tts_ds.errors import UserError
@@ -113,9 +120,12 @@ def _new_setup(
     names = speaker_names(sources) if family.numbers_speakers else ()
     languages = _with_new_languages(base.languages if base else (), sources) if "language" in inputs else ()
     mel, architecture = MelSettings.of(recipe.audio, rate), base.architecture if base else ""
-    return ModelSetup(tokenizer.size, mel, speakers_of(sources), names, languages, kinds, architecture).with_target(
-        inputs
-    )
+    setup = ModelSetup(tokenizer.size, mel, speakers_of(sources), names, languages, kinds, architecture)
+    if name := recipe.data.quality_score:
+        setup = replace(setup, quality_scale=quality_scale(sources, name))
+    elif base and "quality" in inputs:
+        setup = replace(setup, quality_scale=base.quality_scale)
+    return setup.with_target(inputs)
 
 
 def _grown(setup: ModelSetup, tokenizer: Tokenizer, data: DataState) -> ModelSetup:
@@ -158,6 +168,8 @@ def _tokenizer(
     """
     sources, base_model = data.sampler.sources, start.base_model
     saved = Tokenizer.of(start.checkpoint) if start.checkpoint else None
+    if not reads_text(family):
+        return saved or Tokenizer.placeholder(), Counter()
     if saved:
         front_end = with_languages_of(sources, saved.front_end)
     elif base_model:

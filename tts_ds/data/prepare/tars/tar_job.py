@@ -14,7 +14,7 @@ from tts_ds.data.format.sample import Sample, by_role, parse_sample, unused_fiel
 from tts_ds.data.format.scores import numeric_cells
 from tts_ds.data.format.tar import Member
 from tts_ds.data.prepare import reading
-from tts_ds.data.prepare.clip import audio_hash
+from tts_ds.data.prepare.clip import audio_hash, transcript
 from tts_ds.data.prepare.contents import Label
 from tts_ds.data.prepare.job import Job, Task
 from tts_ds.data.prepare.options import PrepareOptions
@@ -88,8 +88,7 @@ class IndexTar:
     def _indexed(self, clips: TarClips, group: list[Member], number: int) -> tuple[np.void, Label]:
         """Return a clip's row of the index and its label. Raise AudioError if the clip must be skipped."""
         span, sample = _sample(clips, group, self.options)
-        if not any(symbol.isprintable() and not symbol.isspace() for symbol in sample.text):
-            raise AudioError("empty_text", "it has no text")
+        sample = replace(sample, text=transcript(sample.text, self.options))
         if self.kind:
             (seconds, digest), rate = codes.measured(sample, self.kind, self.options), self.kind.sample_rate
         if sample.audio:
@@ -105,13 +104,13 @@ class IndexTar:
 def _sample(clips: TarClips, group: list[Member], options: PrepareOptions) -> tuple[bytes, Sample]:
     """Return a clip's bytes and what they hold. Raise AudioError if it is incomplete or malformed."""
     has_sound = (roles := by_role(group).keys()) & {"audio", codes.MEMBER}
-    if not (has_sound and roles & {"json", "txt"}):
+    if not (has_sound and (options.untranscribed or roles & {"json", "txt"})):
         raise AudioError("unpaired_member", f"it has no {'text' if has_sound else 'audio'} next to it")
     if (size := group[-1].end - group[0].start) > _LARGEST_SPAN_BYTES:
         raise AudioError("too_long", f"it has {size:,} bytes")
     span = clips.span(group)
     try:
-        sample = parse_sample(span)
+        sample = parse_sample(span, needs_text=not options.untranscribed)
         (sample.text + sample.speaker + sample.language).encode()  # JSON can spell half a character
     except ValueError as error:
         raise AudioError("malformed_clip", str(error)) from error
