@@ -7,6 +7,10 @@ KIT ?= build/gpu-kit
 NODE_PYTHON ?= 3.12
 # A repackaging of the code that NVIDIA ships with its weights. Tests lay it out as a model's folder.
 BIGVGAN_FOR_TESTS := bigvgan==2.4.1
+# Tests compare our generator with this one. It goes without its dependencies, of which one is not for commercial use.
+VOCOS_FOR_TESTS := vocos==0.1.0
+# The programs that must be able to run an ONNX export.
+RUNTIMES_FOR_TESTS := piper-tts sherpa-onnx
 # The export must also load in servers that are built on transformers 4. A test runs it from a folder of its own.
 TRANSFORMERS_4_FOR_TESTS := transformers==4.57.6 huggingface-hub==0.36.2 tokenizers==0.22.2
 
@@ -95,5 +99,6 @@ $(VENV)/.base: setup.py
 
 $(VENV)/.dev $(VENV)/.eval: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/pip install -e ".[$*]"
-	$(if $(filter dev,$*),$(BIN)/pip install --no-deps $(BIGVGAN_FOR_TESTS))
+	$(if $(filter dev,$*),$(BIN)/pip install --no-deps $(BIGVGAN_FOR_TESTS) $(VOCOS_FOR_TESTS))
+	$(if $(filter dev,$*),$(BIN)/pip install $(RUNTIMES_FOR_TESTS))
 	touch $@

@@ -10,6 +10,7 @@ model:
   text_layers: 1
   aligner_width: 7
   aligner_layers: 1
+  rhythm_width: 8
   drop_text: 0.3
   steps: 2
 data:

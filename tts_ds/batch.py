@@ -83,7 +83,7 @@ class Batch:
             return Padded(self.mel, self.frame_lengths)
         return self.features[self._target.removeprefix(FEATURES)]
 
-    def with_clips(self, clips: Sequence[Clip]) -> Self:
+    def with_clips(self, clips: Sequence[Clip]) -> "Batch":
         """Return a batch of other clips, with the same inputs and on the same device."""
         return self._collate(clips)
 

@@ -47,10 +47,16 @@ def scored(texts: Sequence[str], waveforms: Sequence[NDArray[np.float32]]) -> di
     heard = judge().transcribe(waveforms)
     normalize = judge().processor.tokenizer.normalize
     figures = speech_test.error_rate([normalize(text) for text in texts], [normalize(text) for text in heard])
+    return figures | predicted_mos(waveforms) | {"heard": list(zip(texts, heard, strict=True))}
+
+
+def predicted_mos(waveforms: Sequence[NDArray[np.float32]]) -> dict[str, Any]:
+    """Return the mean of Distill-MOS's scores, and its standard error."""
     scores = MOSModel(DISTILLMOS, "The MOS model").predict_many([Sound(samples, JUDGE_RATE) for samples in waveforms])
-    figures["mos"] = round(float(np.mean(scores)), 3)
-    figures["mos_standard_error"] = round(float(np.std(scores) / np.sqrt(len(scores))), 3)
-    return figures | {"heard": list(zip(texts, heard, strict=True))}
+    return {
+        "mos": round(float(np.mean(scores)), 3),
+        "mos_standard_error": round(float(np.std(scores) / np.sqrt(len(scores))), 3),
+    }
 
 
 def prepared(corpora: Path, work: Path) -> Path:

@@ -13,8 +13,8 @@ from tests.evaluation.models import write_wavlm
 from tests.harness.on_ranks import on_ranks
 from tests.harness.plain_loop import plain_run, relative_error
 from tests.harness.ranks import GPU_TESTS_ON_CPU, ROOT, train_all
+from tests.models.tiny import SPEAKING
 from tts_ds.config.load import load_recipe
-from tts_ds.models import FAMILIES
 from tts_ds.runs.checkpoint import Checkpoint
 from tts_ds.runs.jsonl import read_lines
 from tts_ds.train.engine.graphs import WATCHED_UPDATES
@@ -23,6 +23,7 @@ from tts_ds.train.step import TrainStep
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(GPU_TESTS_ON_CPU, reason="a CPU has no graphs and no waits")]
 
+VOCODERS = ("vocoder", "vocoder-gan")
 STAGES = ["zero0", "zero1", "zero2", "zero3", "zero2-offload", "zero3-offload"]
 MUON = ["optimizer.name=muon", "train.updates=2", "train.micro_batch_seconds=4"]
 WATCHED = [
@@ -69,8 +70,10 @@ def plain(words):
 @pytest.fixture(scope="module")
 def runs(words, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cuda")
-    runs = {family: words(family, *WATCHED) for family in FAMILIES}
+    runs = {family: words(family, *WATCHED) for family in SPEAKING}
     runs |= {stage: words("flow", *MUON, f"train.deepspeed={stage}") for stage in STAGES}
+    runs |= {name: words(name, "eval.every=2", "eval.speaker_model=none", "eval.mos_model=none") for name in VOCODERS}
+    runs["distill"] = words("distill", f"finetune.source={folder / 'flow'}")
     resumed = words("flow", *MUON, f"run.dir={folder / 'resumed'}")
     runs |= {"stopped": [*resumed, "train.stop_at=1", "train.deepspeed=zero2-offload"]}
     runs |= {"resumed": [*resumed, "train.deepspeed=zero1"]}
@@ -86,13 +89,24 @@ def losses_of(outcome):
     return [line["loss"] for line in outcome.metrics]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", SPEAKING)
 def test_every_family_trains_probes_speaks_and_is_evaluated_in_bf16(runs, plain, family):
     outcome = runs[family]
     assert losses_of(outcome) == pytest.approx(plain(family).losses, rel=0.05)
     assert "cuda" in outcome.log and "failed" not in outcome.log
     assert list(read_lines(outcome.folder.monitor)) and list(outcome.folder.path.glob("samples/*/*.wav"))
     assert outcome.metrics[-1]["held_out_loss"] > 0 and list(read_lines(outcome.folder.path / "eval.jsonl"))
+
+
+@pytest.mark.parametrize("name", VOCODERS)
+def test_the_vocoders_train_and_are_evaluated_in_bf16(runs, plain, name):
+    assert losses_of(runs[name]) == pytest.approx(plain(name).losses, rel=0.05)
+    assert "cuda" in runs[name].log and "failed" not in runs[name].log and runs[name].metrics[-1]["eval/mcd"] > 0
+
+
+def test_a_flow_is_distilled_in_bf16(runs):
+    assert "cuda" in runs["distill"].log and "failed" not in runs["distill"].log
+    assert all(line["grad_norm"] > 0 and not line.get("skipped") for line in runs["distill"].metrics)
 
 
 @pytest.mark.parametrize("name", [*STAGES, "resumed", "fp32"])

@@ -6,14 +6,13 @@ import pytest
 import soundfile
 
 from tests.harness.ranks import ROOT
-from tests.models.tiny import tiny_model
+from tests.models.tiny import SPEAKING, tiny_model
 from tests.support.recordings import tone
 from tts_ds.audio.griffin_lim import GriffinLim
 from tts_ds.config.schema import TextConfig
 from tts_ds.contract import SpeakOptions
 from tts_ds.errors import ExplainedError, UserError
 from tts_ds.inference.synthesizer import Synthesizer
-from tts_ds.models import FAMILIES
 from tts_ds.text.tokenizer import Tokenizer
 
 
@@ -29,7 +28,7 @@ def test_the_seed_alone_decides_the_take(synthesizer):
     assert not np.array_equal(first, next(synthesizer.speak(["one two"], seed=6)))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", SPEAKING)
 def test_a_texts_speech_depends_on_neither_its_index_nor_its_neighbours(family, monkeypatch):
     tokenizer = Tokenizer.train(TextConfig(), Counter("one two"), [])
     model = tiny_model(ROOT / "tests" / f"tiny-{family}.yaml", [], tokenizer.size)

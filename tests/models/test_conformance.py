@@ -9,11 +9,12 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 from tests.evaluation.models import write_wavlm
-from tests.models.tiny import CLIPS, VOCABULARY_SIZE, batch_of, clip_losses, outputs, tiny_model
+from tests.harness.ranks import ROOT
+from tests.models.tiny import CLIPS, SPEAKING, VOCABULARY_SIZE, batch_of, clip_losses, outputs, tiny_model
 from tts_ds.batch import Draws
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import TextConfig
-from tts_ds.contract import Prompt, Request, SpeakOptions, Step, Synthesizes, draws_of
+from tts_ds.contract import Prompt, Request, SpeakOptions, Step, Synthesizes, Vocodes, draws_of
 from tts_ds.inference.bundle import write_bundle
 from tts_ds.inference.coder import Coder
 from tts_ds.inference.loading import open_model
@@ -30,10 +31,13 @@ VARIANTS = {
         ("model.alignment=filler",),
         ("model.alignment=filler", "model.mask_filler=false"),
         ("model.alignment=stretch",),
+        ("model.durations=mean",),
+        ("model.reference_prompts=1", "model.voice_width=6", "model.drop_prompt=0.1", "data.quality_score=snr"),
         ("model.alignment=filler", "model.backbone=unett", "model.text_layers=0", "model.rotary_heads=1"),
     ],
     "gradtts": [("model.unet_widths=6,10", "model.activation=mish", "audio.n_mels=13", "model.blanks=false")],
     "lm": [("model.layout=depth",)],
+    "vocoder": [("model.generator=vocos",), ("audio.hop_length=147",)],
     "vits": [
         (
             "model.blanks=false",
@@ -70,11 +74,26 @@ def model(request):
         wavlm = write_wavlm(request.getfixturevalue("tmp_path"))
         overrides = (*overrides, f"model.speech_model={wavlm}", "model.speech_model_width=16")
     # The variants of flow have language tags, and the plain one has none.
-    return tiny_model(f"{family}-tiny", overrides, languages=("de", "en") if overrides else ())
+    scale = (0, 2, 3) if "data.quality_score=snr" in overrides else ()
+    return tiny_model(recipe_of(family), overrides, languages=("de", "en") if overrides else (), quality_scale=scale)
+
+
+@pytest.fixture
+def speaker(model):
+    if not isinstance(model, Synthesizes):
+        pytest.skip("it is a vocoder")
+    return model
+
+
+def recipe_of(family):
+    return f"{family}-tiny" if family in SPEAKING else ROOT / "tests" / f"tiny-{family}.yaml"
 
 
 def speak(model, texts, keys, prompt=None, seed=0, device="cpu", **options):
     draws = Draws(keys, seed, torch.device(device))
+    if isinstance(model, Vocodes):
+        mel = batch_of(model, CLIPS[: len(texts)], device).mel
+        return list(model.eval().vocode(mel, draws).detach())
     speeches = model.eval().speak(texts, prompt, draws, SpeakOptions(steps=2, **options))
     return [heard(model, speech) for speech in speeches]
 
@@ -105,6 +124,7 @@ def test_a_clips_loss_is_the_same_alone_or_in_a_batch(model):
 
 
 @torch.no_grad()
+@pytest.mark.usefixtures("speaker")
 def test_new_tokens_go_after_all_the_old_rows(model):
     setup = dataclasses.replace(model.setup, vocabulary_size=model.setup.vocabulary_size + 3)
     grown, batch = type(model)(model.config, setup), batch_of(model)
@@ -130,7 +150,8 @@ def test_all_randomness_comes_from_the_draws(model):
     for phase in model.phases(100):
         assert_close(clip_losses(model, batch, phase), clip_losses(model, batch, phase), rtol=0, atol=0)
     assert_close(speak(model, TEXTS, [0, 1]), speak(model, TEXTS, [0, 1]), rtol=0, atol=0)
-    assert not torch.equal(speak(model, TEXTS, [0, 1])[0], speak(model, TEXTS, [0, 1], seed=1)[0])
+    has_noise = getattr(model.config, "generator", "") != "vocos"
+    assert torch.equal(speak(model, TEXTS, [0, 1])[0], speak(model, TEXTS, [0, 1], seed=1)[0]) != has_noise
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -191,8 +212,13 @@ def test_every_parameter_is_in_one_part_and_gets_a_gradient(model):
     assert {name.partition(".")[0] for name, _ in model.named_parameters()} <= set(children)
     for phase in model.phases(100):
         sum(values.sum() for values in clip_losses(model, batch_of(model), phase).values()).backward()
-    assert [name for name, weight in model.named_parameters() if weight.grad is None or not weight.grad.any()] == []
-    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+    trained = {
+        name: weight
+        for name, weight in model.named_parameters()
+        if name.partition(".")[0] not in model.kept_from_base_model
+    }
+    assert [name for name, weight in trained.items() if weight.grad is None or not weight.grad.any()] == []
+    assert all(weight.grad.isfinite().all() for weight in trained.values())
 
 
 def test_buffers_change_only_in_advance_from_sums_that_add_up(model):
@@ -233,6 +259,7 @@ def test_other_precisions_and_devices_give_nearly_the_same_float32_losses(model,
     assert all(speech.isfinite().all() for speech in speak(model, TEXTS, [0, 1], device=device))
 
 
+@pytest.mark.usefixtures("speaker")
 def test_text_fit_is_per_clip_and_follows_the_text_through_its_embedding(model):
     def fit(batch):
         return model.text_fit(batch, batch.draws(0), noise=0.9)
@@ -248,6 +275,7 @@ def test_text_fit_is_per_clip_and_follows_the_text_through_its_embedding(model):
     assert model.text_embedding().weight.grad.any()
 
 
+@pytest.mark.usefixtures("speaker")
 def test_an_alignment_accounts_for_every_frame(model):
     batch = batch_of(model)
     alignment = model.align(batch)
@@ -260,6 +288,7 @@ def test_an_alignment_accounts_for_every_frame(model):
     assert not alignment.durations[~is_token].any()
 
 
+@pytest.mark.usefixtures("speaker")
 def test_a_request_is_spoken_the_same_alone_or_anywhere_among_other_voices(model):
     def spoken(requests, implementation=None):
         method = (implementation or type(model)).speak_requests
@@ -287,14 +316,14 @@ def test_a_request_is_spoken_the_same_alone_or_anywhere_among_other_voices(model
 
 @pytest.mark.parametrize(("family", "overrides"), CASES)
 def test_an_exported_model_speaks_the_same(family, overrides, tmp_path):
-    model = tiny_model(f"{family}-tiny", overrides)
+    model = tiny_model(recipe_of(family), overrides)
     # So that its buffers are not those of a new model.
     for phase in model.phases(100):
         for output in outputs(model, batch_of(model), phase).values():
             if output.sums:
                 model.advance(output.sums)
     tokenizer = Tokenizer.train(TextConfig(), {"a": 1}, [])
-    write_bundle(tmp_path, model, load_recipe(f"{family}-tiny", overrides), tokenizer)
+    write_bundle(tmp_path, model, load_recipe(recipe_of(family), overrides), tokenizer)
     exported = open_model(tmp_path).model()
     assert_close(exported.state_dict(), model.state_dict(), rtol=0, atol=0)
     assert_close(speak(exported, TEXTS, [0, 1]), speak(model, TEXTS, [0, 1]), rtol=0, atol=0)
@@ -306,6 +335,7 @@ def test_each_speaker_has_a_voice_of_their_own(model):
     assert not torch.equal(speak(model, TEXTS, [0, 1])[0], speak(model, TEXTS, [0, 1], speaker=1)[0])
 
 
+@pytest.mark.usefixtures("speaker")
 def test_a_higher_speed_is_shorter_and_no_temperature_leaves_its_length_to_no_seed(model):
     assert len(speak(model, TEXTS, [0, 1], speed=2)[0]) < len(speak(model, TEXTS, [0, 1])[0])
     assert len({len(speak(model, TEXTS, [0, 1], seed=seed, temperature=0)[0]) for seed in range(3)}) == 1

@@ -4,11 +4,10 @@ import pytest
 import torch
 
 from tests.harness.ranks import ROOT
-from tests.models.tiny import batch_of, tiny_model
+from tests.models.tiny import SPEAKING, batch_of, tiny_model
 from tts_ds.batch import Draws
 from tts_ds.contract import SpeakOptions
 from tts_ds.errors import UserError
-from tts_ds.models import FAMILIES
 from tts_ds.nn.precision import in_precision
 
 TEXTS = [(1, 2, 3, 4), (5, 6)]
@@ -24,7 +23,7 @@ def speak(model, **options):
     return model.speak(TEXTS, None, Draws([0, 1], 0, torch.device("cpu")), SpeakOptions(**options))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", SPEAKING)
 @torch.no_grad()
 def test_probes_and_speech_stay_close_and_durations_equal(family):
     full, half = model_of(family), in_precision(model_of(family), "bf16")

@@ -12,16 +12,19 @@ from tts_ds.batch import Clip
 from tts_ds.clip import DEFAULT_INPUTS
 from tts_ds.config.load import load_recipe
 from tts_ds.contract import ModelSetup, Step, collator, inputs_of
-from tts_ds.models import build_model, parse_model
+from tts_ds.models import FAMILIES, build_model, parse_model
 
 RATE = 8000
 VOCABULARY_SIZE = 12
+# The families that learn from scratch to speak a text.
+SPEAKING = [family for family in FAMILIES if family not in ("vocoder", "distill")]
 
 
-def tiny_model(recipe_name, overrides=(), vocabulary_size=VOCABULARY_SIZE, languages=()):
+def tiny_model(recipe_name, overrides=(), vocabulary_size=VOCABULARY_SIZE, languages=(), quality_scale=()):
     """No weight is left at zero, where it would hide the paths behind it."""
     recipe = load_recipe(recipe_name, overrides)
     setup = ModelSetup(vocabulary_size, MelSettings.of(recipe.audio, RATE), speakers=2, languages=languages)
+    setup = replace(setup, quality_scale=quality_scale)
     model = build_model(recipe.model, completed(recipe, setup))
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
@@ -60,6 +63,7 @@ def noise_clip(key, samples, tokens):
     ids = tuple(random.integers(VOCABULARY_SIZE, size=tokens).tolist())
     codes = {"codes": random.integers(16, size=(-(-samples // 400), 3))}
     voice = {"speaker": key % 2, "language": "en" * (key % 2), "reference": None if key == 1 else waveform[::-1] * 2}
+    voice |= {"reference_tokens": ids[::-1], "quality": key if key else np.nan}
     return Clip(waveform, text="", tokens=ids, key=key, features=codes, **voice)
 
 

@@ -13,6 +13,7 @@ from tests.report.test_comparison import MARKUP
 from tests.segment.test_streams import write_video
 from tests.support.long_recordings import CORPORA, RATE, excerpts, join, judged, sentences, subtitles
 from tts_ds.cli import main
+from tts_ds.data.format.index import Index
 from tts_ds.text.comparison.words import error_tallies
 
 needs_speech = pytest.mark.skipif(not (CORPORA / "sentences").is_dir(), reason="needs TTS_DS_CORPORA")
@@ -119,3 +120,15 @@ def test_refusals_write_nothing(tmp_path, monkeypatch, capsys, words, message):
     (tmp_path / "one/a.wav").touch()
     assert main(["segment", *words]) == 2
     assert message in capsys.readouterr().err and len(list(tmp_path.rglob("*"))) == 3
+
+
+@needs_speech
+@pytest.mark.slow
+def test_recordings_without_a_text_are_cut_for_a_vocoder_without_a_recogniser(tmp_path):
+    join(sentences("train")[500:504], tmp_path / "in/talk.flac")
+    assert main(["segment", str(tmp_path / "in"), str(tmp_path / "out"), "--untranscribed", "--asr", "no/model"]) == 0
+    lines = lines_of(tmp_path / "out/segments.jsonl", "talk")
+    assert lines and not any(line["text"] or line["model_labelled"] for line in lines)
+    words = ["prepare", str(tmp_path / "out"), str(tmp_path / "shards"), "--held-out", "0"]
+    assert main([*words, "--untranscribed"]) == 0
+    assert len(Index(tmp_path / "shards")) == len(lines)

@@ -63,9 +63,12 @@ class FadesToSilence(Ageing):
 class FadesToNoise(Ageing):
     """Its sampler leaves more and more of the noise that it starts from."""
 
-    def _integrate(self, script, known, is_hidden, draws, options):
-        speech = super()._integrate(script, known, is_hidden, draws, options)
-        return torch.lerp(speech, self._noise(script.frames, draws), self.decay)
+    def speak_requests(self, requests, draws, options):
+        speeches = super().speak_requests(requests, draws, options)
+        noise = draws.normal("noise", max(len(speech.mel) for speech in speeches), self.setup.mel.n_mels)
+        noise = noise * self.config.mel_scale + self.config.mel_mean
+        pairs = zip(speeches, noise, strict=True)
+        return [Speech(mel=torch.lerp(speech.mel, own[: len(speech.mel)], self.decay)) for speech, own in pairs]
 
 
 class DriftingDurations(Ageing):

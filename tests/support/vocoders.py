@@ -1,8 +1,11 @@
 """Small vocoders with random weights, built by their makers' code and saved as their makers publish them."""
 
+import importlib.machinery
 import importlib.util
 import json
 import re
+import sys
+import types
 import warnings
 from pathlib import Path
 
@@ -21,6 +24,10 @@ def mel_of(settings):
 
 
 def write_vocos(folder, mel):
+    # The package imports encodec, for a kind of model that is not tested here.
+    if "encodec" not in sys.modules and not importlib.util.find_spec("encodec"):
+        sys.modules["encodec"] = encodec = types.ModuleType("encodec")
+        encodec.EncodecModel, encodec.__spec__ = None, importlib.machinery.ModuleSpec("encodec", None)
     from vocos import Vocos
 
     frames = {"n_fft": mel.n_fft, "hop_length": mel.hop_length, "padding": "center"}

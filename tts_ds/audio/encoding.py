@@ -1,7 +1,7 @@
 """Encodes speech as MP3, Opus, AAC, FLAC, WAV or bare samples, piece by piece as it is made."""
 
 import io
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import av
 import numpy as np
@@ -31,7 +31,8 @@ FORMATS = {
     "pcm": Format("s16le", "pcm_s16le", "audio/pcm"),
 }
 # By default an Ogg page would hold back a whole second.
-_OPTIONS = {"flush_packets": "1", "page_duration": "100000", "fflags": "+bitexact"}
+_OGG_OPTIONS = {"page_duration": "100000"}
+_OPTIONS = {"flush_packets": "1", "fflags": "+bitexact"}
 
 
 def output_rate(name: str, wanted: int | None, model_rate: int) -> int:
@@ -57,10 +58,10 @@ class Encoder:
         With `is_file`, all bytes come from the last call, and so their header can state the length.
         """
         self._output: Any = io.BytesIO() if is_file else _Pipe()
-        self._container = av.open(self._output, "w", FORMATS[name].container, container_options=_OPTIONS)
-        self._stream: Any = self._container.add_stream(FORMATS[name].codec, to_rate, layout="mono")
-        if FORMATS[name].bit_rate:
-            self._stream.bit_rate = FORMATS[name].bit_rate
+        options = _OPTIONS | (_OGG_OPTIONS if name == "opus" else {})
+        self._container = av.open(self._output, "w", FORMATS[name].container, container_options=options)
+        settings: dict[str, Any] = {"layout": "mono", "bit_rate": FORMATS[name].bit_rate}
+        self._stream = cast(av.AudioStream, self._container.add_stream(FORMATS[name].codec, to_rate, **settings))
         if comment:
             self._container.metadata["comment"] = self._stream.metadata["comment"] = comment
         self._resampler = soxr.ResampleStream(from_rate, to_rate, 1) if from_rate != to_rate else None

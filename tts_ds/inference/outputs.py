@@ -64,8 +64,8 @@ def _is_speech_or_empty(path: Path) -> bool:
     if not path.is_file() or not path.stat().st_size:
         return path.is_file()
     try:
-        with path.open("rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
+        with path.open("rb") as file, av.open(file, "r") as container:
             tagged = [container.metadata, *(stream.metadata for stream in container.streams)]
             return any(SPEECH_COMMENT in tags.values() for tags in tagged)
-    except (av.FFmpegError, OSError):
+    except (av.FFmpegError, OSError, ValueError):
         return False

@@ -309,7 +309,7 @@ class Synthesizer:
         return tag
 
     def speaker_id(self, speaker: str | None) -> int:
-        """Return the model's number for a speaker, which is 0 for a stored voice. Raise UserError for an unknown one."""
+        """Return the model's number for a speaker, or 0 for a stored voice. Raise UserError for an unknown one."""
         if speaker is None:
             return 0
         if speaker not in self.speakers:

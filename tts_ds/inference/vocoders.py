@@ -74,7 +74,7 @@ def load_vocoder(
 
 
 def check_fits(name: str, settings: MelSettings) -> None:
-    """Raise UserError if a vocoder takes other mels. One that is missing passes, as it may be trained or fetched later."""
+    """Raise UserError if a vocoder takes other mels. A missing one passes, as it may yet be trained or fetched."""
     if name == GRIFFIN_LIM:
         return
     try:

@@ -72,7 +72,7 @@ class SpeechRequest(BaseModel):
         if not name or (name not in synthesizer.speakers and name in (DEFAULT_VOICE, *OPENAI_VOICES)):
             return None
         # A client must name some voice, even beside a recording.
-        return None if self.ref_audio and name == DEFAULT_VOICE else name[:_LONGEST_NAME]
+        return None if self.ref_audio and name in (DEFAULT_VOICE, *OPENAI_VOICES) else name[:_LONGEST_NAME]
 
     def _prompt(self, synthesizer: Synthesizer) -> Prompt | None:
         if not self.ref_audio:

@@ -73,8 +73,8 @@ def compiling_for_all_shapes(graphs_per_class: int) -> Iterator[None]:
 def untraced() -> Iterator[None]:
     """Keep the block out of a trace for export, which then holds its results as constants."""
     state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
         yield
     finally:
-        torch._C._set_tracing_state(state)
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]

@@ -68,7 +68,7 @@ def test_the_prior_fades_out():
     model = flow("monotonic", "model.prior_updates=10")
     batch = batch_of(model)
     first, tenth = (clip_losses(model, batch, update=update)["generator", "alignment"] for update in (1, 10))
-    assert torch.equal(tenth, model.read(batch, prior=0)[2]["alignment"].per_clip)
+    assert torch.equal(tenth, model.read(batch, prior=0)[2].losses["alignment"].per_clip)
     assert first.sum() > tenth.sum()
 
 

@@ -9,10 +9,9 @@ import torch
 
 from tests.harness.plain_loop import assert_same_as_plain, plain_run, relative_error
 from tests.harness.ranks import ROOT, TINY_FLOW, matrix, train_all
-from tests.models.tiny import batch_of, clip_losses, noise_clip, tiny_model
+from tests.models.tiny import SPEAKING, batch_of, clip_losses, noise_clip, tiny_model
 from tts_ds.config.load import load_recipe
 from tts_ds.distributed.world import World
-from tts_ds.models import FAMILIES
 from tts_ds.nn.attention import AttentionContext, attend_padded, attend_variable_length
 from tts_ds.nn.packing import Packing
 from tts_ds.runs.checkpoint import Checkpoint
@@ -69,7 +68,7 @@ def test_no_rank_depends_on_how_another_compiles_in_any_family(tone_shards, code
         **{f"mixed-{stage}": [f"train.deepspeed=zero{stage}", f"compilers={backend},"] for stage in range(4)},
     }
     ways = {name: ways[name] for name in matrix(ways, ["mixed-1", "mixed-2"])}
-    recipes = {family: str(ROOT / "tests" / f"tiny-{family}.yaml") for family in FAMILIES}
+    recipes = {family: str(ROOT / "tests" / f"tiny-{family}.yaml") for family in SPEAKING}
     recipes = {family: recipe for family, recipe in recipes.items() if tiny_model(recipe).blocks()}
     assert set(recipes) >= {"flow", "gradtts", "gpt", "lm"}
     keys = [f"data.path={tone_shards}", "train.updates=4", "data.batch_seconds=3", "checkpoint.every=1"]

@@ -1,4 +1,4 @@
-"""Every family but flow, which has test_layouts.py, through the real trainer and against plain PyTorch."""
+"""Every family through the real trainer and against plain PyTorch. flow has test_layouts.py, and distill its own."""
 
 import functools
 import math
@@ -9,12 +9,13 @@ import torch
 from tests.evaluation.models import write_wavlm
 from tests.harness.plain_loop import TOLERANCE, assert_same_as_plain, plain_run
 from tests.harness.ranks import ROOT, gpu_backend, gpu_ranks, matrix, train_all
+from tests.models.tiny import SPEAKING
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe
 from tts_ds.contract import SpeakOptions
 from tts_ds.inference.loading import open_model
 from tts_ds.inference.synthesizer import Synthesizer
-from tts_ds.models import FAMILIES
+from tts_ds.inference.vocoders import load_vocoder
 from tts_ds.runs.checkpoint import Checkpoint, persistent_buffers
 from tts_ds.runs.jsonl import read_lines
 
@@ -28,7 +29,8 @@ IN_BF16 = matrix((1, 3), [1])
 ON_GPUS = [("fp32", 3), ("fp16", 1), *(("bf16", stage) for stage in STAGES)]
 
 # Each has its tiny-NAME.yaml.
-NAMES = [*(family for family in FAMILIES if family != "flow"), "lm-depth"]
+VOCODERS = ["vocoder", "vocoder-gan"]
+NAMES = [*(family for family in SPEAKING if family != "flow"), "lm-depth", *VOCODERS]
 
 pytestmark = pytest.mark.parametrize("family", NAMES)
 
@@ -117,6 +119,11 @@ def test_two_ranks_with_micro_batches_of_one_clip_equal_plain_pytorch(request, p
 def test_it_is_exported_and_speaks(quick, family, tmp_path, capsys):
     run, bundle = quick[f"{family}-3"].folder.path, tmp_path / "bundle"
     assert main(["export", str(run), str(bundle)]) == 0
+    if family in VOCODERS:
+        mel, settings = torch.randn(9, 13), open_model(bundle).setup.mel
+        of_run, of_bundle = (load_vocoder(source, settings)(mel) for source in (run, bundle))
+        assert torch.equal(of_run, of_bundle) and len(of_run) == 9 * settings.hop_length and of_run.std() > 0
+        return
     # A barely trained model that speaks until it ends may never end, which `synth` refuses.
     status = main(["synth", str(bundle), "--text", "abc", "--out", str(tmp_path / "a.wav")])
     assert status == (2 if "was cut short" in capsys.readouterr().err else 0)
@@ -172,7 +179,7 @@ def test_probes_and_evaluations_of_a_few_clips_neither_hang_nor_change_the_run(r
     assert "failed" not in outcome.log
     assert math.isfinite(outcome.metrics[-1]["eval/mcd"])
     assert not {line["phase"] for line in outcome.metrics if "eval/mcd" in line} & {"vae", "acoustic", "adversarial"}
-    assert list(read_lines(outcome.folder.monitor))[-1]["reading"]["text_has_effect"]
+    assert family in VOCODERS or list(read_lines(outcome.folder.monitor))[-1]["reading"]["text_has_effect"]
     assert outcome.folder.best.is_dir()
 
 

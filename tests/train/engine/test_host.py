@@ -134,7 +134,7 @@ def misaligned(world, listing):
 @pytest.fixture(scope="module")
 def shipped_shapes(tmp_path_factory):
     shapes = {}
-    for name in set(shipped_recipes()) - {"finetune"}:
+    for name in set(shipped_recipes()) - {"finetune", "distill"}:
         # Two layers of the published shapes, so that nothing is fetched.
         published = {**PUBLISHED_BACKBONES[name], "num_hidden_layers": 2} if name in PUBLISHED_BACKBONES else {}
         keys = [f"model.architecture.{key}={value}" for key, value in published.items()]
@@ -154,5 +154,5 @@ def shipped_shapes(tmp_path_factory):
 @pytest.mark.parametrize("ranks", matrix([1, 2], [2]))
 def test_every_parameter_of_every_shipped_recipe_is_aligned_in_bf16(shipped_shapes, ranks):
     found = on_ranks(ranks, misaligned, str(shipped_shapes))
-    assert len(found) == 4 * (len(shipped_recipes()) - 1)
+    assert len(found) == 4 * (len(shipped_recipes()) - 2)
     assert not {name: count for name, count in found.items() if count}

@@ -2,11 +2,9 @@
 
 import json
 import re
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-import espeakng_loader
 import numpy as np
 import torch
 from torch import nn
@@ -20,7 +18,7 @@ from tts_ds.inference import redact
 from tts_ds.inference.bundle import CARD_FILE, checked_weights, new_folder
 from tts_ds.inference.loading import StoredModel
 from tts_ds.inference.onnx_export.graph import Speaker, traced
-from tts_ds.inference.onnx_export.runtimes import ESPEAK_FOLDER, TOKENS_FILE, Description
+from tts_ds.inference.onnx_export.runtimes import TOKENS_FILE, Description
 from tts_ds.inference.onnx_export.symbols import MARKS, Symbols
 from tts_ds.inference.synthesizer import Synthesizer
 from tts_ds.inference.vocoders import TrainedVocoder, vocoder_of
@@ -63,8 +61,6 @@ def export_onnx(
         (staged / f"{name}.onnx.json").write_text(json.dumps(description.piper_config(), indent=1) + "\n")
         (staged / TOKENS_FILE).write_text(description.sherpa_tokens(), encoding="utf-8")
         (staged / CARD_FILE).write_text(description.card(), encoding="utf-8")
-        if description.espeak_voice:
-            shutil.copytree(espeakng_loader.get_data_path(), staged / ESPEAK_FOLDER)
 
 
 def _synthesizer(trained: StoredModel, vocoder: str | None, voices: Mapping[str, Voice]) -> Synthesizer:

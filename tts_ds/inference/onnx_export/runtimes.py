@@ -7,7 +7,7 @@ from tts_ds.contract import Scales
 from tts_ds.inference.model_card import as_code
 from tts_ds.inference.onnx_export.symbols import MARKS, Symbols
 
-TOKENS_FILE, ESPEAK_FOLDER = "tokens.txt", "espeak-ng-data"
+TOKENS_FILE = "tokens.txt"
 _CARD = """\
 # A text-to-speech model for ONNX runtimes
 
@@ -23,9 +23,9 @@ With sherpa-onnx:
 ```python
 import sherpa_onnx
 
-vits = sherpa_onnx.OfflineTtsVitsModelConfig(model="{name}.onnx", tokens="{tokens}"{data_dir})
+vits = sherpa_onnx.OfflineTtsVitsModelConfig(model="{name}.onnx", tokens="{tokens}")
 tts = sherpa_onnx.OfflineTts(sherpa_onnx.OfflineTtsConfig(sherpa_onnx.OfflineTtsModelConfig(vits=vits)))
-audio = tts.generate("Words to say.")
+{generate}
 ```
 
 ## Text
@@ -43,7 +43,15 @@ temperature of the durations. `output` is (1, 1, samples). Each call draws other
 
 An export does not know them. Whoever publishes this model should state them here.
 """
-_OF_PHONEMES = f"\n`{ESPEAK_FOLDER}` is espeak-ng's data, for sherpa-onnx. Its licence is the GPL, version 3 or later."
+_FROM_LETTERS = 'audio = tts.generate("Words to say.")'
+_FROM_PHONEMES = """
+# sherpa-onnx 2 makes no phonemes. Any espeak-ng will do, such as Piper's.
+from piper.phonemize_espeak import EspeakPhonemizer
+
+config = sherpa_onnx.GenerationConfig()
+sentences = EspeakPhonemizer().phonemize({voice!r}, "Words to say.")
+config.phoneme_codepoints = [[ord(symbol) for symbol in sentence] for sentence in sentences]
+audio = tts.generate("Words to say.", config)"""
 _OF_LETTERS = "\nThe model reads letters, and the runtimes leave out any symbol that it does not know, such as a digit."
 
 
@@ -97,7 +105,7 @@ class Description:
             name=self.name,
             sample_rate=self.sample_rate,
             tokens=TOKENS_FILE,
-            data_dir=f', data_dir="{ESPEAK_FOLDER}"' if self.espeak_voice else "",
-            reads=_OF_PHONEMES if self.espeak_voice else _OF_LETTERS,
+            generate=_FROM_PHONEMES.format(voice=self.espeak_voice) if self.espeak_voice else _FROM_LETTERS,
+            reads="" if self.espeak_voice else _OF_LETTERS,
             speakers=f"\n`sid` is (1,), and chooses the speaker:\n\n{as_code(numbered)}\n" if numbered else "",
         )

@@ -44,7 +44,7 @@ class Symbols(nn.Module):
         # Each join is a symbol's id, the id of the mark after it, and the id of the two together.
         self._joins: list[tuple[int, int, int]] = []
         for symbol in sorted(self.ids, key=lambda symbol: len(unicodedata.normalize("NFD", symbol))):
-            whole, *marks = unicodedata.normalize("NFD", symbol)
+            whole, *marks = list(unicodedata.normalize("NFD", symbol))
             for mark in marks:
                 joined = unicodedata.normalize("NFC", whole + mark)
                 self._joins.append((self._id(whole), self._id(mark), self._id(joined)))

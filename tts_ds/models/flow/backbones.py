@@ -233,9 +233,14 @@ def _time_waves(time: Tensor) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
+def normalised(x: Tensor) -> Tensor:
+    """Give each row a mean of 0 and a variance of 1."""
+    return functional.layer_norm(x, (int(x.shape[1]),), eps=1e-6)
+
+
 def modulated(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     """Normalise each row, and then scale and shift it."""
-    return torch.addcmul(shift, functional.layer_norm(x, x.shape[1:], eps=1e-6), scale)
+    return torch.addcmul(shift, normalised(x), scale)
 
 
 def _feed_forward(config: FlowConfig) -> nn.Module:

@@ -73,7 +73,7 @@ class FlowConfig:
     min_hidden_share: float = bounded(0.7, above=0, at_most=1)
     # Chance that a clip trains without its audio prompt.
     drop_prompt: float = bounded(0.3, at_least=0, at_most=1)
-    # Chance that a clip's prompt is another clip of its speaker, and not a part of itself. Those frames add to the work.
+    # Chance that a clip's prompt is another clip of its speaker, and not a part of itself. That adds to the work.
     reference_prompts: float = bounded(0.0, at_least=0, at_most=1)
     # Chance that a clip trains without text or prompt, for guidance.
     drop_text: float = bounded(0.2, at_least=0, at_most=1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tts_ds.models.flow.backbones import Backbone, DiTBlock, Tap, modulated, weights_of, zeroed
+from tts_ds.models.flow.backbones import Backbone, DiTBlock, Tap, modulated, normalised, weights_of, zeroed
 from tts_ds.models.flow.config import FlowConfig
 from tts_ds.nn.convolution import PackedConv
 from tts_ds.nn.packing import Packing, placed, repeated
@@ -124,7 +124,7 @@ class MultiRate(Backbone):
             x = block(x, time, outer_context)
 
         frames = core_rows.times(self._group_frames)
-        x = self.unfold(functional.layer_norm(x, x.shape[1:], eps=1e-6)).view(frames.rows, -1)
+        x = self.unfold(normalised(x)).view(frames.rows, -1)
         x = x + self.frame_input(inputs.view(frames.rows, -1))
         for block in self.frame_blocks:
             x = block(x, time, frames)

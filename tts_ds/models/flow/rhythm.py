@@ -19,7 +19,7 @@ from tts_ds.utils.buckets import with_rows
 # A prompt changes predicted durations by at most this factor, in case its text is wrong.
 MAX_PROMPT_STRETCH = 2.0
 _HEADS, _FLOW_LAYERS, _FLOW_STEPS = 2, 2, 8
-# About the spread of a duration around its mean, as a share of that. Longer ones than the limit are faults of alignment.
+# About the spread of a duration around its mean, as a share of that. Longer ones than the limit are misaligned.
 _SPREAD, _LONGEST_RATIO = 0.5, 8.0
 
 
@@ -59,12 +59,12 @@ class Rhythm(nn.Module):
             "rhythm_flow": Loss(rows.sum((velocity - (target - noise)).square() * is_hidden), "timed_tokens", 0.1),
         }
 
-    def mean(self, tokens: Tokens, predicted: Tensor) -> Tensor:
-        """Return each token's mean number of frames, from the text alone."""
-        return self._read(tokens, predicted, torch.zeros_like(predicted))[1]
+    def mean(self, tokens: Tokens, predicted: Tensor, known: Tensor | None = None) -> Tensor:
+        """Return each token's mean number of frames, from the text and any durations that are known."""
+        return self._read(tokens, predicted, torch.zeros_like(predicted) if known is None else known)[1]
 
     def sample(self, tokens: Tokens, predicted: Tensor, known: Tensor, draws: Draws, variety: float | Tensor) -> Tensor:
-        """Draw each token's frames, in float32. At a `variety` of 0 they are their means, and at 1 as varied as speech."""
+        """Draw each token's float32 frames. At a `variety` of 0 they are the means, and at 1 as varied as speech."""
         rows, is_hidden = tokens.packing, known == 0
         context, mean = self._read(tokens, predicted, known)
         x = _noise(draws, rows)

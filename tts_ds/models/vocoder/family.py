@@ -100,7 +100,7 @@ class VocoderModel(Vocodes, TrainableModel):
         return generator.with_noise(voiced, filters, draws.normal("noise", mel.shape[1] * self.setup.mel.hop_length))
 
     def _segments(self, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor]:
-        """Return a random stretch of each clip, as (clips, samples), and the (clips, frames, n_mels) to make it from."""
+        """Return a random stretch of each clip, as (clips, samples), and its (clips, frames, n_mels) mel."""
         settings, frames = self.setup.mel, Packing(batch.frame_lengths, batch.device)
         length = frames_in(self.config.segment_seconds, settings)
         segments = Segments.drawn(frames, length, draws)

@@ -64,7 +64,7 @@ class SourceFilter(nn.Module):
             self.register_buffer(name, values, persistent=False)
 
     def forward(self, mel: Tensor) -> tuple[Tensor, Filters]:
-        """Return the (clips, steps, PITCH_CLASSES) scores of each pitch, and the filters, for (clips, frames, n_mels)."""
+        """Return the (clips, steps, PITCH_CLASSES) pitch scores and the filters of (clips, frames, n_mels)."""
         clips, dtype = mel.shape[0], self.filters.weight.dtype
         x = self.backbone(((mel - _MEL_MEAN) / _MEL_SPREAD).to(dtype))
         corrections = self.filters(x).float().reshape(clips, -1, 3, self._bands)

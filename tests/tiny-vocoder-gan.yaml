@@ -1,0 +1,3 @@
+extends: tiny-vocoder.yaml
+model:
+  generator: vocos
