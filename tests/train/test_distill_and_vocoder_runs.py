@@ -80,7 +80,7 @@ def test_clips_without_a_transcript_are_kept_for_a_vocoder_alone(folder, alone, 
     assert np.isfinite(alone["bare"].metrics[-1]["eval/mcd"])
     assert "without a transcript" in alone["teacher"].log and "without a transcript" not in alone["tuned"].log
     assert "tts-ds train vocoder-mini" in alone["teacher"].log
-    flags = ["--speaker-model", "none", "--mos-model", "none", "--nproc", "1", "--json"]
+    flags = ["--asr", "none", "--speaker-model", "none", "--mos-model", "none", "--nproc", "1", "--json"]
     assert main(["eval", str(folder / "bare-run"), str(folder / "bare"), *flags]) == 0
     assert '"clips": 4' in capsys.readouterr().out
 
