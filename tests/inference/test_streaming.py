@@ -16,7 +16,9 @@ from tts_ds import Synthesizer, UserError
 from tts_ds.audio.decode import read_recording
 from tts_ds.cli import main
 from tts_ds.inference.words import timed_words
+from tts_ds.text.front_end import FrontEnd
 from tts_ds.text.speller import Speller
+from tts_ds.text.tokenizer import Tokenizer
 
 LONG = "one two, three four five six. " * 3 + "seven eight nine ten " * 7 + "the end."
 
@@ -61,6 +63,40 @@ def test_words_that_espeak_runs_together_are_parted():
     words = timed_words(tokenizer, passage, "en", range(len(passage.tokens) + 1))
     said = [tokenizer.decode(passage.tokens[word.start : word.end]) for word in words]
     assert said == ["ˌaʊɾ", "əv", "ðə", "wˈeɪ", "ɪn", "ɐ", "bˈɑːks"]
+
+
+@pytest.mark.parametrize(
+    ("start", "first"),
+    [
+        ("Hello there. Thank you for calling us today and", "Hello there."),
+        ("Call us at 555 123 4567 or 555 765 4321 and", None),
+        ("The years from 1990 – 1995 were", None),
+        ("Go to https://www.example.com/products/summer-sale/index.html now", "Go to"),
+        ("so " * 59 + "from 9 am – 5 pm or pages 10 – 15", None),
+    ],
+)
+def test_no_cut_changes_what_is_said(start, first):
+    tokenizer = Tokenizer(LETTERS.model, FrontEnd(normalizer="standard", language="en")).for_speaking()
+    text = start + " and so on" * 12
+    said = [passage.reading.text for passage in Speller(tokenizer, "en").script(text, "It", True).passages]
+    assert " ".join(said) == tokenizer.front_end.normalized(text, "en")
+    assert len(said) > 1 and first in (None, said[0])
+
+
+@pytest.mark.parametrize("durations", ["drawn", "mean"])
+@pytest.mark.parametrize("speed", [0.25, 4])
+def test_later_passages_keep_any_speed(durations, speed):
+    synthesizer = synthesizer_of("flow", f"model.durations={durations}")
+    usual, found = (len(list(synthesizer.stream(LONG[:130], speed=each, temperature=0))[1]) for each in (1, speed))
+    assert found * speed == pytest.approx(usual, rel=0.25)
+
+
+def test_a_voice_is_found_in_any_unicode_form(voiced, tmp_path):
+    voices = write_voices(tmp_path / "voices", ["anna", "zoe\u0308"])
+    assert main(["export", str(voiced / "plain"), str(tmp_path / "out"), "--voices", str(voices)]) == 0
+    synthesizer = Synthesizer.load(tmp_path / "out")
+    prompts = [synthesizer.utterance("to", speaker=name).prompt for name in ("zo\xeb", "zoe\u0308", "default", "anna")]
+    assert prompts[0] is prompts[1] is not prompts[2] is prompts[3]
 
 
 def test_a_short_text_is_streamed_as_it_is_spoken():
@@ -120,11 +156,12 @@ def test_a_stored_voice_speaks_as_its_recording_would(voiced):
     ("file", "content", "message"),
     [
         ("cy.wav", audio_bytes(tone()), "cy .* has no words"),
-        ("cy.txt", b"one", "The voice .*cy.wav"),
+        ("cy.txt", b"one", "cy.txt has no recording"),
+        ("bo.flac", audio_bytes(tone(), container="FLAC"), "has both bo"),
         ("bo.wav", audio_bytes(tone() * 0), "The voice bo .* -60 dB"),
         ("bo.txt", "один".encode(), "The voice bo .* cannot be used"),
     ],
-    ids=["no words", "no recording", "silent", "other letters"],
+    ids=["no words", "no recording", "two recordings", "silent", "other letters"],
 )
 def test_a_voice_that_cannot_prompt_is_named_and_nothing_is_written(voiced, tmp_path, capsys, file, content, message):
     (write_voices(tmp_path / "voices") / file).write_bytes(content)

@@ -26,6 +26,8 @@ class Prompt:
     languages: tuple[int, ...] = ()
     # (frames, channels) the recording as the model's codec encodes it. None if the model predicts a mel.
     encoded: Tensor | None = None
+    # The speed at which the model itself spoke it, if it is an earlier passage of the same text.
+    speed: float = 1.0
 
     @property
     def target(self) -> Tensor:

@@ -140,7 +140,10 @@ class Renderer:
         if not self._model.takes_prompts():
             return None, options
         mel = speech.target if self._model.setup.target.is_mel else speech.mel
-        prompt = self.prompt(samples, job.passage, job.utterance.language, mel)
+        speed = options.speed * (
+            job.request.prompt.speed if job.request.prompt and self._model.keeps_prompts_pace else 1
+        )
+        prompt = replace(self.prompt(samples, job.passage, job.utterance.language, mel), speed=speed)
         return prompt, replace(options, speed=1.0) if self._model.keeps_prompts_pace else options
 
     def gradually(self, requests: Sequence[Request], options: SpeakOptions) -> Iterator[list[Speech]]:

@@ -1,6 +1,7 @@
 """The `Synthesizer`, which turns texts into waveforms with a trained model of any family."""
 
 import os
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -245,6 +246,7 @@ class Synthesizer:
             raise UserError(f"The prompt is {prompt!r}. Make one with synthesizer.prompt(audio, text).")
         if prompt:
             self.check_takes_prompts()
+        speaker = self.known_name(speaker)
         language, words, number = self._checked_language(language), read_lexicon(lexicon), self.speaker_id(speaker)
         if prompt and speaker is not None:
             raise UserError("A speaker and a prompt are both given. Choose the voice by one of them.")
@@ -307,6 +309,13 @@ class Synthesizer:
         if objection := self.objection_to(tag):
             raise UserError(objection)
         return tag
+
+    def known_name(self, speaker: str | None) -> str | None:
+        """Return a speaker's name in the Unicode form that the model has it in, or None if it asks for the default."""
+        if not isinstance(speaker, str) or speaker in self.speakers:
+            return speaker
+        by_form = {DEFAULT_NAME: None} | {unicodedata.normalize("NFC", name): name for name in self.speakers}
+        return by_form.get(unicodedata.normalize("NFC", speaker), speaker)
 
     def speaker_id(self, speaker: str | None) -> int:
         """Return the model's number for a speaker, or 0 for a stored voice. Raise UserError for an unknown one."""

@@ -10,7 +10,9 @@ from safetensors.numpy import load_file, save_file
 
 from tts_ds.audio.decode import AudioError, resample
 from tts_ds.audio.samples import Samples
+from tts_ds.data.corpus.entry import AUDIO_SUFFIXES
 from tts_ds.data.corpus.formats import side_by_side
+from tts_ds.data.corpus.parsing.folders import Folder, composed
 from tts_ds.errors import UserError
 from tts_ds.inference.prompts import prompt_recording
 from tts_ds.utils.files import user_path
@@ -34,12 +36,22 @@ def read_folder(folder: str | Path, sample_rate: int) -> dict[str, Voice]:
     path = user_path(folder)
     if not path.is_dir():
         raise UserError(f"--voices is {folder}, which is not a folder. Give one with NAME.wav and NAME.txt for each.")
+    listed = Folder.at(path)
+    if listed.folders:
+        raise UserError(
+            f"{path / listed.folders[0]} is a folder, and a voice is one recording. Move it out of {folder}."
+        )
+    for file in listed.ending_in(*AUDIO_SUFFIXES):
+        if (chosen := listed.audio[composed(file.stem)]) != file.name:
+            raise UserError(f"{folder} has both {file.name} and {chosen}. Keep the one that {file.stem}.txt is of.")
     entries = list(side_by_side.read(path, None))
     if not 0 < len(entries) <= MOST_VOICES:
         raise UserError(f"{folder} has {len(entries):,} recordings. Give 1 to {MOST_VOICES:,}, each with its NAME.txt.")
     voices = {}
     for entry in entries:
         file = path / entry.audio
+        if entry.audio not in listed.files:
+            raise UserError(f"{path / entry.origin} has no recording of its name beside it. Add one, or remove it.")
         if entry.problem or not file.stem.isprintable():
             raise UserError(f"{file} cannot be a voice: {entry.problem or 'its name cannot be typed'}.")
         try:
@@ -47,7 +59,7 @@ def read_folder(folder: str | Path, sample_rate: int) -> dict[str, Voice]:
         except AudioError as error:
             error.name = f"The voice {file}"
             raise
-        voices[file.stem] = Voice(resample(recording.samples, recording.sample_rate, sample_rate), entry.text)
+        voices[composed(file.stem)] = Voice(resample(recording.samples, recording.sample_rate, sample_rate), entry.text)
     return voices
 
 

@@ -14,7 +14,7 @@ optimizer:
   warmup_updates: 30
   weight_decay: 0
 train:
-  updates: 1000
+  updates: 400
   micro_batch_seconds: 50
   ema_decay: 0.99
   held_out_every: 500

@@ -16,6 +16,10 @@ from tts_ds.utils.console import clock, printable
 
 _RECENT_UPDATES, _SLOW_UPDATES = 200, 5
 _ASKED, _TRAINED = "share_asked/", "share_trained/"
+_NOT_PROBED = {
+    "vocoder": "A vocoder reads no text, so the monitor gives it no verdict.",
+    "distill": "A distilled model reads as its teacher does, so the monitor gives it no verdict.",
+}
 _MONITOR_OFF = Verdict(
     summary="The monitor is off, so the text is not probed.", advice="Resume the run with monitor.enabled=true."
 )
@@ -147,6 +151,8 @@ def read_status(run: RunFolder) -> Status:
     last: dict[str, Any] = recent[-1] if recent else {"update": parent.update if parent else 0}
     if probe:
         verdict = probe.verdict
+    elif recipe.get("model.family") in _NOT_PROBED and not recipe.get("monitor.enabled"):
+        verdict = Verdict(summary=_NOT_PROBED[recipe["model.family"]], advice="Judge it with `tts-ds eval`.")
     elif recipe.get("monitor.enabled", True):
         verdict = Verdict()
     else:

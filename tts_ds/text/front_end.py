@@ -52,7 +52,7 @@ class FrontEnd:
         )
         front_end = replace(front_end, tags=sound_tags.declared(text.tags), espeak_version=state["espeak"])
         now = front_end.state()
-        if state["text_libraries"] != now["text_libraries"]:
+        if state["text_libraries"] not in (None, now["text_libraries"]):
             log.warning(
                 f"The model's texts were normalised with {state['text_libraries']}, and here are "
                 f"{now['text_libraries']}. Some numbers may be read in other words."

@@ -5,13 +5,15 @@ import itertools
 import math
 import re
 import unicodedata
+from collections.abc import Iterator
 
 # About 13 s of English, so that a passage and its prompt together are no longer than the clips of training.
 PASSAGE_LENGTH = 200
 # A Chinese character, a kana or a hangul syllable takes as long to say as several letters.
 _WIDE_LENGTH = 3
 _SHORTEST_PASSAGE = 20
-_SHORT_START = 60
+# A stream of a text that is more than twice this long starts with a passage of at most this length.
+SHORT_START = 60
 
 _CLOSERS = r"""["'”’»›)\]}」』）】》〉]*"""
 # A run of marks is tried once, from its start. Else a long one would take minutes.
@@ -22,6 +24,8 @@ CLAUSE_END = re.compile(rf"[,;:—–]{_CLOSERS}(?=\s)|[，、；：،؛]{_CLOSE
 _WORD_END = re.compile("[ \n\u3000\u200b]")
 # A number, with the short word before it and the two after, which may be its sign, its scale and its unit.
 _AMOUNT = re.compile(r"(?:(?<!\S)\S{1,4} )?[-+$€£¥]?\d(?:[.,:/ -]?\d){0,15}(?:(?: \S{1,10}){1,2}|\S{0,3})")
+# What lies between the groups of a telephone number, or between the ends of a range.
+_BETWEEN_NUMBERS = re.compile(r"(?<=\d)(?: ?[ap]\.?m\.?)?(?: ?[-–—])? (?=\d)", re.IGNORECASE)
 _LAST_WORD = re.compile(r"[\w.]*$")
 _NEXT_SYMBOL = re.compile(r"\W*(\w)")
 # The abbreviations that a name or a number follows. After others, the small letter shows that the sentence goes on.
@@ -45,14 +49,9 @@ def spoken_length(text: str) -> int:
     return sum(_WIDE_LENGTH if symbol.isdigit() else _length(symbol) for symbol in text)
 
 
-def passages(text: str, starts_short: bool = False) -> list[str]:
-    """Cut a long text into passages: between sentences, or failing that between clauses, words or letters.
-
-    With `starts_short`, the first passage is one that takes little time to make.
-    """
-    length = sum(map(_length, text))
-    starts_short = starts_short and length > 2 * _SHORT_START
-    if length <= PASSAGE_LENGTH and not starts_short:
+def passages(text: str) -> list[str]:
+    """Cut a long text into passages: between sentences, or failing that between clauses, words or letters."""
+    if sum(map(_length, text)) <= PASSAGE_LENGTH:
         return [text]
     text = re.sub(r"[ \t\r\n]+", lambda gap: "\n" if gap[0].count("\n") > 1 else " ", text.strip())
     reach = [0, *itertools.accumulate(map(_length, text))]
@@ -62,17 +61,18 @@ def passages(text: str, starts_short: bool = False) -> list[str]:
     word_ends = [end for end in word_ends if text[end - 2] != "." or ends_sentence(text, end - 2, end - 1)]
     # Each passage is normalised alone, so "25 000" and "$5 million" must each stay in one.
     amounts = {index for found in _AMOUNT.finditer(text) for index in range(found.start() + 1, found.end())}
+    joints = {index for found in _BETWEEN_NUMBERS.finditer(text) for index in range(found.start(), found.end() + 1)}
+    amounts |= joints
+    clause_ends = [end for end in clause_ends if end not in joints]
     word_ends = [end for end in word_ends if end not in amounts] or word_ends
 
     cuts = [0]
-    while (left := reach[-1] - reach[cuts[-1]]) > (
-        limit := _SHORT_START if starts_short and len(cuts) == 1 else PASSAGE_LENGTH
-    ):
+    while (left := reach[-1] - reach[cuts[-1]]) > PASSAGE_LENGTH:
         start = reach[cuts[-1]]
         # Passages of even length leave no stray word for the last.
-        aim = start + left / math.ceil(left / limit) if limit == PASSAGE_LENGTH else _SHORTEST_PASSAGE
+        aim = start + left / math.ceil(left / PASSAGE_LENGTH)
         first = bisect.bisect_left(reach, start + _SHORTEST_PASSAGE)
-        last = bisect.bisect_right(reach, start + limit) - 1
+        last = bisect.bisect_right(reach, start + PASSAGE_LENGTH) - 1
         for ends in (sentences, clause_ends, word_ends):
             if choices := ends[bisect.bisect_left(ends, first) : bisect.bisect_right(ends, last)]:
                 break
@@ -84,9 +84,17 @@ def passages(text: str, starts_short: bool = False) -> list[str]:
     return [passage for passage in found if passage]
 
 
-def ends_in_mid_clause(passage: str) -> bool:
-    """Return whether a passage was cut between two words that no mark parts."""
-    return passage[-1:].isalnum()
+def early_cuts(passage: str) -> Iterator[int]:
+    """Yield the places at which a passage could be cut to give a short first one, the most natural first."""
+    reach = [0, *itertools.accumulate(map(_length, passage))]
+    if reach[-1] <= SHORT_START:
+        return
+    clause_ends, word_ends = ([end.end() for end in kind.finditer(passage)] for kind in (CLAUSE_END, _WORD_END))
+    for ends in (sentence_ends(passage), clause_ends, word_ends):
+        early = [end for end in ends if reach[end] <= SHORT_START]
+        for end in sorted(early, key=lambda end: (reach[end] < _SHORTEST_PASSAGE, abs(reach[end] - _SHORTEST_PASSAGE))):
+            if any(map(str.isalnum, passage[:end])) and any(map(str.isalnum, passage[end:])):
+                yield end
 
 
 def sentence_ends(text: str) -> list[int]:

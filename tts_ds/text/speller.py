@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tts_ds.errors import UserError, suggest
+from tts_ds.errors import ExplainedError, UserError, suggest
 from tts_ds.text import tags
 from tts_ds.text.foreign import Word, has_look_alikes, is_read_by_voice, words_by_language
 from tts_ds.text.languages import nearest
@@ -14,7 +15,7 @@ from tts_ds.text.normalize import normalize
 from tts_ds.text.pauses import TIMED, Pause, split_at_pauses
 from tts_ds.text.phonetics import espeak, ipa
 from tts_ds.text.phonetics.voices import UnreadableTextError, voice_for
-from tts_ds.text.sentences import ends_in_mid_clause, passages
+from tts_ds.text.sentences import SHORT_START, early_cuts, passages, spoken_length
 from tts_ds.text.spoken import Reading
 from tts_ds.text.tokenizer import Tokenizer
 
@@ -95,6 +96,7 @@ class Speller:
         """Return a text's passages and pauses, with a short first one if asked. `name` is what an error calls it."""
         text, held = self._with_holders(text, name)
         stretches, pauses = split_at_pauses(text, name)
+        starts_short = starts_short and spoken_length(text) > 2 * SHORT_START
         longest = max(stretches, key=len)
         spoken: list[Passage] = []
         before: list[Pause] = []
@@ -102,14 +104,28 @@ class Speller:
         for stretch, pause in zip(stretches, pauses, strict=False):
             if stretch is longest:
                 lead = len(spoken)
-            cut = passages(stretch, starts_short and not spoken)
+            cut = passages(stretch)
             between = [Pause()] * (len(cut) - 1)
-            if starts_short and not spoken and between and ends_in_mid_clause(cut[0]):
-                # The model would end and begin with the silence that it leaves around a sentence.
-                between[0] = Pause(_MID_CLAUSE_SECONDS, is_timed=True)
+            if starts_short and not spoken and (parts := self._with_short_start(cut[0])):
+                # In mid-clause, the model would end and begin with the silence that it leaves around a sentence.
+                between.insert(0, Pause(_MID_CLAUSE_SECONDS, is_timed=True) if parts[0][-1].isalnum() else Pause())
+                cut[:1] = parts
             before += [pause, *between]
             spoken += [self._passage(passage, held, name) for passage in cut]
         return Script(spoken, [*before, pauses[-1]], lead)
+
+    def _with_short_start(self, passage: str) -> list[str] | None:
+        """Cut a passage early in two, at a place where that changes no word of its reading, if there is one."""
+
+        def said(*texts: str) -> list[str]:
+            return " ".join(self._front_end.normalized(text, self._language) for text in texts).split()
+
+        for end in early_cuts(passage):
+            parts = [passage[:end].strip(), passage[end:].strip()]
+            with suppress(ExplainedError):
+                if "".join(said(*parts)) == "".join(said(passage)):
+                    return parts
+        return None
 
     def transcript(self, text: str, name: str) -> Passage:
         """Tokenize the words of a prompt's recording as one passage.

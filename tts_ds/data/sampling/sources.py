@@ -227,7 +227,8 @@ def symbols_of(sources: Sequence[Source]) -> Counter[str]:
 def _not_empty(selection: Selection) -> Selection:
     if not selection.totals.clips:
         reasons = ", ".join(f"{count} {reason}" for reason, count in selection.totals.left_out.items())
-        raise UserError(f"No clip of {selection.index.location} is left to train on: {reasons}. Widen those limits.")
+        fix = "Widen those limits." if selection.index.summary.symbols else "Only a vocoder trains without transcripts."
+        raise UserError(f"No clip of {selection.index.location} is left to train on: {reasons}. {fix}")
     return selection
 
 

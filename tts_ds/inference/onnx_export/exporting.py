@@ -102,6 +102,7 @@ def _voice(synthesizer: Synthesizer, description: Description, speaker: str | No
     """Return a request without a text, which has the prompt and the language that are built into the graph."""
     if speaker is not None and synthesizer.model.numbers_speakers:
         raise UserError("Its graph has all its speakers, among which the runtime chooses. Leave out --speaker.")
+    speaker = synthesizer.known_name(speaker)
     synthesizer.speaker_id(speaker)
     language = language_id(description.language, synthesizer.model.setup.languages)
     return Request((), synthesizer.voice(speaker), language)
@@ -119,7 +120,7 @@ def _vocoders_network(synthesizer: Synthesizer) -> nn.Module | None:
 
 
 def _try(content: bytes, synthesizer: Synthesizer, description: Description, voice: Request) -> None:
-    """Raise UserError unless the graph says texts of other lengths than the traced one as the model itself does."""
+    """Raise UserError unless the graph runs on texts of other lengths than the traced one, for as long as the model."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])

@@ -68,6 +68,8 @@ class Texts(NamedTuple):
     # Each text after its prompt's words.
     joined: Tokens
     prompts: Sequence[Aligned | None]
+    # Each prompt's `speed`. The limit on a prompt's pace does not count it.
+    speeds: Sequence[float]
 
     @classmethod
     def of(cls, aligner: Aligner, requests: Sequence[Request]) -> Self:
@@ -81,7 +83,8 @@ class Texts(NamedTuple):
 
         prompts = [heard(request.prompt, request.language) if request.prompt else None for request in requests]
         alone = _tokens([replace(request, prompt=None) for request in requests], device)
-        return cls(alone, _tokens(requests, device), prompts)
+        speeds = [request.prompt.speed if request.prompt else 1.0 for request in requests]
+        return cls(alone, _tokens(requests, device), prompts, speeds)
 
     @classmethod
     def traced(cls, aligner: Aligner, tokens: Tensor, voice: Request) -> Self:
@@ -90,7 +93,7 @@ class Texts(NamedTuple):
             prompts = cls.of(aligner, [replace(voice, tokens=(0,))]).prompts
         before = torch.tensor(voice.prompt.tokens if voice.prompt else (), dtype=torch.int64)
         alone, joined = (traced_tokens(ids, voice.language) for ids in (tokens, torch.cat([before, tokens])))
-        return cls(alone, joined, prompts)
+        return cls(alone, joined, prompts, [1.0])
 
 
 def plan_by_aligner(
@@ -100,8 +103,8 @@ def plan_by_aligner(
     tokens = texts.joined.with_edges()
     spoken = _drawn(aligner, rhythm, texts, draws, variety) if rhythm else _means(aligner, texts)
     durations = []
-    for prompt, frames in zip(texts.prompts, spoken, strict=True):
-        frames = whole_frames(frames / speed)
+    for prompt, prompts_speed, frames in zip(texts.prompts, texts.speeds, spoken, strict=True):
+        frames = whole_frames(frames / speed / prompts_speed)
         if prompt:
             # Training has no blanks in mid-clip, so the prompt's closing silence goes to the text's first token,
             # which is the space before its first word.
@@ -112,9 +115,9 @@ def plan_by_aligner(
 
 def _means(aligner: Aligner, texts: Texts) -> Iterator[Tensor]:
     """Yield the aligner's predicted frames for the tokens that follow each prompt, at that prompt's pace."""
-    for prompt, predicted in zip(texts.prompts, aligner.predict(texts.alone), strict=True):
+    for prompt, speed, predicted in zip(texts.prompts, texts.speeds, aligner.predict(texts.alone), strict=True):
         if prompt:
-            stretch = prompt.durations[1:-1].sum() / prompt.predicted[1:-1].sum()
+            stretch = speed * prompt.durations[1:-1].sum() / prompt.predicted[1:-1].sum()
             yield predicted[1:].clamp_min(1) * stretch.clamp(1 / MAX_PROMPT_STRETCH, MAX_PROMPT_STRETCH)
         else:
             yield predicted.clamp_min(1)
@@ -124,8 +127,8 @@ def _drawn(aligner: Aligner, rhythm: Rhythm, texts: Texts, draws: Draws, variety
     """Yield a draw of frames for the tokens that follow each prompt."""
     tokens, predicted = texts.joined.with_edges(), aligner.predict(texts.joined)
     known = []
-    for prompt, frames in zip(texts.prompts, predicted, strict=True):
-        given = prompt.durations[:-1].clamp_min(1).float() if prompt else frames[:0]
+    for prompt, speed, frames in zip(texts.prompts, texts.speeds, predicted, strict=True):
+        given = speed * prompt.durations[:-1].clamp_min(1e-3) if prompt else frames[:0]
         known.append(torch.cat([given, torch.zeros_like(frames[len(given) :])]))
     drawn = rhythm.sample(tokens, torch.cat(predicted), torch.cat(known), draws, variety)
     for prompt, frames in zip(texts.prompts, tokens.packing.split(drawn), strict=True):

@@ -25,6 +25,8 @@ class VocoderModelConfig(AdversarialConfig):
     layers: int = bounded(8, at_least=1)
     # Frequency bands of the filters of `source_filter`.
     bands: int = bounded(64, at_least=2)
+    # How much `source_filter` deepens its filters' peaks and valleys in synthesis, which training leaves too smooth.
+    postfilter: float = bounded(0.15, at_least=0, at_most=1)
     # Chance that a training mel is blurred and noised, as an acoustic model's are.
     blur: float = bounded(0.0, at_least=0, at_most=1)
 

@@ -96,6 +96,7 @@ class VocoderModel(Vocodes, TrainableModel):
         if not isinstance(generator, SourceFilter):
             return generator(mel)
         scores, filters = generator(mel)
+        filters = generator.postfiltered(filters, self.config.postfilter)
         voiced = generator.voiced(filters, generator.excitation(scores))
         return generator.with_noise(voiced, filters, draws.normal("noise", mel.shape[1] * self.setup.mel.hop_length))
 

@@ -21,6 +21,8 @@ _MOST_STEPS_A_FRAME = 8
 _MEL_MEAN, _MEL_SPREAD = -2.0, 2.0
 # The filters' bands are about evenly spaced below this frequency, and logarithmically above it.
 _KNEE_HERTZ = 1500
+# The postfilter compares each bin with those that lie within this distance.
+_POSTFILTER_HERTZ = 500
 # The shortcut sees this many frames on each side. Its gain, and that of the frame's own shape, set its pace.
 _SHORTCUT_REACH, _SHORTCUT_GAIN = 2, 0.3
 # No signal within full scale needs more. An untrained acoustic model can ask for a gain that overflows.
@@ -46,6 +48,7 @@ class SourceFilter(nn.Module):
     mel_to_bins: Tensor
     mel_offsets: Tensor
     minimum_phase: Tensor
+    contrast: Tensor
 
     def __init__(self, config: VocoderModelConfig, mel: MelSettings) -> None:
         super().__init__()
@@ -76,6 +79,12 @@ class SourceFilter(nn.Module):
         magnitude, phase = of_pulses.exp(), phase + of_pulses @ self.minimum_phase
         filters = Filters(magnitude * phase.cos(), magnitude * phase.sin(), of_noise.exp())
         return self.pitch(x).float().reshape(clips, -1, PITCH_CLASSES), filters
+
+    def postfiltered(self, filters: Filters, strength: float) -> Filters:
+        """Return the filters with their formants standing out more, as a speech coder's postfilter makes them."""
+        powers = filters.pulse_real.square() + filters.pulse_imaginary.square() + filters.noise.square()
+        gains = (strength / 2 * powers.clamp_min(1e-20).log() @ self.contrast).exp()
+        return Filters(*(values * gains for values in filters))
 
     def excitation(self, pitch_scores: Tensor) -> Excitation:
         """Return the excitation at the pitch that the network has predicted."""
@@ -121,7 +130,9 @@ def _constants(mel: MelSettings, bands: int, window: int) -> dict[str, Tensor]:
     # A minimum phase is linear in the log magnitudes: it is what folding the cepstrum onto positive times adds.
     folding = functional.pad(torch.full((window // 2 - 1,), 2.0), (1, 1), value=1.0)
     cepstra = torch.fft.irfft(torch.eye(len(hertz)))[:, : len(folding)]
+    is_near = torch.from_numpy(np.abs(hertz[:, None] - hertz) <= _POSTFILTER_HERTZ + 1e-6).float()
     return {
+        "contrast": torch.eye(len(hertz)) - is_near / is_near.sum(0),
         "to_bins": _interpolation(np.linspace(0, warped[-1], bands), warped),
         "mel_to_bins": _interpolation(centres, hertz),
         # With these, white noise of unit power comes out a little below the mel's own level.
