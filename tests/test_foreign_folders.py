@@ -48,6 +48,7 @@ USES = {
     "eval": ["THEIRS SHARDS"],
     "export": ["THEIRS OUT", "THEIRS OUT --average 1"],
     "synth": ["THEIRS --text one --out OUT.wav"],
+    "serve": ["THEIRS --port 0"],
     "tokenize": ["THEIRS --text one"],
     "f5 export": ["THEIRS OUT"],
 }

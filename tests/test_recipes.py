@@ -15,7 +15,7 @@ from tts_ds.models import parse_model
 def test_shipped_recipes_load_and_survive_being_stored(name):
     recipe = load_recipe(name)
     # `finetune` takes its model from its source.
-    assert name == "finetune" or parse_model(recipe.model)[0].__name__.lower() == name.partition("-")[0]
+    assert name == "finetune" or parse_model(recipe.model)[0].__name__.lower().startswith(name.partition("-")[0])
     assert config.parse(Recipe, recipe.to_dict()) == recipe
 
 

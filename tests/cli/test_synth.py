@@ -92,7 +92,7 @@ def test_it_does_not_load_deepspeed(run, tmp_path):
     [
         ("--text a --out a.wav", "nowhere does not exist"),
         ("--text= --out a.wav", "--text is empty"),
-        ("--text a --out a.mp3", "ends in .wav"),
+        ("--text a --out a.txt", ".wav"),
         ("--texts absent.txt --out many", "absent.txt cannot be read"),
         ("--texts absent.txt --out a.wav", "Give a folder"),
         ("--text a --out a.wav --prompt-text a", "Give that with --prompt"),

@@ -29,4 +29,4 @@ def test_damage_raises_value_error():
     sizes = [SPAN[:124] + size + SPAN[135:] for size in (b"-0000001000", b"77777777777", b"not a size!")]
     for span in [*cut, *sizes, SPAN[1:], SPAN[1024:], bytes(len(SPAN)), SPAN.replace(b'"text"', b'"tex_"')]:
         with pytest.raises(ValueError):
-            parse_sample(span)
+            parse_sample(span, needs_text=True)

@@ -32,7 +32,8 @@ def workers_of(pid=None):
 
 def contents(share):
     def plain(value):
-        return value.tobytes() if isinstance(value, np.ndarray) else value
+        # A missing score is NaN, which is not equal to itself.
+        return np.asarray(value).tobytes() if isinstance(value, np.ndarray | float) else value
 
     clips = [[[plain(value) for value in vars(clip).values()] for clip in each] for each in share.micro_batches]
     return dataclasses.replace(share, micro_batches=clips)

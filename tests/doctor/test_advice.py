@@ -8,6 +8,7 @@ import pytest
 from tests.harness.ranks import TINY_FLOW
 from tts_ds.config.load import load_recipe
 from tts_ds.config.schema import TrainConfig
+from tts_ds.contract import Step
 from tts_ds.doctor.checks.costs import check_costs
 from tts_ds.doctor.checks.inputs import open_inputs
 from tts_ds.doctor.checks.update import try_update
@@ -102,7 +103,8 @@ def test_the_workload_is_what_the_loader_gives(opened):
         context.new_model(),
         [context.collate(context.loader.batch(n).micro_batches[0]) for n in range(1, 17)],
     )
-    real = sum(model.flops(batch, None) for batch in batches) / sum(int(b.sample_lengths.sum()) for b in batches) * 8000
+    flops = sum(model.flops(batch, Step(1, model.phases(1)[0], batch.draws(0))) for batch in batches)
+    real = flops / sum(int(batch.sample_lengths.sum()) for batch in batches) * 8000
     assert work.flops_an_update(model) / work.seconds_an_update == pytest.approx(real, rel=0.1)
 
 

@@ -7,6 +7,7 @@ from tests.support.tones import write_tone_corpus
 from tts_ds.audio.decode import AudioError
 from tts_ds.errors import UserError
 from tts_ds.evaluation import sample
+from tts_ds.evaluation.cases import check_has_words
 from tts_ds.evaluation.corpus import list_clips
 from tts_ds.evaluation.options import Options
 from tts_ds.utils import rng
@@ -60,7 +61,7 @@ def test_bad_rows_of_a_list_are_named_and_cost_only_themselves(corpus):
     assert listed[1].read().text == "Café, cd."
     for place, reason in [(0, "malformed_row"), (4, "missing_audio"), (5, "empty_text")]:
         with pytest.raises(AudioError) as failure:
-            listed[place].read()
+            check_has_words(listed[place].read().text)
         assert failure.value.reason == reason
         assert f"line {place + 1} " in listed[place].name
 

@@ -21,10 +21,13 @@ from tests.support.vocoders import write_vocos
 from tts_ds.batch import Draws
 from tts_ds.cli import main
 from tts_ds.config.load import load_recipe
+from tts_ds.config.schema import VocoderConfig
 from tts_ds.contract import SpeakOptions
 from tts_ds.errors import UserError
 from tts_ds.inference.bundle import write_bundle
+from tts_ds.inference.exporting import export_bundle
 from tts_ds.inference.loading import open_model
+from tts_ds.inference.vocoders import own_vocoder
 from tts_ds.models.flow.config import FlowConfig
 from tts_ds.monitor.results import Verdict
 from tts_ds.text.tokenizer import Tokenizer
@@ -222,7 +225,18 @@ def test_a_users_own_family_loads_where_it_is_installed(bundle, family_module):
     assert type(tts_ds.Synthesizer.load(bundle).model).__name__ == "Own"
 
 
-def test_no_path_or_credential_of_the_run_is_exported(tmp_path, capsys):
+def test_a_model_whose_vocoder_is_gone_is_exported_and_asks_for_it(tmp_path, capsys):
+    export(tmp_path / "first")
+    trained = open_model(tmp_path / "first")
+    trained.recipe = dataclasses.replace(trained.recipe, vocoder=VocoderConfig("/home/SECRET/vocoder"))
+    export_bundle(trained, trained.model(), tmp_path / "bundle")
+    assert "Give it with --vocoder" in capsys.readouterr().err
+    assert "SECRET" not in (tmp_path / "bundle/bundle.json").read_text()
+    with pytest.raises(UserError, match="not in the bundle"):
+        own_vocoder(open_model(tmp_path / "bundle"))
+
+
+def test_no_path_or_credential_of_the_run_is_exported(tmp_path):
     corpus = tmp_path / "SECRET.txt"
     corpus.write_text("one two\n")
     sentencepiece.SentencePieceTrainer.train(
@@ -238,7 +252,6 @@ def test_no_path_or_credential_of_the_run_is_exported(tmp_path, capsys):
     overrides = [f"{key}=/home/SECRET/{key}" for key in keys.split()]
     export(tmp_path / "bundle", overrides, tokenizer, Verdict(evidence=evidence))
     assert [file.name for file in (tmp_path / "bundle").iterdir() if b"SECRET" in file.read_bytes()] == []
-    assert "Give it with --vocoder" in capsys.readouterr().err
     trained = open_model(tmp_path / "bundle")
     assert trained.tokenizer.encode("one two") == tokenizer.encode("one two")
     assert trained.verdict["evidence"][1] == evidence[1]

@@ -184,7 +184,7 @@ def test_a_code_that_fills_the_last_second_is_drawn_again():
     model.layout.head.forward = lambda x: torch.tensor([[0.0, -50, *[-99] * 15]])
     decoder, uniforms = model.decoder([(1,)], [0], [torch.zeros(0, 1).long()]), torch.full((1, 21, 2), 0.5)
     with torch.no_grad():
-        ((codes, _),) = Generation(model.layout, decoder, Sampling(1, 0, 1, 1, 0), [20], uniforms, 10).run()
+        ((codes, *_),) = Generation(model.layout, decoder, Sampling(1, 0, 1, 1, 0), [20], uniforms, 10).run()
     assert codes[:, 0].tolist()[:9] == [0] * 7 + [1] * 2
 
 

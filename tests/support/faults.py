@@ -84,11 +84,12 @@ class DriftingDurations(Ageing):
 
 
 class UntrainedDurations(Flow):
-    """The duration loss has no weight."""
+    """The losses of the durations have no weight."""
 
     def losses(self, *arguments):
         output = super().losses(*arguments)
-        return replace(output, losses={**output.losses, "duration": replace(output.losses["duration"], weight=0.0)})
+        untrained = {name: replace(output.losses[name], weight=0.0) for name in ("duration", "rhythm", "rhythm_flow")}
+        return replace(output, losses={**output.losses, **untrained})
 
 
 class BrokenProbe(Flow):

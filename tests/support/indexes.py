@@ -24,7 +24,7 @@ def write_index(folder, shard_sizes, seed=0, seconds=(2, 30), held_out=0, langua
         rows = slice(first, first + size)
         columns["offset"][rows], columns["size"][rows] = np.arange(size) * 1024, 1024
         columns["milliseconds"][rows] = np.sort(rng.uniform(*seconds, size) * 1000)
-        columns["speaker"][rows] = number
+        columns["speaker"][rows], columns["characters"][rows] = number, 100
         first += size
     columns["held_out"][rng.choice(clips, held_out, replace=False)] = True
     if languages:

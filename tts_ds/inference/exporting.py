@@ -40,9 +40,11 @@ def export_bundle(
     elif trained.stored.state.get("vocoder") == VOCODER_ELSEWHERE:
         is_elsewhere = True
     elif (own := own_vocoder(trained)) and not portable_name(str(own)) and needs_vocoder(type(model), trained.setup):
-        write_vocoder = _vocoder_writer(own, trained.setup)
-        if is_elsewhere := not write_vocoder:
-            log.warning(f"The vocoder {own} needs its code, which a bundle cannot hold. Give it with --vocoder.")
+        if Path(own).expanduser().is_dir():
+            write_vocoder = _vocoder_writer(own, trained.setup)
+        is_elsewhere = write_vocoder is None
+        if is_elsewhere:
+            log.warning(f"The vocoder {own} is not here or needs its code, so it is left out. Give it with --vocoder.")
     if write_vocoder or is_elsewhere:
         recipe = dataclasses.replace(recipe, vocoder=VocoderConfig())
     write_bundle(

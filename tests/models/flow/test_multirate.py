@@ -11,7 +11,7 @@ from tests.harness.ranks import TINY_FLOW
 from tests.models.tiny import RATE, batch_of, clip_losses, noise_clip, tiny_model
 from tts_ds.audio.mel import MelSettings
 from tts_ds.config.load import load_recipe
-from tts_ds.contract import ModelSetup
+from tts_ds.contract import ModelSetup, Step
 from tts_ds.errors import UserError
 from tts_ds.inference.f5.settings import their_config
 from tts_ds.models import build_model, parse_model
@@ -98,6 +98,8 @@ def test_flow_base_needs_under_a_third_of_flow_f5s_operations_with_as_many_weigh
         counted[name] = sum(map(forward_operations, [model] * len(frames), frames.tolist(), tokens.tolist()))
         weights[name] = sum(weight.numel() for weight in model.parameters())
         lengths = SimpleNamespace(frame_lengths=frames, token_lengths=tokens)
-        assert model.flops(lengths, None) / 3 == pytest.approx(counted[name], rel=0.05)
+        assert model.flops(lengths, Step(1, model.phases(1)[0], draws=None)) / 3 == pytest.approx(
+            counted[name], rel=0.05
+        )
     assert counted["flow-base"] < counted["flow-f5"] / 3
     assert weights["flow-base"] == pytest.approx(weights["flow-f5"], rel=0.1)

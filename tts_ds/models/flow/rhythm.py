@@ -19,6 +19,8 @@ from tts_ds.utils.buckets import with_rows
 # A prompt changes predicted durations by at most this factor, in case its text is wrong.
 MAX_PROMPT_STRETCH = 2.0
 _HEADS, _FLOW_LAYERS, _FLOW_STEPS = 2, 2, 8
+# The takes that are drawn to measure the flow's own mean. The first is spoken.
+_TAKES = 8
 # About the spread of a duration around its mean, as a share of that. Longer ones than the limit are misaligned.
 _SPREAD, _LONGEST_RATIO = 0.5, 8.0
 
@@ -50,7 +52,8 @@ class Rhythm(nn.Module):
         is_hidden = rows.position >= to_device(given_tokens, rows.device)[rows.clip]
         context, mean = self._read(aligned.tokens, aligned.predicted, found * ~is_hidden)
         target = ((found / mean.detach()).clamp_max(_LONGEST_RATIO) - 1) / _SPREAD
-        noise, time = _noise(draws, rows), to_device(draws.uniform("rhythm time"), rows.device)[rows.clip]
+        noise = rows.pack(draws.normal("rhythm", rows.longest))
+        time = to_device(draws.uniform("rhythm time"), rows.device)[rows.clip]
         velocity = self._velocity(
             context.detach(), mean.detach(), torch.lerp(noise, target, time), time, is_hidden, rows
         )
@@ -67,11 +70,16 @@ class Rhythm(nn.Module):
         """Draw each token's float32 frames. At a `variety` of 0 they are the means, and at 1 as varied as speech."""
         rows, is_hidden = tokens.packing, known == 0
         context, mean = self._read(tokens, predicted, known)
-        x = _noise(draws, rows)
+        copies, hidden = rows.copies(_TAKES), is_hidden.repeat(_TAKES)
+        context, means = context.repeat(_TAKES, 1), mean.repeat(_TAKES)
+        x = rows.pack(draws.normal("rhythm takes", rows.longest, _TAKES)).transpose(0, 1).flatten()
         for step in range(_FLOW_STEPS):
             time = torch.full_like(x, step / _FLOW_STEPS)
-            x = x + self._velocity(context, mean, x, time, is_hidden, rows) / _FLOW_STEPS
-        return mean * (1 + variety * (_SPREAD * x).clamp(-1, _LONGEST_RATIO - 1))
+            x = x + self._velocity(context, means, x, time, hidden, copies) / _FLOW_STEPS
+        takes = (means * (1 + variety * (_SPREAD * x).clamp_max(_LONGEST_RATIO - 1))).clamp_min(1).reshape(_TAKES, -1)
+        # A small flow's draws are a few percent off their mean. So the take is stretched by what all of them lack.
+        stretch = rows.sum(mean.clamp_min(1) * is_hidden) / rows.sum(takes.mean(0) * is_hidden)
+        return takes[0] * stretch[rows.clip]
 
     def _read(self, tokens: Tokens, predicted: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (tokens, width) reading of each token in its sentence, and its mean number of frames."""
@@ -101,7 +109,3 @@ class Rhythm(nn.Module):
     def _through_flow(self, tokens: Packing, x: Tensor) -> Tensor:
         rows = tokens.bucketed()
         return self.velocity(self.flow(with_rows(x, rows.rows), rows))[: tokens.rows, 0].float()
-
-
-def _noise(draws: Draws, tokens: Packing) -> Tensor:
-    return tokens.pack(draws.normal("rhythm", tokens.longest))

@@ -132,7 +132,7 @@ def _drawn(aligner: Aligner, rhythm: Rhythm, texts: Texts, draws: Draws, variety
         known.append(torch.cat([given, torch.zeros_like(frames[len(given) :])]))
     drawn = rhythm.sample(tokens, torch.cat(predicted), torch.cat(known), draws, variety)
     for prompt, frames in zip(texts.prompts, tokens.packing.split(drawn), strict=True):
-        yield frames[len(prompt.durations) - 1 if prompt else 0 :].clamp_min(1)
+        yield frames[len(prompt.durations) - 1 if prompt else 0 :]
 
 
 def _even(tokens: int, frames: int, device: torch.device) -> Tensor:
