@@ -15,6 +15,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and os.environ.get("TTS_DS_WHOLE_MATRICES") != "1":
+        pytest.skip("takes minutes, so only `make test-all` runs it")
     if item.get_closest_marker("gpu") and not GPU_TESTS_ON_CPU:
         import torch
 

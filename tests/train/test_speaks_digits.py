@@ -11,6 +11,7 @@ from tests.support.long_recordings import CORPORA
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(not (CORPORA / "digit_strings.py").is_file(), reason="needs TTS_DS_CORPORA")
 def test_gradtts_tiny_says_digits_in_its_default_voice(tmp_path):
     # Without blanks between its tokens, the recipe's loss falls as well, and nine words in ten are wrong.

@@ -7,7 +7,6 @@ model:
   mel_mean: -2
   drop_prompt: 0.8
   time_shift: 2
-  steps: 8
   guidance: 1.5
   temperature: 0.6
 text:

@@ -5,7 +5,6 @@ model:
   drop_prompt: 0.2
   min_hidden_share: 0.5
   reference_prompts: 0.5
-  steps: 16
   guidance: 1.0
 train:
   updates: 2000
