@@ -34,7 +34,7 @@ WATCHED = [
     "eval.speaker_model=none",
 ]
 # Heads as wide as the flash kernel needs.
-WIDE_ENOUGH = {"flow": ["model.width=32"], "gpt": ["model.width=16"]}
+WIDE_ENOUGH = {"flow": ["model.width=32"], "distill": ["model.width=32"], "gpt": ["model.width=16"]}
 GRAPHED = {
     "flow": ["flow"],
     "multi-rate flow": ["flow", "model.backbone=multirate", "model.layers=3", "audio.hop_length=80"],
@@ -152,6 +152,6 @@ def test_no_wait_and_no_launch_under_graphs_is_spent_on_each_layer(words, tmp_pa
     for shallow, deep in zip(found[::2], found[1::2], strict=True):
         assert shallow["waits"] == deep["waits"], json.dumps(found)
     *_, plain, shallow, deep = found
-    # Three stacks, forward and backward, in each of the two passes.
-    assert deep["replays"] == 12 and "captures" not in deep
+    # The stacks of the text, the aligner and the backbone, and two of the rhythm: forward and backward, in two passes.
+    assert deep["replays"] == 5 * 2 * 2 and "captures" not in deep
     assert deep["products"] == shallow["products"] and deep["launches"] == shallow["launches"] < plain["launches"] / 2

@@ -114,7 +114,7 @@ def runs(source, russian, tone_shards, tmp_path_factory):
         "resumed": ["finetune", f"data.path={russian}", *QUICK, *WATCHED, f"run.dir={folder}/halted"],
         "bf16": [*frozen, "train.precision=bf16", "monitor.enabled=false"],
         "latin": [*tune, f"data.path={tone_shards}", "train.updates=1"],
-        "all frozen": [*tune, f"data.path={tone_shards}", "finetune.freeze=text,timing,backbone"],
+        "all frozen": [*tune, f"data.path={tone_shards}", "finetune.freeze=text,timing,rhythm,backbone"],
         "reshaped": [*tune, "model.layers=3", "model.text_layers=0", "model.prior_updates=7", "train.updates=1"],
     }
     return train_all(1, runs | {key: [*tune, key, f"run.dir={folder}/refused"] for key in MISTAKES}, folder)
@@ -139,7 +139,8 @@ def test_russian_keeps_the_old_symbols_ids_and_embeddings(runs, source, name):
 def test_frozen_weights_stay_and_the_others_move(runs, source, name):
     weights = weights_of(runs[name])
     still = {key for key, weight in weights.items() if torch.equal(weight, source.weights[key])}
-    assert still == {key for key in weights if ".attention." in key or key.startswith("text.blocks.")}
+    attention = {key for key in weights if key.startswith("backbone.") and ".attention." in key}
+    assert still == attention | {key for key in weights if key.startswith("text.blocks.")}
 
 
 def test_mixed_precision_follows_fp32(runs):

@@ -44,10 +44,11 @@ class Prompting:
 
     def applied_to(self, batch: Batch, mel: MelSettings) -> Batch:
         """Return the batch with each chosen reference, and its words, before its clip."""
-        if not self.prompt_frames.any():
+        prompt_frames = self.prompt_frames.tolist()
+        if not any(prompt_frames):
             return batch
         clips = []
-        for clip, frames in zip(batch.clips, self.prompt_frames.tolist(), strict=True):
+        for clip, frames in zip(batch.clips, prompt_frames, strict=True):
             if frames and clip.reference is not None:
                 waveform = np.concatenate([clip.reference[: frames * mel.hop_length], clip.waveform])
                 clip = replace(clip, waveform=waveform, tokens=clip.reference_tokens + clip.tokens)
