@@ -3,7 +3,8 @@
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.asked_quality [RECIPE] [KEY=VALUE ...] [--work DIR]
 
 Every other training sentence gets white noise at 10 to 25 dB below its speech. The corpus's column `snr` is the
-model's data.quality_score, so no predictor of MOS has a part in training. The last line is JSON. Needs the extra [eval].
+model's data.quality_score, so no predictor of MOS has a part in training. The last line is JSON.
+Needs the extra [eval].
 """
 
 import json

@@ -4,7 +4,8 @@
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.copy_synthesis VOCODER ...
 
 A VOCODER is a run of vocoder-mini on the sentence test's shards, or `griffin-lim`, or `recordings`. DNSMOS is a second
-predictor, which has had no part in any choice. It hears the first 30 sentences. Each line is JSON. Needs the extra [eval].
+predictor, which has had no part in any choice. It hears the first 30 sentences. Each line is JSON.
+Needs the extra [eval].
 """
 
 import argparse

@@ -3,7 +3,8 @@
     pip install piper-tts sherpa-onnx
     TTS_DS_CORPORA=DIR python -m benchmarks.speed.onnx_speed FOLDER [--only-speed]
 
-Both say the test sentences in turns. The export also says them in sherpa-onnx. Each line is JSON. Needs the extra [eval].
+Both say the test sentences in turns. The export also says them in sherpa-onnx. Each line is JSON.
+Needs the extra [eval].
 """
 
 import argparse
