@@ -63,9 +63,12 @@ def main() -> None:
     rows, figures = [row for row in sentence_rows("test") if not re.search(r"\d", row[1])], {}
 
     hers = sum(len(decode(Path(audio), RATE)) for audio, _ in rows)
-    for temperature in (None, 0, 1):
-        speech = synthesizer.speak([text for _, text in rows], temperature=temperature, steps=1, guidance=0)
-        figures[f"length at temperature {temperature}"] = round(sum(map(len, speech)) / hers, 3)
+    # A seed gives every text the same noise, so one seed's lengths err together.
+    lengths = [
+        sum(map(len, synthesizer.speak([text for _, text in rows], seed=seed, steps=1, guidance=0))) / hers
+        for seed in range(SEEDS)
+    ]
+    figures["length"], figures["length by seed"] = round(float(np.mean(lengths)), 3), np.round(lengths, 3).tolist()
 
     misses = []
     for _, text in rows[:TIMED_SENTENCES]:
