@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.harness.ranks import GPU_TESTS_ON_CPU
+from tests.harness.ranks import GPU_TESTS_ON_CPU, WHOLE_MATRICES
 from tests.support.tones import write_tone_corpus
 from tts_ds.utils.console import log_to_stderr
 
@@ -15,7 +15,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("long") and os.environ.get("TTS_DS_WHOLE_MATRICES") != "1":
+    if item.get_closest_marker("long") and not WHOLE_MATRICES:
         pytest.skip("takes minutes, so only `make test-all` runs it")
     if item.get_closest_marker("gpu") and not GPU_TESTS_ON_CPU:
         import torch

@@ -16,12 +16,14 @@ TINY_FLOW = str(ROOT / "tests" / "tiny-flow.yaml")
 TOY = str(ROOT / "tests" / "toy.yaml")
 # Rehearses the tests that are marked gpu on a CPU.
 GPU_TESTS_ON_CPU = os.environ.get("TTS_DS_GPU_TESTS_ON_CPU") == "1"
+# `make test-all` sets this.
+WHOLE_MATRICES = os.environ.get("TTS_DS_WHOLE_MATRICES") == "1"
 
 
 def matrix(whole, in_ci):
     """`make test-all` runs every case. Otherwise each value of each setting runs at least once."""
     assert all(case in whole for case in in_ci)
-    return list(whole if os.environ.get("TTS_DS_WHOLE_MATRICES") == "1" else in_ci)
+    return list(whole if WHOLE_MATRICES else in_ci)
 
 
 @dataclass

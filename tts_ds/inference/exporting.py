@@ -19,6 +19,7 @@ from tts_ds.models import build_model
 from tts_ds.models.vocoder import VocoderModel
 from tts_ds.text.tokenizer import Tokenizer
 from tts_ds.utils.console import log
+from tts_ds.utils.files import user_path
 
 
 def export_bundle(
@@ -40,7 +41,7 @@ def export_bundle(
     elif trained.stored.state.get("vocoder") == VOCODER_ELSEWHERE:
         is_elsewhere = True
     elif (own := own_vocoder(trained)) and not portable_name(str(own)) and needs_vocoder(type(model), trained.setup):
-        if Path(own).expanduser().is_dir():
+        if user_path(own).is_dir():
             write_vocoder = _vocoder_writer(own, trained.setup)
         is_elsewhere = write_vocoder is None
         if is_elsewhere:
