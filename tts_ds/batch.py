@@ -118,6 +118,14 @@ class Draws:
         key = [self._key[index] for index in indexes] if isinstance(self._key, Sequence) else self._key
         return Draws(self._clip_keys[list(indexes)].tolist(), key, self._device)
 
+    def of_texts(self, texts: Sequence[Sequence[int]]) -> "Draws":
+        """Return random numbers that also follow from each clip's tokens.
+
+        Durations are drawn with these. With the same noise for every text, a seed would make them all fast or all slow.
+        """
+        keys = [rng.key_of(int(key), *tokens) for key, tokens in zip(self._clip_keys, texts, strict=True)]
+        return Draws(keys, self._key, self._device)
+
     def uniform(self, purpose: str) -> Tensor:
         """Return one float32 in [0, 1) for each clip, as (clips,) on the host."""
         return torch.from_numpy((self._bits(purpose) >> np.uint64(40)).astype(np.float32) * np.float32(2.0**-24))

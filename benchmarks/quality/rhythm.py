@@ -63,7 +63,6 @@ def main() -> None:
     rows, figures = [row for row in sentence_rows("test") if not re.search(r"\d", row[1])], {}
 
     hers = sum(len(decode(Path(audio), RATE)) for audio, _ in rows)
-    # A seed gives every text the same noise, so one seed's lengths err together.
     lengths = [
         sum(map(len, synthesizer.speak([text for _, text in rows], seed=seed, steps=1, guidance=0))) / hers
         for seed in range(SEEDS)

@@ -63,7 +63,7 @@ class Request:
 
 
 def draws_of(requests: Sequence[Request], device: torch.device) -> Draws:
-    """Return the random numbers for a batch of texts to speak. Each text's depend only on its `seed` and `take`."""
+    """Return the random numbers for a batch of texts to speak. Each text's follow from its `seed` and `take`."""
     keys = [rng.key_of(request.seed, "speak") for request in requests]
     return Draws([request.take for request in requests], keys, device)
 

@@ -31,6 +31,17 @@ def test_takes_differ_in_their_timing_except_at_temperature_0():
         assert len({tuple(take.token_times.tolist()) for take in takes}) == timings
 
 
+@pytest.mark.parametrize("recipe", ["flow-tiny", "vits-tiny"])
+def test_a_seed_does_not_make_every_text_fast_or_slow_alike(recipe):
+    model = tiny_model(recipe).eval()
+    lengths = []
+    for last_token in (1, 2):
+        requests = [Request((*range(1, 11), *range(1, 11), last_token), seed=seed) for seed in range(24)]
+        takes = model.speak_requests(requests, draws_of(requests, CPU), SpeakOptions(steps=1, speed=0.25))
+        lengths.append([float(take.token_times[-1]) for take in takes])
+    assert abs(torch.corrcoef(torch.tensor(lengths))[0, 1]) < 0.6
+
+
 def test_it_learns_the_mean_and_the_spread_of_durations_and_keeps_the_mean_at_any_variety():
     torch.manual_seed(0)
     rhythm = Rhythm(FlowConfig(rhythm_width=16, rhythm_layers=1), 2)

@@ -300,8 +300,9 @@ class Flow(MixesVoices, Traceable, RemakesMels, Family):
     def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
         temperature = or_default(options.temperature, self.config.temperature)
         if isinstance(self.timing, Aligner):
-            texts = Texts.of(self.timing, requests)
-            aligned_text = plan_by_aligner(self.timing, self.rhythm, texts, draws, options.speed, min(temperature, 1))
+            texts, variety = Texts.of(self.timing, requests), min(temperature, 1)
+            timing_draws = draws.of_texts([request.tokens for request in requests])
+            aligned_text = plan_by_aligner(self.timing, self.rhythm, texts, timing_draws, options.speed, variety)
         else:
             aligned_text = plan_by_pace(self.timing, requests, options.speed)
         mels = self._mels(aligned_text, [request.prompt for request in requests], draws, options, temperature)

@@ -144,6 +144,7 @@ class VITS(MixesVoices, Traceable, Family):
         tokens = Tokens.of_texts([request.tokens for request in requests], device).with_blanks(config.blanks)
         speakers = torch.tensor([request.speaker for request in requests], device=device)
         duration_temperature = config.duration_temperature if temperature else 0.0
+        draws = draws.of_texts([request.tokens for request in requests])
         waveforms, durations = self._spoken(tokens, speakers, draws, temperature, options.speed, duration_temperature)
         return [
             Speech(waveform=waveform, token_times=token_times(frames, tokens.stride, self.setup.mel.frame_rate))
