@@ -2,7 +2,8 @@
 
     TTS_DS_CORPORA=DIR python -m benchmarks.speed.first_audio MODEL [--vocoder VOCODER]
 
-Each text is 600 characters of the test sentences. The last line is JSON.
+Each text is 600 characters of the test sentences, and its times are the medians of five streams.
+The last line is JSON.
 """
 
 import argparse
@@ -14,7 +15,14 @@ import numpy as np
 from benchmarks.common.corpora import sentence_rows
 from tts_ds import Synthesizer
 
-CHARACTERS, TEXTS = 600, 7
+CHARACTERS, TEXTS, REPEATS = 600, 8, 5
+
+
+def first_and_last(synthesizer: Synthesizer, text: str) -> tuple[float, float]:
+    """Return the seconds after which a text's first piece came, and its last."""
+    start = time.perf_counter()
+    times = [time.perf_counter() - start for _ in synthesizer.stream(text)]
+    return times[0], times[-1]
 
 
 def main() -> None:
@@ -24,15 +32,13 @@ def main() -> None:
     arguments = parser.parse_args()
     synthesizer = Synthesizer.load(arguments.model, vocoder=arguments.vocoder)
     sentences, firsts, wholes = [text for _, text in sentence_rows("test")], [], []
-    # The first text only warms up.
-    for number in range(TEXTS + 1):
+    for number in range(TEXTS):
         text = " ".join(sentences[10 * number :])[:CHARACTERS].rpartition(" ")[0]
-        start = time.perf_counter()
-        times = [time.perf_counter() - start for _ in synthesizer.stream(text)]
-        firsts.append(times[0])
-        wholes.append(times[-1])
-    shares = np.divide(firsts, wholes)[1:]
-    figures = {"first": np.median(firsts[1:]), "whole": np.median(wholes[1:])}
+        first, whole = np.median([first_and_last(synthesizer, text) for _ in range(REPEATS)], axis=0)
+        firsts.append(first)
+        wholes.append(whole)
+    shares = np.divide(firsts, wholes)
+    figures = {"first": np.median(firsts), "whole": np.median(wholes)}
     figures |= {"median share": np.median(shares), "worst share": shares.max()}
     print(json.dumps({name: round(float(value), 3) for name, value in figures.items()}))
 

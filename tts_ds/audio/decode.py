@@ -254,20 +254,22 @@ def _read_with_av(file: BinaryIO, max_seconds: float) -> Recording:
         if len(container.streams) > 1:
             stated_seconds = float((stream.duration or 0) * stream.time_base) if stated_seconds else 0.0
         _check_not_too_long(stated_seconds - _SLACK_SECONDS, max_seconds)
-        rate, pieces, count = stream.rate, [], 0
+        codec, pieces, count = stream.codec_context, [], 0
+        rate = codec.sample_rate
         to_float = av.AudioResampler(format="fltp", rate=rate)
         for frame in av_frames(container.demux(stream), to_float):
             pieces.append(frame.to_ndarray())
             count += frame.samples
             _check_not_too_long(count / rate, max_seconds)
-        recording = Recording(_joined(pieces), rate, stream.channels, extension, stream.codec_context.name)
+        recording = Recording(_joined(pieces), rate, codec.channels, extension, codec.name)
     _check_complete(recording, stated_seconds)
     return recording
 
 
 def _seek_with_av(file: BinaryIO, segment: Segment) -> Recording:
     with av_stream(file) as stream:
-        container, rate = stream.container, stream.rate
+        container, codec = stream.container, stream.codec_context
+        rate = codec.sample_rate
         extension = _AV_EXTENSIONS[container.format.name.split(",")[0]]
         packets, origin = container.demux(stream), None
         if segment.start > _RUN_UP_SECONDS:
@@ -285,7 +287,7 @@ def _seek_with_av(file: BinaryIO, segment: Segment) -> Recording:
             if position >= end:
                 break
             pieces.append(piece[:, max(0, first - position) : end - position])
-        return Recording(_joined(pieces, segment.channel), rate, stream.channels, extension, stream.codec_context.name)
+        return Recording(_joined(pieces, segment.channel), rate, codec.channels, extension, codec.name)
 
 
 def av_pieces(stream: Any, packets: Iterator[Any], origin: float | None) -> Iterator[tuple[int, NDArray[np.float32]]]:
@@ -297,7 +299,7 @@ def av_pieces(stream: Any, packets: Iterator[Any], origin: float | None) -> Iter
     """
     import av
 
-    rate, position = stream.rate, None
+    rate, position = stream.codec_context.sample_rate, None
     is_timed = stream.container.format.name.startswith(("mov", "matroska"))
     for frame in av_frames(packets, av.AudioResampler(format="fltp", rate=rate)):
         origin = (frame.time or 0) if origin is None else origin

@@ -77,7 +77,7 @@ def _av_blocks(file: BinaryIO, end_offset: int | None) -> Iterator[_Block]:
     import av
 
     with av_stream(file) as stream:
-        rate, packets = stream.rate, stream.container.demux(stream)
+        rate, packets = stream.codec_context.sample_rate, stream.container.demux(stream)
         if end_offset:
             packets = takewhile(lambda packet: (packet.pos or 0) < end_offset, packets)
         pending, yielded, decoded = [], 0, 0

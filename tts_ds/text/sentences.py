@@ -13,7 +13,7 @@ PASSAGE_LENGTH = 200
 _WIDE_LENGTH = 3
 _SHORTEST_PASSAGE = 20
 # A stream of a text that is more than twice this long starts with a passage of at most this length.
-SHORT_START = 60
+SHORT_START = 48
 
 _CLOSERS = r"""["'”’»›)\]}」』）】》〉]*"""
 # A run of marks is tried once, from its start. Else a long one would take minutes.

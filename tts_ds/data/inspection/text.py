@@ -60,7 +60,7 @@ def _overview(facts: dict[str, Any]) -> dict[str, str]:
         "recorded": _listed(shares, _MOST_NAMES_SHOWN) if list(seconds) != [rates] else "",
         "speakers": f"{facts['speakers']:,} ({held_out:,} held out)" if held_out else f"{facts['speakers']:,}",
         "languages": _listed([_name(language) for language in facts["languages"]], _MOST_NAMES_SHOWN) or "not stated",
-        "symbols": f"{len(facts['symbols']):,}: {shown[:_MOST_SYMBOLS_SHOWN]}{more}",
+        "symbols": f"{len(facts['symbols']):,}: {shown[:_MOST_SYMBOLS_SHOWN]}{more}" if shown else "no transcripts",
         "unknown": _unknown(facts["unknown_symbols"]),
         "unsure": describe_unsure(unsure) if unsure else "",
         "padding": f"{padding} ranks, at the default keys, in a family that pads" if padding else "",
