@@ -16,10 +16,10 @@ import numpy as np
 from benchmarks.common import speech_test
 from benchmarks.common.corpora import sentence_rows
 from benchmarks.common.trials import folder_name, once, python, spoken
-from benchmarks.quality.sentence_test import RATE, predicted_mos
+from benchmarks.quality.sentence_test import RATE, mean_mos, mos_scores
 from tts_ds.audio.decode import decode, write_wav
 
-CLEAN_SNR, TEXTS = 50, 40
+CLEAN_SNR, UPDATES = 50, 1500
 
 
 def write_corpus(folder: Path) -> None:
@@ -40,11 +40,12 @@ def main() -> None:
     once(work / "corpus.json", lambda: write_corpus(work / "corpus"))
     once(work / "shards.json", lambda: python("-m", "tts_ds", "prepare", work / "corpus", shards, *flags))
     trial = work / folder_name(arguments.recipe, arguments.overrides)
-    speech_test.timed_run(arguments, shards, trial, "data.quality_score=snr", "train.updates=600")
-    texts, figures = [text for _, text in sentence_rows("test")[:TEXTS]], {}
+    speech_test.timed_run(arguments, shards, trial, "data.quality_score=snr", f"train.updates={UPDATES}")
+    texts, scores = [text for _, text in sentence_rows("test")], {}
     for name, asked in {"unasked": (), "quality 1": ("--quality", "1"), "quality 0": ("--quality", "0")}.items():
-        figures[name] = predicted_mos(spoken(trial / "run", texts, trial / name, *asked, *shlex.split(arguments.synth)))
-    print(json.dumps(figures))
+        scores[name] = mos_scores(spoken(trial / "run", texts, trial / name, *asked, *shlex.split(arguments.synth)))
+    scores["gain of quality 1, sentence by sentence"] = scores["quality 1"] - scores["unasked"]
+    print(json.dumps({name: mean_mos(values) for name, values in scores.items()}))
 
 
 if __name__ == "__main__":

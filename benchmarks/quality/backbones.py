@@ -22,6 +22,8 @@ KEYS = [
     "model.width=192",
     "model.heads=3",
     "model.layers=6",
+    # So that the validation loss has no term for rhythm, in which the backbone has no part.
+    "model.durations=mean",
     "train.updates=1200",
     "train.held_out_every=100",
     "train.ema_decay=0.99",

@@ -1,10 +1,11 @@
 """The rhythm of a model of the sentence test beside its reader's, and its word times beside a forced aligner's.
 
+    pip install pocketsphinx
     TTS_DS_CORPORA=DIR python -m benchmarks.quality.rhythm RUN --vocoder VOCODER
 
 The reader said some validation sentences twice. wav2vec 2.0 aligns both her takes and eight of the model's, and a word
-lasts until the next begins. The lengths and the word times are those of test sentences. The last line is JSON. Needs
-the extra [eval].
+lasts until the next begins. The lengths and the word times are those of test sentences. Aligners disagree, so the word
+times are also compared with PocketSphinx's. The last line is JSON. Needs the extra [eval].
 """
 
 import argparse
@@ -14,6 +15,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import pocketsphinx
 import torch
 import transformers
 from torchaudio.functional import forced_align, merge_tokens
@@ -48,6 +50,40 @@ class ForcedAligner:
         return np.array(times) * FRAME_SECONDS
 
 
+def sphinx_times(decoder: pocketsphinx.Decoder, samples: np.ndarray, words: list[str]) -> np.ndarray | None:
+    """Return (words, 2) seconds by a hidden Markov model, or None if its dictionary or its path lacks a word."""
+    spelled = [re.sub("[^a-z']", "", word.lower()) for word in words]
+    if not all(map(decoder.lookup_word, spelled)):
+        return None
+    decoder.set_align_text(" ".join(spelled))
+    decoder.start_utt()
+    decoder.process_raw((samples.clip(-1, 1) * 32767).astype("<i2").tobytes(), full_utt=True)
+    decoder.end_utt()
+    frames = [(part.start_frame, part.end_frame + 1) for part in decoder.seg() or [] if part.word[0] not in "<[("]
+    return np.array(frames) / decoder.config["frate"] if len(frames) == len(words) else None
+
+
+def word_time_figures(synthesizer: Synthesizer, aligner: ForcedAligner, texts: list[str]) -> dict[str, dict]:
+    """Compare the starts and ends of words between the model and each aligner, and between the aligners."""
+    decoder, gaps = pocketsphinx.Decoder(samprate=RATE, bestpath=False, loglevel="FATAL"), defaultdict(list)
+    for text in texts:
+        pieces = list(synthesizer.stream(text))
+        samples, words = np.concatenate(pieces), [word for piece in pieces for word in piece.words]
+        ours, said = np.array([word[1:] for word in words]), [word.text for word in words]
+        by_ctc, by_sphinx = aligner(samples, said), sphinx_times(decoder, samples, said)
+        gaps["the model less wav2vec 2.0"] += list(ours - by_ctc)
+        if by_sphinx is not None:
+            gaps["the model less PocketSphinx"] += list(ours - by_sphinx)
+            gaps["wav2vec 2.0 less PocketSphinx"] += list(by_ctc - by_sphinx)
+    return {
+        pair: {
+            "share of starts, and of ends, within 60 ms": (np.abs(gap) <= TOLERANCE + 1e-6).mean(0).round(3).tolist(),
+            "medians": np.median(gap, axis=0).round(3).tolist(),
+        }
+        for pair, gap in gaps.items()
+    }
+
+
 def word_spread(aligner: ForcedAligner, takes: list[np.ndarray], text: str) -> np.ndarray:
     """Return for each word the variance of its duration between the takes."""
     times = [aligner(samples, text.split()) for samples in takes]
@@ -69,15 +105,7 @@ def main() -> None:
     ]
     figures["length"], figures["length by seed"] = round(float(np.mean(lengths)), 3), np.round(lengths, 3).tolist()
 
-    misses = []
-    for _, text in rows[:TIMED_SENTENCES]:
-        pieces = list(synthesizer.stream(text))
-        words = [word for piece in pieces for word in piece.words]
-        found = aligner(np.concatenate(pieces), [word.text for word in words])
-        misses += (np.array([word[1:] for word in words]) - found).tolist()
-    is_near = np.abs(misses) <= TOLERANCE + 1e-6
-    figures["share of starts, and of ends, within 60 ms"] = is_near.mean(0).round(3).tolist()
-    figures["median lead of starts, and of ends"] = (-np.median(misses, axis=0)).round(3).tolist()
+    figures |= word_time_figures(synthesizer, aligner, [text for _, text in rows[:TIMED_SENTENCES]])
     print(json.dumps(figures), flush=True)
 
     by_text, of_reader, of_model = defaultdict(list), [], []

@@ -52,7 +52,17 @@ def scored(texts: Sequence[str], waveforms: Sequence[NDArray[np.float32]]) -> di
 
 def predicted_mos(waveforms: Sequence[NDArray[np.float32]]) -> dict[str, Any]:
     """Return the mean of Distill-MOS's scores, and its standard error."""
-    scores = MOSModel(DISTILLMOS, "The MOS model").predict_many([Sound(samples, JUDGE_RATE) for samples in waveforms])
+    return mean_mos(mos_scores(waveforms))
+
+
+def mos_scores(waveforms: Sequence[NDArray[np.float32]]) -> NDArray[np.float64]:
+    """Return Distill-MOS's score of each waveform."""
+    sounds = [Sound(samples, JUDGE_RATE) for samples in waveforms]
+    return np.array(MOSModel(DISTILLMOS, "The MOS model").predict_many(sounds))
+
+
+def mean_mos(scores: NDArray[np.float64]) -> dict[str, Any]:
+    """Return the mean of some scores, or of their differences, and its standard error."""
     return {
         "mos": round(float(np.mean(scores)), 3),
         "mos_standard_error": round(float(np.std(scores) / np.sqrt(len(scores))), 3),

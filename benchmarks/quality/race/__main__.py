@@ -7,8 +7,8 @@ Every entrant has one thread, and the same clips, phonemes, mels, vocoder and ju
 at stops that lie a factor of √2 apart, until it reaches the target or `--limit`. flow-mini's time is that of the whole
 command, started anew for each stop. A peer's is that of its preprocessing and its updates alone.
 
-A small peer's rate is the one with the lowest WER on the validation sentences after `--search-seconds`. A second run
-with the same `--work` goes on where the first ended. The last line is JSON.
+A small peer's rate and blanks are those with the lowest WER on the validation sentences after `--search-seconds`. A
+second run with the same `--work` goes on where the first ended. The last line is JSON.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from benchmarks.common.trials import once
 from benchmarks.quality import sentence_test
 from benchmarks.quality.race.corpus import Corpus
 from benchmarks.quality.race.judging import error_rate
-from benchmarks.quality.race.peer_run import PeerRun
+from benchmarks.quality.race.peer_run import PeerRun, Small
 from benchmarks.quality.race.peers import PEERS
 from benchmarks.quality.race.plot import plot
 from tts_ds.inference.synthesizer import Synthesizer
@@ -36,7 +36,7 @@ from tts_ds.inference.synthesizer import Synthesizer
 TARGET = 0.12
 OURS = "flow-mini"
 ENTRANTS = [OURS, *(f"{peer}-{size}" for size in ("small", "published") for peer in PEERS)]
-OUR_STOPS = (140, 200, 280, 400, 560, 800, 1130, 1600, 2260, 3000)
+OUR_STOPS = (280, 400, 560, 800, 1130, 1600, 2260, 3000)
 PEER_STOPS = (80, 113, 160, 226, 320, 453, 640, 905, 1280, 1810, 2560, 3620)
 FIRST_RATES = (1e-3, 2e-3, 4e-3)
 SEARCH_SENTENCES = 32
@@ -67,15 +67,17 @@ class Race:
                 break
         return made
 
-    def best_rate(self, peer: str) -> float:
-        """Return the small peer's best rate. While that is at an edge, the search goes on by factors of two."""
+    def best_settings(self, peer: str) -> Small:
+        """Return the small peer's best settings: first whether it has blanks, and then its rate.
+
+        While the best rate is at an edge, the search goes on by factors of two.
+        """
+        has_blanks = min((True, False), key=lambda choice: self._trial(peer, Small(FIRST_RATES[1], choice)))
         rates = list(FIRST_RATES)
         while True:
-            errors = {rate: self._trial(peer, rate)["wer"] for rate in rates}
-            print(peer, "on the validation sentences, by rate:", errors, flush=True)
-            best = min(errors, key=errors.get)
+            best = min(rates, key=lambda rate: self._trial(peer, Small(rate, has_blanks)))
             if min(rates) < best < max(rates):
-                return best
+                return Small(best, has_blanks)
             rates.append(2 * best if best == max(rates) else best / 2)
 
     def _our_run(self, seed: int, updates: int) -> tuple[Path, float]:
@@ -94,32 +96,35 @@ class Race:
 
     def _peer_stops(self, entrant: str, seed: int) -> Iterator[Stop]:
         peer, size = entrant.rsplit("-", 1)
-        rate = self.best_rate(peer) if size == "small" else None
+        small = self.best_settings(peer) if size == "small" else None
 
         def judged(seconds: int) -> Stop:
-            run, reached = self._peer_at(peer, rate, seed, seconds)
+            run, reached = self._peer_at(peer, small, seed, seconds)
             return reached | error_rate(self.texts, run.speech(self.texts), TARGET)
 
         for seconds in PEER_STOPS:
             if seconds <= self.arguments.limit:
                 yield once(self.work / f"{entrant}-{seed}" / f"{seconds}.json", partial(judged, seconds))
 
-    def _trial(self, peer: str, rate: float) -> Stop:
+    def _trial(self, peer: str, small: Small) -> float:
+        """Return a small peer's WER on validation sentences after the search's time."""
         seconds = self.arguments.search_seconds
 
         def judged() -> Stop:
-            run, reached = self._peer_at(peer, rate, 0, seconds)
+            run, reached = self._peer_at(peer, small, 0, seconds)
             texts = self.corpus.validation_texts[:SEARCH_SENTENCES]
             return reached | error_rate(texts, run.speech(texts), float("inf"))
 
-        return once(self.work / f"{peer}-search" / f"{rate}-{seconds}.json", judged)
+        error = once(self.work / f"{peer}-search" / f"{small}-{seconds}.json", judged)["wer"]
+        print(f"{peer}, {small}: {error} on the validation sentences", flush=True)
+        return error
 
-    def _peer_at(self, peer: str, rate: float | None, seed: int, seconds: int) -> tuple[PeerRun, Stop]:
-        run = PeerRun(peer, rate, seed, self.corpus, self.work / "states")
+    def _peer_at(self, peer: str, small: Small | None, seed: int, seconds: int) -> tuple[PeerRun, Stop]:
+        run = PeerRun(peer, small, seed, self.corpus, self.work / "states")
         # With a state at every stop, the search's best run is also the first seed's.
         for earlier in PEER_STOPS[: PEER_STOPS.index(seconds)]:
             run.go_to(earlier)
-        return run, run.go_to(seconds) | {"rate": run.rate}
+        return run, run.go_to(seconds) | {"rate": run.rate, "has_blanks": run.has_blanks}
 
 
 def reaches_target(stop: Stop) -> bool:

@@ -57,28 +57,27 @@ class Corpus:
             waveform = torch.from_numpy(decode(sample["ogg"], RATE))
             [mel] = to_mel(waveform[None], torch.tensor([len(waveform)]))
             ids = self.ids(sample["json"]["text"])
-            # The peers' alignment search needs a frame for each token, and Glow-TTS may drop the last frame.
-            if len(ids) < len(mel):
+            # The peers' alignment search needs a frame for each token and blank, and Glow-TTS may drop the last frame.
+            if len(with_blanks(ids)) < len(mel):
                 yield ids, mel
 
     def ids(self, text: str) -> Tensor:
-        """Return the ids of a text's phonemes with a blank, which is 0, around each of them."""
-        phonemes = torch.tensor(self.tokenizer.encode(text, "en"))
-        ids = torch.zeros(2 * len(phonemes) + 1, dtype=torch.long)
-        ids[1::2] = phonemes + 1
-        return ids
+        """Return the ids of a text's phonemes between two blanks, which are 0 and take the silence around them."""
+        return torch.nn.functional.pad(torch.tensor(self.tokenizer.encode(text, "en")) + 1, (1, 1))
 
-    def batches(self, clips: int, seed: int) -> Iterator[Batch]:
+    def batches(self, clips: int, seed: int, has_blanks: bool) -> Iterator[Batch]:
         """Yield batches of so many clips without end, in an order that follows from the seed."""
         generator = np.random.default_rng(seed)
         while True:
             chosen = generator.choice(len(self.clips), clips * _BATCHES_SORTED_TOGETHER, replace=False)
             by_length = sorted(chosen, key=lambda index: len(self.clips[index][1]))
             for rows in generator.permutation(np.reshape(by_length, (-1, clips))):
-                yield self._batch(rows)
+                yield self._batch(rows, has_blanks)
 
-    def _batch(self, rows: NDArray[np.intp]) -> Batch:
+    def _batch(self, rows: NDArray[np.intp], has_blanks: bool) -> Batch:
         ids = [self.clips[row][0] for row in rows]
+        if has_blanks:
+            ids = [with_blanks(clip) for clip in ids]
         mels = [(self.clips[row][1] - self.mean) / self.deviation for row in rows]
         padded = pad_sequence(mels, batch_first=True).transpose(1, 2)
         return Batch(
@@ -91,3 +90,10 @@ class Corpus:
     def waveform(self, mel: Tensor) -> NDArray[np.float32]:
         """Turn a normalised (frames, n_mels) mel into samples."""
         return self.vocoder(mel * self.deviation + self.mean).numpy()
+
+
+def with_blanks(ids: Tensor) -> Tensor:
+    """Put a blank between every two phonemes of what `Corpus.ids` returns."""
+    spread = ids.new_zeros(2 * len(ids) - 3)
+    spread[1::2] = ids[1:-1]
+    return spread

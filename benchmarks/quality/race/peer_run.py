@@ -4,12 +4,13 @@ import itertools
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from benchmarks.quality.race.corpus import Corpus
+from benchmarks.quality.race.corpus import Corpus, with_blanks
 from benchmarks.quality.race.peers import PEERS
 
 # Ten clips are about the 32 s of flow-mini's batch. Both peers are published with 32 clips, and clip their norm at 5.
@@ -18,18 +19,28 @@ _SMALL_WARMUP = 50
 _MAX_NORM = 5.0
 
 
-class PeerRun:
-    """One run of a peer: the small model at this `rate` or, without one, the published model and settings."""
+class Small(NamedTuple):
+    """The settings of a small peer that are searched for."""
 
-    def __init__(self, name: str, rate: float | None, seed: int, corpus: Corpus, work: Path) -> None:
+    rate: float
+    has_blanks: bool
+
+    def __str__(self) -> str:
+        return f"{self.rate}-{'with' if self.has_blanks else 'without'}-blanks"
+
+
+class PeerRun:
+    """One run of a peer: the small model with these settings or, without any, the published model and settings."""
+
+    def __init__(self, name: str, small: Small | None, seed: int, corpus: Corpus, work: Path) -> None:
         torch.manual_seed(seed)
-        self.folder = work / f"{name}-{rate or 'published'}-{seed}"
+        self.folder = work / f"{name}-{small or 'published'}-{seed}"
         self.corpus, self.seed = corpus, seed
-        self.peer = PEERS[name](corpus.tokenizer.size + 1, rate is not None)
+        self.peer = PEERS[name](corpus.tokenizer.size + 1, small is not None)
         self.optimizer = self.peer.optimizer()
-        self.rate = rate or self.peer.published_rate
-        self.warmup = _SMALL_WARMUP if rate else self.peer.published_warmup
-        self.clips = _SMALL_CLIPS if rate else _PUBLISHED_CLIPS
+        self.rate, self.has_blanks = small or (self.peer.published_rate, True)
+        self.warmup = _SMALL_WARMUP if small else self.peer.published_warmup
+        self.clips = _SMALL_CLIPS if small else _PUBLISHED_CLIPS
         self.updates, self.seconds = 0, corpus.preprocessing_seconds
 
     def go_to(self, stop: int) -> dict[str, float]:
@@ -46,10 +57,11 @@ class PeerRun:
     def speech(self, texts: Sequence[str]) -> Iterator[NDArray[np.float32]]:
         self.peer.model.eval()
         for text in texts:
-            yield self.corpus.waveform(self.peer.speak(self.corpus.ids(text)))
+            ids = self.corpus.ids(text)
+            yield self.corpus.waveform(self.peer.speak(with_blanks(ids) if self.has_blanks else ids))
 
     def _train(self, stop: int) -> None:
-        batches = itertools.islice(self.corpus.batches(self.clips, self.seed), self.updates, None)
+        batches = itertools.islice(self.corpus.batches(self.clips, self.seed, self.has_blanks), self.updates, None)
         self.peer.model.train()
         while self.seconds < stop:
             batch = next(batches)
