@@ -38,6 +38,8 @@ def opened(tone_shards, tmp_path):
         ("NVIDIA A100 80GB", "A100-80GB", 80),
         ("a100", "A100-40GB", 40),
         ("GeForce RTX 4090", "RTX-4090", 24),
+        ("NVIDIA H100 80GB HBM3", "H100", 80),
+        ("NVIDIA A100-SXM4-80GB", "A100-80GB", 80),
     ],
 )
 def test_a_kind_of_gpu_as_people_type_it(typed, name, gigabytes):

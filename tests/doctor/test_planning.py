@@ -27,6 +27,15 @@ def test_hours_give_epochs_and_gpu_hours_without_any_shards(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_length_that_the_warm_up_outlasts_is_warned_of_and_the_rules_keys_mend_it():
+    found = planned(TINY_FLOW, "optimizer.warmup_updates=10000000", "train.updates=9000000", gpus=1, hours=1)
+    assert "outlasts the run" in next(warning.message for warning in found.warnings if warning.check == "recipe")
+    keys = found.checks["batch"].partition("rule gives ")[2]
+    assert any(f"or set {keys}." in warning.message for warning in found.warnings)
+    followed = planned(TINY_FLOW, *keys.split(), gpus=1, hours=1)
+    assert not any(warning.check in ("recipe", "batch") for warning in followed.warnings)
+
+
 @pytest.mark.parametrize("hours", [0, -5, float("nan"), float("inf")])
 def test_hours_that_are_no_corpus_are_refused(hours):
     [problem] = examine(TINY_FLOW, [], DoctorOptions(trial=False, hours=hours)).problems

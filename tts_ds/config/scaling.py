@@ -4,6 +4,7 @@ docs/internals/recipes.md says which parts of it were measured.
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from tts_ds.config.schema import Recipe
@@ -18,6 +19,9 @@ _LENGTH_EXPONENT = 1 / 3
 _HOURS_A_WEIGHT = 3.25e-3
 _MOST_EPOCHS = 100
 _WARMUP_SHARE, _LONGEST_WARMUP = 0.02, 5000
+# An aligner needs its prior for about this many updates at any batch, and nothing is worth measuring more often.
+_SHORTEST_SPAN = 100
+_LEAST_SHORTENING = 1.5
 
 
 def muon_rate(width: int, batch_seconds: float, updates: int) -> float:
@@ -49,12 +53,44 @@ def keys_for_larger_batch(recipe: Recipe, factor: int) -> dict[str, Any]:
         "optimizer.warmup_updates": max(least_warmup, optimizer.warmup_updates // factor),
         "train.updates": updates,
     }
-    if optimizer.decay_updates:
-        keys["optimizer.decay_updates"] = math.ceil(optimizer.decay_updates / factor)
     if recipe.train.ema_decay:
         # The average then spans as much audio as before.
         keys["train.ema_decay"] = 1 - _rounded(1 - recipe.train.ema_decay**factor, 2)
+    return keys | _spans_of_updates(recipe, factor)
+
+
+def keys_for_corpus(recipe: Recipe, weights: int, corpus_hours: float) -> dict[str, Any]:
+    """Return the rule's length for a flow model that trains from scratch, and the keys that go with that length."""
+    batch_seconds = recipe.data.batch_seconds
+    updates = max(1, length_in_updates(weights, batch_seconds, corpus_hours))
+    keys: dict[str, Any] = {"train.updates": updates, "optimizer.warmup_updates": warmup_updates(updates)}
+    if recipe.optimizer.name == "muon":
+        rate = muon_rate(int(recipe.model["width"]), batch_seconds, updates)
+        keys["optimizer.learning_rate"] = _rounded(rate, 2)
+    # The alignment is found no later in a longer run, so the spans only ever shrink.
+    if (factor := recipe.train.updates / updates) >= _LEAST_SHORTENING:
+        keys |= _spans_of_updates(recipe, factor)
     return keys
+
+
+def as_overrides(keys: Mapping[str, Any]) -> list[str]:
+    """Return numeric keys as they are typed on a command line."""
+    return [f"{key}={value:.10g}" for key, value in keys.items()]
+
+
+def _spans_of_updates(recipe: Recipe, factor: float) -> dict[str, int]:
+    """Return the keys that count updates, for a run of `factor` times fewer in which each keeps its share."""
+    spans = {
+        **{f"model.{key}": int(value) for key, value in recipe.model.items() if key.endswith("_updates")},
+        "optimizer.decay_updates": recipe.optimizer.decay_updates,
+        "train.held_out_every": recipe.train.held_out_every,
+        "eval.every": recipe.eval.every,
+        "checkpoint.milestone_every": recipe.checkpoint.milestone_every,
+    }
+    # Only a model that pads its text has an aid.
+    if recipe.model.get("alignment") != "filler":
+        spans.pop("model.aid_updates", None)
+    return {key: max(min(span, _SHORTEST_SPAN), round(span / factor)) for key, span in spans.items() if span}
 
 
 def _rounded(value: float, digits: int) -> float:

@@ -384,9 +384,11 @@ class Recipe:
         return {name: values for name, values in dataclasses.asdict(self).items() if name != "given"}
 
     def with_keys(self, keys: Mapping[str, Any]) -> "Recipe":
-        """Return the recipe with these values for some dotted keys of its typed sections. They are not checked."""
-        sections = {name: dataclasses.replace(getattr(self, name), **values) for name, values in nested(keys).items()}
-        return dataclasses.replace(self, **sections)
+        """Return the recipe with these values for some dotted keys. They are not checked."""
+        changes = nested(keys)
+        model = {**self.model, **changes.pop("model", {})}
+        sections = {name: dataclasses.replace(getattr(self, name), **values) for name, values in changes.items()}
+        return dataclasses.replace(self, model=model, **sections)
 
     def changes_to(self, other: "Recipe") -> dict[str, str]:
         """Return a sentence such as "train.seed was 0 and is now 1" for each dotted key that differs in `other`."""

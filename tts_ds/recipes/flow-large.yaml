@@ -1,4 +1,5 @@
-# For 64 GPUs of 80 GB, and 50,000 hours or more in many languages. `doctor` estimates 1,300 H100-hours.
+# For 64 GPUs of 80 GB, and 50,000 hours or more in many languages.
+# With 400 Gbit/s for each GPU (`--network-gbits 3200`), `doctor` estimates 1,300 H100-hours.
 extends: flow-base
 model:
   width: 1536

@@ -1,5 +1,5 @@
-# Qwen3-0.6B, for 64 GPUs of 80 GB and 60,000 hours in many languages. `doctor` estimates 200 H100-hours.
-# Run `tts-ds encode` first.
+# Qwen3-0.6B, for 64 GPUs of 80 GB and 60,000 hours in many languages. Run `tts-ds encode` first.
+# With 400 Gbit/s for each GPU (`--network-gbits 3200`), `doctor` estimates 200 H100-hours.
 model:
   family: lm
   backbone: Qwen/Qwen3-0.6B

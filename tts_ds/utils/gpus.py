@@ -44,12 +44,16 @@ def known_teraflops(gpu_name: str, precision: str) -> float | None:
 
     The name is a key of GPU_KINDS, or the one that the driver gives.
     """
-    if gpu_name in GPU_KINDS:
-        return getattr(GPU_KINDS[gpu_name], precision)
+    kinds = [gpu_name] if gpu_name in GPU_KINDS else kinds_of(gpu_name)
+    return getattr(GPU_KINDS[kinds[0]], precision) if kinds else None
+
+
+def kinds_of(driver_name: str) -> list[str]:
+    """Return the keys of GPU_KINDS that a driver's name stands for. Several differ only in their memory."""
     # A MIG instance has only a slice of its GPU.
-    if "MIG" in gpu_name:
-        return None
-    for kind in GPU_KINDS.values():
-        if re.search(rf"\b{kind.pattern}\b", gpu_name):
-            return getattr(kind, precision)
-    return None
+    if "MIG" in driver_name:
+        return []
+    for first in GPU_KINDS.values():
+        if re.search(rf"\b{first.pattern}\b", driver_name):
+            return [name for name, kind in GPU_KINDS.items() if kind.pattern == first.pattern]
+    return []

@@ -31,6 +31,11 @@ def test_takes_differ_in_their_timing_except_at_temperature_0():
         assert len({tuple(take.token_times.tolist()) for take in takes}) == timings
 
 
+def test_a_rhythm_variety_of_0_gives_one_timing_and_keeps_the_noise():
+    first, second = spoken(tiny_model("flow-tiny", ["model.rhythm_variety=0"]), range(2))
+    assert torch.equal(first.token_times, second.token_times) and not torch.equal(first.mel, second.mel)
+
+
 @pytest.mark.parametrize("recipe", ["flow-tiny", "vits-tiny"])
 def test_a_seed_does_not_make_every_text_fast_or_slow_alike(recipe):
     model = tiny_model(recipe).eval()

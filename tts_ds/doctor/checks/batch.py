@@ -2,7 +2,7 @@
 
 import math
 
-from tts_ds.config.scaling import length_in_updates
+from tts_ds.config.scaling import as_overrides, keys_for_corpus, warmup_updates
 from tts_ds.doctor.estimate.plan import PlannedRun
 from tts_ds.doctor.results import Findings, counted
 from tts_ds.train.phases import check_freeze
@@ -21,6 +21,12 @@ def check_model(findings: Findings, run: PlannedRun) -> None:
         findings.checks["recipe"] += f", resumed after update {context.resumed.update:,}"
     if not run.updates_left:
         findings.warn("recipe", "The run has made all its updates. Raise train.updates to go on.")
+    elif (warmup := context.recipe.optimizer.warmup_updates) > (updates := context.recipe.train.updates):
+        findings.warn(
+            "recipe",
+            f"The warm-up of {warmup:,} updates outlasts the run, so the learning rate would never reach its peak. "
+            f"Set optimizer.warmup_updates={warmup_updates(updates)}.",
+        )
 
 
 def check_batch(findings: Findings, run: PlannedRun) -> None:
@@ -58,13 +64,21 @@ def _check_epochs(findings: Findings, run: PlannedRun) -> None:
     findings.epochs = epochs = by_source[name]
     of_source = f" of {name}" if len(by_source) > 1 else ""
     findings.checks["batch"] += f"; {epochs:,.{0 if epochs >= 100 else 1}f} epochs{of_source} in all"
-    if run.corpus_hours and run.context.recipe.model["family"] == "flow":
-        weights, batch_seconds = run.size(run.given).parameters, run.context.recipe.data.batch_seconds
-        by_rule = length_in_updates(weights, batch_seconds, run.corpus_hours)
-        findings.checks["batch"] += f"; the recipes' rule gives train.updates={by_rule}"
+    by_rule = _keys_by_rule(run)
+    if by_rule:
+        findings.checks["batch"] += f"; the recipes' rule gives {by_rule}"
     if epochs > _MANY_EPOCHS:
+        fix = by_rule or f"train.updates={max(1, int(updates * _MANY_EPOCHS / epochs))} or less"
         findings.warn(
             "batch",
             f"The run would make {epochs:,.0f} epochs{of_source}, and learn those clips by heart. Add data, "
-            f"or set train.updates={max(1, int(updates * _MANY_EPOCHS / epochs))} or less.",
+            f"or set {fix}.",
         )
+
+
+def _keys_by_rule(run: PlannedRun) -> str:
+    """Return the rule's keys for the planned corpus, or nothing if the rule is not for this run."""
+    recipe = run.context.recipe
+    if not run.corpus_hours or recipe.model["family"] != "flow" or recipe.finetune.source or run.context.resumed:
+        return ""
+    return " ".join(as_overrides(keys_for_corpus(recipe, run.size(run.given).parameters, run.corpus_hours)))

@@ -12,7 +12,7 @@ from tts_ds.doctor.results import counted
 from tts_ds.errors import UserError, suggest
 from tts_ds.train.engine.precision import native_formats
 from tts_ds.utils.cgroups import memory_limit
-from tts_ds.utils.gpus import GPU_KINDS, known_teraflops
+from tts_ds.utils.gpus import GPU_KINDS, kinds_of, known_teraflops
 
 # A name that leaves the size open stands for the smaller.
 _SHORT_NAMES = {"A100": "A100-40GB", "V100": "V100-16GB"}
@@ -130,7 +130,10 @@ def _named_gpu(kind: str, gigabytes: float | None) -> Gpu:
     """Return the GPU that the user named. A kind that is not listed needs its memory to be given."""
     known = {_plain(name): name for name in GPU_KINDS} | {_plain(short): name for short, name in _SHORT_NAMES.items()}
     known |= {_plain(f"{name}-{sheet.gigabytes}GB"): name for name, sheet in GPU_KINDS.items()}
-    if name := known.get(_plain(kind)):
+    # nvidia-smi's name counts too, if the memory that it states is its kind's.
+    stated = re.search(r"(\d+) ?GB", kind)
+    fitting = [name for name in kinds_of(kind) if stated and int(stated[1]) == GPU_KINDS[name].gigabytes]
+    if name := known.get(_plain(kind)) or next(iter(fitting), None):
         formats = tuple(precision for precision in ("fp32", "fp16", "bf16") if known_teraflops(name, precision))
         return Gpu(name, (gigabytes or GPU_KINDS[name].gigabytes) * 1e9, formats)
     if gigabytes is None:

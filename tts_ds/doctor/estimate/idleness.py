@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from tts_ds.config.scaling import keys_for_larger_batch
+from tts_ds.config.scaling import as_overrides, keys_for_larger_batch
 from tts_ds.doctor.estimate.forecast import Forecaster
 from tts_ds.doctor.estimate.plan import PlannedRun
 from tts_ds.doctor.results import Forecast
 
 MOST_IDLE = 0.25
-_FACTORS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+_FACTORS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 # With fewer updates than this, a run would learn too little, however busy its devices were.
 _LEAST_UPDATES = 1000
 _MOST_WORKERS = 24
@@ -35,16 +35,17 @@ def busier(run: PlannedRun, forecaster: Forecaster, advised: Forecast) -> Foreca
     for factor in factors:
         if recipe.train.updates >= factor * _LEAST_UPDATES:
             attempts.append(changes | keys_for_larger_batch(recipe, factor))
+    best = advised
     for keys in attempts:
         changed = forecaster.with_keys(keys)
         if (layout := changed.advised_layout()) is None:
-            return None
+            break
         forecast = changed.forecast(layout)
+        best = replace(forecast, keys=forecast.keys + as_overrides(keys))
         # The loader's and the storage's time grow with the batch, so a still larger one would not help.
         if not is_idle(forecast) or forecast.bottleneck in ("loader", "storage"):
-            typed = [f"{key}={value:.10g}" for key, value in keys.items()]
-            return replace(forecast, keys=forecast.keys + typed) if _is_better(forecast, advised) else None
-    return None
+            break
+    return best if _is_better(best, advised) else None
 
 
 def _is_better(forecast: Forecast, before: Forecast) -> bool:
@@ -65,13 +66,23 @@ def idle_message(run: PlannedRun, given: Forecast, advised: Forecast | None) -> 
     if advised and advised.idle_share is not None and _is_better(advised, given):
         sentences.append(f"With the advised keys, that falls to {advised.idle_share:.0%}.")
     if is_idle(advised or given):
-        fixes = {
-            "loader": "Raise data.workers, and give each rank as many cores.",
-            "storage": "Put the shards on faster storage, raise data.neighbours, or set data.cache_gigabytes.",
-        }
-        fewer = f", or use fewer {devices}" if run.target.ranks > 1 else ""
-        sentences.append(fixes.get((advised or given).bottleneck or "", f"Raise data.batch_seconds{fewer}."))
+        sentences.append(_remaining_fix(advised or given, f", or use fewer {devices}" if run.target.ranks > 1 else ""))
     return " ".join(sentences)
+
+
+def _remaining_fix(forecast: Forecast, or_fewer: str) -> str:
+    """Say what would help against the idleness that the advised keys leave."""
+    if forecast.bottleneck == "loader":
+        return "Raise data.workers, and give each rank as many cores."
+    if forecast.bottleneck == "storage":
+        times = forecast.parts["storage"] / forecast.parts["compute"]
+        return (
+            f"Put the shards on faster storage: it must give {times:.1f} times as much. "
+            "A data.cache_gigabytes that holds a node's shards helps too, which this estimate leaves out."
+        )
+    if forecast.bottleneck == "network":
+        return f"Raise data.batch_seconds{or_fewer}. If the network is faster than was assumed, give --network-gbits."
+    return f"Raise data.batch_seconds{or_fewer}."
 
 
 def _more_workers(run: PlannedRun, forecast: Forecast) -> dict[str, Any]:

@@ -58,6 +58,8 @@ class FlowConfig:
     prior_updates: int = bounded(300, at_least=0)
     # With `model.alignment=monotonic`: `drawn` gives each take its own rhythm, and `mean` gives all the same.
     durations: Literal["drawn", "mean"] = "mean"
+    # Factor on the variety of drawn durations. A small model's words are clearer with less.
+    rhythm_variety: float = bounded(1.0, at_least=0, at_most=1)
     # Width of the model that draws durations.
     rhythm_width: int = bounded(128, at_least=4)
     # Transformer layers of the model that draws durations.
