@@ -9,7 +9,7 @@ model:
   time_shift: 2
   guidance: 1.5
   temperature: 0.6
-  rhythm_variety: 0.6
+  rhythm_variety: 0.7
 text:
   phonemes: auto
 optimizer:
