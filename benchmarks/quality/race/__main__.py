@@ -36,7 +36,7 @@ from tts_ds.inference.synthesizer import Synthesizer
 TARGET = 0.12
 OURS = "flow-mini"
 ENTRANTS = [OURS, *(f"{peer}-{size}" for size in ("small", "published") for peer in PEERS)]
-OUR_STOPS = (280, 400, 560, 800, 1130, 1600, 2260, 3000)
+OUR_STOPS = (560, 800, 1130, 1600, 2260, 3000)
 PEER_STOPS = (80, 113, 160, 226, 320, 453, 640, 905, 1280, 1810, 2560, 3620)
 FIRST_RATES = (1e-3, 2e-3, 4e-3)
 SEARCH_SENTENCES = 32
