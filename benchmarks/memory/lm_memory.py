@@ -19,7 +19,7 @@ from benchmarks.common.corpora import rows_of, shards_of
 from tts_ds.cli import main as tts_ds
 from tts_ds.data.prepare import PrepareOptions
 from tts_ds.train.callbacks import Callback, UpdateResult
-from tts_ds.train.engine.malloc import keep_no_freed_memory, return_freed_memory
+from tts_ds.utils.malloc import keep_no_freed_memory, return_freed_memory
 
 
 def _megabytes(field: str) -> float:

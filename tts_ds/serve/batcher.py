@@ -1,12 +1,17 @@
 """The one thread that runs the model. Requests that wait together share a batch."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tts_ds.contract import Speech
 from tts_ds.inference.rendering import Renderer, batches
 from tts_ds.inference.streaming import Piece, Stream, advance
+from tts_ds.utils.malloc import return_freed_memory
+
+# Batches of ever other sizes leave holes in the heap, which would add up. Their pages are given back this often.
+_TRIM_SECONDS = 10
 
 
 @dataclass(eq=False)
@@ -44,10 +49,14 @@ class Batcher:
         self._thread.join()
 
     def _work(self) -> None:
+        trimmed = time.monotonic()
         while orders := self._next_batch():
             self._speak(orders)
             with self._changed:
                 self._waiting += orders
+            if time.monotonic() - trimmed > _TRIM_SECONDS:
+                return_freed_memory()
+                trimmed = time.monotonic()
 
     def _next_batch(self) -> list[Order]:
         """Wait for orders, and take the one that has waited longest, with as many as fit of those that are like it."""

@@ -19,8 +19,8 @@ from tts_ds.distributed.world import World
 from tts_ds.nn.precision import half_precision_parameters
 from tts_ds.runs.checkpoint import persistent_buffers
 from tts_ds.train.engine.deferred_init import build_deferred
-from tts_ds.train.engine.malloc import return_freed_memory
 from tts_ds.train.engine.sharded_state import FlatCopy, ShardedState
+from tts_ds.utils.malloc import return_freed_memory
 
 
 class EvaluationError(Exception):

@@ -22,12 +22,12 @@ from tts_ds.train.engine.engine import EngineSetup, PartEngine
 from tts_ds.train.engine.gradients import backward_order
 from tts_ds.train.engine.graphs import Graphs
 from tts_ds.train.engine.init_weights import ModelOrigin, ShardedWeights, WholeWeights
-from tts_ds.train.engine.malloc import keep_freed_memory, keep_no_freed_memory, return_freed_memory
 from tts_ds.train.engine.sharded_state import ShardedState
 from tts_ds.train.passes import run_parts
 from tts_ds.train.phases import check_freeze, is_trained, phase_at, phases_after
 from tts_ds.train.plain_copy import PlainCopy, move_buffers
 from tts_ds.train.schedule import Rate
+from tts_ds.utils.malloc import keep_freed_memory, keep_no_freed_memory, return_freed_memory
 from tts_ds.utils.pretrained import cache_first
 
 # With this many parameters or more, a CPU run gives freed memory back, and accepts the page faults that this costs.

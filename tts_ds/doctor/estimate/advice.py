@@ -16,8 +16,8 @@ from tts_ds.doctor.estimate.hardware import Hardware
 from tts_ds.doctor.estimate.memory import Machine, RankMemory, rank_memory
 from tts_ds.doctor.estimate.model_size import ModelSize
 from tts_ds.doctor.estimate.workload import Workload
-from tts_ds.train.engine.malloc import return_freed_memory
 from tts_ds.train.start.context import TrainingContext
+from tts_ds.utils.malloc import return_freed_memory
 
 # Advice leaves room for a run that takes a quarter more than the arithmetic says.
 SAFE_SHARE = 0.8

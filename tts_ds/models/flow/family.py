@@ -300,7 +300,7 @@ class Flow(MixesVoices, Traceable, RemakesMels, Family):
     def speak_requests(self, requests: Sequence[Request], draws: Draws, options: SpeakOptions) -> list[Speech]:
         temperature = or_default(options.temperature, self.config.temperature)
         if isinstance(self.timing, Aligner):
-            texts, variety = Texts.of(self.timing, requests), self._variety(temperature)
+            texts, variety = Texts.of(self.timing, requests), min(temperature, 1) * self.config.rhythm_variety
             timing_draws = draws.of_texts([request.tokens for request in requests])
             aligned_text = plan_by_aligner(self.timing, self.rhythm, texts, timing_draws, options.speed, variety)
         else:
@@ -320,15 +320,12 @@ class Flow(MixesVoices, Traceable, RemakesMels, Family):
     def default_scales(self) -> Scales:
         if not isinstance(self.timing, Aligner):
             raise UserError(f"Its model.alignment is {self.config.alignment}. Only monotonic models can be exported.")
-        return Scales(self.config.temperature, 1.0, self._variety(self.config.temperature))
-
-    def _variety(self, temperature: float) -> float:
-        return min(temperature, 1) * self.config.rhythm_variety
+        return Scales(self.config.temperature, 1.0, min(self.config.temperature, 1))
 
     def speak_traced(self, tokens: Tensor, voice: Request, speaker: Tensor, draws: Draws, scales: Scales) -> Speech:
         assert isinstance(self.timing, Aligner)
         texts = Texts.traced(self.timing, tokens, voice)
-        speed, variety = 1 / scales.length, scales.duration_temperature.clamp_max(1)
+        speed, variety = 1 / scales.length, scales.duration_temperature.clamp_max(1) * self.config.rhythm_variety
         aligned_text = plan_by_aligner(self.timing, self.rhythm, texts, draws, speed, variety)
         return Speech(mel=self._mels(aligned_text, [voice.prompt], draws, SpeakOptions(), scales.temperature)[0])
 
